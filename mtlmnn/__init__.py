@@ -1,0 +1,1 @@
+"""Distance metrics for nearest-neighbour classification across related tasks."""
