@@ -1,0 +1,127 @@
+"""Files that are replaced whole or not at all, and archives of arrays that are safe to open."""
+
+import json
+import math
+import os
+import secrets
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+
+StrPath = str | os.PathLike[str]
+
+_HEADER = "header"
+_PLAIN_KINDS = "biufSUmM"
+
+
+class ArchiveError(ValueError):
+    """The file is damaged, foreign or too new."""
+
+
+class Archive(NamedTuple):
+    version: int
+    content: Any
+    arrays: dict[str, np.ndarray]
+
+
+@contextmanager
+def atomic_write(path: StrPath) -> Iterator[IO[bytes]]:
+    """Yield a binary file that takes the place of `path` only if the block ends without an error."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        # A pipe or a device has no old content to protect, and must not be renamed over.
+        with open(path, "wb") as stream:
+            yield stream
+        return
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with open(draft, "xb") as stream:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(draft, target)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_archive(
+    path: StrPath, kind: str, version: int, content: Any, arrays: Mapping[str, np.ndarray]
+) -> None:
+    """Atomically write an `.npz` file of `arrays`, plus a JSON header that holds `content`."""
+    # The header lists the arrays because no checksum covers a zip file's own directory.
+    fields = {"format": kind, "version": version, "arrays": list(arrays), "content": content}
+    header = json.dumps(fields, allow_nan=False)
+    if _HEADER in arrays:
+        raise ValueError(f"the array name {_HEADER!r} is reserved")
+    members = {_HEADER: np.frombuffer(header.encode(), dtype=np.uint8), **arrays}
+    with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, array in members.items():
+            if array.dtype.kind not in _PLAIN_KINDS:
+                raise TypeError(f"an array of type {array.dtype} cannot be stored")
+            # A bare ZipInfo has a fixed date, so equal content gives equal bytes.
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+
+
+def read_archive(path: StrPath, kind: str, newest_version: int) -> Archive:
+    """Read what `write_archive` wrote. No code runs, and the arrays take no more memory than the file."""
+    with open(path, "rb") as stream:
+        if stream.read(2) != b"PK":
+            raise ArchiveError(f"{path} is not an {kind} file")
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                if f"{_HEADER}.npy" not in archive.namelist():
+                    raise ArchiveError(f"{path} is not an {kind} file")
+                _check_sizes(archive, os.fstat(stream.fileno()).st_size)
+                header = json.loads(_read_array(archive, f"{_HEADER}.npy").tobytes())
+                if not isinstance(header, dict) or header.get("format") != kind:
+                    raise ArchiveError(f"{path} is not an {kind} file")
+                version = header["version"]
+                if type(version) is not int or version < 1:
+                    raise ValueError("its version is not a positive whole number")
+                if version > newest_version:
+                    raise ArchiveError(
+                        f"{path} has format version {version}, and this release reads up to "
+                        f"{newest_version}: upgrade mtlmnn"
+                    )
+                arrays = {name: _read_array(archive, f"{name}.npy") for name in set(header["arrays"])}
+                return Archive(version, header["content"], arrays)
+        except (ArchiveError, MemoryError):
+            raise
+        except Exception as error:  # zipfile, NumPy and json each have many ways to reject bad bytes
+            raise ArchiveError(f"{path} is damaged: {error}") from error
+
+
+def _check_sizes(archive: zipfile.ZipFile, file_size: int) -> None:
+    members = archive.infolist()
+    if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+        raise ValueError("it has been compressed, which the format does not allow")
+    claimed = sum(member.file_size for member in members)
+    if claimed > file_size:
+        raise ValueError(f"it claims to hold {claimed:,} bytes, but has {file_size:,}")
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    size = archive.getinfo(name).file_size
+    with archive.open(name) as member:
+        if npy.read_magic(member) != (1, 0):
+            raise ValueError(f"{name} is not a version 1.0 NumPy array")
+        shape, _, dtype = npy.read_array_header_1_0(member)
+        if dtype.kind not in _PLAIN_KINDS or dtype.itemsize == 0:
+            raise ValueError(f"{name} has the type {dtype}, which the format does not allow")
+        if math.prod(shape) * dtype.itemsize != size - member.tell():
+            raise ValueError(f"{name} claims the shape {shape}, but holds {size:,} bytes")
+        member.seek(0)
+        return npy.read_array(member, allow_pickle=False)
