@@ -1,0 +1,1 @@
+"""Benchmarks, run from a checkout: see README.md in this folder."""
