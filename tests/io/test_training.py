@@ -1,0 +1,114 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.preprocessing import StandardScaler
+
+from mtlmnn._io.prepare import ColumnPreparation
+from mtlmnn._io.table import InputError, InputWarning, ReadOptions
+from mtlmnn._io.training import ColumnChoices, read_training_table
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(*contents, labels=("y",), **choices):
+        paths = [tmp_path / f"file{number}.csv" for number in range(len(contents))]
+        for path, content in zip(paths, contents, strict=True):
+            path.write_text(content, encoding="utf-8")
+        return read_training_table(paths, ReadOptions(), ColumnChoices(labels, **choices))
+
+    return read
+
+
+def test_files_are_matched_by_name_and_can_be_tasks(read):
+    table = read("a,b,y\n1,2,p\n", "Y,b,a\nq,4,3\nq,6,5\n", task_per_file=True)
+    assert table.X.to_numpy().tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert table.task.tolist() == ["file0", "file1", "file1"]
+    with pytest.raises(InputError, match=r"file1\.csv has no column 'b'"):
+        read("a,b,y\n1,2,p\n", "a,y\n1,p\n")
+    with pytest.warns(InputWarning, match="left out 'b'"):
+        read("a,y\n1,p\n", "a,b,y\n1,2,p\n")
+
+
+@pytest.mark.parametrize(
+    ("choices", "cause"),
+    [
+        ({"labels": ["z"]}, "no column 'z'; its columns are 'a', 'b', 'y'"),
+        ({"labels": ["0"]}, "count from 1 to 3"),
+        ({"labels": []}, "use --label"),
+        ({"task": "3"}, "both --label and --task"),
+        ({"ignore": ["a,b"]}, "no column left"),
+        ({"labels": ["b", "y"], "task": "a"}, "each label is a task"),
+    ],
+)
+def test_mistaken_choices(read, choices, cause):
+    with pytest.raises(InputError, match=cause):
+        read("a,b,y\n1,2,p\n", **choices)
+
+
+def test_a_name_wins_over_a_position_aloud(read):
+    with pytest.warns(InputWarning, match="name, not its position"):
+        assert list(read("a,1,y\n5,6,p\n", ignore=["1"]).X) == ["a"]
+
+
+def test_missing_cells(read):
+    content = "a,b,y\n1,?,p\n2,5,q\n3,oops,p\n4,7,\n"
+    with pytest.warns(InputWarning, match="3 row.*dropped.*row 2, column 'b'"):
+        assert read(content, missing="drop").X.to_numpy().tolist() == [[2, 5]]
+    with (
+        pytest.warns(InputWarning, match="1 row.*dropped"),
+        pytest.warns(InputWarning, match="2 row.*filled"),
+    ):
+        np.testing.assert_array_equal(read(content, missing="median").X["b"], [np.nan, 5, np.nan])
+
+
+@pytest.mark.parametrize("missing", ["error", "drop", "median"])
+def test_a_column_of_words_is_never_taken_for_gaps(read, missing):
+    with pytest.raises(InputError, match=r"row 2, column 'a'.*--categorical"):
+        read("a,b,y\nred,1,p\nblue,2,q\n", missing=missing)
+
+
+def test_several_labels_may_have_gaps(read):
+    with pytest.warns(InputWarning, match="row 3, column 'z'"):
+        table = read("a,y,z\n1,p,5\n2,q,?\n", labels=["y", "z"])
+    assert table.y.tolist() == [["p", 5], ["q", None]]
+
+
+@pytest.mark.parametrize(("typed", "kept"), [(["7", "-10"], [7, -10]), (["7", "007"], ["7", "007"])])
+def test_labels_become_numbers_only_if_their_spelling_survives(read, typed, kept):
+    assert read("a,y\n" + "".join(f"0.5,{label}\n" for label in typed)).y.tolist() == kept
+
+
+@pytest.mark.parametrize("slip", ["YES", "yes.", "1.0"])
+def test_near_twin_labels_draw_a_warning(read, slip):
+    with pytest.warns(InputWarning, match="count as two classes"):
+        read("a,y\n" + "0.5,yes\n0.5,1\n" * 3 + f"0.5,{slip}\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("", range(20)),
+        ("n", [*range(10), *range(30, 20, -1)]),
+        ("stamp", range(1000, 3000, 100)),
+        ("patient_id", [7, 912, 55, 3] * 5),
+    ],
+)
+def test_ids_draw_a_warning_unless_ignored(read, name, values):
+    content = f"{name},income,y\n" + "".join(f"{v},{(at * 7919) % 1009},p\n" for at, v in enumerate(values))
+    with pytest.warns(InputWarning, match="row number or an id") as caught:
+        read(content)
+    assert len(caught) == 1
+    assert list(read(content, ignore=["1"]).X) == ["income"]
+
+
+def test_preparation_fills_scales_and_encodes_with_what_it_learned():
+    train = pd.DataFrame({"hue": ["red", "blue", "red", np.nan], "a": [1.0, np.nan, 2.0, 9.0]})
+    preparation = ColumnPreparation(["hue"], fill=True, standardize=True).fit(train)
+    result = preparation.transform(pd.DataFrame({"a": [np.nan, 5, 5], "hue": [np.nan, "blue", "pink"]}))
+    scaled = StandardScaler().fit([[1], [2], [2], [9]]).transform([[2], [5], [5]]).ravel().tolist()
+    assert result.to_dict("list") == {"a": scaled, "hue=blue": [0, 1, 0], "hue=red": [1, 0, 0]}
+
+
+def test_too_many_categories_are_refused():
+    with pytest.raises(InputError, match="limit is 1,000"):
+        ColumnPreparation(["id"]).fit(pd.DataFrame({"id": [f"p{number}" for number in range(1001)]}))
