@@ -1,0 +1,1 @@
+"""Our solver against other packages."""
