@@ -1,0 +1,111 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False
+"""The compiled kernels. They check shapes and types; callers keep row numbers in range."""
+
+from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport INT32_MAX, int32_t
+
+cimport native as c
+from native cimport idx
+
+import numpy as np
+
+
+cdef extern from "Python.h":
+    # Declared without `except`, so that the exception stays pending until the kernel has returned.
+    int PyErr_CheckSignals()
+
+
+cdef const c.Build *build = c.runnable_build(0)
+
+
+def runnable_builds():
+    """The names of the vector builds that this CPU can run, fastest first."""
+    names = []
+    while c.runnable_build(len(names)):
+        names.append(c.runnable_build(len(names)).name.decode())
+    return names
+
+
+def current_build():
+    return build.name.decode()
+
+
+def use_build(name):
+    global build
+    build = c.runnable_build(runnable_builds().index(name))
+
+
+def openmp_threads():
+    """OpenMP's default number of threads, or 0 if built without it."""
+    return c.openmp_threads()
+
+
+cdef int interrupted() noexcept nogil:
+    with gil:
+        return PyErr_CheckSignals() != 0
+
+
+cdef c.Team new_team(int threads) noexcept:
+    cdef c.Team team
+    team.threads, team.status, team.next_poll = max(threads, 1), c.STATUS_OK, 0
+    team.interrupted = interrupted
+    return team
+
+
+cdef int check(c.Team *team) except -1:
+    if team.status == c.STATUS_NO_MEMORY:
+        raise MemoryError("mtlmnn could not allocate working memory")
+    return -1 if team.status == c.STATUS_INTERRUPTED else 0
+
+
+cdef void *address(array, dtype, tuple shape) except? NULL:
+    """The data of a C-contiguous array, which the caller keeps alive."""
+    cdef Py_buffer view
+    flags = array.flags
+    if array.dtype != dtype or array.shape != shape or not (flags.c_contiguous and flags.aligned):
+        raise TypeError(
+            f"expected contiguous {np.dtype(dtype)} of shape {shape}, got {array.dtype} of {array.shape}"
+        )
+    PyObject_GetBuffer(array, &view, PyBUF_RECORDS_RO)
+    PyBuffer_Release(&view)
+    return view.buf
+
+
+cdef void *zeroed(list owner, idx count, size_t size) except? NULL:
+    """Memory for `count` C structures, which lives as long as `owner`."""
+    words = np.zeros(count * size // sizeof(double) + 1)
+    owner.append(words)
+    return address(words, np.float64, words.shape)
+
+
+cdef class Rows:
+    """Rows `index` (or all) of a float32 or float64 matrix, less `centre`, read in place."""
+
+    cdef c.Rows rows
+    cdef readonly object array, index, centre
+
+    def __init__(self, array, index=None, centre=None):
+        cdef Py_buffer view
+        if array.ndim != 2 or array.dtype not in (np.float32, np.float64):
+            raise TypeError(f"expected a float32 or float64 matrix, got {array.dtype} of {array.shape}")
+        self.array, self.index, self.centre = array, index, centre
+        PyObject_GetBuffer(array, &view, PyBUF_RECORDS_RO)
+        self.rows = c.Rows(<const char *>view.buf, view.strides[0], view.strides[1], view.shape[0],
+                           view.shape[1], view.itemsize == sizeof(double), NULL, NULL)
+        PyBuffer_Release(&view)
+        if index is not None:
+            self.rows.n = len(index)
+            self.rows.index = <const idx *>address(index, np.intp, (self.rows.n,))
+        if centre is not None:
+            self.rows.centre = <const double *>address(centre, np.float64, (self.rows.d,))
+        if self.rows.n >= INT32_MAX:
+            raise ValueError(f"{self.rows.n} rows are too many: the limit is {INT32_MAX - 1}")
+
+    def __len__(self):
+        return self.rows.n
+
+
+include "dense.pxi"
+include "neighbours.pxi"
+include "impostors.pxi"
+include "gradient.pxi"

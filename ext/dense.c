@@ -1,0 +1,171 @@
+#include "dense.h"
+
+#include <string.h>
+
+typedef struct {
+    const Typed *typed;
+    Product *products;
+} Products;
+
+/* A d x d product needs short items to keep several threads busy. */
+static idx item_rows(const Product *product) { return product->left.n > 1024 ? 4 * ROW_PADDING : ROW_PADDING; }
+
+static idx count_panels(void *context, idx job)
+{
+    Products *all = context;
+    return packed_panels(all->typed, all->products[job].right.n);
+}
+
+static void pack_item(Team *team, void *context, idx job, idx item, void *scratch)
+{
+    Products *all = context;
+    pack_panel(all->typed, &all->products[job].right, item, all->products[job].packed);
+}
+
+static idx count_row_items(void *context, idx job)
+{
+    const Product *product = ((Products *)context)->products + job;
+    return parts_of(product->left.n, item_rows(product));
+}
+
+static void multiply_item(Team *team, void *context, idx job, idx item, void *scratch)
+{
+    const Typed *typed = ((Products *)context)->typed;
+    const Product *product = ((Products *)context)->products + job;
+    idx size = item_rows(product), begin = item * size, n = smaller(size, product->left.n - begin);
+    idx depth = product->left.d, columns = product->right.n, stride = round_up(columns, typed->lanes);
+    double *result = scratch, *rows = result + size * stride;
+    typed->gather(&product->left, begin, begin + n, rows, depth);
+    typed->multiply(rows, depth, n, depth, product->packed, columns, 0, result, stride);
+    for (idx i = 0; i < n; i++) {
+        if (product->out_is_double) {
+            memcpy((double *)product->out + (begin + i) * columns, result + i * stride, columns * sizeof(double));
+        } else {
+            for (idx c = 0; c < columns; c++)
+                ((float *)product->out)[(begin + i) * columns + c] = (float)result[i * stride + c];
+        }
+    }
+}
+
+void multiply_all(const Build *build, Team *team, Product *products, idx count)
+{
+    Products all = {&build->typed[1], products};
+    idx bytes = 0, scratch = 0;
+    double work = 0;
+    for (idx job = 0; job < count; job++) {
+        const Product *p = products + job;
+        bytes += count_panels(&all, job) * panel_bytes(all.typed, p->right.d);
+        scratch = larger(scratch, item_rows(p) * (p->left.d + round_up(p->right.n, all.typed->lanes)));
+        work += (double)p->left.n * p->right.n * p->right.d;
+    }
+    char *packed = allocate(team, bytes), *next = packed;
+    if (!packed)
+        return;
+    for (idx job = 0; job < count; job++) {
+        products[job].packed = next;
+        next += count_panels(&all, job) * panel_bytes(all.typed, products[job].right.d);
+    }
+    run_items(team, &all, count, count_panels, pack_item, 0, bytes);
+    run_items(team, &all, count, count_row_items, multiply_item, scratch * sizeof(double), work);
+    release(packed);
+}
+
+typedef struct {
+    const Build *build;
+    const double *matrices;
+    idx d;
+    double *uppers;
+} Factors;
+
+static void cholesky_item(Team *team, void *context, idx job, idx item, void *scratch)
+{
+    Factors *all = context;
+    all->build->cholesky(all->matrices + job * all->d * all->d, all->d, all->uppers + job * all->d * all->d);
+}
+
+void cholesky_all(const Build *build, Team *team, const double *matrices, idx count, idx d, double *uppers)
+{
+    Factors all = {build, matrices, d, uppers};
+    run_items(team, &all, count, one_item, cholesky_item, 0, (double)count * d * d * d);
+}
+
+#define HISTORY_CHUNK 2048
+
+typedef struct {
+    const Build *build;
+    const float *history;
+    idx m, n;
+    const double *weights, *vector;
+    double *out;
+} History;
+
+static idx count_chunks(void *context, idx job) { return parts_of(((History *)context)->n, HISTORY_CHUNK); }
+
+static void dots_item(Team *team, void *context, idx job, idx item, void *scratch)
+{
+    History *h = context;
+    idx begin = item * HISTORY_CHUNK;
+    h->build->dots(h->history + begin, h->m, h->n, h->vector + begin, smaller(HISTORY_CHUNK, h->n - begin),
+                   h->out + item * h->m);
+}
+
+void history_dots(const Build *build, Team *team, const float *history, idx m, idx n, const double *vector,
+                  double *out)
+{
+    idx chunks = parts_of(n, HISTORY_CHUNK);
+    History h = {build, history, m, n, NULL, vector, allocate(team, chunks * m * sizeof(double))};
+    run_items(team, &h, 1, count_chunks, dots_item, 0, 4.0 * m * n);
+    for (idx i = 0; i < m && team->status == STATUS_OK; i++) {
+        out[i] = 0;
+        for (idx chunk = 0; chunk < chunks; chunk++)
+            out[i] += h.out[chunk * m + i];
+    }
+    release(h.out);
+}
+
+static void combine_item(Team *team, void *context, idx job, idx item, void *scratch)
+{
+    History *h = context;
+    idx begin = item * HISTORY_CHUNK;
+    h->build->combine(h->history + begin, h->m, h->n, h->weights, h->vector + begin,
+                      smaller(HISTORY_CHUNK, h->n - begin), h->out + begin);
+}
+
+void history_combine(const Build *build, Team *team, const float *history, idx m, idx n, const double *weights,
+                     const double *vector, double *out)
+{
+    History h = {build, history, m, n, weights, vector, out};
+    run_items(team, &h, 1, count_chunks, combine_item, 0, 4.0 * m * n);
+}
+
+typedef struct {
+    const Build *build;
+    const Reference *reference;
+    const double *queries;
+    idx n, lanes;
+    double *out;
+} Energies;
+
+static idx count_query_vectors(void *context, idx job)
+{
+    Energies *e = context;
+    return parts_of(e->n, e->lanes);
+}
+
+static void energy_item(Team *team, void *context, idx job, idx item, void *scratch)
+{
+    Energies *e = context;
+    idx begin = item * e->lanes;
+    e->build->energies(e->reference, e->queries + begin * e->reference->d, smaller(e->lanes, e->n - begin),
+                       e->out + begin * e->reference->n_classes, scratch);
+}
+
+void class_energies(const Build *build, Team *team, const Reference *reference, const double *queries, idx n,
+                    double *out)
+{
+    Energies e = {build, reference, queries, n, build->typed[1].lanes, out};
+    idx rows = reference->class_start[reference->n_classes];
+    idx vectors = reference->d + reference->k + 2 * reference->n_classes + rows + MAX_BLOCK_ROWS;
+    run_items(team, &e, 1, count_query_vectors, energy_item, vectors * e.lanes * sizeof(double),
+              (double)n * rows * reference->d);
+}

@@ -1,0 +1,110 @@
+def map_rows(list rows, list maps, int threads, dtype=np.float64):
+    """For each `Rows` and matrix, rows @ matrix.T, computed in float64 and stored as `dtype`."""
+    cdef c.Team team = new_team(threads)
+    cdef idx job, count = len(rows)
+    owner, results = [], []
+    cdef c.Product *products = <c.Product *>zeroed(owner, count, sizeof(c.Product))
+    for job in range(count):
+        products[job].left = (<Rows?>rows[job]).rows
+        products[job].right = Rows(maps[job]).rows
+        if products[job].left.d != products[job].right.d:
+            raise ValueError("the rows and the map differ in their number of columns")
+        result = np.empty((products[job].left.n, products[job].right.n), dtype)
+        products[job].out_is_double = result.dtype != np.float32
+        products[job].out = address(result, np.float64 if products[job].out_is_double else dtype, result.shape)
+        results.append(result)
+    with nogil:
+        c.multiply_all(build, &team, products, count)
+    check(&team)
+    return results
+
+
+cdef c.Rows matrix_in(const double[:, :, :] stack, idx number) noexcept:
+    return c.Rows(<const char *>&stack[number, 0, 0], stack.strides[1], stack.strides[2], stack.shape[1],
+                  stack.shape[2], True, NULL, NULL)
+
+
+def matmul(const double[:, :, :] left, const double[:, :, :] right, int threads):
+    """left @ right, for two stacks of matrices."""
+    cdef c.Team team = new_team(threads)
+    cdef idx job, count = left.shape[0]
+    if right.shape[0] != count or left.shape[2] != right.shape[1]:
+        raise ValueError("the stacks' shapes do not match")
+    cdef const double[:, :, :] columns = np.asarray(right).transpose(0, 2, 1)
+    owner = []
+    cdef c.Product *products = <c.Product *>zeroed(owner, count, sizeof(c.Product))
+    result = np.empty((count, left.shape[1], right.shape[2]))
+    cdef double[:, :, ::1] out = result
+    for job in range(count):
+        products[job].left = matrix_in(left, job)
+        products[job].right = matrix_in(columns, job)
+        products[job].out = &out[job, 0, 0]
+        products[job].out_is_double = True
+    with nogil:
+        c.multiply_all(build, &team, products, count)
+    check(&team)
+    return result
+
+
+def cholesky(const double[:, :, ::1] matrices, int threads):
+    """For each positive semidefinite M, even a singular one, the upper-triangular U with U.T @ U = M."""
+    cdef c.Team team = new_team(threads)
+    cdef idx count = matrices.shape[0], d = matrices.shape[1]
+    if matrices.shape[2] != d:
+        raise ValueError("the matrices are not square")
+    result = np.empty((count, d, d))
+    cdef double[:, :, ::1] uppers = result
+    with nogil:
+        c.cholesky_all(build, &team, &matrices[0, 0, 0], count, d, &uppers[0, 0, 0])
+    check(&team)
+    return result
+
+
+def history_dots(const float[:, ::1] history, vector, int threads):
+    """history @ vector, in float64."""
+    cdef c.Team team = new_team(threads)
+    cdef idx m = history.shape[0], n = history.shape[1]
+    cdef const double *values = <const double *>address(vector, np.float64, (n,))
+    result = np.empty(m)
+    cdef double[::1] out = result
+    with nogil:
+        c.history_dots(build, &team, &history[0, 0], m, n, values, &out[0])
+    check(&team)
+    return result
+
+
+def history_combine(const float[:, ::1] history, weights, vector, int threads):
+    """weights[:-1] @ history + weights[-1] * vector, in float64."""
+    cdef c.Team team = new_team(threads)
+    cdef idx m = history.shape[0], n = history.shape[1]
+    cdef const double *factors = <const double *>address(weights, np.float64, (m + 1,))
+    cdef const double *values = <const double *>address(vector, np.float64, (n,))
+    result = np.empty(n)
+    cdef double[::1] out = result
+    with nogil:
+        c.history_combine(build, &team, &history[0, 0], m, n, factors, values, &out[0])
+    check(&team)
+    return result
+
+
+def class_energies(z, const idx[::1] class_start, reach, double push_weight, queries, int threads):
+    """What each query would add to the loss as a member of each class.
+
+    The rows of `z` are sorted by class, and no class is empty. `reach` holds one plus the squared distance
+    to each of their k targets, or 0 for a missing one.
+    """
+    cdef c.Team team = new_team(threads)
+    cdef c.Reference reference
+    cdef idx n = len(queries), n_classes = class_start.shape[0] - 1
+    reference.d, reference.k = z.shape[1], reach.shape[1]
+    reference.z = <const double *>address(z, np.float64, (class_start[n_classes], reference.d))
+    reference.reach = <const double *>address(reach, np.float64, (len(z), reference.k))
+    reference.n_classes, reference.class_start = n_classes, &class_start[0]
+    reference.push_weight = push_weight
+    cdef const double *rows = <const double *>address(queries, np.float64, (n, reference.d))
+    result = np.empty((n, n_classes))
+    cdef double[:, ::1] out = result
+    with nogil:
+        c.class_energies(build, &team, &reference, rows, n, &out[0, 0])
+    check(&team)
+    return result

@@ -1,0 +1,106 @@
+cdef class Pairs:
+    """Anchors with their partners, and optionally their targets and weights, as positions in `rows`.
+
+    Anchor a's partners are other[start[a]:start[a + 1]]. A row of `targets` ends in -1 where it has fewer
+    than k. `slot` says which of a batch's factors measures these pairs and which sum they add to.
+    """
+
+    cdef c.Piece piece
+    cdef readonly Rows rows
+    cdef readonly idx slot, n_pairs
+    cdef tuple arrays
+
+    def __init__(self, Rows rows not None, idx slot, anchors, start, other, targets=None, anchor_weight=None):
+        cdef idx n = len(anchors)
+        if targets is None:
+            targets, anchor_weight = np.empty((n, 0), np.int32), np.empty(n)
+        self.rows, self.slot = rows, slot
+        self.arrays = (anchors, start, other, targets, anchor_weight)
+        self.piece.rows, self.piece.slot = rows.rows, slot
+        self.piece.n_anchors, self.piece.k = n, targets.shape[1]
+        self.piece.anchors = <const int32_t *>address(anchors, np.int32, (n,))
+        self.piece.anchor_weight = <const double *>address(anchor_weight, np.float64, (n,))
+        self.piece.targets = <const int32_t *>address(targets, np.int32, (n, self.piece.k))
+        self.piece.start = <const idx *>address(start, np.intp, (n + 1,))
+        self.n_pairs = self.piece.start[n] - self.piece.start[0]
+        self.piece.other = <const int32_t *>address(other, np.int32, (self.piece.start[n],))
+
+
+cdef class PairBatch:
+    """A copy of the rows of several `Pairs`, sorted by slot, in one precision. Not for two threads at once."""
+
+    cdef c.Batch batch
+    cdef list pieces, owner
+    cdef int threads
+    cdef idx d, n_slots
+
+    def __init__(self, list pieces, dtype, int threads):
+        cdef c.Team team = new_team(threads)
+        cdef Pairs pairs
+        cdef idx p
+        self.pieces, self.owner, self.threads = list(pieces), [], threads
+        self.d = (<Pairs?>pieces[0]).piece.rows.d
+        self.batch.typed = &build.typed[np.dtype(dtype) != np.float32]
+        self.batch.pieces = <c.Piece *>zeroed(self.owner, len(pieces), sizeof(c.Piece))
+        for p, pairs in enumerate(pieces):
+            if pairs.piece.rows.d != self.d or pairs.slot < max(self.n_slots - 1, 0):
+                raise ValueError("pieces must have the same columns and be sorted by slot")
+            self.batch.pieces[p], self.n_slots = pairs.piece, pairs.slot + 1
+        self.batch.count = len(pieces)
+        with nogil:
+            c.batch_open(&self.batch, &team)
+        check(&team)
+
+    def __dealloc__(self):
+        c.batch_close(&self.batch)
+
+    cdef double *stack(self, matrices) except NULL:
+        return <double *>address(matrices, np.float64, (max(len(matrices), self.n_slots), self.d, self.d))
+
+    cdef double **pointers(self, list owner, list arrays, list lengths) except NULL:
+        cdef double **table = <double **>zeroed(owner, self.batch.count, sizeof(void *))
+        for p in range(self.batch.count):
+            table[p] = <double *>address(arrays[p], np.float64, (lengths[p],))
+        return table
+
+    def measure(self, uppers):
+        """Under triangular factors, each piece's reaches (one plus an anchor's farthest squared target
+        distance, or 0 without targets) and each piece's squared pair distances."""
+        cdef c.Team team = new_team(self.threads)
+        cdef const double *factors = self.stack(uppers)
+        n_anchors = [(<Pairs>pairs).piece.n_anchors for pairs in self.pieces]
+        n_pairs = [pairs.n_pairs for pairs in self.pieces]
+        owner, reaches, squares = [], [np.empty(n) for n in n_anchors], [np.empty(n) for n in n_pairs]
+        cdef double **reach_table = self.pointers(owner, reaches, n_anchors)
+        cdef double **square_table = self.pointers(owner, squares, n_pairs)
+        with nogil:
+            c.batch_project(&self.batch, &team, factors)
+            c.batch_measure(&self.batch, &team, reach_table, square_table)
+        check(&team)
+        return reaches, squares
+
+    def hinge(self, uppers, double smoothing, double scale, gradients):
+        """Returns `scale` times (smoothed loss, hinge loss, sum of multipliers) over all triples, and adds
+        `scale` times the smoothed loss's derivative by each slot's metric to `gradients`."""
+        cdef c.Team team = new_team(self.threads)
+        cdef const double *factors = self.stack(uppers)
+        cdef double *out = self.stack(gradients)
+        result = np.zeros(c.N_SUMS)
+        cdef double[::1] sums = result
+        with nogil:
+            c.batch_project(&self.batch, &team, factors)
+            c.batch_hinge(&self.batch, &team, smoothing, &sums[0])
+            c.batch_scatter(&self.batch, &team, scale, out)
+        check(&team)
+        return scale * result
+
+    def outer_sum(self, list weights, totals):
+        """Adds the sum of weight * outer(v, v) over each piece's pair differences v to totals[slot]."""
+        cdef c.Team team = new_team(self.threads)
+        cdef double *out = self.stack(totals)
+        owner = []
+        cdef double **table = self.pointers(owner, weights, [pairs.n_pairs for pairs in self.pieces])
+        with nogil:
+            c.batch_weigh(&self.batch, &team, <const double **>table)
+            c.batch_scatter(&self.batch, &team, 1, out)
+        check(&team)

@@ -1,0 +1,103 @@
+# The C interface. The headers beside this file document it.
+from libc.stdint cimport int32_t
+
+ctypedef Py_ssize_t idx
+
+
+cdef extern from "team.h" nogil:
+    enum:
+        STATUS_OK, STATUS_NO_MEMORY, STATUS_INTERRUPTED, STATUS_TOO_MANY_PAIRS
+    ctypedef struct Team:
+        int threads
+        int status
+        int (*interrupted)() noexcept nogil
+        double next_poll
+    int openmp_threads()
+
+
+cdef extern from "simd.h" nogil:
+    enum:
+        N_SUMS
+    ctypedef struct Rows:
+        const char *data
+        idx row_bytes, column_bytes, n, d
+        int is_double
+        const idx *index
+        const double *centre
+    ctypedef struct Piece:
+        Rows rows
+        idx slot, n_anchors, k
+        const int32_t *anchors
+        const double *anchor_weight
+        const int32_t *targets
+        const idx *start
+        const int32_t *other
+    ctypedef struct Typed:
+        pass
+    ctypedef struct Reference:
+        const double *z
+        idx d, n_classes, k
+        const idx *class_start
+        const double *reach
+        double push_weight
+    ctypedef struct Build:
+        const char *name
+        Typed typed[2]
+    const Build *runnable_build(int number)
+
+
+cdef extern from "dense.h" nogil:
+    ctypedef struct Product:
+        Rows left, right
+        void *out
+        int out_is_double
+    void multiply_all(const Build *build, Team *team, Product *products, idx count)
+    void cholesky_all(const Build *build, Team *team, const double *matrices, idx count, idx d,
+                      double *uppers)
+    void history_dots(const Build *build, Team *team, const float *history, idx m, idx n,
+                      const double *vector, double *out)
+    void history_combine(const Build *build, Team *team, const float *history, idx m, idx n,
+                         const double *weights, const double *vector, double *out)
+    void class_energies(const Build *build, Team *team, const Reference *reference, const double *queries,
+                        idx n, double *out)
+
+
+cdef extern from "gradient.h" nogil:
+    ctypedef struct Batch:
+        const Typed *typed
+        Piece *pieces
+        idx count
+    void batch_open(Batch *batch, Team *team)
+    void batch_close(Batch *batch)
+    void batch_project(Batch *batch, Team *team, const double *uppers)
+    void batch_measure(Batch *batch, Team *team, double **reach, double **distances)
+    void batch_hinge(Batch *batch, Team *team, double smoothing, double *sums)
+    void batch_weigh(Batch *batch, Team *team, const double **weights)
+    void batch_scatter(Batch *batch, Team *team, double scale, double *out)
+
+
+cdef extern from "search.h" nogil:
+    ctypedef struct Index:
+        const Build *build
+        Rows rows
+        const double *upper
+    ctypedef struct Search:
+        const Index *index
+        Rows queries
+        const int32_t *spans
+        idx k
+        double tie
+        double *squares
+        idx *neighbours
+        const double *radius
+        const idx *old_start
+        const int32_t *old_other
+        const double *old_squares
+        double keep
+        idx *start
+        int capped
+    void index_open_all(Team *team, Index **indexes, idx count)
+    void index_close(Index *index)
+    void search_all(Team *team, Search *searches, idx count, idx max_pairs)
+    void search_collect(const Search *search, int32_t *other)
+    void search_close(Search *search)

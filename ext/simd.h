@@ -1,0 +1,93 @@
+/* The vector kernels, as one table of functions for each instruction set. */
+#ifndef MTLMNN_SIMD_H
+#define MTLMNN_SIMD_H
+
+#include "rows.h"
+
+/* Row counts of padded buffers are multiples of this, which every build's block height divides. */
+#define ROW_PADDING 24
+#define MAX_BLOCK_ROWS 8
+#define MAX_PANEL_ROWS 32
+#define MAX_STAGES 6
+
+/* Anchors with their targets and other partners, as positions in `rows`. */
+typedef struct {
+    Rows rows;
+    idx slot; /* which of a batch's metrics measures these pairs, and which sum they add to */
+    idx n_anchors, k;
+    const int32_t *anchors;
+    const double *anchor_weight;
+    const int32_t *targets; /* n_anchors x k, with -1 after the last */
+    const idx *start;       /* anchor a's partners are other[start[a] .. start[a + 1]) */
+    const int32_t *other;
+
+    /* Workspace, in the batch's precision. */
+    idx stride, longest;
+    void *x; /* the rows, padded */
+    void *z; /* the mapped rows, and later the Laplacian times x */
+    /* The pairs of non-zero weight. Anchor a's begin at active_offset(a). */
+    int32_t *n_active, *active_other;
+    void *active_weight;
+} Piece;
+
+static inline idx active_offset(const Piece *piece, idx a)
+{
+    return piece->start[a] - piece->start[0] + a * piece->k;
+}
+
+enum { SMOOTH_LOSS, HINGE_LOSS, MULTIPLIER_SUM, N_SUMS };
+
+/* Kernels that exist in float32 and in float64. Padded buffers are 64-byte aligned. */
+typedef struct {
+    idx size, lanes;
+    /* Copies rows [begin, end) to `out`, zero-filling each to `stride`. */
+    void (*gather)(const Rows *rows, idx begin, idx end, void *out, idx stride);
+    /* Lays out rows [begin, begin + 2 * lanes) of `rows` as the columns of one panel. */
+    void (*pack)(const Rows *rows, idx begin, void *panel);
+    /* out = a . packed. If `triangular`, column c of the product starts from column c of a. */
+    void (*multiply)(const void *a, idx a_stride, idx n, idx depth, const void *packed, idx columns,
+                     int triangular, void *out, idx out_stride);
+    void (*measure)(const Piece *piece, idx begin, idx end, double *reach, double *distances, void *scratch);
+    void (*hinge)(const Piece *piece, idx begin, idx end, double smoothing, double *sums, void *scratch);
+    void (*weigh)(const Piece *piece, idx begin, idx end, const double *weights);
+    void (*laplacian)(const Piece *piece, idx begin, idx end);
+    /* The upper triangle of x' z over rows [begin, end). */
+    void (*outer)(const Piece *piece, idx begin, idx end, void *out);
+    /* total += a row of that triangle. */
+    void (*add_to)(double *total, const void *values, idx n);
+} Typed;
+
+/* Rows packed for the tile kernel. A panel holds, for each stage, half the squared norms of that stage's
+ * columns, and then every column; each of those is `panel_rows` floats. */
+typedef struct {
+    float *data;
+    idx d, n_stages, stage_end[MAX_STAGES];
+} Panels;
+
+/* Reference rows sorted by class, for the energy rule. */
+typedef struct {
+    const double *z; /* n x d */
+    idx d, n_classes, k;
+    const idx *class_start;
+    const double *reach; /* n x k: one plus each target's squared distance, 0 where missing */
+    double push_weight;
+} Reference;
+
+typedef struct {
+    const char *name;
+    idx block_rows, panel_rows;
+    Typed typed[2]; /* float32, float64 */
+    idx (*scan)(const Panels *panels, idx begin, idx end, const float *block, const float *bounds,
+                float *values, uint32_t *masks);
+    double (*squared_distance)(const double *a, const double *b, idx d);
+    void (*cholesky)(const double *matrix, idx d, double *upper);
+    void (*dots)(const float *history, idx m, idx stride, const double *vector, idx n, double *out);
+    void (*combine)(const float *history, idx m, idx stride, const double *weights, const double *vector, idx n,
+                    double *out);
+    void (*energies)(const Reference *reference, const double *queries, idx n, double *out, void *scratch);
+} Build;
+
+/* The builds that this CPU can run, fastest first, then NULL. */
+const Build *runnable_build(int number);
+
+#endif

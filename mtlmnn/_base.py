@@ -1,0 +1,134 @@
+"""What all the LMNN estimators share: solver settings, fitted figures, and cached maps."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from ._metrics import LinearMap, Metrics
+from ._problem import Options, Problem
+from ._rounds import Outcome, Record, run_rounds
+from ._runtime import serial_blas, thread_count
+from ._solver.training import Settings
+
+TOL = 0.1
+MAX_ANCHORS = 40_000
+MAX_MEMORY = 1 << 30
+
+
+class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_neighbors": [Interval(Integral, 1, 10_000, closed="both")],
+        "scale": [StrOptions({"auto"}), None],
+        "retarget": [Interval(Integral, 0, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "n_components": [Interval(Integral, 1, None, closed="left"), None],
+        "max_anchors": [Interval(Integral, 1, None, closed="left"), None],
+        "max_memory": [Interval(Real, 1, None, closed="left")],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+        "callback": [callable, None],
+        "random_state": ["random_state"],
+    }
+
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        vars(self).update(
+            (name, value) for name, value in arguments.items() if name not in ("self", "__class__")
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_metrics")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_cache"}
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._metrics.n_outputs
+
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """A fit that fails or is interrupted leaves the model as it was."""
+        self._validate_params()
+        before = dict(vars(self))
+        try:
+            with serial_blas():
+                yield
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _options(self, n_features: int, push_weight: float, n_neighbors: int) -> Options:
+        if self.n_components is not None and self.n_components > n_features:
+            raise ValueError(
+                f"n_components={self.n_components} is more than the {n_features} feature columns."
+            )
+        settings = Settings(
+            float(push_weight),
+            self.tol,
+            self.max_iter,
+            self.retarget,
+            self.scale == "auto",
+            self.n_components,
+            thread_count(self.n_jobs),
+        )
+        # Without a random_state, fits are still repeatable.
+        seed = 0 if self.random_state is None else check_random_state(self.random_state).randint(2**31 - 1)
+        return Options(settings, n_neighbors, self.max_anchors, int(min(self.max_memory, 2**60)), int(seed))
+
+    def _set_metrics(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._cache: dict[Any, Any] = {}
+
+    def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
+        cache = vars(self).setdefault("_cache", {})
+        found = cache.get(key)
+        if found is None:
+            found = make()
+            # Pooled references of many tasks would otherwise hold the data once for each.
+            if sum(getattr(value, "nbytes", 0) for value in list(cache.values())) > 1 << 28:
+                cache.clear()
+            cache[key] = found
+        return found
+
+    def _linear_map(self, task: Any) -> LinearMap:
+        return self._cached(("map", task), lambda: self._metrics.linear_map(task))
+
+    def _solve(
+        self, problem: Problem, validate: Callable[[Metrics], float] | None = None, warn: bool = True
+    ) -> Outcome:
+        def callback(record: Record, metrics: Metrics) -> Any:
+            self._set_metrics(metrics)  # so that the callback can use the model as it now stands
+            return self.callback(record)
+
+        outcome = run_rounds(problem, bool(self.verbose), self.callback and callback, validate, warn)
+        self._set_metrics(outcome.metrics)
+        self.objective_, self.dual_gap_ = float(outcome.objective), float(outcome.gap)
+        self.history_, self.n_iter_ = outcome.history, len(outcome.history)
+        self.best_iteration_ = outcome.kept_round
+        self.n_anchors_, self.sampled_ = problem.n_anchors, problem.sampled
+        return outcome
+
+
+def fill_rows(n_rows: int, parts: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Puts results for groups of rows back in the order of the rows."""
+    if len(parts) == 1:
+        return parts[0][1]
+    result = np.empty((n_rows, *parts[0][1].shape[1:]), parts[0][1].dtype)
+    for rows, values in parts:
+        result[rows] = values
+    return result

@@ -1,0 +1,72 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_Floats = NDArray[np.float64]
+_Positions = NDArray[np.int32]
+_Offsets = NDArray[np.intp]
+
+def runnable_builds() -> list[str]: ...
+def current_build() -> str: ...
+def use_build(name: str) -> None: ...
+def openmp_threads() -> int: ...
+
+class Rows:
+    array: NDArray[Any]
+    index: _Offsets | None
+    centre: _Floats | None
+    def __init__(
+        self, array: NDArray[Any], index: _Offsets | None = None, centre: _Floats | None = None
+    ) -> None: ...
+    def __len__(self) -> int: ...
+
+def map_rows(
+    rows: list[Rows], maps: list[_Floats], threads: int, dtype: DTypeLike = ...
+) -> list[NDArray[Any]]: ...
+def matmul(left: _Floats, right: _Floats, threads: int) -> _Floats: ...
+def cholesky(matrices: _Floats, threads: int) -> _Floats: ...
+def history_dots(history: NDArray[np.float32], vector: _Floats, threads: int) -> _Floats: ...
+def history_combine(
+    history: NDArray[np.float32], weights: _Floats, vector: _Floats, threads: int
+) -> _Floats: ...
+def class_energies(
+    z: _Floats, class_start: _Offsets, reach: _Floats, push_weight: float, queries: _Floats, threads: int
+) -> _Floats: ...
+
+class Index:
+    rows: Rows
+
+def build_indexes(rows: list[Rows], threads: int, uppers: Sequence[_Floats] | None = None) -> list[Index]: ...
+def nearest(
+    jobs: Sequence[tuple[Index, Rows, _Positions | None]], k: int, tie: float, threads: int
+) -> list[tuple[_Floats, _Offsets]]: ...
+def impostors(
+    jobs: Sequence[tuple[Index, Rows, _Positions, _Floats, _Offsets, _Positions, _Floats]],
+    keep: float,
+    cap: int,
+    max_pairs: int,
+    threads: int,
+) -> list[tuple[_Offsets, _Positions, bool]] | None: ...
+
+class Pairs:
+    rows: Rows
+    slot: int
+    n_pairs: int
+    def __init__(
+        self,
+        rows: Rows,
+        slot: int,
+        anchors: _Positions,
+        start: _Offsets,
+        other: _Positions,
+        targets: _Positions | None = None,
+        anchor_weight: _Floats | None = None,
+    ) -> None: ...
+
+class PairBatch:
+    def __init__(self, pieces: list[Pairs], dtype: DTypeLike, threads: int) -> None: ...
+    def measure(self, uppers: _Floats) -> tuple[list[_Floats], list[_Floats]]: ...
+    def hinge(self, uppers: _Floats, smoothing: float, scale: float, gradients: _Floats) -> _Floats: ...
+    def outer_sum(self, weights: list[_Floats], totals: _Floats) -> None: ...

@@ -1,0 +1,37 @@
+"""Exact Euclidean nearest neighbours."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from . import _kernels
+from ._inputs import as_matrix
+from ._limits import require_memory
+from ._runtime import thread_count
+from ._solver.problem import Array
+
+
+def check_neighbour_count(k: Any, n_rows: int, n_queries: int, name: str) -> None:
+    if not isinstance(k, Integral) or isinstance(k, bool) or not 1 <= int(k) <= n_rows:
+        raise ValueError(f"{name} must be a whole number from 1 to the {n_rows} rows searched, got {k!r}.")
+    require_memory(16.0 * n_queries * int(k), "The result", "Search fewer queries at a time")
+
+
+def kneighbors(X: Any, queries: Any, k: int, *, n_jobs: int | None = -1) -> tuple[Array, Array]:
+    """Find the `k` rows of `X` nearest to each query, exactly, by Euclidean distance.
+
+    Returns the distances (float64, not squared) and the row numbers, each of shape (queries, k) and nearest
+    first. Of equally distant rows the lower number comes first.
+
+    >>> kneighbors([[0, 0], [3, 4], [9, 9]], [[3, 4]], k=2)[0]
+    array([[0., 5.]])
+    """
+    X, queries = as_matrix(X), as_matrix(queries, "queries", min_rows=0)
+    if X.shape[1] != queries.shape[1]:
+        raise ValueError(f"X has {X.shape[1]} columns, but the queries have {queries.shape[1]}.")
+    check_neighbour_count(k, len(X), len(queries), "k")
+    threads = thread_count(n_jobs)
+    (index,) = _kernels.build_indexes([_kernels.Rows(X)], threads)
+    ((squares, neighbours),) = _kernels.nearest([(index, _kernels.Rows(queries), None)], k, 0, threads)
+    return np.sqrt(squares, out=squares), neighbours

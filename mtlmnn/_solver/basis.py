@@ -1,0 +1,67 @@
+"""The coordinates that a fit works in: units, an optional reduction, and a rotation."""
+
+import os
+
+import numpy as np
+from scipy.linalg import eigh
+
+from .problem import Array
+
+
+def E(n, v):
+    return float(os.environ.get(n, v))
+
+
+# With scale="auto", the mean non-zero squared distance from a row to its targets.
+TARGET_SQUARE = E("TS", 8)
+# Columns whose spreads differ by more than this were measured in different units. Principal components
+# stay well inside it, and evening them out would only raise their noise.
+_GROSS_RATIO = 50
+_START_SQUARE = E("TAU", 4)
+
+
+def even_out(deviations: Array) -> Array:
+    """A factor for each column: all ones, unless the columns' spreads are grossly unlike.
+
+    A spread is the mean distance from the median among rows that are not at it, so that a column which is
+    rarely set does not look small.
+    """
+    total, count = deviations
+    varies = count > 0
+    spread = total[varies] / count[varies]
+    factors = np.ones(len(total))
+    if varies.any() and spread.max() > _GROSS_RATIO * spread.min():
+        factors[:] = 1 / spread.max()
+        factors[varies] = 1 / spread
+    return factors
+
+
+def reduction(within: Array, between: Array, targets: Array, n_components: int) -> Array:
+    """Orthonormal rows spanning the directions in which targets are closest, relative to other rows.
+
+    Class means lead. The spread within classes ranks the remaining directions, where classes of several
+    clusters differ without their means doing so.
+    """
+    d = len(within)
+    total = between + 0.2 * within
+    noise = targets / max(np.trace(targets), np.finfo(float).tiny) + E("RSH", 0.5) * np.eye(d) / d
+    _, vectors = eigh(total, noise, subset_by_index=(d - n_components, d - 1))
+    return np.linalg.qr(vectors[:, ::-1])[0].T
+
+
+def rotation(scatter: Array) -> Array:
+    """Rows that diagonalise the target scatter, so that scaling each coordinate preconditions the fit.
+
+    Rotating changes no penalty. The widest come first, which lets the impostor search give up early.
+    """
+    return np.linalg.eigh(scatter)[1].T[::-1].copy()
+
+
+def starting_diagonal(spread: Array) -> Array:
+    """A first metric, given each coordinate's mean squared target difference: partly whitened."""
+    present = spread > 1e-12 * spread.max()
+    if not present.any():
+        return np.ones(len(spread))
+    typical = np.exp(np.log(spread[present]).mean())
+    diagonal = 1 / (spread + E("LAM", 2) * typical)
+    return diagonal * (_START_SQUARE / (diagonal @ spread))

@@ -1,0 +1,100 @@
+"""A lower bound on the optimum from any multipliers in the box. docs/solver.md derives it."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import eigh
+
+from .. import _kernels
+from .objective import Objective
+from .problem import Array, Loss
+
+# A direction whose target scatter is below this share of the largest counts as having none.
+_NULL = 1e-12
+_NEGLIGIBLE = 1e-10
+_LIFT = 1e10
+
+
+class Certificate:
+    """Scaling all multipliers by s in [0, 1] keeps them feasible, and the bound is concave in s."""
+
+    def __init__(self, objective: Objective, threads: int) -> None:
+        self._objective, self._threads = objective, threads
+        self._weighted = np.flatnonzero(objective.weights > 0)
+        self._shortfall = 0.05  # 1 - s at the last best bound
+        self._unweighted = []
+        for block in np.flatnonzero(objective.weights == 0):
+            values, vectors = np.linalg.eigh(objective.block_scatter[block])
+            largest = max(values[-1], 0)
+            inside = values > _NULL * largest
+            whitener = vectors[:, inside] / np.sqrt(values[inside])
+            self._unweighted.append((block, whitener, vectors[:, ~inside], largest))
+
+    def bound(self, matrices: Array, loss: Loss, evaluate: Callable[[Array], Loss], wanted: float) -> float:
+        """`loss` is that at `matrices`, and `evaluate` gives it at others.
+
+        The search over s is thorough only if the bound might reach `wanted`.
+        """
+        pushes = self._objective.by_block(loss.gradient)
+        if lifts := self._reaches_into_null_space(pushes):
+            # Such triples cost nothing to satisfy. Stretching those directions gives them zero multipliers.
+            lifted = matrices.copy()
+            for block, direction in lifts:
+                lifted[block] += _LIFT * (1 + np.abs(matrices[block]).max()) * direction
+            loss = evaluate(lifted)
+            pushes = self._objective.by_block(loss.gradient)
+        limit = 0.0 if self._reaches_into_null_space(pushes) else self._largest_scale(pushes)
+
+        constant, slope = 0.0, loss.multipliers
+        if (frozen := self._objective.frozen_metrics) is not None:
+            constant = float(np.vdot(self._objective.scatter, frozen))
+            slope += float(np.vdot(loss.gradient, frozen))
+        if len(self._weighted) == 0:
+            return constant + max(limit * slope, 0)
+        return constant + self._search(
+            lambda s: s * slope + self._penalty_part(pushes, s), limit, wanted - constant
+        )
+
+    def _reaches_into_null_space(self, pushes: Array) -> list[tuple[int, Array]]:
+        found = []
+        for block, _, null, largest in self._unweighted:
+            inner = null.T @ pushes[block] @ null
+            size = np.abs(inner).max(initial=0)
+            if size > _NEGLIGIBLE * largest:
+                values, vectors = np.linalg.eigh(-inner / size)
+                basis = null @ vectors[:, values > _NEGLIGIBLE]
+                found.append((block, basis @ basis.T))
+        return found
+
+    def _largest_scale(self, pushes: Array) -> float:
+        """A block without a penalty needs scatter + s * push to be positive semidefinite."""
+        worst = 1.0
+        for block, whitener, _, _ in self._unweighted:
+            if whitener.size:
+                half = _kernels.matmul(pushes[block][None], whitener[None], self._threads)
+                whitened = _kernels.matmul(whitener.T[None], half, self._threads)[0]
+                worst = max(worst, -eigh(whitened, eigvals_only=True, check_finite=False, driver="ev")[0])
+        return 1 / worst
+
+    def _penalty_part(self, pushes: Array, scale: float) -> float:
+        objective, chosen = self._objective, self._weighted
+        values = np.linalg.eigvalsh(objective.block_scatter[chosen] + scale * pushes[chosen])
+        weight = objective.weights[chosen, None]
+        # In this form nothing cancels at large weights.
+        clipped = np.minimum(values, 2 * weight * objective.identity_prior[chosen, None])
+        return float(np.sum(clipped * (objective.identity_prior[chosen, None] - clipped / (4 * weight))))
+
+    def _search(self, bound_at: Callable[[float], float], limit: float, wanted: float) -> float:
+        """Walks 1 - s / limit by factors of two from where it last stood, while the bound improves."""
+        best = bound_at(limit * (1 - self._shortfall))
+        for factor in (0.5, 2.0):
+            moved = False
+            while best < wanted and 1e-12 < self._shortfall * factor < 2:
+                shortfall = min(self._shortfall * factor, 1)
+                trial = bound_at(limit * (1 - shortfall))
+                if trial <= best:
+                    break
+                best, self._shortfall, moved = trial, shortfall, True
+            if moved:
+                break
+        return best

@@ -1,0 +1,158 @@
+"""Descent on the blocks' factors for one choice of targets, with the schedule that steers it."""
+
+import math
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import _kernels
+from .certificate import Certificate
+from .lbfgs import Lbfgs
+from .objective import Objective
+from .problem import Array, Coverage, Loss
+from .shards import Shards
+
+
+def E(n, v):
+    return float(os.environ.get(n, v))
+
+
+_FIRST_STEPS = int(E("STEPS", 8))
+_MAX_STEPS = 400
+# Below this gap, or on a stall, float32's noise would hide progress.
+_PRECISE_GAP = 3e-4
+_LEAST_SMOOTHING = 1e-12
+
+
+@dataclass
+class Schedule:
+    """All that a fit needs, beside its factors and targets, to go on where it stopped."""
+
+    smoothing: float = E("SIGMA", 1.0)
+    steps: int = _FIRST_STEPS
+    precise: bool = False
+
+
+class Descent:
+    """Writes each free block as B B' and runs L-BFGS on the rows of B, scaled to like curvature."""
+
+    def __init__(
+        self, shards: Shards, objective: Objective, factors: Array, schedule: Schedule, threads: int
+    ) -> None:
+        self._shards, self._objective, self._threads = shards, objective, threads
+        self._certificate: Certificate | None = None
+        self._lbfgs = Lbfgs(factors.size, threads)
+        self.schedule = schedule
+        self.evaluations = 0
+        self.bound = 0.0
+        self._gaps: list[float] = []
+        self._smooth_value = math.inf
+        self.restart(factors)
+
+    def restart(self, factors: Array) -> None:
+        objective = self._objective
+        sizes = np.einsum("bij,bij->bi", factors, factors)
+        curvature = (
+            np.einsum("bii->bi", objective.block_scatter) + E("CURV", 4) * objective.weights[:, None] * sizes
+        )
+        floor = E("FLOOR", 1e-10) * curvature.max(axis=1, keepdims=True)
+        self._row_scale = np.where(floor > 0, np.maximum(curvature, floor), 1)[:, :, None] ** -0.5
+        self._x = (factors / self._row_scale).ravel()
+        self._shape = factors.shape
+        self._lbfgs.forget()
+
+    @property
+    def factors(self) -> Array:
+        return self._x.reshape(self._shape) * self._row_scale
+
+    def _squares(self, factors: Array) -> Array:
+        return _kernels.matmul(factors, factors.transpose(0, 2, 1), self._threads)
+
+    def _loss(self, metrics: Array, precise: bool) -> Loss:
+        self.evaluations += 1
+        return self._shards.evaluate(metrics, self.schedule.smoothing, self._objective.push_weight, precise)
+
+    def _value_and_gradient(self, x: Array) -> tuple[float, Array]:
+        factors = x.reshape(self._shape) * self._row_scale
+        matrices = self._squares(factors)
+        metrics = self._objective.metrics(matrices)
+        loss = self._loss(metrics, self.schedule.precise)
+        by_block = self._objective.by_block(loss.gradient)
+        value = loss.smooth + self._objective.without_push(matrices, metrics, by_block)
+        gradient = _kernels.matmul(by_block, factors, self._threads)
+        gradient *= 2 * self._row_scale
+        self._smooth_value = value
+        return value, gradient.ravel()
+
+    def refresh(self, complete: bool = False) -> Coverage:
+        return self._shards.refresh(self._objective.metrics(self._squares(self.factors)), complete)
+
+    def step(self) -> None:
+        """One round's steps on the working set."""
+        noise = 1e-13 if self.schedule.precise else 1e-6
+        self._x, finished = self._lbfgs.minimise(
+            self._value_and_gradient, self._x, self.schedule.steps, noise
+        )
+        self.schedule.precise |= not finished
+
+    def certify(self, tol: float) -> float:
+        """Raises `bound`, sets the next round's schedule, and returns the objective over the working set."""
+        objective = self._objective
+        self._certificate = self._certificate or Certificate(objective, self._threads)
+        matrices = self._squares(self.factors)
+        metrics = objective.metrics(matrices)
+        loss = self._loss(metrics, precise=True)
+        rest = objective.without_push(matrices, metrics)
+        value = rest + loss.hinge
+        unit = max(value, objective.push_weight)
+        bound = self._certificate.bound(
+            matrices,
+            loss,
+            lambda other: self._loss(objective.metrics(other), precise=True),
+            value - tol * unit,
+        )
+        self.bound = max(self.bound, bound)
+
+        # The gap has three parts: from smoothing the hinge, from impostors found late, and from too few steps.
+        lagrangian = rest + loss.multipliers + float(np.vdot(loss.gradient, metrics))
+        smoothing_gap, step_gap = value - lagrangian, max(lagrangian - bound, 0)
+        late = max(rest + loss.smooth - self._smooth_value, 0)
+        if os.environ.get("DBG"):
+            print(
+                f"   P={value:.6g} D={bound:.6g} smooth={smoothing_gap / unit:.2e} step={step_gap / unit:.2e} late={late / unit:.2e} {self.schedule} ev={self.evaluations}"
+            )
+        self._adapt(smoothing_gap / unit, step_gap / unit, late / unit, tol)
+        return value
+
+    def _adapt(self, smoothing_gap: float, step_gap: float, late: float, tol: float) -> None:
+        schedule, gap = self.schedule, smoothing_gap + step_gap
+        if smoothing_gap > E("BAL", 0.5) * step_gap and smoothing_gap > 0.4 * tol:
+            wanted = max(0.4 * tol, E("BAL2", 0.25) * step_gap) / smoothing_gap
+            shrink = min(max(math.sqrt(wanted), E("MINSHRINK", 0.3)), 0.7)
+            schedule.smoothing = max(schedule.smoothing * shrink, _LEAST_SMOOTHING)
+        if late < E("LATE", 0.1) * gap:
+            schedule.steps = min(math.ceil(E("GROW", 1.5) * schedule.steps), _MAX_STEPS)
+        self._gaps.append(gap)
+        stalled = len(self._gaps) > 4 and min(self._gaps[-4:]) > 0.8 * min(self._gaps[:-4])
+        schedule.precise |= stalled or gap < _PRECISE_GAP
+        if stalled and step_gap > smoothing_gap:
+            self._gaps.clear()
+            self._escape(step_gap)
+
+    def _escape(self, gap: float) -> None:
+        """A factor cannot grow along a direction that it has lost. Add a little of each that would help."""
+        objective = self._objective
+        matrices = self._squares(self.factors)
+        metrics = objective.metrics(matrices)
+        gradient = objective.by_block(self._loss(metrics, precise=True).gradient)
+        objective.without_push(matrices, metrics, gradient)
+        outer_scale = self._row_scale * self._row_scale.transpose(0, 2, 1)
+        values, vectors = np.linalg.eigh(gradient * outer_scale)
+        if values.min() >= 0:
+            return
+        amounts = np.minimum(values, 0) / values.min() * min(gap, 0.1) * (self._x @ self._x) / values.size
+        added = (vectors * amounts[:, None, :]) @ vectors.transpose(0, 2, 1) * outer_scale
+        if os.environ.get("DBG"):
+            print("escape")
+        self.restart(_kernels.cholesky(matrices + added, self._threads).transpose(0, 2, 1))

@@ -1,0 +1,61 @@
+"""Builds the compiled kernels. Everything else is declared in pyproject.toml."""
+
+import os
+import sys
+import tempfile
+import warnings
+from glob import glob
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError
+
+# No -ffast-math or -march=native: the first changes the importing process, the second its portability.
+FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden", "-g0", "-Wno-psabi"]
+
+
+class BuildKernels(build_ext):
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "msvc":
+            raise CompileError(
+                "mtlmnn needs the vector extensions of GCC or Clang. On Windows, use MinGW-w64."
+            )
+        compile_flags, link_flags = ["-fopenmp"], ["-fopenmp"]
+        if sys.platform == "darwin":
+            compile_flags, link_flags = ["-Xpreprocessor", "-fopenmp"], ["-lomp"]
+        if not self.can_build_openmp(compile_flags, link_flags):
+            if os.environ.get("MTLMNN_REQUIRE_OPENMP"):
+                raise CompileError("MTLMNN_REQUIRE_OPENMP is set, but the compiler has no OpenMP.")
+            warnings.warn("The compiler has no OpenMP, so mtlmnn will use one thread.", stacklevel=1)
+            compile_flags, link_flags = [], []
+        for extension in self.extensions:
+            extension.extra_compile_args += compile_flags
+            extension.extra_link_args += link_flags
+        super().build_extensions()
+
+    def can_build_openmp(self, compile_flags: list[str], link_flags: list[str]) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "probe.c")
+            source.write_text("#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }\n")
+            try:
+                objects = self.compiler.compile([str(source)], folder, extra_postargs=compile_flags)
+                self.compiler.link_shared_object(objects, "probe.so", folder, extra_postargs=link_flags)
+            except (CompileError, LinkError):
+                return False
+        return True
+
+
+kernels = Extension(
+    "mtlmnn._kernels",
+    sources=["ext/_kernels.pyx", *sorted(glob("ext/**/*.c", recursive=True))],
+    depends=sorted(glob("ext/**/*.h", recursive=True)),
+    include_dirs=["ext"],
+    extra_compile_args=FLAGS,
+)
+
+setup(
+    ext_modules=cythonize([kernels], include_path=["ext"], build_dir="build/cython"),
+    cmdclass={"build_ext": BuildKernels},
+)
