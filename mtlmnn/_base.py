@@ -16,7 +16,7 @@ from ._rounds import Outcome, Record, run_rounds
 from ._runtime import serial_blas, thread_count
 from ._solver.training import Settings
 
-TOL = 0.1
+TOL = 0.2
 MAX_ANCHORS = 40_000
 MAX_MEMORY = 1 << 30
 

@@ -57,11 +57,13 @@ def rotation(scatter: Array) -> Array:
     return np.linalg.eigh(scatter)[1].T[::-1].copy()
 
 
+def damped(spread: Array, amount: float) -> Array:
+    """`spread` plus `amount` times its typical entry, so that near-constant directions are not magnified."""
+    present = spread > 1e-12 * spread.max()
+    return np.maximum(spread, 0) + amount * np.median(spread[present]) if present.any() else np.ones(len(spread))
+
+
 def starting_diagonal(spread: Array) -> Array:
     """A first metric, given each coordinate's mean squared target difference: partly whitened."""
-    present = spread > 1e-12 * spread.max()
-    if not present.any():
-        return np.ones(len(spread))
-    typical = np.exp(np.log(spread[present]).mean())
-    diagonal = 1 / (spread + E("LAM", 2) * typical)
-    return diagonal * (_START_SQUARE / (diagonal @ spread))
+    diagonal = 1 / damped(spread, E("LAM", 5))
+    return diagonal * (_START_SQUARE / (diagonal @ spread)) if spread.any() else diagonal

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import _kernels
+from .basis import damped
 from .certificate import Certificate
 from .lbfgs import Lbfgs
 from .objective import Objective
@@ -29,7 +30,7 @@ _LEAST_SMOOTHING = 1e-12
 class Schedule:
     """All that a fit needs, beside its factors and targets, to go on where it stopped."""
 
-    smoothing: float = E("SIGMA", 1.0)
+    smoothing: float = E("SIGMA", 0.5)
     steps: int = _FIRST_STEPS
     precise: bool = False
 
@@ -56,8 +57,7 @@ class Descent:
         curvature = (
             np.einsum("bii->bi", objective.block_scatter) + E("CURV", 4) * objective.weights[:, None] * sizes
         )
-        floor = E("FLOOR", 1e-10) * curvature.max(axis=1, keepdims=True)
-        self._row_scale = np.where(floor > 0, np.maximum(curvature, floor), 1)[:, :, None] ** -0.5
+        self._row_scale = np.array([damped(row, E("FLOOR", 1)) for row in curvature])[:, :, None] ** -0.5
         self._x = (factors / self._row_scale).ravel()
         self._shape = factors.shape
         self._lbfgs.forget()

@@ -12,6 +12,7 @@ from .targets import in_waves
 # A pair enters within this multiple of its anchor's reach, and stays until it is _KEEP times as far.
 _SEARCH_RADIUS = 1.1
 _KEEP = 1.3
+_CAPPED_RADIUS = 3.0
 # The old and the new set, the search's lists, and the kernels' weights.
 BYTES_PER_PAIR = 40
 # While the metric is poor, an anchor may have very many impostors and the nearest few serve as well.
@@ -102,7 +103,7 @@ class WorkingSet:
         for wave in in_waves(both, lambda pair: len(pair[0].points) * row_bytes, WORKSPACE_BYTES):
             indexes = self._index([shard for shard, _ in wave], uppers)
             jobs = [
-                shard.search_job(index, _SEARCH_RADIUS * reach, squares)
+                shard.search_job(index, (_CAPPED_RADIUS if cap else _SEARCH_RADIUS) * reach, squares)
                 for index, (shard, (reach, squares)) in zip(indexes, wave, strict=True)
             ]
             results = _kernels.impostors(jobs, _KEEP, cap, max_pairs, self._threads)
