@@ -22,7 +22,7 @@ TURNS = 3  # in an epoch, for each task
 BATCHES = 4  # in a turn
 SVM_COSTS = (0.02, 0.2)
 SVM_TOLERANCE = 0.1  # liblinear's own default
-MULTI_TASK_SVM_WEIGHTS = tuple(product((3.0, 30.0), (30.0, 300.0)))
+MULTI_TASK_SVM_WEIGHTS = tuple(product((2.0, 10.0), (10.0, 100.0)))
 
 Tasks = dict[int, Rows]
 
