@@ -1,8 +1,9 @@
 """Distance metrics for nearest-neighbour classification across related tasks."""
 
-from . import datasets
+from . import datasets, plot
 from ._classifier import MultiTaskLMNNClassifier
 from ._cv import MultiTaskLMNNClassifierCV
+from ._io.model_file import load, save
 from ._learner import MultiTaskLMNN
 from ._lmnn import LMNN
 from ._neighbors import kneighbors
@@ -17,5 +18,8 @@ __all__ = [
     "MultiTaskSVC",
     "datasets",
     "kneighbors",
+    "load",
+    "plot",
+    "save",
     "show_config",
 ]

@@ -27,7 +27,8 @@ def read_parquet(path: Path, options: ReadOptions) -> Iterator[Chunk]:
         # pandas stores an unnamed index under such a name.
         stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         first = 1
-        for batch in file.iter_batches(rows_per_chunk(len(stored)), columns=stored, use_threads=False):
+        batches = file.iter_batches(rows_per_chunk(len(stored)), columns=stored, use_threads=False)
+        for batch in batches if file.metadata.num_rows else [file.read(stored)]:
             cells = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
             cells = cells.set_axis(range(first, first + len(cells))).rename(columns=clean)
             yield Chunk(path, cells, typed=True)

@@ -33,7 +33,7 @@ def task_of_file(path: Path) -> str:
 
 
 def read_chunks(paths: Sequence[Path], options: ReadOptions) -> Iterator[Chunk]:
-    """Yield the rows of `paths` in order. A file with no rows yields one empty chunk, or none."""
+    """Yield the rows of `paths` in order. A file with only a header yields one empty chunk."""
     for path in paths:
         path.stat()  # a mistyped name should fail before any file is read
     for path in paths:
@@ -63,12 +63,15 @@ def _parquet_parts(folder: Path) -> list[Path]:
 
 def _read_file(path: Path, options: ReadOptions) -> Iterator[Chunk]:
     reader = _READERS.get(without_gz(path).suffix.lower(), read_delimited)
+    chunk = None
     try:
         for chunk in reader(path, options):
             names = chunk.cells.columns
             if names.has_duplicates:
                 raise InputError(f"{path} has several columns named {listing(names[names.duplicated()])}")
             yield chunk
+        if chunk is None:
+            raise InputError(f"{path} has no rows of data")
     except UnicodeError:
         raise InputError(
             f"{path} is not {options.encoding.removesuffix('-sig')} text; "

@@ -63,7 +63,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise InputError(f"{error}; install it with: pip install 'mtlmnn[{extra}]'") from error
 
 
-def listing(names: Iterable[object], most: int = 8) -> str:
+def listing(names: Iterable[object], most: int = 12) -> str:
     """Return the first few of `names`, for a message."""
     items = [repr(str(name)) for name in names]
     if len(items) > most:

@@ -40,6 +40,10 @@ class TrainingTable:
     y: np.ndarray  # with several labels, a column for each and None where one is missing
     task: np.ndarray | None
 
+    def labels(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray | pd.DataFrame:
+        """`y` for an estimator, which names the tasks of several labels after a DataFrame's columns."""
+        return self.y[rows] if self.y.ndim == 1 else pd.DataFrame(self.y[rows], columns=self.columns.labels)
+
 
 def read_training_table(paths: Sequence[Path], options: ReadOptions, choices: ColumnChoices) -> TrainingTable:
     expected = names_among([*choices.labels, choices.task, *choices.categorical])

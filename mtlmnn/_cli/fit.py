@@ -1,0 +1,76 @@
+"""`mtlmnn fit`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .._classifier import MultiTaskLMNNClassifier
+from .._cv import MultiTaskLMNNClassifierCV
+from .._io.model_file import save
+from .._io.prepare import ColumnPreparation
+from .._io.table import InputError
+from .._io.table_model import TableModel
+from .._io.training import TrainingTable
+from .flags import add_training_flags, check_output, training_table
+from .report import on_terminal, show
+from .settings import add_setting_flags, flag_of, given_settings
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("fit", help="train a model and save it")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="MODEL", help="the .npz file to write"
+    )
+    add_model_flags(parser)
+    parser.set_defaults(run=_run)
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tune", action="store_true", help="choose the weights and the vote on validation rows"
+    )
+    add_training_flags(parser)
+    add_setting_flags(parser)
+
+
+def make_classifier(args: argparse.Namespace, table: TrainingTable) -> Any:
+    settings = given_settings(args, table)
+    if not args.tune:
+        return MultiTaskLMNNClassifier(**settings)
+    classifier = MultiTaskLMNNClassifierCV()
+    for name, value in settings.items():
+        if name in ("gamma0", "gamma"):
+            classifier.set_params(**{f"{name}s": [value]})
+        elif name in classifier.get_params():
+            classifier.set_params(**{name: value})
+        else:
+            raise InputError(f"--tune makes its own choice of {flag_of(name)}; leave out one of the two")
+    return classifier
+
+
+def fit_preparation(
+    args: argparse.Namespace, table: TrainingTable, X: pd.DataFrame
+) -> ColumnPreparation | None:
+    if not (table.categorical or args.standardize or args.missing == "median"):
+        return None
+    return ColumnPreparation(table.categorical, args.missing == "median", args.standardize).fit(X)
+
+
+def _run(args: argparse.Namespace) -> None:
+    check_output(args.output, args.files)
+    table = training_table(args)
+    classifier = make_classifier(args, table).set_params(verbose=on_terminal())
+    preparation = fit_preparation(args, table, table.X)
+    X = preparation.transform(table.X) if preparation else table.X
+    classifier.fit(X, table.labels(), task=table.task).set_params(verbose=False)
+    save(TableModel(classifier, preparation, table.columns).pack(), args.output)
+    show(
+        f"Saved {args.output}: {len(X):,} rows, {X.shape[1]:,} columns, {len(classifier.tasks_):,} task(s), "
+        f"proven gap {classifier.dual_gap_:.1e} after {classifier.n_iter_} round(s)."
+    )
+    if args.tune:
+        show(
+            "Chose " + " ".join(f"{flag_of(name)} {value}" for name, value in classifier.best_params_.items())
+        )

@@ -1,0 +1,85 @@
+"""`mtlmnn inspect`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from .. import plot
+from .._io.model_file import load
+from .._io.table import InputError, listing
+from .._io.table_model import TableModel
+from .._labelled import join
+from .._learner import MultiTaskLMNN
+from .report import add_plot_flag, check_picture, save_picture, show, show_table
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("inspect", help="describe a saved model")
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a file from 'mtlmnn fit'")
+    add_plot_flag(parser, "the fit, the columns' weights and the tasks")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    check_picture(args.plot, [args.model])
+    model = TableModel.unpack(load(args.model))
+    estimator = model.estimator
+    if args.plot and not isinstance(estimator, MultiTaskLMNN):
+        raise InputError(
+            f"--plot needs a model that keeps its rows, which {type(estimator).__name__} does not"
+        )
+    for name, fact in _facts(model).items():
+        if fact:
+            show(f"{name:<14}{fact}")
+    if isinstance(estimator, MultiTaskLMNN):
+        sizes = map(len, join(estimator._parts).rows_by_task())
+        tasks = zip(estimator.task_classes_.items(), sizes, strict=True)
+        rows = [[str(task), f"{size:,}", f"{len(classes):,}"] for (task, classes), size in tasks]
+        show()
+        show_table([["task", "rows", "classes"], *rows])
+    if args.plot:
+        save_picture(_overview(estimator), args.plot)
+
+
+def _facts(model: TableModel) -> dict[str, Any]:
+    estimator, columns, preparation = model.estimator, model.columns, model.preparation
+    names = columns.features if columns else getattr(estimator, "feature_names_in_", None)
+    facts = {
+        "estimator": type(estimator).__name__,
+        "columns": f"{estimator.n_features_in_} without names" if names is None else listing(names),
+        "label": columns and listing(columns.labels),
+        "task from": columns
+        and ("file name" if columns.task_per_file else columns.task and repr(columns.task)),
+        "classes": not model.has_several_labels and listing(getattr(estimator, "classes_", ())),
+        "categorical": preparation and listing(preparation.categorical),
+        "standardized": preparation and preparation.standardize and "yes",
+        "gaps": preparation and preparation.fill and "filled with the median",
+        "settings": _assignments(estimator.get_params()),
+        "tuned": _assignments(getattr(estimator, "best_params_", {})),
+    }
+    if hasattr(estimator, "dual_gap_"):
+        facts["objective"] = f"{estimator.objective_:.6g}"
+        facts["proven gap"] = f"{estimator.dual_gap_:.1e} after {estimator.n_iter_} round(s)"
+    if getattr(estimator, "sampled_", False):
+        facts["sampled"] = f"{estimator.n_anchors_:,} anchors"
+    return facts
+
+
+def _assignments(values: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name}={value}" for name, value in values.items() if value is not None and value is not False
+    )
+
+
+def _overview(estimator: MultiTaskLMNN) -> Any:
+    from matplotlib.figure import Figure
+
+    figure: Any = Figure(figsize=(13, 13), layout="constrained")
+    top, middle, bottom = figure.subfigures(3, height_ratios=[3, 5.2, 4.8])
+    plot.convergence(estimator, figure=top)
+    if len(estimator.tasks_) > 1:
+        middle, beside = middle.subfigures(1, 2, width_ratios=[3, 2])
+        plot.task_similarity(estimator, figure=beside)
+    plot.column_weights(estimator, figure=middle)
+    plot.embedding(estimator, figure=bottom)
+    return figure

@@ -1,0 +1,131 @@
+"""The estimator's settings as flags."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._classifier import MultiTaskLMNNClassifier
+from .._io.cells import clean
+from .._io.table import InputError, listing
+from .._io.training import TrainingTable
+
+
+def _or_word(number: Callable[[str], Any], **words: Any) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            return words[text] if text in words else number(text)
+        except ValueError:
+            raise argparse.ArgumentTypeError(
+                f"needs a number or {' or '.join(words)}, not {text!r}"
+            ) from None
+
+    return parse
+
+
+def _size(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", text.lower())):
+        raise argparse.ArgumentTypeError(f"needs a size such as 500M or 2G, not {text!r}")
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+def _task_weight(text: str) -> tuple[str, float]:
+    task, _, weight = text.rpartition("=")
+    try:
+        return clean(task), float(weight)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"needs a number or TASK=NUMBER, not {text!r}") from None
+
+
+def _task_group(text: str) -> tuple[str, list[str]]:
+    name, _, members = text.partition("=")
+    if not name or not members:
+        raise argparse.ArgumentTypeError(f"needs NAME=TASK,TASK,..., not {text!r}")
+    return name, [clean(member) for member in members.split(",")]
+
+
+_SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "n_neighbors": ("target neighbours of each row", {"type": int}),
+    "push_weight": ("weight of the margin violations", {"type": float}),
+    "gamma0": ("holds the shared metric near the Euclidean; inf fixes it there", {"type": float}),
+    "gamma": (
+        "holds each task's own metric near zero; inf removes it; repeat as TASK=X for single tasks",
+        {"type": _task_weight, "action": "append", "metavar": "X"},
+    ),
+    "task_groups": (
+        "tasks that share a further metric; repeatable",
+        {"type": _task_group, "action": "append", "metavar": "NAME=TASK,TASK"},
+    ),
+    "scale": ("'none' takes the columns' units as given", {"choices": ["auto", "none"]}),
+    "retarget": ("times to choose the targets again under the learned metric", {"type": int}),
+    "n_components": ("columns to reduce wide data to", {"type": int}),
+    "tol": ("the relative optimality gap to prove", {"type": float}),
+    "max_iter": ("the most rounds", {"type": int}),
+    "early_stopping": ("keep the round with the least validation error", {"action": "store_true"}),
+    "validation_fraction": ("share of the rows that validates", {"type": float}),
+    "decision": ("how neighbours decide", {"choices": ["vote", "distance", "energy"]}),
+    "n_voters": ("neighbours that vote, if not --n-neighbors", {"type": int}),
+    "reference": ("search the task's own rows, or those of all tasks", {"choices": ["own", "pooled"]}),
+    "unseen_task": ("refuse new tasks, or use the shared metric", {"choices": ["error", "shared"]}),
+    "max_anchors": (
+        "the most rows that pull on the metric, or 'none'",
+        {"type": _or_word(int, none=None), "metavar": "N"},
+    ),
+    "max_memory": ("budget of the working set, such as 2G", {"type": _size, "metavar": "SIZE"}),
+    "n_jobs": ("threads; -1 is every core", {"type": int}),
+    "random_state": ("seed of all random choices", {"type": int, "default": 0}),
+}
+_PYTHON_NAME = re.compile(
+    rf"\b({'|'.join(name for name in _SETTINGS if '_' in name)})\b(=['\"]?(\w+)['\"]?)?"
+)
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def spell_as_flags(message: str) -> str:
+    """Reword one of the estimator's messages for the command line."""
+    message = re.sub(r"^The '(\w+)' parameter of \w+", lambda match: flag_of(match[1]), message)
+    return _PYTHON_NAME.sub(lambda match: f"{flag_of(match[1])} {match[3] or ''}".rstrip(), message)
+
+
+def add_setting_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("settings of the estimator")
+    defaults = MultiTaskLMNNClassifier().get_params()
+    for name, (purpose, options) in _SETTINGS.items():
+        default = options.get("default", defaults.get(name))
+        note = "" if default is None or default is False else f" (default: {default})"
+        usual: dict[str, Any] = {"default": argparse.SUPPRESS, "help": purpose + note}
+        if options.get("type") in (int, float):
+            usual["metavar"] = "N" if options["type"] is int else "X"
+        group.add_argument(flag_of(name), **usual | options)
+
+
+def given_settings(args: argparse.Namespace, table: TrainingTable) -> dict[str, Any]:
+    """Return the estimator's parameters that the flags set, with tasks as the estimator will see them."""
+    settings = {name: getattr(args, name) for name in _SETTINGS if name in args}
+    if table.y.ndim == 2:
+        tasks: dict[str, Any] = {name: name for name in table.columns.labels}
+    else:
+        tasks = {} if table.task is None else {str(task): task for task in np.unique(table.task).tolist()}
+
+    def find(name: str) -> Any:
+        if name not in tasks:
+            raise InputError(f"there is no task {name!r}; the table has {listing(tasks) or 'none'}")
+        return tasks[name]
+
+    if settings.get("scale") == "none":
+        settings["scale"] = None
+    if "gamma" in settings:
+        weights = dict(settings["gamma"])
+        rest = weights.pop("", MultiTaskLMNNClassifier().gamma)
+        own = {find(name): weight for name, weight in weights.items()}
+        settings["gamma"] = dict.fromkeys(tasks.values(), rest) | own if own else rest
+    if "task_groups" in settings:
+        settings["task_groups"] = {
+            name: list(map(find, members)) for name, members in settings["task_groups"]
+        }
+    return settings

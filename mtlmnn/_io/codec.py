@@ -1,0 +1,120 @@
+"""Python values as JSON and arrays. Only the types listed here can be written or read."""
+
+import datetime
+import math
+import uuid
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+
+class _Form(NamedTuple):
+    type: type
+    parts: Callable[[Any], Any]
+    build: Callable[..., Any]
+
+
+def _iso(kind: Any) -> _Form:
+    return _Form(kind, lambda value: [value.isoformat()], kind.fromisoformat)
+
+
+def _spelled(kind: type) -> _Form:
+    return _Form(kind, lambda value: [str(value)], kind)
+
+
+def _collection(kind: type) -> _Form:
+    return _Form(kind, list, lambda *items: kind(items))
+
+
+def _random_state(state: Any) -> np.random.RandomState:
+    generator = np.random.RandomState(0)
+    generator.set_state(state)
+    return generator
+
+
+def _objects(shape: tuple[int, ...], items: list[Any]) -> np.ndarray:
+    return np.fromiter(items, dtype=object, count=len(items)).reshape(shape)
+
+
+# These names are part of the file format: add to them, but never change one. A subclass precedes its base.
+_FORMS = {
+    "float": _spelled(float),
+    "bytes": _Form(bytes, lambda value: [value.hex()], bytes.fromhex),
+    "tuple": _collection(tuple),
+    "set": _collection(set),
+    "frozenset": _collection(frozenset),
+    "dict": _Form(Mapping, lambda value: map(list, value.items()), lambda *pairs: dict(pairs)),
+    "decimal": _spelled(Decimal),
+    "fraction": _Form(Fraction, lambda value: value.as_integer_ratio(), lambda a, b: Fraction(a, b)),
+    "uuid": _spelled(uuid.UUID),
+    "timestamp": _Form(
+        pd.Timestamp,
+        lambda value: [value.isoformat(), value.unit],
+        lambda t, unit: pd.Timestamp(t).as_unit(unit),
+    ),
+    "duration": _Form(pd.Timedelta, lambda value: [value.to_timedelta64()], pd.Timedelta),
+    "period": _Form(pd.Period, lambda v: [v.ordinal, v.freqstr], lambda at, f: pd.Period(ordinal=at, freq=f)),
+    "interval": _Form(pd.Interval, lambda value: [value.left, value.right, value.closed], pd.Interval),
+    "datetime": _iso(datetime.datetime),
+    "date": _iso(datetime.date),
+    "time": _iso(datetime.time),
+    "timedelta": _Form(datetime.timedelta, lambda v: [v.days, v.seconds, v.microseconds], datetime.timedelta),
+    "series": _Form(pd.Series, lambda value: [value.to_numpy(), value.index.to_numpy()], pd.Series),
+    "random_state": _Form(np.random.RandomState, lambda value: [value.get_state()], _random_state),
+    "objects": _Form(np.ndarray, lambda value: [value.shape, list(value.flat)], _objects),
+}
+
+
+class Encoder:
+    """Turns values into JSON, setting their arrays aside. `records` names the classes that may be stored."""
+
+    def __init__(self, records: Mapping[str, type]) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._array_names: dict[int, str] = {}
+        self._record_names = {kind: name for name, kind in records.items()}
+
+    def encode(self, value: Any) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+            return value
+        if kind in (list, range):
+            return [self.encode(item) for item in value]
+        if isinstance(value, np.generic):
+            array = np.asarray(value)
+            return {"scalar": [array.dtype.str, array.tobytes().hex()]}
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            name = self._array_names.setdefault(id(value), f"array{len(self.arrays)}")
+            self.arrays[name] = value
+            return {"array": [name]}
+        if kind in self._record_names:
+            fields = {name: self.encode(field) for name, field in _state_of(value).items()}
+            return {"record": [self._record_names[kind], fields]}
+        for name, form in _FORMS.items():
+            if isinstance(value, form.type):
+                return {name: [self.encode(part) for part in form.parts(value)]}
+        raise TypeError(f"a model file cannot hold a value of type {kind.__name__}")
+
+
+def _state_of(record: Any) -> dict[str, Any]:
+    return dict(record.__getstate__() if hasattr(record, "__getstate__") else vars(record))
+
+
+def decode(node: Any, arrays: Mapping[str, np.ndarray], records: Mapping[str, type]) -> Any:
+    if isinstance(node, list):
+        return [decode(item, arrays, records) for item in node]
+    if not isinstance(node, dict):
+        return node
+    ((tag, parts),) = node.items()
+    if tag == "array":
+        return arrays[parts[0]]
+    if tag == "scalar":
+        return np.frombuffer(bytes.fromhex(parts[1]), np.dtype(parts[0]), count=1)[0]
+    if tag == "record":
+        record: Any = object.__new__(records[parts[0]])
+        vars(record).update({name: decode(field, arrays, records) for name, field in parts[1].items()})
+        return record
+    return _FORMS[tag].build(*decode(parts, arrays, records))

@@ -1,0 +1,232 @@
+"""Pictures of a fit. They need matplotlib: `pip install 'mtlmnn[plot]'`.
+
+Each function returns a figure, and draws into `figure` (a Figure or a SubFigure) if given one.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+from sklearn.utils.validation import check_is_fitted
+
+from . import _kernels
+from ._inputs import read_labelled, read_rows
+from ._labelled import Labelled, join
+
+__all__ = ["column_weights", "convergence", "embedding", "errors", "task_similarity"]
+
+_MOST_PANELS = 6
+_MOST_POINTS = 1500
+_MOST_TICKS = 30
+_MOST_IN_LEGEND = 30
+
+
+def convergence(model: Any, *, figure: Any = None) -> Any:
+    """The objective and its lower bound by round, and the gap between them."""
+    check_is_fitted(model)
+    figure = _figure(figure, 8, 3)
+    left, right = figure.subplots(1, 2, sharex=True)
+    # A round that did not see every impostor proves nothing.
+    proven = [record for record in model.history_ if np.isfinite(record["objective"])]
+    rounds, objective, bound, gap = (
+        np.array([record[key] for record in proven]) for key in ("round", "objective", "lower_bound", "gap")
+    )
+    left.plot(rounds, objective, "o-", markersize=4, label="objective")
+    left.plot(rounds, np.maximum(bound, 0), "s-", markersize=4, label="lower bound")
+    left.fill_between(rounds, np.maximum(bound, 0), objective, color="0.92")
+    left.set(title="Bounds on the optimum", xlabel="round")
+    if len(proven) and objective.max() > 3 * objective.min() > 0:  # the first round can dwarf the rest
+        left.set_ylim(-0.1 * objective.min(), 3 * objective.min())
+    left.legend(frameon=False)
+    right.semilogy(rounds, np.maximum(gap, 1e-16), "o-", markersize=4, color="C2")
+    if model.tol > 0 and proven:
+        right.axhline(model.tol, color="0.5", linestyle="--", label="tol")
+        right.legend(frameon=False)
+    right.set(title="Proven relative gap", xlabel="round", xlim=(0.5, max(len(model.history_), 1) + 0.5))
+    right.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    return figure
+
+
+def embedding(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    task: Any = None,
+    tasks: Sequence[Any] | None = None,
+    figure: Any = None,
+) -> Any:
+    """Each task's rows on their two principal axes, before and after the learned map.
+
+    `X`, `y` and `task` are as for `fit`, and default to the fitted rows. `tasks` picks the tasks to draw,
+    by default the first six.
+    """
+    check_is_fitted(model)
+    known = getattr(model, "tasks_", [0])
+    default = known[0] if len(known) == 1 else None
+    data = (
+        _fitted_rows(model)
+        if X is None
+        else read_labelled(model, X, y, task, reset=False, default_task=default)
+    )
+    names = data.tasks.tolist()
+    shown = names[:_MOST_PANELS] if tasks is None else list(tasks)
+    if not shown or not set(shown) <= set(names):
+        raise ValueError(f"tasks must be among {names[:20]}, got {shown}.")
+    figure = _figure(figure, max(2.2 * len(shown), 3.2) + 1, 4.8)
+    panels = figure.subplots(2, len(shown), squeeze=False)
+    legend = {}
+    for name, (before, after) in zip(shown, panels.T, strict=True):
+        number = names.index(name)
+        rows = np.random.default_rng(0).permutation(data.rows_of(number))[:_MOST_POINTS]
+        own = model._chosen_task(name, False) if hasattr(model, "tasks_") else None
+        mapped = model._linear_map(own).apply(_kernels.Rows(data.X, rows), 1)
+        codes, classes = data.labels[rows, data.column(number)], data.classes[data.column(number)]
+        for axes, points in ((before, data.X[rows]), (after, mapped)):
+            plane = _principal_plane(points)
+            for code in np.unique(codes):
+                style = {"color": f"C{code % 10}", "marker": "o^sDv"[code // 10 % 5], "linewidths": 0}
+                size = 14 if len(rows) < 300 else 5
+                legend[code] = axes.scatter(*plane[codes == code].T, s=size, alpha=0.8, **style)
+            axes.set(xticks=[], yticks=[])
+            axes.set_aspect("equal", adjustable="datalim")
+        before.set_title(f"task {_plain(name)}" if len(names) > 1 else "")
+    panels[0, 0].set_ylabel("before")
+    panels[1, 0].set_ylabel("after")
+    if len(shown) < len(names):
+        figure.suptitle(f"{len(shown)} of {len(names)} tasks")
+    if not data.multi_label and len(legend) <= _MOST_IN_LEGEND:
+        handles, labels = zip(
+            *((legend[code], _plain(classes[code])) for code in sorted(legend)), strict=True
+        )
+        columns = 1 + len(legend) // 16
+        figure.legend(
+            handles, labels, loc="outside right center", ncols=columns, frameon=False, markerscale=1.6
+        )
+    return figure
+
+
+def column_weights(model: Any, X: Any = None, *, figure: Any = None) -> Any:
+    """The weight of each column in the shared metric, and what each task adds to it.
+
+    A weight is the metric's diagonal entry times the column's variance in `X`, by default the fitted rows,
+    so it does not depend on the column's units. The mean task's weights sum to 100.
+    """
+    rows = _fitted_rows(model).X if X is None else read_rows(model, X, None, reset=False)[0]
+    metrics, variance = model._metrics, rows.var(axis=0, dtype=np.float64)
+    shared = metrics.matrix([], with_shared=True).diagonal() * variance
+    tasks = list(getattr(model, "task_classes_", [None]))
+    added = variance * [metrics.matrix(metrics.own_factors(task), False).diagonal() for task in tasks]
+    if len(tasks) == 1:
+        shared, added = shared + added[0], 0 * added
+    average = shared + added.mean(axis=0)
+    percent = 100 / (average.sum() or 1)
+    columns = np.sort(np.argsort(-average, kind="stable")[:_MOST_TICKS])
+    shown = tasks[:_MOST_TICKS] if added.any() else []
+    figure = _figure(figure, max(6, 2 + 0.25 * len(columns)), 3 + (0.8 + 0.17 * len(shown)) * bool(shown))
+    panels = figure.subplots(1 + bool(shown), sharex=True, squeeze=False)[:, 0]
+    places, base = range(len(columns)), percent * shared[columns]
+    panels[0].bar(places, base, color="C1", label="shared")
+    heaviest = f": the {len(columns)} heaviest of {len(shared)}" if len(columns) < len(shared) else ""
+    panels[0].set(title=f"Weight of each column{heaviest}", ylabel="weight, %")
+    if shown:
+        panels[0].bar(places, percent * average[columns] - base, bottom=base, label="added by the mean task")
+        panels[0].set_ylim(0, 1.3 * percent * average.max())
+        panels[0].legend(frameon=False, ncols=2)
+        image = panels[1].imshow(percent * added[: len(shown), columns], aspect="auto", cmap="Blues", vmin=0)
+        panels[1].set_yticks(range(len(shown)), map(_plain, shown), fontsize="small")
+        panels[1].set_ylabel("task" if len(shown) == len(tasks) else f"task ({len(shown)} of {len(tasks)})")
+        figure.colorbar(image, ax=panels[1], label="added by the task, %")
+    _label_columns(panels[-1], [_feature_names(model)[column] for column in columns])
+    return figure
+
+
+def task_similarity(model: Any, *, figure: Any = None) -> Any:
+    """`model.task_similarity()` as a heat map."""
+    similarity = model.task_similarity()
+    figure = _figure(figure, 5, 4.2)
+    axes = figure.subplots()
+    figure.colorbar(
+        axes.imshow(similarity, vmin=0, vmax=1, cmap="viridis"), ax=axes, label="cosine", shrink=0.8
+    )
+    step = 1 + (len(similarity) - 1) // _MOST_TICKS
+    names = model.tasks_[::step].tolist()
+    _label_columns(axes, names, step)
+    axes.set_yticks(range(0, len(similarity), step), map(_plain, names), fontsize="small")
+    axes.set_title("Similarity of the tasks' own metrics")
+    return figure
+
+
+def errors(report: Mapping[str, Any], *, figure: Any = None) -> Any:
+    """Test errors with their standard errors, from the JSON that `mtlmnn evaluate --json` prints."""
+    tasks = list(report["tasks"].items())
+    groups = [*(tasks[:_MOST_TICKS] if len(tasks) > 1 else []), ("mean", report["mean"])]
+    figure = _figure(figure, max(5.5, 1.5 + 0.5 * len(groups)), 3.6)
+    axes, methods = figure.subplots(), report["methods"]
+    width = 0.8 / len(methods)
+    for at, (method, title) in enumerate(methods.items()):
+        heights, spreads = (
+            np.array([figures[method][key] for _, figures in groups], float)
+            for key in ("error", "standard_error")
+        )
+        places = np.arange(len(groups)) + (at + 0.5) * width - 0.4
+        colour = {"euclidean": "0.7", "per_task": "C1", "union": "C2"}.get(method, "C0")
+        axes.bar(
+            places,
+            heights,
+            width,
+            yerr=np.nan_to_num(spreads),
+            color=colour,
+            label=title,
+            error_kw={"elinewidth": 0.8},
+        )
+    _label_columns(axes, [name for name, _ in groups])
+    subset = f" (the first {_MOST_TICKS} of {len(tasks)})" if len(tasks) > _MOST_TICKS else ""
+    axes.set(ylabel="test error, %", xlabel=f"task{subset}" if len(tasks) > 1 else "", ylim=(0, None))
+    figure.legend(loc="outside upper center", ncols=len(methods), frameon=False)
+    return figure
+
+
+def _figure(figure: Any, width: float, height: float) -> Any:
+    if figure is not None:
+        return figure
+    try:
+        from matplotlib.figure import Figure
+    except ImportError as error:
+        raise ImportError("Pictures need matplotlib: pip install 'mtlmnn[plot]'") from error
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def _fitted_rows(model: Any) -> Labelled:
+    check_is_fitted(model)
+    if not hasattr(model, "_parts"):
+        raise ValueError(f"{type(model).__name__} does not keep its rows, so pass them.")
+    return join(model._parts)
+
+
+def _feature_names(model: Any) -> list[Any]:
+    names = list(getattr(model, "feature_names_in_", range(model.n_features_in_)))
+    if (column := getattr(model, "task_column", None)) is not None:
+        del names[names.index(column) if isinstance(column, str) else column]
+    return names
+
+
+def _principal_plane(points: np.ndarray) -> np.ndarray:
+    if len(points) < 2:
+        return np.zeros((len(points), 2))
+    left, lengths, _ = randomized_svd(points - points.mean(axis=0), 2, random_state=0)
+    return np.pad(left * lengths, ((0, 0), (0, 2 - len(lengths))))
+
+
+def _plain(name: Any) -> str:
+    """A name that fits, and that matplotlib will not take for a formula."""
+    text = str(name)
+    return (text if len(text) <= 20 else text[:19] + "…").replace("$", r"\$")
+
+
+def _label_columns(axes: Any, names: Sequence[Any], step: int = 1) -> None:
+    labels = list(map(_plain, names))
+    slant = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
+    crowded = len(labels) * max(map(len, labels)) > 64
+    axes.set_xticks(range(0, len(names) * step, step), labels, fontsize="small", **slant if crowded else {})

@@ -1,0 +1,158 @@
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mtlmnn
+from mtlmnn._io import table
+
+FIT = "fit train.csv --label kind --task site -o model.npz"
+
+
+def test_labels_come_back_as_typed_in_the_order_of_the_rows(run, frame, model, monkeypatch):
+    monkeypatch.setattr(table, "CHUNK_CELLS", 64)
+    new = frame.sample(frac=1, random_state=0).assign(id=[f"{n:04}" for n in range(150)])
+    new[["b", "id", "site", "a"]].rename(columns=str.upper).to_csv(
+        "new.csv", index=False, sep=";", decimal=","
+    )
+    result = run("predict model.npz new.csv --keep ID").table
+    assert result.to_dict("list") == {"ID": list(new["id"]), "prediction": list(new["kind"])}
+
+
+def test_results_are_those_of_the_python_interface(run, frame, model):
+    X = frame[["a", "b"]]
+    wanted = mtlmnn.MultiTaskLMNNClassifier(random_state=0).fit(X, frame["kind"], task=frame["site"])
+    run("predict model.npz train.csv --proba -o out.parquet")
+    result = pd.read_parquet("out.parquet")
+    assert list(result) == ["prediction", *(f"proba_{label}" for label in wanted.classes_)]
+    np.testing.assert_array_equal(result.iloc[:, 1:], wanted.predict_proba(X, task=frame["site"]))
+    mapped = run("transform model.npz train.csv --task-name 2").table.map(float)
+    np.testing.assert_array_equal(mapped[["z1", "z2"]], wanted.transform(X, task=2))
+
+
+def test_memory_does_not_grow_with_the_file(run, frame, model, monkeypatch):
+    monkeypatch.setattr(table, "CHUNK_CELLS", 4000)
+    peaks = []
+    for copies in (20, 120):
+        pd.concat([frame] * copies).to_csv("big.csv", index=False)
+        tracemalloc.start()
+        assert run("predict model.npz big.csv -o out.csv").status == 0
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 2 * peaks[0]
+
+
+def test_no_header(run, frame, model):
+    frame.to_csv("all.csv", index=False, header=False)
+    frame.drop(columns="kind").to_csv("unlabelled.csv", index=False, header=False)
+    run("fit all.csv --no-header --label -1 --task 1 -o bare.npz")
+    for arguments in ("model.npz all.csv", "model.npz unlabelled.csv", "bare.npz unlabelled.csv"):
+        assert list(run(f"predict {arguments} --no-header").table["prediction"]) == list(frame["kind"])
+
+
+def test_a_task_for_each_file(run, frame):
+    for site, rows in frame.groupby("site"):
+        rows.drop(columns="site").to_csv(f"site{site}.csv.gz", index=False)
+    run("fit site1.csv.gz site2.csv.gz --label kind --task-per-file -o model.npz")
+    assert list(run("predict model.npz site1.csv.gz site2.csv.gz").table["prediction"]) == list(frame["kind"])
+    reversed_labels = run("predict model.npz site1.csv.gz --task-name site2").table["prediction"]
+    assert list(reversed_labels) == list(frame["kind"][75:])
+    assert "use --task-name" in run("predict model.npz train.csv").err
+
+
+def test_several_labels(run, frame):
+    frame = frame[:75].assign(high=(frame["a"] > 2.5) * 1).drop(columns="site")
+    frame.to_csv("two.csv", index=False)
+    run("fit two.csv --label kind --label high --gamma high=5 -o model.npz")
+    result = run("predict model.npz two.csv --proba").table
+    assert list(result["prediction_kind"]) == list(frame["kind"])
+    assert list(result["prediction_high"]) == list(frame["high"].astype(str))
+    assert list(result)[-2:] == ["proba_high_0", "proba_high_1"]
+    assert run("transform model.npz two.csv --task-name high").table.shape == (75, 2)
+    assert "'kind', 'high'; use --task-name" in run("transform model.npz two.csv").err
+
+
+def test_preparation_is_stored_in_the_model(run, frame):
+    frame["hue"] = ["red", "blue"] * 75
+    frame.loc[3, "b"] = np.nan
+    frame.to_csv("train.csv", index=False)
+    assert "row 5, column 'b'" in run(f"{FIT} --categorical hue --standardize --missing median").err
+    Path("new.csv").write_text(f"site,a,b,hue\n1,2,?,red\n1,2,{frame['b'].median()},red\n1,2,0,pink\n")
+    result = run("transform model.npz new.csv")
+    assert result.out.splitlines()[1] == result.out.splitlines()[2]
+    assert "row 4, column 'hue': 'pink' is a new category" in result.err
+    pipeline = mtlmnn.load("model.npz")
+    assert list(pipeline.predict(frame, task=frame["site"])) == list(frame["kind"])
+    mtlmnn.save(pipeline, "again.npz")
+    assert run("transform again.npz new.csv").out == result.out
+
+
+@pytest.mark.parametrize("chunk_cells", [3, 1000])
+def test_a_dropped_row_keeps_its_place(run, frame, chunk_cells, monkeypatch):
+    frame.assign(kind=frame["a"].round().astype(int)).to_csv("train.csv", index=False)
+    run(FIT)
+    monkeypatch.setattr(table, "CHUNK_CELLS", chunk_cells)
+    Path("new.csv").write_text("site,a,b\n1,?,0\n1.0,3,0\n,1,0\n")
+    result = run("predict model.npz new.csv --missing drop --keep b")
+    assert result.out == "b,prediction\n0,\n0,3\n0,\n" and "2 row(s)" in result.err
+    run("predict model.npz new.csv --missing drop -o out.parquet")
+    assert pd.read_parquet("out.parquet")["prediction"].fillna(-1).tolist() == [-1, 3, -1]
+
+
+def test_no_rows_give_a_header(run, frame, model):
+    frame[:0].to_csv("none.csv", index=False)
+    frame[:0].to_parquet("none.parquet")
+    for name in ("none.csv", "none.parquet"):
+        assert run(f"predict model.npz {name}") == (0, "prediction\n", "")
+
+
+def test_unseen_tasks(run, frame, model):
+    frame.assign(site=[1, "new"] * 75).to_csv("new.csv", index=False)
+    assert "row 3, column 'site': the model has no task 'new'" in run("predict model.npz new.csv").err
+    assert len(run("predict model.npz new.csv --unseen-task shared").table) == 150
+
+
+def test_libsvm(run):
+    Path("train.svm").write_text("".join(f"+1 1:{n}.5\n-1 7:{n}.5\n" for n in range(3, 9)))
+    Path("new.svm").write_text("0 7:4 9:1\n")
+    run("fit train.svm -o model.npz")
+    assert run("predict model.npz new.svm").out == "prediction\n-1\n"
+
+
+def test_settings_reach_the_estimator(run, frame):
+    run(f"{FIT} --n-neighbors 2 --gamma inf --gamma 2=5 --scale none --max-memory 2M --task-groups both=1,2")
+    wanted = {"n_neighbors": 2, "gamma": {1: np.inf, 2: 5}, "scale": None, "max_memory": 2**21}
+    assert (wanted | {"task_groups": {"both": [1, 2]}}).items() <= mtlmnn.load(
+        "model.npz"
+    ).get_params().items()
+
+
+def test_tuning(run, frame):
+    assert "--gamma0 7" in run(f"{FIT} --tune --gamma0 7").out
+    assert list(run("predict model.npz train.csv").table["prediction"]) == list(frame["kind"])
+
+
+@pytest.mark.parametrize(
+    ("columns", "task_column", "as_array", "flags"),
+    [
+        (["a", "site", "b"], "site", False, ""),
+        (["a", "b"], None, False, "--task site"),
+        (["site", "a", "b"], 0, True, "--keep kind"),
+        (["a", "b"], None, True, "--keep kind --task site"),
+    ],
+)
+def test_models_from_python(run, frame, columns, task_column, as_array, flags):
+    X = frame[columns].to_numpy() if as_array else frame[columns]
+    task = frame["site"] if task_column is None else None
+    mtlmnn.save(
+        mtlmnn.MultiTaskLMNNClassifier(task_column=task_column).fit(X, frame["kind"], task=task), "py.npz"
+    )
+    assert list(run(f"predict py.npz train.csv {flags}").table["prediction"]) == list(frame["kind"])
+
+
+def test_a_transformer_only_transforms(run, frame):
+    mtlmnn.save(mtlmnn.LMNN(n_components=1).fit(frame[["a", "b"]], frame["kind"]), "lmnn.npz")
+    assert list(run("transform lmnn.npz train.csv").table) == ["z1"]
+    assert "has no predict" in run("predict lmnn.npz train.csv").err

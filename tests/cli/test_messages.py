@@ -1,0 +1,82 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import mtlmnn
+
+FIT = "fit train.csv --label kind --task site -o other.npz"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("fit nowhere.csv --label kind -o other.npz", "nowhere.csv: No such file"),
+        ("fit train.csv --label kind", "required: -o"),
+        ("fit train.csv -o other.npz", "use --label"),
+        ("fit train.csv --label kind -o train.csv", "also an input"),
+        ("fit train.csv --label kind -o no/other.npz", "no folder"),
+        (f"{FIT} --n-neighbors 0", "--n-neighbors must be"),
+        (f"{FIT} --n-components 9", "--n-components 9 is more than"),
+        (f"{FIT} --gamma 3=1", "no task '3'"),
+        (f"{FIT} --task-per-file", "one way only"),
+        (f"{FIT} --tune --decision vote", "--tune makes its own choice"),
+        (f"{FIT} --encoding klingon", "encoding"),
+        (f"{FIT} --sep ab", "one character"),
+        ("predict train.csv model.npz", "not an mtlmnn model"),
+        ("predict model.npz model.npz", "model.npz"),
+        ("predict model.npz train.csv -o out.xlsx", ".parquet"),
+        ("predict model.npz train.csv -o model.npz", "also an input"),
+        ("predict model.npz train.csv --keep nothing", "no column 'nothing'"),
+        ("predict model.npz train.csv --task-name 9", "no task '9'"),
+        ("predict model.npz train.csv --missing median", "no medians"),
+        ("evaluate train.csv --label kind --test-fraction 2", "between 0 and 1"),
+        ("inspect model.npz --plot out.doc", ".png"),
+        ("frobnicate", "invalid choice"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_changes_nothing(run, model, line, cause):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    status, out, err = run(line)
+    assert status != 0 and out == ""
+    assert err.startswith("mtlmnn: error: ") and err.count("\n") == 1 and cause in err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("module", "line"),
+    [
+        ("pyarrow", "predict model.npz train.csv -o out.parquet"),
+        ("matplotlib", "inspect model.npz --plot out.png"),
+    ],
+)
+def test_a_missing_extra_is_named(run, model, monkeypatch, module, line):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert "pip install 'mtlmnn[" in run(line).err
+
+
+@pytest.mark.parametrize("command", ["fit", "predict", "transform", "evaluate", "inspect", "demo"])
+def test_help(run, command):
+    status, out, _ = run(f"{command} --help")
+    assert status == 0 and out.startswith(f"usage: mtlmnn {command}")
+
+
+def test_progress_shows_on_a_terminal(run, frame, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "gap" in run(FIT).err
+    assert "rows" in run("predict other.npz train.csv").err
+
+
+def test_a_reader_that_leaves_early_ends_the_process_quietly(frame, model):
+    pd.concat([frame] * 100).to_csv("big.csv", index=False)
+    command = [sys.executable, "-m", "mtlmnn", "transform", "model.npz", "big.csv"]
+    environment = os.environ | {"PYTHONPATH": str(Path(mtlmnn.__file__).parents[1])}
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment
+    ) as process:
+        assert process.stdout.readline() == b"z1,z2\n"
+        process.stdout.close()
+        assert process.stderr.read() == b""
