@@ -57,7 +57,11 @@ def cases(data: Path | None, seed: int) -> Iterator[tuple[str, str, Rows]]:
     yield "vowel", "its own", Rows(features, pd.factorize(vowel.vowel)[0], vowel.speaker.to_numpy())
     coil = load("coil", data).train
     task = np.arange(len(coil)) % coil.y.shape[1]
-    yield "CoIL, a sixth of the rows a task", "its own", Rows(coil.X, coil.y[np.arange(len(coil)), task], task)
+    yield (
+        "CoIL, a sixth of the rows a task",
+        "its own",
+        Rows(coil.X, coil.y[np.arange(len(coil)), task], task),
+    )
 
 
 def split(rows: Rows, few: bool, rng: np.random.Generator) -> tuple[Rows, Rows]:
@@ -108,16 +112,22 @@ def tables(results: pd.DataFrame) -> Iterator[str]:
         best = group[list(SYSTEMS[:-1])].mean().idxmin()
         excess = group[SYSTEMS[-1]] - group[best]
         if excess.mean() > max(1, 2 * excess.sem()):
-            behind.append([*key, best, f"{group[best].mean():.1f}", f"{excess.mean():.1f} ± {excess.sem():.1f}"])
+            behind.append(
+                [*key, best, f"{group[best].mean():.1f}", f"{excess.mean():.1f} ± {excess.sem():.1f}"]
+            )
     title = f"Behind the best rival by over a point and two standard errors: {len(behind)} of "
     header = [*keys, "best rival", "its error", "our excess"]
-    yield report.table(f"{title}{results.groupby(keys).ngroups} cases", header, behind or [["none"] + [""] * 5])
+    yield report.table(
+        f"{title}{results.groupby(keys).ngroups} cases", header, behind or [["none"] + [""] * 5]
+    )
 
 
 def main() -> None:
     parser = report.command_parser("defaults", __doc__)
     parser.add_argument("--splits", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=100, help="the defaults were chosen on seeds below 100")
+    parser.add_argument(
+        "--first-seed", type=int, default=100, help="the defaults were chosen on seeds below 100"
+    )
     parser.add_argument("--set", nargs="*", default=[], metavar="NAME=VALUE")
     arguments = parser.parse_args()
     settings = {name: ast.literal_eval(value) for name, value in (item.split("=") for item in arguments.set)}

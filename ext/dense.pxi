@@ -11,7 +11,8 @@ def map_rows(list rows, list maps, int threads, dtype=np.float64):
             raise ValueError("the rows and the map differ in their number of columns")
         result = np.empty((products[job].left.n, products[job].right.n), dtype)
         products[job].out_is_double = result.dtype != np.float32
-        products[job].out = address(result, np.float64 if products[job].out_is_double else dtype, result.shape)
+        stored = np.float64 if products[job].out_is_double else np.float32
+        products[job].out = address(result, stored, result.shape)
         results.append(result)
     with nogil:
         c.multiply_all(build, &team, products, count)

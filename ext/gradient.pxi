@@ -27,7 +27,7 @@ cdef class Pairs:
 
 
 cdef class PairBatch:
-    """A copy of the rows of several `Pairs`, sorted by slot, in one precision. Not for two threads at once."""
+    """A copy of the rows of several `Pairs`, sorted by slot, in one precision. Not thread-safe."""
 
     cdef c.Batch batch
     cdef list pieces, owner

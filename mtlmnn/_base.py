@@ -38,7 +38,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     }
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
-        vars(self).update(
+        self.__dict__.update(
             (name, value) for name, value in arguments.items() if name not in ("self", "__class__")
         )
 
@@ -63,13 +63,13 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     def _fitting(self) -> Iterator[None]:
         """A fit that fails or is interrupted leaves the model as it was."""
         self._validate_params()
-        before = dict(vars(self))
+        before = dict(self.__dict__)
         try:
             with serial_blas():
                 yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _options(self, n_features: int, push_weight: float, n_neighbors: int) -> Options:
@@ -95,7 +95,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         self._cache: dict[Any, Any] = {}
 
     def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
-        cache = vars(self).setdefault("_cache", {})
+        cache = self.__dict__.setdefault("_cache", {})
         found = cache.get(key)
         if found is None:
             found = make()

@@ -28,7 +28,7 @@ _ENOUGH_LABELS = 750
 
 
 class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
-    """The classifier, choosing `gamma0`, `gamma`, the stopping round, `n_voters` and `decision` by validation.
+    """The classifier, choosing its weights, stopping round, `n_voters` and `decision` by validation.
 
     It walks the grid of weights, each fit going on from the last. It then follows a fresh fit with the best
     weights round by round, and refits on all rows. `best_params_` can be passed to `MultiTaskLMNNClassifier`.
@@ -64,8 +64,8 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         self,
         n_neighbors: int = 3,
         *,
-        gamma0s: Sequence[float] = (100.0, 10.0, 0.3),
-        gammas: Sequence[float] = (1e4, 100.0, 1.0),
+        gamma0s: Sequence[float] = (100.0, 10.0, 1.0),
+        gammas: Sequence[float] = (1000.0, 30.0, 1.0),
         cv: Any = None,
         scoring: Any = None,
         push_weight: float = 1.0,
@@ -98,7 +98,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         y_val: Any = None,
         task_val: Any = None,
     ) -> "MultiTaskLMNNClassifierCV":
-        """Search, then refit on all rows. `X_val`, `y_val` and `task_val` replace `cv`, and join the refit."""
+        """Search, then refit on all rows. Validation rows, if given, replace `cv` and join the refit."""
         with self._fitting():
             data = read_labelled(self, X, y, task, reset=True)
             require_classes(data)

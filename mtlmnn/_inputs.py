@@ -82,7 +82,7 @@ def encode_tasks(task: Any, n_rows: int) -> tuple[Array, Array]:
         if not _whole(tasks).all():
             raise ValueError(
                 f"Tasks must be names or whole numbers, but one is {tasks[~_whole(tasks)][0]}. "
-                "If a scaler comes first in a pipeline, pass the task column around it with a ColumnTransformer."
+                "In a pipeline, pass the task column around any scaler with a ColumnTransformer."
             )
         tasks = tasks.astype(np.int64)
     return tasks, np.broadcast_to(codes, n_rows)
@@ -106,9 +106,7 @@ def _split_off_task(X: Any, task_column: Any) -> tuple[Any, Any, Any]:
             "in a pipeline, call set_output(transform='pandas')."
         )
     elif names.count(task_column) != 1:
-        raise ValueError(
-            f"task_column={task_column!r} must name exactly one column of X, which has {names[:20]}."
-        )
+        raise ValueError(f"task_column={task_column!r} must name one column of X, which has {names[:20]}.")
     else:
         position = names.index(task_column)
     others = [c for c in range(width) if c != position]
@@ -200,8 +198,8 @@ def require_classes(data: Labelled) -> None:
 
 def no_task_error(n_tasks: int) -> ValueError:
     return ValueError(
-        f"This model has {n_tasks} tasks, so it needs to know each row's. Pass task=. In a pipeline or a search, "
-        "which may drop that argument, keep the task in a column of X and set task_column."
+        f"This model has {n_tasks} tasks, so it needs to know each row's. Pass task=. In a pipeline or a "
+        "search, which may drop that argument, keep the task in a column of X and set task_column."
     )
 
 

@@ -23,8 +23,8 @@ from ._targets import check_given_targets, stack_tables
 from ._validation import Split, hold_out
 from ._weights import check_weight, read_weights, require_known_groups
 
-GAMMA0 = 3.0
-GAMMA = 100.0
+GAMMA0 = 20.0
+GAMMA = 30.0
 
 
 class _TaskMetrics(Mapping[Any, Array]):
@@ -80,6 +80,11 @@ class MultiTaskLMNN(MetricLearner):
     >>> MultiTaskLMNN().fit(X, y, task=site).transform(X, task="north").shape
     (150, 4)
     """
+
+    tasks_: Array
+    task_classes_: dict[Any, Array]
+    _parts: list[Labelled]
+    _target_tables: list[Array]
 
     __metadata_request__fit: ClassVar = {"task": True}
     __metadata_request__partial_fit: ClassVar = {"task": True}
@@ -264,7 +269,7 @@ class MultiTaskLMNN(MetricLearner):
             return float(split.scores(metrics, [self._rule()], pooled, self.scoring, threads)[0])
 
         self._set_rows([data], data.task_classes())
-        self._target_tables = self._solve(problem, split and validate, warn).target_tables
+        self._target_tables = self._solve(problem, validate if split else None, warn).target_tables
 
     def _set_rows(self, parts: list[Labelled], task_classes: dict[Any, Array]) -> None:
         # Parts are joined only when needed, so that adding a task does not copy the others' rows.
@@ -324,7 +329,7 @@ class MultiTaskLMNN(MetricLearner):
         return self._metrics.matrix(self._metrics.own_factors(name), with_shared=True)
 
     def task_similarity(self) -> Array:
-        """A T x T table, in the order of `tasks_`, of the cosines between what tasks add to the shared metric.
+        """The cosines between what tasks add to the shared metric: T x T, in the order of `tasks_`.
 
         1 means that two tasks stress the same directions, and 0 that they have none in common.
         """

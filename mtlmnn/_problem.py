@@ -40,7 +40,7 @@ class Options:
 
 
 class Problem:
-    """Goes on from `previous`, in its units, if given. With `freeze`, the blocks that it has stay as they are."""
+    """Goes on from `previous`, in its units, if given. With `freeze`, its blocks stay as they are."""
 
     def __init__(
         self,
@@ -72,7 +72,8 @@ class Problem:
         n, d = X.shape
         wide = d > n and (frame is None or frame.projection is None)
         _require_room(min(n, d) if wide else d, settings.n_components, 1 + self._count_blocks(weights))
-        self._span, self._outer_scale = None, np.ones(d)
+        self._span: Array | None = None
+        self._outer_scale = np.ones(d)
         if wide:
             X, frame = self._enter_span(
                 X, frame, LocalShards(X, make_shards(tasks, sizes[self._numbers], 0), 1, 0, 1)

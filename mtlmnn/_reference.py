@@ -42,7 +42,7 @@ class Reference:
         """Distances and positions in `rows`. Each query leaves out the row that `own_rows` gives for it."""
         visible = None
         if own_rows is not None:
-            begin, end = (np.searchsorted(self.rows, own_rows, side) for side in ("left", "right"))  # type: ignore[call-overload]
+            begin, end = np.searchsorted(self.rows, [own_rows, own_rows + 1])
             visible = spans(0, begin, end, len(self.rows))
         job = (self._index, _kernels.Rows(queries), visible)
         ((squares, positions),) = _kernels.nearest([job], k, TIE, threads)

@@ -90,8 +90,8 @@ def run_rounds(
         )
     if warn and ran_out and final.gap > settings.tol:
         warnings.warn(
-            f"After max_iter={settings.max_iter} rounds the proven gap is {final.gap:.2g}, above tol={settings.tol:g}. "
-            "Raise max_iter or tol.",
+            f"After max_iter={settings.max_iter} rounds the proven gap is {final.gap:.2g}, "
+            f"above tol={settings.tol:g}. Raise max_iter or tol.",
             ConvergenceWarning,
             stacklevel=2,
         )

@@ -1,23 +1,19 @@
 """The coordinates that a fit works in: units, an optional reduction, and a rotation."""
 
-import os
-
 import numpy as np
 from scipy.linalg import eigh
 
 from .problem import Array
 
-
-def E(n, v):
-    return float(os.environ.get(n, v))
-
-
 # With scale="auto", the mean non-zero squared distance from a row to its targets.
-TARGET_SQUARE = E("TS", 8)
+TARGET_SQUARE = 3.0
 # Columns whose spreads differ by more than this were measured in different units. Principal components
 # stay well inside it, and evening them out would only raise their noise.
 _GROSS_RATIO = 50
-_START_SQUARE = E("TAU", 4)
+# The same mean, under the metric that a fit starts from.
+_START_SQUARE = 4
+# A direction whose target scatter is below this share of the largest counts as having none.
+NULL = 1e-12
 
 
 def even_out(deviations: Array) -> Array:
@@ -44,7 +40,7 @@ def reduction(within: Array, between: Array, targets: Array, n_components: int) 
     """
     d = len(within)
     total = between + 0.2 * within
-    noise = targets / max(np.trace(targets), np.finfo(float).tiny) + E("RSH", 0.5) * np.eye(d) / d
+    noise = targets / max(np.trace(targets), np.finfo(float).tiny) + 0.5 * np.eye(d) / d
     _, vectors = eigh(total, noise, subset_by_index=(d - n_components, d - 1))
     return np.linalg.qr(vectors[:, ::-1])[0].T
 
@@ -59,11 +55,13 @@ def rotation(scatter: Array) -> Array:
 
 def damped(spread: Array, amount: float) -> Array:
     """`spread` plus `amount` times its typical entry, so that near-constant directions are not magnified."""
-    present = spread > 1e-12 * spread.max()
-    return np.maximum(spread, 0) + amount * np.median(spread[present]) if present.any() else np.ones(len(spread))
+    present = spread > NULL * spread.max()
+    return (
+        np.maximum(spread, 0) + amount * np.median(spread[present]) if present.any() else np.ones(len(spread))
+    )
 
 
 def starting_diagonal(spread: Array) -> Array:
     """A first metric, given each coordinate's mean squared target difference: partly whitened."""
-    diagonal = 1 / damped(spread, E("LAM", 5))
+    diagonal = 1 / damped(spread, 5)
     return diagonal * (_START_SQUARE / (diagonal @ spread)) if spread.any() else diagonal

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.linalg import eigh
 
 from .. import _kernels
+from .basis import NULL
 from .objective import Objective
 from .problem import Array, Loss
 
-# A direction whose target scatter is below this share of the largest counts as having none.
-_NULL = 1e-12
+# A push along a direction without scatter below this share of the largest scatter is rounding error.
 _NEGLIGIBLE = 1e-10
 _LIFT = 1e10
 
@@ -23,10 +23,10 @@ class Certificate:
         self._weighted = np.flatnonzero(objective.weights > 0)
         self._shortfall = 0.05  # 1 - s at the last best bound
         self._unweighted = []
-        for block in np.flatnonzero(objective.weights == 0):
+        for block in np.flatnonzero(objective.weights == 0).tolist():
             values, vectors = np.linalg.eigh(objective.block_scatter[block])
             largest = max(values[-1], 0)
-            inside = values > _NULL * largest
+            inside = values > NULL * largest
             whitener = vectors[:, inside] / np.sqrt(values[inside])
             self._unweighted.append((block, whitener, vectors[:, ~inside], largest))
 

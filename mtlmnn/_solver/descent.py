@@ -1,13 +1,11 @@
 """Descent on the blocks' factors for one choice of targets, with the schedule that steers it."""
 
-import math
-import os
-from dataclasses import dataclass
+import mathfrom dataclasses import dataclass
 
 import numpy as np
 
 from .. import _kernels
-from .basis import damped
+from .basis import NULL, damped
 from .certificate import Certificate
 from .lbfgs import Lbfgs
 from .objective import Objective
@@ -15,12 +13,13 @@ from .problem import Array, Coverage, Loss
 from .shards import Shards
 
 
-def E(n, v):
-    return float(os.environ.get(n, v))
 
 
-_FIRST_STEPS = int(E("STEPS", 8))
+_FIRST_STEPS = 8
 _MAX_STEPS = 400
+# Short rounds move slowly along near-constant directions, where the optimum fits noise. A loose fit ends
+# before rounds grow past this length; a tight one then takes all directions at full speed.
+_CAUTIOUS_STEPS = 30
 # Below this gap, or on a stall, float32's noise would hide progress.
 _PRECISE_GAP = 3e-4
 _LEAST_SMOOTHING = 1e-12
@@ -30,7 +29,7 @@ _LEAST_SMOOTHING = 1e-12
 class Schedule:
     """All that a fit needs, beside its factors and targets, to go on where it stopped."""
 
-    smoothing: float = E("SIGMA", 0.5)
+    smoothing: float = 0.5
     steps: int = _FIRST_STEPS
     precise: bool = False
 
@@ -55,9 +54,13 @@ class Descent:
         objective = self._objective
         sizes = np.einsum("bij,bij->bi", factors, factors)
         curvature = (
-            np.einsum("bii->bi", objective.block_scatter) + E("CURV", 4) * objective.weights[:, None] * sizes
+            np.einsum("bii->bi", objective.block_scatter) + 4 * objective.weights[:, None] * sizes
         )
-        self._row_scale = np.array([damped(row, E("FLOOR", 1)) for row in curvature])[:, :, None] ** -0.5
+        cautious = np.array([damped(row, 1) for row in curvature])
+        if self.schedule.steps > _CAUTIOUS_STEPS:
+            least = np.where(objective.weights > 0, 0, NULL * curvature.max(axis=1))
+            cautious = np.where(curvature > least[:, None], curvature, cautious)
+        self._row_scale = cautious[:, :, None] ** -0.5
         self._x = (factors / self._row_scale).ravel()
         self._shape = factors.shape
         self._lbfgs.forget()
@@ -118,24 +121,23 @@ class Descent:
         lagrangian = rest + loss.multipliers + float(np.vdot(loss.gradient, metrics))
         smoothing_gap, step_gap = value - lagrangian, max(lagrangian - bound, 0)
         late = max(rest + loss.smooth - self._smooth_value, 0)
-        if os.environ.get("DBG"):
-            print(
-                f"   P={value:.6g} D={bound:.6g} smooth={smoothing_gap / unit:.2e} step={step_gap / unit:.2e} late={late / unit:.2e} {self.schedule} ev={self.evaluations}"
-            )
         self._adapt(smoothing_gap / unit, step_gap / unit, late / unit, tol)
         return value
 
     def _adapt(self, smoothing_gap: float, step_gap: float, late: float, tol: float) -> None:
         schedule, gap = self.schedule, smoothing_gap + step_gap
-        if smoothing_gap > E("BAL", 0.5) * step_gap and smoothing_gap > 0.4 * tol:
-            wanted = max(0.4 * tol, E("BAL2", 0.25) * step_gap) / smoothing_gap
-            shrink = min(max(math.sqrt(wanted), E("MINSHRINK", 0.3)), 0.7)
+        if smoothing_gap > 0.5 * step_gap and smoothing_gap > 0.4 * tol:
+            wanted = max(0.4 * tol, 0.25 * step_gap) / smoothing_gap
+            shrink = min(max(math.sqrt(wanted), 0.3), 0.7)
             schedule.smoothing = max(schedule.smoothing * shrink, _LEAST_SMOOTHING)
-        if late < E("LATE", 0.1) * gap:
-            schedule.steps = min(math.ceil(E("GROW", 1.5) * schedule.steps), _MAX_STEPS)
+        if late < 0.1 * gap:
+            was_cautious = schedule.steps <= _CAUTIOUS_STEPS
+            schedule.steps = min(math.ceil(1.5 * schedule.steps), _MAX_STEPS)
+            if was_cautious and schedule.steps > _CAUTIOUS_STEPS:
+                self.restart(self.factors)
         self._gaps.append(gap)
         stalled = len(self._gaps) > 4 and min(self._gaps[-4:]) > 0.8 * min(self._gaps[:-4])
-        schedule.precise |= stalled or gap < _PRECISE_GAP
+        schedule.precise |= bool(stalled or gap < _PRECISE_GAP)
         if stalled and step_gap > smoothing_gap:
             self._gaps.clear()
             self._escape(step_gap)
@@ -153,6 +155,4 @@ class Descent:
             return
         amounts = np.minimum(values, 0) / values.min() * min(gap, 0.1) * (self._x @ self._x) / values.size
         added = (vectors * amounts[:, None, :]) @ vectors.transpose(0, 2, 1) * outer_scale
-        if os.environ.get("DBG"):
-            print("escape")
         self.restart(_kernels.cholesky(matrices + added, self._threads).transpose(0, 2, 1))

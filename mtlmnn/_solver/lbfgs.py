@@ -69,7 +69,7 @@ class Lbfgs:
             if not gradient.any():
                 return x, False
             step = self._direction(x, gradient, dots)
-            found = _line_search(function, x, value, gradient @ step, step, noise)
+            found = _line_search(function, x, value, float(gradient @ step), step, noise)
             if found is None:
                 self.forget()
                 return x, False

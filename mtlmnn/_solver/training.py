@@ -9,13 +9,10 @@ import numpy as np
 
 from .. import _kernels
 from . import basis
-from .descent import Descent, E, Schedule
+from .descent import Descent, Schedule
 from .objective import Objective, assign_slots
 from .problem import Array, Block, Coverage
 from .shards import Shards
-
-# Rounds spent on each choice of targets but the last.
-_ROUNDS_PER_RETARGET = int(E("RPR", 1))
 
 
 @dataclass(frozen=True)
@@ -109,8 +106,12 @@ class Training:
         if frame is not None and settings.retarget and any(block.factor is not None for block in blocks):
             # A metric to go on from stands in for the rounds that would have come before the last targets.
             self._retargets = settings.retarget
-            squares = [None if block.factor is None else block.factor @ block.factor.T for block in blocks]
-            metrics = [sum(squares[b] for b in used if squares[b] is not None) for used in self._slot_blocks]
+            squares = {b: it.factor @ it.factor.T for b, it in enumerate(blocks) if it.factor is not None}
+            identity = np.eye(len(next(iter(squares.values()))))
+            metrics = [
+                sum(squares.get(b, identity * blocks[b].identity_prior) for b in used)
+                for used in self._slot_blocks
+            ]
             maps = frame.after(_kernels.cholesky(np.array(metrics), settings.threads))
         total, count = shards.choose_targets(self._slots, maps)
         self._target_maps = maps
@@ -173,7 +174,7 @@ class Training:
         for factor, block, scatter in zip(factors, objective.free, scatters, strict=True):
             # Weigh what the data suggest against the prior, each by its curvature.
             trust = (scatter + 1e-6 * (scatter.mean() or 1)) / natural
-            share = 1.0 if block.identity_prior else E("SHARE", 0.1)
+            share = 1.0 if block.identity_prior else 0.1
             diagonal = (trust * share * natural + block.weight * block.identity_prior) / (
                 trust + block.weight
             )
@@ -241,7 +242,7 @@ class Training:
         coverage = self._descent.refresh()
         for number in range(done + 1, settings.max_iter + 1):
             self._descent.step()
-            if self._retargets < settings.retarget and number % _ROUNDS_PER_RETARGET == 0:
+            if self._retargets < settings.retarget:
                 self._retarget()
             coverage = self._descent.refresh()
             # A bound is of use only for the last targets, and only beside the true objective.
