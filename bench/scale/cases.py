@@ -130,9 +130,11 @@ def _sampling_case(problem: str, caps: tuple[int, ...], stays_exact: bool) -> Ca
     return Case(tuple(Fit(problem, each) for each in settings), partial(_sampling, stays_exact=stays_exact))
 
 
-def _budget_case(problem: str) -> Case:
-    settings = ({"max_memory": budget * MB, "max_anchors": None, "retarget": 0} for budget in (32, 8000))
-    return Case(tuple(Fit(problem, each, random_labels=True) for each in settings), _budget)
+def _budget_case(problem: str, tol: float) -> Case:
+    # At the default gap, almost any two answers would agree.
+    shared = {"tol": tol, "max_anchors": None, "retarget": 0}
+    fits = (Fit(problem, {"max_memory": budget * MB, **shared}, random_labels=True) for budget in (32, 8000))
+    return Case(tuple(fits), _budget)
 
 
 def _threads_case(problem: str) -> Case:
@@ -160,8 +162,8 @@ CASES = {
         tuple(Fit("generated-200000x100", _BRIEF, probe="arrays", memmap=on) for on in (False, True)),
         _no_copy,
     ),
-    "budget-small": _budget_case("generated-4000x16"),
-    "budget": _budget_case("generated-20000x16"),
+    "budget-small": _budget_case("generated-4000x16", 1e-3),
+    "budget": _budget_case("generated-20000x16", 1e-2),
     "rows-ten-tasks": Case((Fit("generated-100000x50x10"), Fit("generated-1000000x50x10")), _rows),
     "rows-one-task": Case((Fit("generated-100000x50"), Fit("generated-1000000x50")), _rows),
 }
