@@ -1,6 +1,7 @@
 """Descent on the blocks' factors for one choice of targets, with the schedule that steers it."""
 
-import mathfrom dataclasses import dataclass
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
