@@ -73,7 +73,7 @@ def encode_tasks(task: Any, n_rows: int) -> tuple[Array, Array]:
         values = values[:, 0]
     if values.ndim > 1 or (values.ndim == 1 and len(values) != n_rows):
         raise ValueError(
-            f"task must be one value, or one for each of the {n_rows} rows; it has shape {values.shape}."
+            f"task must be one value, or one for each of {n_rows} rows; it has shape {values.shape}."
         )
     tasks, codes = encode(np.atleast_1d(values))
     if (codes < 0).any():

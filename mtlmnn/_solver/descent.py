@@ -14,8 +14,6 @@ from .problem import Array, Coverage, Loss
 from .shards import Shards
 
 
-
-
 _FIRST_STEPS = 8
 _MAX_STEPS = 400
 # Short rounds move slowly along near-constant directions, where the optimum fits noise. A loose fit ends
@@ -54,9 +52,7 @@ class Descent:
     def restart(self, factors: Array) -> None:
         objective = self._objective
         sizes = np.einsum("bij,bij->bi", factors, factors)
-        curvature = (
-            np.einsum("bii->bi", objective.block_scatter) + 4 * objective.weights[:, None] * sizes
-        )
+        curvature = np.einsum("bii->bi", objective.block_scatter) + 4 * objective.weights[:, None] * sizes
         cautious = np.array([damped(row, 1) for row in curvature])
         if self.schedule.steps > _CAUTIOUS_STEPS:
             least = np.where(objective.weights > 0, 0, NULL * curvature.max(axis=1))
@@ -118,7 +114,7 @@ class Descent:
         )
         self.bound = max(self.bound, bound)
 
-        # The gap has three parts: from smoothing the hinge, from impostors found late, and from too few steps.
+        # The gap comes from smoothing the hinge and from too few steps.
         lagrangian = rest + loss.multipliers + float(np.vdot(loss.gradient, metrics))
         smoothing_gap, step_gap = value - lagrangian, max(lagrangian - bound, 0)
         late = max(rest + loss.smooth - self._smooth_value, 0)

@@ -10,6 +10,8 @@ from .problem import Array
 
 MEMORY = 8
 _MAX_TRIALS = 12
+# A factor that reaches zero has no gradient to recover by, so a run ends once x has shrunk to this share.
+_MOST_SHRINKING = 0.2
 
 Function = Callable[[Array], tuple[float, Array]]
 
@@ -62,13 +64,17 @@ class Lbfgs:
         return dots
 
     def minimise(self, function: Function, x: Array, steps: int, noise: float) -> tuple[Array, bool]:
-        """Takes up to `steps` steps, trusting values to a relative `noise`. Also says if it took them all."""
+        """Takes up to `steps` steps, trusting values to a relative `noise`. Also says if all went well."""
         value, gradient = function(x)
         dots = self._dots(gradient)
+        least_square = _MOST_SHRINKING**2 * (x @ x)
         for _ in range(steps):
             if not gradient.any():
                 return x, False
             step = self._direction(x, gradient, dots)
+            collapsing = x @ x + 2 * (x @ step) + step @ step < least_square
+            if collapsing:
+                step *= 1 - _MOST_SHRINKING
             found = _line_search(function, x, value, float(gradient @ step), step, noise)
             if found is None:
                 self.forget()
@@ -76,6 +82,8 @@ class Lbfgs:
             old_gradient = gradient
             x, value, gradient = found
             dots = self._remember(step, old_gradient, gradient, dots)
+            if collapsing:
+                break
         return x, True
 
 

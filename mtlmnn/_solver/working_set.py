@@ -12,11 +12,12 @@ from .targets import in_waves
 # A pair enters within this multiple of its anchor's reach, and stays until it is _KEEP times as far.
 _SEARCH_RADIUS = 1.1
 _KEEP = 1.3
-_CAPPED_RADIUS = 3.0
 # The old and the new set, the search's lists, and the kernels' weights.
 BYTES_PER_PAIR = 40
 # While the metric is poor, an anchor may have very many impostors and the nearest few serve as well.
+# Those are taken from any distance, since an anchor with no pair only pulls, and collapses the metric.
 _FIRST_CAP = 24
+_CAPPED_RADIUS = 1e6
 _FIRST_ALLOWANCE = 200
 
 
