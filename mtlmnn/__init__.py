@@ -1,8 +1,10 @@
 """Distance metrics for nearest-neighbour classification across related tasks."""
 
 from . import datasets, plot
+from ._alignment import alignment, idealize
 from ._classifier import MultiTaskLMNNClassifier
 from ._cv import MultiTaskLMNNClassifierCV
+from ._idealized import IdealizedKernel
 from ._io.model_file import load, save
 from ._learner import MultiTaskLMNN
 from ._lmnn import LMNN
@@ -12,11 +14,14 @@ from ._svc import MultiTaskSVC
 
 __all__ = [
     "LMNN",
+    "IdealizedKernel",
     "MultiTaskLMNN",
     "MultiTaskLMNNClassifier",
     "MultiTaskLMNNClassifierCV",
     "MultiTaskSVC",
+    "alignment",
     "datasets",
+    "idealize",
     "kneighbors",
     "load",
     "plot",

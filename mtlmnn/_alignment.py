@@ -1,0 +1,52 @@
+"""A kernel matrix beside the ideal one, which is 1 for rows of one class and 0 otherwise."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ._inputs import as_matrix, label_columns
+from ._labelled import encode
+from ._solver.problem import Array
+
+
+def _with_ideal(K: Any, y: Any) -> tuple[Array, Array]:
+    K = as_matrix(K, "K")
+    if K.shape[0] != K.shape[1]:
+        raise ValueError(f"K must be a square kernel matrix; it has shape {K.shape}.")
+    if np.shape(y) not in ((len(K),), (len(K), 1)):
+        raise ValueError(f"y must hold one label for each of K's {len(K)} rows; it has shape {np.shape(y)}.")
+    (column,), _ = label_columns(y, len(K))
+    _, labels = encode(column)
+    if (labels < 0).any():
+        raise ValueError(f"y is missing (NaN or None) in row {np.argmax(labels < 0)}.")
+    return K.astype(np.float64), labels[:, None] == labels
+
+
+def idealize(K: Any, y: Any, margin: float) -> Array:
+    """Add `margin / 2` to the entries of the kernel matrix `K` whose two rows have one label.
+
+    Distances within a class stay, and squared distances between classes grow by `margin`.
+
+    >>> idealize([[1, 0], [0, 1]], ["a", "b"], margin=4)
+    array([[3., 0.],
+           [0., 3.]])
+    """
+    if not isinstance(margin, Real) or not 0 <= float(margin) < np.inf:
+        raise ValueError(f"margin must be a finite number that is not negative, got {margin!r}.")
+    result, ideal = _with_ideal(K, y)
+    return np.add(result, float(margin) / 2, out=result, where=ideal)
+
+
+def alignment(K: Any, y: Any) -> float:
+    """The cosine between the kernel matrix `K` and the ideal one for the labels `y`.
+
+    >>> alignment([[1, 1], [1, 1]], ["a", "a"])
+    1.0
+    """
+    K, ideal = _with_ideal(K, y)
+    largest = max(K.max(), -K.min())
+    if largest == 0:
+        raise ValueError("K is all zeros, so it has no alignment.")
+    K /= largest  # squares of tiny entries would vanish
+    return float(K.sum(where=ideal) / np.sqrt(np.vdot(K, K) * np.count_nonzero(ideal)))
