@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import awkward
+import twins
+from mtlmnn import _kernels
+
+pytestmark = pytest.mark.usefixtures("build")
+
+
+@awkward.examples(50)
+@given(
+    awkward.generators,
+    awkward.row_counts | st.sampled_from([1024, 1025]),
+    awkward.widths,
+    awkward.widths,
+    st.tuples(awkward.dtypes, awkward.dtypes),
+    st.tuples(awkward.layouts, awkward.layouts),
+)
+def test_map_rows(generator, n, d, r, dtypes, layouts):
+    X = awkward.laid_out(awkward.values(generator, n, d, "offset", dtypes[0]), layouts[0])
+    matrix = awkward.laid_out(generator.standard_normal((r, d)), layouts[1])
+    index, centre = generator.permutation(n)[: n // 2].astype(np.intp), X.max(axis=0, initial=0).astype(float)
+    rows = [_kernels.Rows(X, index, centre), _kernels.Rows(X, None, centre), _kernels.Rows(matrix)]
+    results = _kernels.map_rows(rows, [matrix] * 3, 2, dtypes[1])
+    for result, left in zip(results, (X[index] - centre, X - centre, matrix), strict=True):
+        assert result.dtype == dtypes[1]
+        assert_allclose(result, left @ matrix.T, rtol=np.finfo(dtypes[1]).eps, atol=1e-11)
+
+
+@awkward.examples(40)
+@given(
+    awkward.generators,
+    st.integers(0, 3),
+    st.tuples(*[awkward.widths | st.just(0)] * 3),
+    st.tuples(st.booleans(), st.booleans()),
+)
+def test_matmul(generator, count, shape, transposed):
+    left, right = (
+        generator.standard_normal((count, b, a)).transpose(0, 2, 1)
+        if flip
+        else np.broadcast_to(generator.standard_normal((a, b)), (count, a, b))
+        for a, b, flip in zip(shape, shape[1:], transposed, strict=False)
+    )
+    assert_allclose(_kernels.matmul(left, right, 2), left @ right, atol=1e-12)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.3, 0.7, 1, 2])
+@pytest.mark.parametrize("spread", [0, 8])
+def test_cholesky_reproduces_a_matrix_of_any_rank_and_scale(share, spread):
+    generator = np.random.default_rng(0)
+    for d in awkward.WIDTHS:
+        factors = generator.standard_normal((4, d, int(np.ceil(share * d))))
+        factors *= 10.0 ** generator.uniform(-spread, spread, (4, d, 1))
+        factors[0, d // 2] = 0
+        factors[1, -1] = factors[1, 0]
+        matrices = factors @ factors.transpose(0, 2, 1)
+        uppers = _kernels.cholesky(matrices, 2)
+        assert_array_equal(uppers, np.triu(uppers))
+        sizes = np.linalg.norm(factors, axis=2)
+        errors = np.abs(uppers.transpose(0, 2, 1) @ uppers - matrices)
+        assert (errors <= 1e-12 * sizes[:, :, None] * sizes[:, None]).all()
+
+
+@pytest.mark.parametrize("m", [0, 1, 7])
+def test_history_passes(m):
+    generator = np.random.default_rng(m)
+    for n in [0, *awkward.WIDTHS, *awkward.around(2048, 4096)]:
+        history = generator.standard_normal((m, n)).astype(np.float32)
+        vector, weights = generator.standard_normal(n), generator.standard_normal(m + 1)
+        assert_allclose(_kernels.history_dots(history, vector, 2), history @ vector, atol=1e-11)
+        expected = weights[:-1] @ history + weights[-1] * vector
+        assert_allclose(_kernels.history_combine(history, weights, vector, 2), expected, atol=1e-13)
+
+
+@awkward.examples(30)
+@given(
+    awkward.generators,
+    st.lists(st.integers(1, 18), min_size=1, max_size=5),
+    st.integers(0, 17),
+    awkward.widths,
+    st.integers(1, 5),
+    st.sampled_from(["normal", "grid", "duplicates", "offset"]),
+)
+def test_class_energies(generator, sizes, n_queries, d, k, kind):
+    both, n = awkward.values(generator, sum(sizes) + n_queries, d, kind), sum(sizes)
+    reach = generator.uniform(1, 5 * d, (n, k)) * (generator.random((n, k)) < 0.8)
+    start, labels = np.cumsum([0, *sizes]).astype(np.intp), np.repeat(np.arange(len(sizes)), sizes)
+    energies = _kernels.class_energies(both[:n], start, reach, 0.6, both[n:], 2)
+    assert_allclose(energies, twins.class_energies(both[:n], labels, reach, 0.6, both[n:]), 1e-11, 1e-10)
+
+
+def test_wrong_shapes_are_refused():
+    with pytest.raises(ValueError, match="columns"):
+        _kernels.map_rows([_kernels.Rows(np.ones((2, 3)))], [np.ones((2, 4))], 1)
+    with pytest.raises(ValueError, match="shapes"):
+        _kernels.matmul(np.ones((1, 2, 3)), np.ones((1, 2, 3)), 1)
+    with pytest.raises(ValueError, match="square"):
+        _kernels.cholesky(np.ones((1, 2, 3)), 1)
+    with pytest.raises(TypeError, match="shape"):
+        _kernels.history_dots(np.ones((2, 3), np.float32), np.ones(4), 1)

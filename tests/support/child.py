@@ -1,0 +1,28 @@
+"""Running a script in a fresh interpreter."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import mtlmnn
+
+
+def run_python(script, **variables):
+    """The child imports the same mtlmnn as the tests do."""
+    path = os.pathsep.join([str(Path(mtlmnn.__file__).parents[1]), str(Path(__file__).parent)])
+    return subprocess.run(
+        [sys.executable, "-c", dedent(script)],
+        env={**os.environ, "PYTHONPATH": path, **variables},
+        cwd=Path(__file__).parent,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
+def output_of(script, **variables):
+    finished = run_python(script, **variables)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout.strip()
