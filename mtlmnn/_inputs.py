@@ -102,7 +102,7 @@ def _split_off_task(X: Any, task_column: Any) -> tuple[Any, Any, Any]:
         position = int(task_column) % width
     elif names is None:
         raise ValueError(
-            f"task_column={task_column!r} is a name, but X has no column names. Pass a DataFrame or a position; "
+            f"task_column={task_column!r} is a name, but X has none. Pass a DataFrame or a position; "
             "in a pipeline, call set_output(transform='pandas')."
         )
     elif names.count(task_column) != 1:

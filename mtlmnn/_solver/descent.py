@@ -13,7 +13,6 @@ from .objective import Objective
 from .problem import Array, Coverage, Loss
 from .shards import Shards
 
-
 _FIRST_STEPS = 8
 _MAX_STEPS = 400
 # Short rounds move slowly along near-constant directions, where the optimum fits noise. A loose fit ends

@@ -11,7 +11,7 @@ from .problem import Array
 MEMORY = 8
 _MAX_TRIALS = 12
 # A factor that reaches zero has no gradient to recover by, so a run ends once x has shrunk to this share.
-_MOST_SHRINKING = 0.2
+_MOST_SHRINKING = 0.05
 
 Function = Callable[[Array], tuple[float, Array]]
 
