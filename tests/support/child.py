@@ -26,3 +26,9 @@ def output_of(script, **variables):
     finished = run_python(script, **variables)
     assert finished.returncode == 0, finished.stderr
     return finished.stdout.strip()
+
+
+def kilobytes(figure):
+    """One of Linux's figures for this process's memory, such as VmRSS."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(figure + ":"))

@@ -1,0 +1,128 @@
+"""Sampled anchors, the memory budget, and problems too large to start."""
+
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+import awkward
+import plain
+import samples
+from child import output_of
+from mtlmnn import LMNN, MultiTaskLMNN, kneighbors
+from mtlmnn._solver import shard, targets, working_set
+from mtlmnn._solver.anchors import share_out
+
+STATED = {"scale": None, "retarget": 0, "gamma0": 1.0, "gamma": 2.0, "tol": 0.01}
+
+
+@awkward.examples(200)
+@given(st.integers(1, 3000), st.lists(st.integers(0, 1000), min_size=1, max_size=12))
+def test_shares_add_up_and_leave_no_group_out(total, sizes):
+    sizes = np.array(sizes)
+    shares = share_out(total, sizes)
+    assert shares.sum() == min(total, sizes.sum())
+    assert ((shares >= 0) & (shares <= sizes)).all()
+    assert total < len(sizes) or (shares[sizes > 0] > 0).all()
+
+
+def test_sampled_anchors_stand_for_their_classes():
+    X, y, task = samples.tasks(n=500)
+    task = np.where(np.arange(500) < 20, 2, task)
+    model = MultiTaskLMNN(max_anchors=60, **STATED).fit(X, y, task=task)
+    sampled = model.target_neighbors_[:, 0] >= 0
+    assert (model.sampled_, model.n_anchors_, sampled.sum()) == (True, 60, 60)
+    assert_array_equal(model.target_neighbors_[sampled], plain.targets(X, y, task, 3)[sampled])
+    cell = 3 * task + y
+    assert set(cell[sampled]) == set(cell)
+    weight = (np.bincount(cell) / np.bincount(cell[sampled]))[cell]
+    assert model.objective_ == pytest.approx(plain.objective(model, X, y, task, weight), rel=1e-9)
+
+
+def test_the_sample_follows_random_state():
+    X, y, _ = samples.tasks(n=300)
+    first, again, other = (
+        LMNN(max_anchors=50, random_state=seed).fit(X, y).target_neighbors_ for seed in (1, 1, 2)
+    )
+    assert_array_equal(first, again)
+    assert (first != other).any()
+    assert not LMNN(max_anchors=300).fit(X, y).sampled_
+
+
+@pytest.mark.parametrize("max_anchors", [1, 2, 5])
+def test_fewer_anchors_than_tasks_and_classes(max_anchors):
+    X, y, task = samples.tasks(n_tasks=3)
+    model = MultiTaskLMNN(max_anchors=max_anchors).fit(X, y, task=task)
+    assert model.n_anchors_ == max_anchors
+    assert np.isfinite(model.transform(X, task=task)).all()
+
+
+@pytest.mark.parametrize(("n", "max_memory"), [(20, 1), (200, 100_000)])
+def test_past_the_budget_the_answer_stays_exact(n, max_memory):
+    X, _, task = samples.tasks(n=n)
+    y = np.random.default_rng(0).integers(0, 3, n)
+    small, large = (MultiTaskLMNN(max_memory=m, **STATED).fit(X, y, task=task) for m in (max_memory, 2**30))
+    assert small.history_[-1]["streamed"]
+    assert not any(record["streamed"] for record in large.history_)
+    assert all(record["n_pairs"] * working_set.BYTES_PER_PAIR <= max_memory for record in small.history_)
+    assert small.objective_ == pytest.approx(plain.objective(small, X, y, task), rel=1e-9)
+    plain.assert_same_optimum(small, large)
+
+
+@pytest.mark.parametrize("max_anchors", [None, 40])
+def test_working_in_waves_changes_nothing(monkeypatch, max_anchors):
+    X, y, task = samples.tasks(n=400, n_tasks=2)
+    whole = MultiTaskLMNN(max_anchors=max_anchors, **STATED).fit(X, y, task=task)
+    for module in (shard, working_set):
+        monkeypatch.setattr(module, "WORKSPACE_BYTES", 60 * shard.workspace_per_row(4))
+    monkeypatch.setattr(targets, "_MAPPED_BYTES", 8 * 4 * 100)
+    cut = MultiTaskLMNN(max_anchors=max_anchors, **STATED).fit(X, y, task=task)
+    assert_array_equal(cut.target_neighbors_, whole.target_neighbors_)
+    plain.assert_same_optimum(cut, whole)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.parametrize(
+    ("data", "settings", "megabytes"),
+    [
+        ("tasks(n=65_000, d=20, n_classes=10)", "max_anchors=None, retarget=0", 300),
+        ("tasks(n=1021, d=122, separation=0.3)", "", 100),
+        # Its 8 million impostor pairs would take several times the limit.
+        ("tasks(n=4000, d=2, n_classes=2, separation=0)", "max_memory=4e6", 25),
+    ],
+)
+def test_peak_memory(data, settings, megabytes):
+    grown = output_of(f"""
+        import mtlmnn, samples
+        from child import kilobytes
+        X, y, _ = samples.{data}
+        before = kilobytes("VmRSS")
+        mtlmnn.LMNN(callback=lambda record: record["round"] == 2, {settings}).fit(X, y)
+        print(kilobytes("VmHWM") - before)
+    """)
+    assert int(grown) < 1000 * megabytes
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there the allocation itself is refused")
+def test_a_huge_problem_is_refused_with_the_estimate_and_a_remedy():
+    generator = np.random.default_rng(0)
+    X, rows = generator.random((6000, 2000), np.float32), np.arange(6000)
+    with pytest.raises(MemoryError, match=r"3001 metrics.*about [\d,.]+ GB.*n_components.*gamma=inf"):
+        MultiTaskLMNN().fit(X, rows % 2, task=rows // 2)
+    with pytest.raises(MemoryError, match=r"sparse X.*GB.*TruncatedSVD"):
+        LMNN().fit(sparse.csr_matrix((10**6, 10**7)), np.arange(10**6) % 2)
+    with pytest.raises(MemoryError, match="fewer queries"):
+        kneighbors(np.zeros((10**6, 1)), np.zeros((10**6, 1)), 10**6)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there the allocation itself is refused")
+def test_very_wide_data_never_forms_a_square_matrix():
+    X, y, _ = samples.tasks(n=6, d=500_000, n_classes=2, n_tasks=1)
+    model = MultiTaskLMNN(n_neighbors=1).fit(X, y)
+    assert np.isfinite(model.transform(X)).all()
+    with pytest.raises(MemoryError, match="Use transform"):
+        model.get_mahalanobis_matrix()
