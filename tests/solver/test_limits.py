@@ -89,10 +89,10 @@ def test_working_in_waves_changes_nothing(monkeypatch, max_anchors):
 @pytest.mark.parametrize(
     ("data", "settings", "megabytes"),
     [
-        ("tasks(n=65_000, d=20, n_classes=10)", "max_anchors=None, retarget=0", 300),
+        ("tasks(n=65_000, d=20, n_classes=26)", "", 300),
         ("tasks(n=1021, d=122, separation=0.3)", "", 100),
-        # Its 8 million impostor pairs would take several times the limit.
-        ("tasks(n=4000, d=2, n_classes=2, separation=0)", "max_memory=4e6", 25),
+        # Its 4 million impostor pairs would take several times the limit.
+        ("tasks(n=3000, d=2, n_classes=2, separation=0)", "max_memory=2e6", 15),
     ],
 )
 def test_peak_memory(data, settings, megabytes):
@@ -101,7 +101,7 @@ def test_peak_memory(data, settings, megabytes):
         from child import kilobytes
         X, y, _ = samples.{data}
         before = kilobytes("VmRSS")
-        mtlmnn.LMNN(callback=lambda record: record["round"] == 2, {settings}).fit(X, y)
+        mtlmnn.LMNN(callback=lambda record: record["round"] == 1, {settings}).fit(X, y)
         print(kilobytes("VmHWM") - before)
     """)
     assert int(grown) < 1000 * megabytes

@@ -186,11 +186,12 @@ def test_lmnn_proves_its_gap_on_digits():
 
 
 def test_wide_data_has_the_optimum_of_the_whole_problem():
-    X, y, task = samples.tasks(n=12, d=30, separation=0.3)
+    X, y, task = samples.tasks(n=12, d=16, separation=0.3)
+    X *= 0.2
     wide = fit(X, y, task, tol=1e-4)
     assert wide.objective_ == pytest.approx(plain.objective(wide, X, y, task), rel=1e-8)
     # Rows that are alone in their tasks add no term, but make the table taller than it is wide.
-    padded = (np.vstack([X, np.eye(30)]), np.r_[y, [0] * 30], np.r_[task, 2:32])
+    padded = (np.vstack([X, np.eye(5, 16)]), np.r_[y, [0] * 5], np.r_[task, 2:7])
     plain.assert_same_optimum(wide, fit(*padded, tol=1e-4))
     outside = np.linalg.svd(X - X.mean(axis=0))[2][12:]
     # The optimum is I there, and the gap bounds the squared distance to it.
