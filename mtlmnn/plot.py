@@ -152,7 +152,7 @@ def task_similarity(model: Any, *, figure: Any = None) -> Any:
     )
     step = 1 + (len(similarity) - 1) // _MOST_TICKS
     names = model.tasks_[::step].tolist()
-    _label_columns(axes, names, step)
+    _label_columns(axes, names, step, room=32)
     axes.set_yticks(range(0, len(similarity), step), map(_plain, names), fontsize="small")
     axes.set_title("Similarity of the tasks' own metrics")
     return figure
@@ -225,8 +225,9 @@ def _plain(name: Any) -> str:
     return (text if len(text) <= 20 else text[:19] + "…").replace("$", r"\$")
 
 
-def _label_columns(axes: Any, names: Sequence[Any], step: int = 1) -> None:
+def _label_columns(axes: Any, names: Sequence[Any], step: int = 1, room: int = 64) -> None:
+    """`room` is about how many characters fit side by side."""
     labels = list(map(_plain, names))
     slant = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
-    crowded = len(labels) * max(map(len, labels)) > 64
+    crowded = len(labels) * max(map(len, labels)) > room
     axes.set_xticks(range(0, len(names) * step, step), labels, fontsize="small", **slant if crowded else {})

@@ -62,8 +62,8 @@ class _WarningPrinter:
 
 
 def _explain(problem: object) -> str:
-    if isinstance(problem, OSError) and problem.filename:
-        return f"{problem.filename}: {problem.strerror}"
+    if isinstance(problem, OSError) and problem.strerror:
+        return f"{problem.filename}: {problem.strerror}" if problem.filename else problem.strerror
     if isinstance(problem, InputError | InputWarning):
         return str(problem)
     return spell_as_flags(str(problem)) or "out of memory"

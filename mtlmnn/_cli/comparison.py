@@ -16,6 +16,9 @@ from .report import progress, show, show_table
 
 METHODS = {"euclidean": "Euclidean", "per_task": "per-task", "union": "union", "mt_lmnn": "mt-LMNN"}
 
+_SOLVER_SETTINGS = "n_neighbors scale retarget tol max_iter n_components max_anchors max_memory n_jobs"
+_VOTE_SETTINGS = "n_neighbors push_weight n_voters decision n_jobs"
+
 
 def _tasks(table: TrainingTable) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Yield each task's name, the mask of its rows, and the labels that apply to them."""
@@ -35,6 +38,7 @@ def compare(
     prepare: Callable[[pd.DataFrame], Any] = lambda X: None,
 ) -> dict[str, Any]:
     """Return the report that `evaluate --json` prints. `prepare` fits a transformer to training rows."""
+    classifier._validate_params()
     methods = [name for name in METHODS if name != "union" or (table.task is not None)]
     tasks = list(_tasks(table))
     errors = np.full((len(methods), splits, len(tasks)), np.nan)
@@ -101,7 +105,7 @@ def _guess(
     def learn(rows: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         if method == "euclidean" or len(pd.unique(labels[rows])) < 2:
             return np.asarray
-        model = _alike(LMNN(), classifier, "n_neighbors tol max_iter n_components n_jobs random_state")
+        model = _alike(LMNN(regularization=1 / (1 + classifier.push_weight)), classifier, _SOLVER_SETTINGS)
         gaps.append(float(model.fit(X[rows], pd.factorize(labels[rows])[0]).dual_gap_))
         return model.transform
 
@@ -115,7 +119,7 @@ def _guess(
             continue
         # With both weights infinite the classifier is Euclidean, so all four methods decide by one rule.
         voter = MultiTaskLMNNClassifier(gamma0=np.inf, gamma=np.inf, scale=None, retarget=0)
-        _alike(voter, classifier, "n_neighbors n_voters decision n_jobs").fit(transform(X[reference]), codes)
+        _alike(voter, classifier, _VOTE_SETTINGS).fit(transform(X[reference]), codes)
         yield classes[voter.predict(transform(X[rows & test]))]
 
 

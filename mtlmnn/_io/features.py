@@ -8,6 +8,8 @@ import pandas as pd
 from .cells import MISSING, OTHER_MARK, as_text, looks_numeric, numbers, texts
 from .table import Chunk, InputError, warn
 
+_NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", ".")
+
 
 class Gaps:
     """Counts rows with unusable cells, to report them once."""
@@ -74,12 +76,10 @@ def _refuse_misread_column(chunk: Chunk, name: str, gaps: np.ndarray, training: 
                 f"{chunk.where(at, name)} is {text!r}, but the decimal mark was taken to be "
                 f"{chunk.decimal!r}; mend it, or name the mark with --decimal"
             )
-    if (
-        training
-        and gaps.all()
-        and len({text.casefold() for text in words.values()} - {"na", "nan", "n/a", "null"})
-    ):
+    wordy = np.zeros((len(gaps), 1), dtype=bool)
+    wordy[[at for at, text in words.items() if text.casefold() not in _NO_NUMBER]] = True
+    if training and wordy.sum() > (~gaps).sum():
         raise InputError(
-            f"{describe_gap(chunk, [name], gaps[:, None])}, and the column holds text; "
+            f"{describe_gap(chunk, [name], wordy)}, and the column is mostly text; "
             "name it after --categorical, --ignore or --task"
         )

@@ -67,6 +67,11 @@ def _find_header(path: Path, head: list[Row], options: ReadOptions) -> tuple[Row
     verdict = options.header or _is_header(row, head[first + 1 :], numeric)
     if verdict:
         return row, first + 1
+    if first == 1 and len(head[0].cells) + 1 == len(row.cells):
+        raise InputError(
+            f"{path}, row {head[0].number} has one cell fewer than row {row.number}; if it is the header, "
+            f"add a name for the first column, and if it is a title, use --skip-rows {row.number - 1}"
+        )
     if first:
         raise InputError(
             f"{path}, row {head[0].number} does not match the columns of row {row.number}, which does not "

@@ -38,6 +38,7 @@ def write_table(frames: Iterable[pd.DataFrame], path: Path | None) -> None:
 
 def _as_inert_text(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    cell = cell.decode() if isinstance(cell, bytes) else cell
     if not isinstance(cell, str):
         return cell
     # Older csv modules do not quote a bare carriage return, which would then start a new row.

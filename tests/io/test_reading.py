@@ -125,7 +125,7 @@ def test_bad_cells_are_located(saved, cell, monkeypatch):
         (CLEAN + "1,2,x\n", "row 7 has 3 cell"),
         (CLEAN + "1,2,3,x,y\n", "row 7 has 5 cell"),
         (CLEAN + '1,2,3,"x\n1,2,3,y\n', "row 7.*quotation"),
-        (CLEAN.replace("site,", ""), "--skip-rows"),
+        (CLEAN.replace("site,", ""), "one cell fewer"),
         (CLEAN.replace(",a,", ",b,"), "2 columns are named 'b'"),
         ("site,a,b,kind\n", "no rows"),
         ("\n", "is empty"),

@@ -64,7 +64,7 @@ def test_missing_cells(read):
 @pytest.mark.parametrize("missing", ["error", "drop", "median"])
 def test_a_column_of_words_is_never_taken_for_gaps(read, missing):
     with pytest.raises(InputError, match=r"row 2, column 'a'.*--categorical"):
-        read("a,b,y\nred,1,p\nblue,2,q\n", missing=missing)
+        read("a,b,y\nred,1,p\nblue,2,q\n7,3,p\n", missing=missing)
 
 
 def test_several_labels_may_have_gaps(read):
