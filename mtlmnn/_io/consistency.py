@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._base import MetricLearner
+from .._idealized import IdealizedKernel
 from .._labelled import Labelled
 from .._learner import MultiTaskLMNN
 from .._metrics import Metrics
@@ -22,6 +23,8 @@ def check_model(model: TableModel) -> None:
     if model.preparation is not None:
         _require(len(model.preparation.get_feature_names_out()) == width, "the prepared columns")
     d = width - (model.task_position is not None)
+    if isinstance(estimator, IdealizedKernel):
+        _check_kernel(estimator, d)
     if isinstance(estimator, MultiTaskSVC):
         shape = (len(model.tasks), len(estimator.labels_), d)
         _require(
@@ -60,6 +63,15 @@ def _check_metrics(metrics: Metrics, d: int) -> None:
     factors = [metrics.shared, *metrics.task_factors.values(), *metrics.group_factors.values()]
     _require(size > 0 and all(_is_matrix(factor, size, None) for factor in factors), "the factors")
     _require(metrics.group_factors.keys() <= metrics.group_members.keys(), "the groups")
+
+
+def _check_kernel(model: IdealizedKernel, d: int) -> None:
+    axes, landmarks = model._map.axes, model._map.landmarks
+    _require(_is_matrix(axes, len(model._eigenvalues), d if landmarks is None else len(landmarks)), "the axes")
+    _require(type(model._n_features_out) is int and model._n_features_out > 0, "the number of components")
+    if landmarks is not None:
+        fits = _are_codes(landmarks, 0, d) if model.kernel == "precomputed" else _is_matrix(landmarks, None, d)
+        _require(fits, "the landmarks")
 
 
 def _check_rows(part: Labelled, d: int) -> None:

@@ -10,6 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from .._archive import ArchiveError, StrPath, read_archive, write_archive
 from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
+from .._feature_space import FeatureMap
+from .._idealized import IdealizedKernel
 from .._labelled import Labelled
 from .._learner import MultiTaskLMNN
 from .._lmnn import LMNN
@@ -27,6 +29,7 @@ _VERSION = 1
 # These names, and the names of the classes' attributes, are the file format. A class may move or be renamed
 # freely. If its attributes change, raise _VERSION and have `load` convert the older state.
 _ESTIMATORS: dict[str, type] = {
+    "IdealizedKernel": IdealizedKernel,
     "LMNN": LMNN,
     "MultiTaskLMNN": MultiTaskLMNN,
     "MultiTaskLMNNClassifier": MultiTaskLMNNClassifier,
@@ -37,6 +40,7 @@ _RECORDS: dict[str, type] = {
     **_ESTIMATORS,
     "Metrics": Metrics,
     "Labelled": Labelled,
+    "FeatureMap": FeatureMap,
     "TableColumns": TableColumns,
     "ColumnPreparation": ColumnPreparation,
 }

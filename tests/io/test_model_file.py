@@ -63,6 +63,17 @@ def test_a_loaded_model_gives_the_same_bits_and_goes_on_alike(model, rows, path)
     np.testing.assert_array_equal(copy.transform(rows, task="east"), model.transform(rows, task="east"))
 
 
+@pytest.mark.parametrize(("kernel", "rows"), [("linear", X), ("rbf", X), ("precomputed", X @ X.T)])
+def test_idealized_kernel(kernel, rows, path):
+    model = mtlmnn.IdealizedKernel(kernel).fit(rows, Y)
+    np.testing.assert_array_equal(reloaded(model, path).transform(rows), model.transform(rows))
+
+
+def test_a_kernel_function_cannot_be_saved(path):
+    with pytest.raises(TypeError, match="parameter kernel"):
+        save(mtlmnn.IdealizedKernel().fit(X, Y).set_params(kernel=np.dot), path)
+
+
 def test_svc(path):
     model = mtlmnn.MultiTaskSVC().fit(X, Y, task=SITE)
     found, wanted = (own.decision_function(X, task=SITE) for own in (reloaded(model, path), model))

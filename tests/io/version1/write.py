@@ -34,6 +34,7 @@ def write():
     labels = pd.DataFrame({"north": Y, "other": [1, 2, None] * 12})
     models = {
         "lmnn": mtlmnn.LMNN(n_components=2).fit(X, Y),
+        "kernel": mtlmnn.IdealizedKernel("rbf", n_components=2).fit(X[:18], Y[:18]),
         "svc": mtlmnn.MultiTaskSVC().fit(X, Y, task=SITE),
         "several_labels": mtlmnn.MultiTaskLMNN(gamma=np.inf).fit(X, labels),
         "classifier": mtlmnn.MultiTaskLMNNClassifier(task_groups={"all": ["north", "south"]})
