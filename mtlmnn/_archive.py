@@ -124,4 +124,4 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         if math.prod(shape) * dtype.itemsize != size - member.tell():
             raise ValueError(f"{name} claims the shape {shape}, but holds {size:,} bytes")
         member.seek(0)
-        return npy.read_array(member, allow_pickle=False)
+        return npy.read_array(member, allow_pickle=False).astype(dtype.newbyteorder("="), copy=False)
