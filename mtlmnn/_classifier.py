@@ -91,7 +91,7 @@ class MultiTaskLMNNClassifier(ClassifierMixin, MultiTaskLMNN):
 
     def _rule(self) -> Rule:
         # These may be set after the fit, which is when parameters are otherwise checked.
-        counted = self.n_voters is None or (isinstance(self.n_voters, Integral) and self.n_voters >= 1)
+        counted = self.n_voters is None or (isinstance(self.n_voters, Integral) and int(self.n_voters) >= 1)
         if self.decision not in DECISIONS or not counted:
             self._validate_params()
         return Rule(self.decision, self.n_voters or self.n_neighbors, self.n_neighbors, self.push_weight)
