@@ -1,6 +1,7 @@
 """What all the LMNN estimators share: solver settings, fitted figures, and cached maps."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -10,10 +11,14 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from ._checkpoint import Checkpoint
+from ._labelled import Labelled
 from ._metrics import LinearMap, Metrics
+from ._placement import Placement, placement
 from ._problem import Options, Problem
 from ._rounds import Outcome, Record, run_rounds
 from ._runtime import serial_blas, thread_count
+from ._solver.problem import Array
 from ._solver.training import Settings
 
 TOL = 0.2
@@ -31,11 +36,14 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         "n_components": [Interval(Integral, 1, None, closed="left"), None],
         "max_anchors": [Interval(Integral, 1, None, closed="left"), None],
         "max_memory": [Interval(Real, 1, None, closed="left")],
+        "checkpoint": [str, os.PathLike, None],
         "n_jobs": [Integral, None],
         "verbose": ["verbose"],
         "callback": [callable, None],
         "random_state": ["random_state"],
     }
+
+    _placement: Placement  # during a fit only
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update(
@@ -53,7 +61,17 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         return hasattr(self, "_metrics")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_cache"}
+        """A client is a live connection, so a stored model has none."""
+        state = super().__getstate__() | {"client": None}
+        if isinstance(self.checkpoint, os.PathLike):
+            state["checkpoint"] = os.fspath(self.checkpoint)
+        return {name: value for name, value in state.items() if name not in ("_cache", "_placement")}
+
+    def __sklearn_clone__(self) -> Any:
+        """Clones share the client, which cannot be copied."""
+        without_client = object.__new__(type(self))
+        without_client.__dict__ = {**vars(self), "client": None}
+        return BaseEstimator.__sklearn_clone__(without_client).set_params(client=self.client)
 
     @property
     def _n_features_out(self) -> int:
@@ -65,8 +83,9 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         self._validate_params()
         before = dict(self.__dict__)
         try:
-            with serial_blas():
+            with serial_blas(), placement(self.client) as self._placement:
                 yield
+            del self._placement
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
@@ -88,7 +107,13 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         )
         # Without a random_state, fits are still repeatable.
         seed = 0 if self.random_state is None else check_random_state(self.random_state).randint(2**31 - 1)
-        return Options(settings, n_neighbors, self.max_anchors, int(min(self.max_memory, 2**60)), int(seed))
+        max_memory = int(min(self.max_memory, 2**60))
+        return Options(settings, n_neighbors, self.max_anchors, max_memory, int(seed), self._placement.shards)
+
+    def _open_checkpoint(self, data: Labelled, others: Sequence[Array] = ()) -> Checkpoint | None:
+        if self.checkpoint is None:
+            return None
+        return Checkpoint(self.checkpoint, self.get_params(deep=False), data, others)
 
     def _set_metrics(self, metrics: Metrics) -> None:
         self._metrics = metrics
@@ -109,18 +134,26 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         return self._cached(("map", task), lambda: self._metrics.linear_map(task))
 
     def _solve(
-        self, problem: Problem, validate: Callable[[Metrics], float] | None = None, warn: bool = True
+        self,
+        problem: Problem,
+        validate: Callable[[Metrics], float] | None = None,
+        warn: bool = True,
+        checkpoint: Checkpoint | None = None,
     ) -> Outcome:
         def callback(record: Record, metrics: Metrics) -> Any:
             self._set_metrics(metrics)  # so that the callback can use the model as it now stands
             return self.callback(record)
 
-        outcome = run_rounds(problem, bool(self.verbose), self.callback and callback, validate, warn)
+        outcome = run_rounds(
+            problem, bool(self.verbose), self.callback and callback, validate, warn, checkpoint
+        )
         self._set_metrics(outcome.metrics)
         self.objective_, self.dual_gap_ = float(outcome.objective), float(outcome.gap)
         self.history_, self.n_iter_ = outcome.history, len(outcome.history)
         self.best_iteration_ = outcome.kept_round
         self.n_anchors_, self.sampled_ = problem.n_anchors, problem.sampled
+        if checkpoint is not None:
+            checkpoint.finish()
         return outcome
 
 

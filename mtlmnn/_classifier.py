@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from ._archive import StrPath
 from ._base import MAX_ANCHORS, MAX_MEMORY, TOL, fill_rows
 from ._inputs import encode_tasks, label_columns, read_rows
 from ._labelled import Labelled, common_dtype, encode, join, places_in
@@ -82,6 +83,8 @@ class MultiTaskLMNNClassifier(ClassifierMixin, MultiTaskLMNN):
         validation_fraction: float = 0.2,
         scoring: Any = None,
         warm_start: bool = False,
+        checkpoint: StrPath | None = None,
+        client: Any = None,
         n_jobs: int | None = -1,
         verbose: int = 0,
         callback: Callable[[dict[str, Any]], Any] | None = None,
@@ -104,6 +107,9 @@ class MultiTaskLMNNClassifier(ClassifierMixin, MultiTaskLMNN):
                 "reference='pooled' has no meaning for a 2-D y, whose columns label the same rows."
             )
         return self.reference == "pooled"
+
+    def _needs_rows(self) -> bool:
+        return True  # they are what it predicts from
 
     def _data(self) -> Labelled:
         if len(parts := self._parts) > 1:

@@ -1,7 +1,7 @@
 """The classifier that chooses its own settings on validation rows."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from numbers import Integral
@@ -12,9 +12,11 @@ from scipy.stats import rankdata
 from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.utils._param_validation import Interval
 
+from ._archive import StrPath
 from ._base import MAX_ANCHORS, MAX_MEMORY, TOL
+from ._checkpoint import Checkpoint
 from ._classifier import MultiTaskLMNNClassifier
-from ._inputs import read_labelled, require_classes
+from ._inputs import require_classes
 from ._labelled import Labelled
 from ._metrics import Metrics
 from ._problem import Options, Problem, Weights
@@ -80,6 +82,8 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         n_components: int | None = None,
         max_anchors: int | None = MAX_ANCHORS,
         max_memory: int = MAX_MEMORY,
+        checkpoint: StrPath | None = None,
+        client: Any = None,
         n_jobs: int | None = -1,
         verbose: int = 0,
         callback: Callable[[dict[str, Any]], Any] | None = None,
@@ -100,7 +104,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     ) -> "MultiTaskLMNNClassifierCV":
         """Search, then refit on all rows. Validation rows, if given, replace `cv` and join the refit."""
         with self._fitting():
-            data = read_labelled(self, X, y, task, reset=True)
+            data = self._placement.read(self, X, y, task, reset=True)
             require_classes(data)
             options = self._own_options(data, None)
             if X_val is None and y_val is None and task_val is None:
@@ -111,10 +115,11 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
                 data, split = self._with_validation_rows(data, X_val, y_val, task_val)
                 splits = [split]
             self._added_gammas = {}
-            self._search(splits, options)
+            checkpoint = self._open_checkpoint(data)
+            self._search(splits, options, checkpoint)
             settings = replace(options.settings, max_iter=self.best_params_["max_iter"])
             problem = Problem(data, self._weights(data), replace(options, settings=settings))
-            self._learn(data, problem, warn=settings.max_iter == self.max_iter)
+            self._learn(data, problem, warn=settings.max_iter == self.max_iter, checkpoint=checkpoint)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, *, task: Any = None) -> Any:
@@ -153,7 +158,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
             self.best_params_["decision"], self.best_params_["n_voters"], self.n_neighbors, self.push_weight
         )
 
-    def _search(self, splits: list[Split], options: Options) -> None:
+    def _search(self, splits: list[Split], options: Options, checkpoint: Checkpoint | None) -> None:
         if not (len(self.gamma0s) and len(self.gammas) and splits):
             raise ValueError("gamma0s, gammas and the splits of cv must not be empty.")
         data, k = splits[0].train, self.n_neighbors
@@ -166,12 +171,17 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         rules = [Rule(decision, count, k, self.push_weight) for decision, count in choices]
         pooled = self._pooled(data)
 
-        def score(split: Split, metrics: Metrics) -> Array:
-            return split.scores(metrics, rules, pooled, self.scoring, options.settings.threads)
+        def score(split: Split, points: Any, fits: Callable[..., Iterable[Metrics]], weights: Any) -> Array:
+            def compute() -> Array:
+                found, threads = fits(split.train, weights, options), options.settings.threads
+                return np.array([split.scores(m, rules, pooled, self.scoring, threads) for m in found])
 
-        on_path = np.array([[score(split, m) for m in _walk(split.train, path, options)] for split in splits])
+            labels = [split.train.labels, split.validation.labels]
+            return checkpoint.scores([points, choices], labels, compute) if checkpoint else compute()
+
+        on_path = np.array([score(split, grid, _walk, path) for split in splits])
         best = int(on_path.mean(axis=0).max(axis=1).argmax())
-        by_round = [[score(split, m) for m in _follow(split.train, path[best], options)] for split in splits]
+        by_round = [list(score(split, grid[best], _follow, path[best])) for split in splits]
         # A fit that has converged stays as it is in later rounds.
         n_rounds = max(map(len, by_round))
         on_rounds = np.array([scores + scores[-1:] * (n_rounds - len(scores)) for scores in by_round])

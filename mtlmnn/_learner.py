@@ -11,10 +11,13 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from . import _kernels
+from ._archive import StrPath
 from ._base import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner, fill_rows
-from ._inputs import encode_tasks, read_labelled, read_rows, require_classes, rows_by_task
+from ._checkpoint import Checkpoint
+from ._inputs import encode_tasks, read_rows, require_classes, rows_by_task
 from ._labelled import Labelled, join, joint_vocabulary, union
 from ._metrics import Metrics
+from ._placement import local_rows
 from ._problem import Options, Problem, Weights
 from ._reference import Rule
 from ._runtime import thread_count
@@ -71,6 +74,10 @@ class MultiTaskLMNN(MetricLearner):
         The column of X that holds each row's task, in place of `task=`.
     n_components : int or None
         Columns to reduce the data to first.
+    checkpoint : path or None
+        A file in which `fit` keeps its progress, and from which it goes on after an interruption.
+    client : distributed.Client or None
+        A Dask cluster to fit on. X may then be a Dask DataFrame or array, whose rows stay on the workers.
 
     Examples
     --------
@@ -123,6 +130,8 @@ class MultiTaskLMNN(MetricLearner):
         validation_fraction: float = 0.2,
         scoring: Any = None,
         warm_start: bool = False,
+        checkpoint: StrPath | None = None,
+        client: Any = None,
         n_jobs: int | None = -1,
         verbose: int = 0,
         callback: Callable[[dict[str, Any]], Any] | None = None,
@@ -154,7 +163,7 @@ class MultiTaskLMNN(MetricLearner):
         """
         with self._fitting():
             previous = self._metrics if self.warm_start and hasattr(self, "_metrics") else None
-            data = read_labelled(self, X, y, task, reset=previous is None)
+            data = self._placement.read(self, X, y, task, reset=previous is None, fetch=self._needs_rows())
             require_classes(data)
             n_rows, split = len(data.X), None
             if X_val is not None or y_val is not None or task_val is not None:
@@ -168,9 +177,10 @@ class MultiTaskLMNN(MetricLearner):
             self._added_gammas: dict[Any, float] = {}
             weights = self._weights(data)
             require_known_groups(weights)
-            self._learn(
-                data, Problem(split.train if split else data, weights, options, previous, False, given), split
-            )
+            start = [] if previous is None else [previous.column_scale, previous.shared]
+            checkpoint = self._open_checkpoint(data, [*start, *(given or [])])
+            problem = Problem(split.train if split else data, weights, options, previous, False, given)
+            self._learn(data, problem, split, checkpoint=checkpoint)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, *, task: Any = None, **fit_params: Any) -> Any:
@@ -185,7 +195,12 @@ class MultiTaskLMNN(MetricLearner):
         with self._fitting():
             previous = getattr(self, "_metrics", None)
             default = 0 if previous is None else self.tasks_[0] if len(self.tasks_) == 1 else None
-            batch = read_labelled(self, X, y, task, reset=previous is None, default_task=default)
+            if previous is not None and any(part.X.shape[1] == 0 for part in self._parts):
+                raise ValueError(
+                    "partial_fit needs the earlier rows, and those stayed on a Dask cluster. "
+                    "Call fit on all the rows with warm_start=True."
+                )
+            batch = self._placement.read(self, X, y, task, reset=previous is None, default_task=default)
             if previous is None:
                 # A caller may fill the same buffer with its next batch.
                 batch, self._parts, self._added_gammas = replace(batch, X=batch.X.copy()), [], {}
@@ -205,15 +220,13 @@ class MultiTaskLMNN(MetricLearner):
         with self._fitting():
             if task is None and self.task_column is None:
                 raise ValueError("add_task needs the new task's name: pass task=.")
-            data = read_labelled(self, X, y, task, reset=False)
+            data = self._placement.read(self, X, y, task, reset=False, fetch=self._needs_rows())
             if len(data.tasks) != 1:
                 raise ValueError(f"add_task takes one task at a time, got {data.tasks[:20].tolist()}.")
             (name,) = data.tasks.tolist()
             if name in self.task_classes_:
                 raise ValueError(f"Task {name!r} exists already. Use partial_fit to add rows to it.")
-            data = replace(
-                data, X=data.X.copy(), task_of_row=None if self._parts[0].multi_label else data.task_of_row
-            )
+            data = replace(data, task_of_row=None if self._parts[0].multi_label else data.task_of_row)
             if gamma is not None:
                 self._added_gammas = self._added_gammas | {name: check_weight(gamma, "gamma")}
             weights = self._weights(data)
@@ -225,7 +238,8 @@ class MultiTaskLMNN(MetricLearner):
             members = {group: [*self._metrics.group_members[group], name] for group in joined}
             previous = replace(self._metrics, group_members=self._metrics.group_members | members)
             problem = Problem(data, weights, self._own_options(data, previous), previous, freeze=True)
-            self._set_rows([*self._parts, data], self.task_classes_ | data.task_classes())
+            kept = replace(data, X=local_rows(data.X).copy())
+            self._set_rows([*self._parts, kept], self.task_classes_ | data.task_classes())
             self._target_tables = stack_tables(
                 self._target_tables, self._solve(problem).target_tables[0], data
             )
@@ -238,7 +252,7 @@ class MultiTaskLMNN(MetricLearner):
             raise ValueError("Validation rows need both X_val and y_val.")
         if task_val is None and self.task_column is None and len(data.tasks) > 1 and not data.multi_label:
             raise ValueError("The training rows have several tasks, so the validation rows need task_val.")
-        held = read_labelled(self, X_val, y_val, task_val, reset=False, default_task=data.tasks[0])
+        held = self._placement.read(self, X_val, y_val, task_val, reset=False, default_task=data.tasks[0])
         both = join([data, held])
         return both, Split.from_mask(both, np.arange(len(both.X))[:, None] >= len(data.X))
 
@@ -261,15 +275,28 @@ class MultiTaskLMNN(MetricLearner):
     def _pooled(self, data: Labelled) -> bool:
         return False
 
-    def _learn(self, data: Labelled, problem: Problem, split: Split | None = None, warn: bool = True) -> None:
+    def _needs_rows(self) -> bool:
+        """Whether rows that are on a cluster have to come to this process."""
+        return self.early_stopping
+
+    def _learn(
+        self,
+        data: Labelled,
+        problem: Problem,
+        split: Split | None = None,
+        warn: bool = True,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
         pooled, threads = self._pooled(data), problem.settings.threads
 
         def validate(metrics: Metrics) -> float:
             assert split is not None
             return float(split.scores(metrics, [self._rule()], pooled, self.scoring, threads)[0])
 
-        self._set_rows([data], data.task_classes())
-        self._target_tables = self._solve(problem, validate if split else None, warn).target_tables
+        self._set_rows([replace(data, X=local_rows(data.X))], data.task_classes())
+        self._target_tables = self._solve(
+            problem, validate if split else None, warn, checkpoint
+        ).target_tables
 
     def _set_rows(self, parts: list[Labelled], task_classes: dict[Any, Array]) -> None:
         # Parts are joined only when needed, so that adding a task does not copy the others' rows.

@@ -11,8 +11,9 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from . import _kernels
+from ._archive import StrPath
 from ._base import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
-from ._inputs import as_matrix, read_labelled, read_rows, require_classes
+from ._inputs import as_matrix, read_rows, require_classes
 from ._problem import Problem, Weights
 from ._runtime import thread_count
 from ._solver.problem import Array
@@ -73,6 +74,8 @@ class LMNN(MetricLearner):
         retarget: int = 1,
         max_anchors: int | None = MAX_ANCHORS,
         max_memory: int = MAX_MEMORY,
+        checkpoint: StrPath | None = None,
+        client: Any = None,
         n_jobs: int | None = -1,
         callback: Callable[[dict[str, Any]], Any] | None = None,
     ) -> None:
@@ -85,7 +88,7 @@ class LMNN(MetricLearner):
             if self.k != "deprecated":
                 warnings.warn("k has been renamed to n_neighbors.", FutureWarning, stacklevel=2)
                 n_neighbors = self.k
-            data = read_labelled(self, self._looked_up(X, 1), y, None, reset=True)
+            data = self._placement.read(self, self._looked_up(X, 1), y, None, reset=True, fetch=False)
             if data.multi_label:
                 raise ValueError(
                     "LMNN takes a 1-D y. For several labels on the same rows, use MultiTaskLMNN."
@@ -95,10 +98,11 @@ class LMNN(MetricLearner):
             options = self._options(d, (1 - self.regularization) / self.regularization, n_neighbors)
             start = self._starting_map(d, options.seed)
             given = None if target_neighbors is None else check_given_targets(target_neighbors, data, n)
+            checkpoint = self._open_checkpoint(data, given or [])
             problem = Problem(data, Weights(shared=0.0), options, given_targets=given)
             if start is not None:
                 problem.start_from(start)
-            (self.target_neighbors_,) = self._solve(problem).target_tables
+            (self.target_neighbors_,) = self._solve(problem, checkpoint=checkpoint).target_tables
         return self
 
     def _starting_map(self, d: int, seed: int) -> Array | None:

@@ -1,7 +1,7 @@
 """Setting a multi-task problem up for the solver, and reading its rounds back as metrics."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from ._solver.anchors import share_out
 from ._solver.basis import even_out
 from ._solver.problem import Array, Block
 from ._solver.shards import LocalShards, Shards, make_shards
-from ._solver.training import Frame, Round, Settings, Training
+from ._solver.training import Frame, Round, Settings, Snapshot, Training
 from ._targets import as_positions, as_tables
 
 # For each entry of each block: the L-BFGS history, and about twenty float64 arrays.
@@ -37,6 +37,7 @@ class Options:
     max_anchors: int | None
     max_memory: int
     seed: int
+    on_cluster: Callable[..., Shards] | None = None  # takes the place of LocalShards
 
 
 class Problem:
@@ -85,7 +86,11 @@ class Problem:
         # No row can have more targets than its class has other rows.
         k = max(1, min(options.n_neighbors, max(int(np.diff(task.class_start).max()) for task in tasks) - 1))
         self._k = options.n_neighbors if given is None else 0
-        self._shards: Shards = LocalShards(X, shards, k, options.max_memory, settings.threads, given)
+        self._shards = (
+            options.on_cluster(X, shards, k, options.max_memory, given)
+            if options.on_cluster
+            else LocalShards(X, shards, k, options.max_memory, settings.threads, given)
+        )
         blocks = self._blocks(weights, previous)
         self.training = Training(
             self._shards, blocks, len(tasks), replace(settings, even_columns=not wide), frame
@@ -155,6 +160,15 @@ class Problem:
         factor = (components / self._outer_scale).T
         self.training.start_from(factor if self._span is None else self._span.T @ factor)
 
+    def snapshot(self, state: Round) -> Snapshot:
+        snapshot = self.training.snapshot(state)
+        return snapshot if self._span is None else _times(snapshot, self._span.T * self._outer_scale)
+
+    def restored(self, snapshot: Snapshot) -> Round:
+        if self._span is not None:
+            snapshot = _times(snapshot, self._span / self._outer_scale[:, None])
+        return self.training.restored(snapshot)
+
     def metrics(self, state: Round | None) -> Metrics:
         """The metrics after a round, or for None those of a problem with nothing to learn."""
         frame, previous = self.training.frame, self._previous
@@ -177,6 +191,11 @@ class Problem:
     def target_tables(self) -> list[Array]:
         found = [(self._numbers[t], anchors, targets) for t, anchors, targets in self._shards.target_rows()]
         return as_tables(self._data, found, self._k)
+
+
+def _times(snapshot: Snapshot, matrix: Array) -> Snapshot:
+    target_maps = None if snapshot.target_maps is None else snapshot.target_maps @ matrix
+    return replace(snapshot, maps=snapshot.maps @ matrix, target_maps=target_maps)
 
 
 def _require_room(d: int, n_components: int | None, n_blocks: int) -> None:

@@ -1,4 +1,4 @@
-"""Running a problem's rounds: history, progress, callbacks and early stopping."""
+"""Running a problem's rounds: history, progress, callbacks, checkpoints and early stopping."""
 
 import math
 import warnings
@@ -10,6 +10,7 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from ._checkpoint import Checkpoint
 from ._metrics import Metrics
 from ._problem import Problem
 from ._solver.problem import Array
@@ -31,14 +32,15 @@ class Outcome:
     kept_round: int
 
 
-def _record(state: Round) -> Record:
+def _record(state: Round, earlier: Record) -> Record:
+    """`earlier` is the last record of an interrupted fit that this one goes on from, or empty."""
     return {
         "round": state.number,
         "objective": float(state.objective),
         "lower_bound": float(state.lower_bound),
         "gap": float(state.gap),
-        "seconds": state.seconds,
-        "evaluations": state.evaluations,
+        "seconds": earlier.get("seconds", 0) + state.seconds,
+        "evaluations": earlier.get("evaluations", 0) + state.evaluations,
         "n_pairs": state.coverage.n_pairs,
         "streamed": state.coverage.streamed,
     }
@@ -57,6 +59,7 @@ def run_rounds(
     callback: Callable[[Record, Metrics], Any] | None = None,
     validate: Callable[[Metrics], float] | None = None,
     warn: bool = True,
+    checkpoint: Checkpoint | None = None,
 ) -> Outcome:
     """Keeps the round with the best score under `validate`, or else the one with the least objective."""
     if problem.has_nothing_to_learn:
@@ -64,16 +67,27 @@ def run_rounds(
     training, settings = problem.training, problem.settings
     history: list[Record] = []
     best_score, improved_at, kept, stopped = -math.inf, 0, None, False
+    if checkpoint is not None and checkpoint.snapshots:
+        history, states = checkpoint.history, [problem.restored(own) for own in checkpoint.snapshots]
+        training.resume(states[0])
+        if validate is not None:
+            scores = [record["validation_score"] for record in history]
+            best_score, improved_at, kept = max(scores), scores.index(max(scores)) + 1, states[-1]
+    earlier = history[-1] if history else {}
     layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
     with tqdm(total=1, desc="mtlmnn", bar_format=layout) if verbose else nullcontext() as bar:
-        for state in training.rounds():
-            history.append(_record(state))
+        for state in training.rounds(len(history)):
+            history.append(_record(state, earlier))
             if validate is not None:
                 score = history[-1]["validation_score"] = validate(problem.metrics(state))
                 improved_at = state.number if score > best_score else improved_at
                 if score >= best_score:
                     best_score, kept = score, state
                 stopped = state.number - improved_at >= _PATIENCE
+            last = stopped or state.number == settings.max_iter or training.best.gap <= settings.tol
+            if checkpoint is not None and not last:  # so a fit that goes on always has a round to run
+                states = [state] if kept is None or kept is state else [state, kept]
+                checkpoint.save_round(history, [problem.snapshot(own) for own in states])
             if bar is not None:
                 _show(bar, state, settings.tol)
             if callback is not None and callback(history[-1], problem.metrics(state)):

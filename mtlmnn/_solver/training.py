@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,17 @@ class Round:
     schedule: Schedule
     factors: Array = field(repr=False)  # of the free blocks, in the solver's basis
     target_maps: Array | None = field(repr=False)  # what the targets were chosen under
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What it takes to go on from a round. Its maps are on the columns of X, so any basis can take it up."""
+
+    number: int
+    retargets: int
+    schedule: dict[str, Any]
+    maps: Array  # an L for each free block, which is L'L
+    target_maps: Array | None  # None while the targets are the first ones
 
 
 class Training:
@@ -225,6 +237,25 @@ class Training:
             return state
         gap = max(state.objective - bound, 0) / max(state.objective, self._settings.push_weight)
         return replace(state, lower_bound=min(bound, state.objective), gap=gap)
+
+    def snapshot(self, state: Round) -> Snapshot:
+        maps = state.factors.transpose(0, 2, 1) @ self._basis
+        target_maps = state.target_maps if state.retargets else None
+        schedule = {name: np.asarray(own).item() for name, own in asdict(state.schedule).items()}
+        return Snapshot(state.number, int(state.retargets), schedule, maps, target_maps)
+
+    def restored(self, snapshot: Snapshot) -> Round:
+        """A round to `resume` a new training from. It brings no objective or bound: those are proven anew."""
+        factors = (snapshot.maps / self.frame.column_scale).transpose(0, 2, 1)
+        factors = factors if self.frame.projection is None else self.frame.projection @ factors
+        known = asdict(Schedule())
+        return replace(
+            self._round(snapshot.number, math.inf, Coverage(False, 0, False)),
+            retargets=snapshot.retargets,
+            schedule=Schedule(**{name: snapshot.schedule.get(name, own) for name, own in known.items()}),
+            factors=self._from_frame @ factors,
+            target_maps=snapshot.target_maps if snapshot.retargets else self._target_maps,
+        )
 
     def resume(self, state: Round) -> None:
         """Goes back to a round of this fit, or of the same fit in an earlier process."""

@@ -1,0 +1,60 @@
+"""The actor that holds one worker's shards."""
+
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._runtime import serial_blas, thread_count
+from .._solver.problem import Array, TaskRows
+from .._solver.shard import Shard
+from .._solver.shards import LocalShards
+from .plan import Part
+
+# A task's rows as numbers among the host's, its anchors, their weights, and any given targets.
+HostedTask = tuple[TaskRows, Array, Array, Array | None]
+
+
+class Host:
+    """Answers the calls of `Shards`. Tasks, slots and rows are numbered among this host's own."""
+
+    def __init__(self, pieces: Sequence[Array], dtype: Any) -> None:
+        self._X = np.concatenate(pieces, dtype=dtype) if pieces else None
+
+    def answer(self, request: bytes) -> bytes:
+        # One pickle travels faster than Dask's walk over nested values, and its arrays arrive aligned.
+        name, arguments = pickle.loads(request)
+        method = getattr(self, name, None) or getattr(self._shards, name)
+        with serial_blas():
+            return pickle.dumps(method(*arguments), pickle.HIGHEST_PROTOCOL)
+
+    def load(
+        self,
+        X: Array | None,
+        parts: Sequence[Part],
+        tasks: Sequence[HostedTask],
+        n_neighbors: int,
+        max_memory: int,
+        threads: int,
+    ) -> None:
+        """`X` is None if the rows came as pieces."""
+        X, threads = self._X if X is None else X, thread_count(threads)
+        assert X is not None
+        shards, whole = [], []
+        for number, (part, (task, anchors, weights, _)) in enumerate(zip(parts, tasks, strict=True)):
+            # Anchors are sorted by class, and some classes cost more, so every part gets some of each.
+            own = np.sort(np.random.default_rng(0).permutation(len(anchors))[part.begin : part.end])
+            shards.append(Shard(task, number, anchors[own], weights[own]))
+            if part.begin == 0:
+                whole.append(Shard(task, number, anchors, weights))
+        given = [targets for *_, targets in tasks if targets is not None]
+        self._shards = LocalShards(X, shards, n_neighbors, max_memory, threads, given or None)
+        # What describes a whole task must count once, so the host of its first part reports it.
+        self._whole_tasks = LocalShards(X, whole, n_neighbors, max_memory, threads)
+
+    def column_deviations(self) -> Array:
+        return self._whole_tasks.column_deviations()
+
+    def class_scatters(self) -> Array:
+        return self._whole_tasks.class_scatters()

@@ -1,0 +1,130 @@
+"""Rows that stay on the cluster. The client gets only each row's label, task and checksum."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+import pandas as pd
+from distributed import Future
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from .._checkpoint import row_checksums
+from .._inputs import read_labelled, read_rows
+from .._labelled import Labelled, common_dtype
+from .._solver.problem import Array
+from .connection import Connection
+
+
+class _Reader(BaseEstimator):
+    """Stands in for the estimator where its record of the columns must not change."""
+
+    def __init__(self, task_column: Any = None) -> None:
+        self.task_column = task_column
+
+
+class _Survey(NamedTuple):
+    columns: Any  # the partition without its rows
+    features: Array  # and its feature matrix without them
+    checksums: Array
+    tasks: tuple[Array, Array] | None
+
+
+def _read(partition: Any, number: int, task_column: Any) -> tuple[Array, tuple[Array, Array] | None]:
+    try:
+        return read_rows(_Reader(task_column), partition, None, reset=True)
+    except ValueError as error:
+        raise ValueError(f"In partition {number} of X: {error}") from None
+
+
+def _survey(partition: Any, number: int, task_column: Any) -> _Survey | None:
+    if partition.shape[0] == 0:
+        return None
+    matrix, tasks = _read(partition, number, task_column)
+    is_frame = isinstance(partition, pd.DataFrame)
+    columns = pd.DataFrame(columns=partition.columns) if is_frame else np.empty((0, partition.shape[1]))
+    return _Survey(columns, matrix[:0].copy(), row_checksums(matrix), tasks)
+
+
+def _read_again(partition: Any, number: int, task_column: Any, checksum: int) -> Array:
+    matrix, _ = _read(partition, number, task_column)
+    if zlib.crc32(row_checksums(matrix).tobytes()) != checksum:
+        raise ValueError(
+            f"Partition {number} of X gave other rows, or another order, when it was computed again. "
+            "Persist X and y together, or write them to Parquet, before the fit."
+        )
+    return matrix
+
+
+def _take(matrix: Array, bits: Array) -> Array:
+    return matrix[np.unpackbits(bits, count=len(matrix)).view(bool)]
+
+
+@dataclass(frozen=True)
+class RemoteRows:
+    """A feature matrix as delayed partitions, of which number p starts at row `starts[p]`."""
+
+    partitions: list[Any]
+    starts: Array
+    checksums: Array
+    shape: tuple[int, int]
+    dtype: Any
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def pieces(self, selections: Sequence[Array], connection: Connection) -> list[list[Future]]:
+        """For each array of ascending row numbers, futures of those rows. Each partition is computed once."""
+        delayed: list[list[Any]] = []
+        for rows in selections:
+            delayed.append([])
+            for p, own in enumerate(np.split(rows, np.searchsorted(rows, self.starts[1:]))):
+                if len(own):
+                    # Row numbers would make Dask's graph 64 times as large as a mask of bits does.
+                    bits = np.packbits(np.bincount(own - self.starts[p]))
+                    delayed[-1].append(dask.delayed(_take, pure=False)(self.partitions[p], bits))
+        futures = iter(connection.start([piece for own in delayed for piece in own]))
+        return [[next(futures) for _ in own] for own in delayed]
+
+
+def _partitions(X: Any) -> list[Any]:
+    if getattr(X, "ndim", None) != 2:
+        raise ValueError("X must be a Dask DataFrame, or a Dask array with rows and columns.")
+    return X.to_delayed() if hasattr(X, "columns") else list(X.rechunk({1: -1}).to_delayed().ravel())
+
+
+def read_remote(estimator: Any, X: Any, y: Any, task: Any, reset: bool, connection: Connection) -> Labelled:
+    """As `read_labelled`, for a Dask X."""
+    task_column = getattr(estimator, "task_column", None)
+    if task_column is not None and task is not None:
+        raise ValueError("Give the tasks either through task_column or through task=, not both.")
+    partitions = _partitions(X)
+    surveys = connection.fetch(
+        [dask.delayed(_survey, pure=False)(part, p, task_column) for p, part in enumerate(partitions)]
+    )
+    found = {p: survey for p, survey in enumerate(surveys) if survey is not None}
+    if not found:
+        raise ValueError("X has no rows.")
+    features = np.concatenate([survey.features for survey in found.values()])
+    validate_data(estimator, next(iter(found.values())).columns, reset=reset, skip_check_array=True)
+    if task_column is not None:
+        tasks = [survey.tasks[0][survey.tasks[1]] for survey in found.values()]
+        task = np.concatenate(tasks, dtype=common_dtype(tasks))
+    sizes = np.array([len(survey.checksums) for survey in found.values()])
+    checksums = np.concatenate([survey.checksums for survey in found.values()])
+    matrices = [
+        dask.delayed(_read_again, pure=False)(
+            partitions[p], p, task_column, zlib.crc32(s.checksums.tobytes())
+        )
+        for p, s in found.items()
+    ]
+    shape = (len(checksums), features.shape[1])
+    rows: Any = RemoteRows(matrices, np.cumsum(sizes) - sizes, checksums, shape, features.dtype)
+    if shape[1] > shape[0]:
+        # The fit works in the span of such rows, which together are smaller than one d x d matrix.
+        rows = np.concatenate(connection.fetch(matrices))
+    labelled = read_labelled(_Reader(), np.zeros((shape[0], 1), np.float32), y, task, reset=True)
+    return replace(labelled, X=rows)
