@@ -25,12 +25,18 @@ def as_matrix(X: Any, name: str = "X", columns: Any = None, min_rows: int = 1) -
         )
         X = X.toarray()
     try:
-        matrix = check_array(
-            X,
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=False,
-            input_name=name,
-            ensure_min_samples=min_rows,
+        # Arrays that need no conversion skip check_array, which would be a third of a one-row prediction.
+        ready = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64)
+        matrix = (
+            X
+            if ready
+            else check_array(
+                X,
+                dtype=[np.float64, np.float32],
+                ensure_all_finite=False,
+                input_name=name,
+                ensure_min_samples=min_rows,
+            )
         )
     except ValueError as error:
         text = (

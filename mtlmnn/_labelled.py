@@ -12,7 +12,7 @@ from ._solver.problem import Array, TaskRows
 
 def encode(values: Array) -> tuple[Array, Array]:
     """The distinct values, sorted, and each value's place among them, or -1 if it is missing."""
-    if values.dtype.kind in "US":
+    if values.dtype.kind in "US" or (values.dtype.kind in "iu" and len(values) < 100):
         distinct, codes = np.unique(values, return_inverse=True)
     else:
         codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("="), copy=False), sort=True)

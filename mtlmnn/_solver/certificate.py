@@ -33,7 +33,7 @@ class Certificate:
     def bound(self, matrices: Array, loss: Loss, evaluate: Callable[[Array], Loss], wanted: float) -> float:
         """`loss` is that at `matrices`, and `evaluate` gives it at others.
 
-        The search over s is thorough only if the bound might reach `wanted`.
+        The search over s ends as soon as the bound reaches `wanted`.
         """
         pushes = self._objective.by_block(loss.gradient)
         if lifts := self._reaches_into_null_space(pushes):

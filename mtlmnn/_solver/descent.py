@@ -105,17 +105,16 @@ class Descent:
         rest = objective.without_push(matrices, metrics)
         value = rest + loss.hinge
         unit = max(value, objective.push_weight)
+        # The gap comes from smoothing the hinge and from too few steps, and this value parts the two.
+        lagrangian = rest + loss.multipliers + float(np.vdot(loss.gradient, metrics))
+        smoothing_gap = value - lagrangian
+        # If smoothing alone rules out stopping, a rough bound is enough to steer by.
+        wanted = value - (tol * unit if smoothing_gap < tol * unit else 1.5 * smoothing_gap)
         bound = self._certificate.bound(
-            matrices,
-            loss,
-            lambda other: self._loss(objective.metrics(other), precise=True),
-            value - tol * unit,
+            matrices, loss, lambda other: self._loss(objective.metrics(other), precise=True), wanted
         )
         self.bound = max(self.bound, bound)
-
-        # The gap comes from smoothing the hinge and from too few steps.
-        lagrangian = rest + loss.multipliers + float(np.vdot(loss.gradient, metrics))
-        smoothing_gap, step_gap = value - lagrangian, max(lagrangian - bound, 0)
+        step_gap = max(lagrangian - bound, 0)
         late = max(rest + loss.smooth - self._smooth_value, 0)
         self._adapt(smoothing_gap / unit, step_gap / unit, late / unit, tol)
         return value
