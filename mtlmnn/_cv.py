@@ -66,7 +66,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         self,
         n_neighbors: int = 3,
         *,
-        gamma0s: Sequence[float] = (100.0, 10.0, 1.0),
+        gamma0s: Sequence[float] = (20.0, 2.0),
         gammas: Sequence[float] = (1000.0, 30.0, 1.0),
         cv: Any = None,
         scoring: Any = None,

@@ -12,9 +12,10 @@ from ._limits import require_memory
 from ._metrics import Metrics
 from ._solver.anchors import share_out
 from ._solver.basis import even_out
+from ._solver.frame import Frame
 from ._solver.problem import Array, Block
 from ._solver.shards import LocalShards, Shards, make_shards
-from ._solver.training import Frame, Round, Settings, Snapshot, Training
+from ._solver.training import Round, Settings, Snapshot, Training
 from ._targets import as_positions, as_tables
 
 # For each entry of each block: the L-BFGS history, and about twenty float64 arrays.

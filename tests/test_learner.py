@@ -37,7 +37,6 @@ def test_a_map_needs_a_task_only_if_there_are_several():
         model.get_mahalanobis_matrix(0, shared=True)
 
 
-@pytest.mark.xfail(strict=True, reason="loud noise within classes outranks the class means")
 def test_n_components_keeps_the_telling_direction():
     (X, y), new = (samples.one_telling_column(seed, 200, 3) for seed in (0, 1))
     model = MultiTaskLMNNClassifier(n_components=1).fit(X, y)

@@ -1,16 +1,14 @@
-"""The coordinates that a fit works in: units, an optional reduction, and a rotation."""
+"""The linear algebra behind a fit's coordinates: evening, reduction, rotation and the first metric."""
 
 import numpy as np
 from scipy.linalg import eigh
 
 from .problem import Array
 
-# With scale="auto", the mean non-zero squared distance from a row to its targets.
-TARGET_SQUARE = 3.0
 # Columns whose spreads differ by more than this were measured in different units. Principal components
 # stay well inside it, and evening them out would only raise their noise.
 _GROSS_RATIO = 50
-# The same mean, under the metric that a fit starts from.
+# The mean squared distance from a row to its targets, under the metric that a fit starts from.
 _START_SQUARE = 4
 # A direction whose target scatter is below this share of the largest counts as having none.
 NULL = 1e-12
@@ -32,15 +30,16 @@ def even_out(deviations: Array) -> Array:
     return factors
 
 
-def reduction(within: Array, between: Array, targets: Array, n_components: int) -> Array:
+def reduction(within: Array, between: Array, targets: Array, n_pairs: float, n_components: int) -> Array:
     """Orthonormal rows spanning the directions in which targets are closest, relative to other rows.
 
     Class means lead. The spread within classes ranks the remaining directions, where classes of several
     clusters differ without their means doing so.
     """
     d = len(within)
-    total = between + 0.2 * within
-    noise = targets / max(np.trace(targets), np.finfo(float).tiny) + 0.5 * np.eye(d) / d
+    total = between + 0.05 * within
+    ridge = 10 * d / max(n_pairs, 1)  # few pairs leave the smallest scatters to chance
+    noise = targets / max(np.trace(targets), np.finfo(float).tiny) + ridge * np.eye(d) / d
     _, vectors = eigh(total, noise, subset_by_index=(d - n_components, d - 1))
     return np.linalg.qr(vectors[:, ::-1])[0].T
 

@@ -21,7 +21,7 @@ class Certificate:
     def __init__(self, objective: Objective, threads: int) -> None:
         self._objective, self._threads = objective, threads
         self._weighted = np.flatnonzero(objective.weights > 0)
-        self._shortfall = 0.05  # 1 - s at the last best bound
+        self._shortfall = 0.03  # 1 - s at the last best bound
         self._unweighted = []
         for block in np.flatnonzero(objective.weights == 0).tolist():
             values, vectors = np.linalg.eigh(objective.block_scatter[block])
@@ -85,16 +85,18 @@ class Certificate:
         return float(np.sum(clipped * (objective.identity_prior[chosen, None] - clipped / (4 * weight))))
 
     def _search(self, bound_at: Callable[[float], float], limit: float, wanted: float) -> float:
-        """Walks 1 - s / limit by factors of two from where it last stood, while the bound improves."""
+        """Walks 1 - s / limit by factors of three from where it last stood, while that pays."""
         best = bound_at(limit * (1 - self._shortfall))
-        for factor in (0.5, 2.0):
+        for factor in (1 / 3, 3.0):
             moved = False
-            while best < wanted and 1e-12 < self._shortfall * factor < 2:
-                shortfall = min(self._shortfall * factor, 1)
-                trial = bound_at(limit * (1 - shortfall))
+            while best < wanted and 1e-12 < self._shortfall * factor < 1:
+                trial = bound_at(limit * (1 - self._shortfall * factor))
                 if trial <= best:
                     break
-                best, self._shortfall, moved = trial, shortfall, True
+                gain, best, moved = trial - best, trial, True
+                self._shortfall *= factor
+                if gain < wanted - best:  # gains only shrink from here
+                    break
             if moved:
                 break
         return best

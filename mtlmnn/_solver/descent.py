@@ -31,6 +31,11 @@ class Schedule:
     steps: int = _FIRST_STEPS
     precise: bool = False
 
+    @classmethod
+    def near_optimum(cls) -> "Schedule":
+        """For a start from a like problem's answer, where one round may be enough."""
+        return cls(smoothing=0.2, steps=10)
+
 
 class Descent:
     """Writes each free block as B B' and runs L-BFGS on the rows of B, scaled to like curvature."""

@@ -11,21 +11,10 @@ import numpy as np
 from .. import _kernels
 from . import basis
 from .descent import Descent, Schedule
+from .frame import Frame
 from .objective import Objective, assign_slots
 from .problem import Array, Block, Coverage
 from .shards import Shards
-
-
-@dataclass(frozen=True)
-class Frame:
-    """Blocks measure the rows `(X * column_scale) @ projection.T`."""
-
-    column_scale: Array
-    projection: Array | None = None
-
-    def after(self, maps: Array) -> Array:
-        """Maps on this frame's coordinates, as maps on X."""
-        return (maps if self.projection is None else maps @ self.projection) * self.column_scale
 
 
 @dataclass(frozen=True)
@@ -85,7 +74,17 @@ class Training:
         self._shards, self._settings = shards, settings
         self._slots, self._slot_blocks = assign_slots(blocks, n_tasks)
         self._evaluations = 0
-        self.frame, scatter = self._prepare(frame, blocks)
+        self._searched = False  # whether the working set suits the current factors
+
+        even = settings.auto_scale and settings.even_columns
+        self.frame = frame or Frame.for_columns(shards, even)
+        squares = self._first_targets(self.frame, blocks)
+        (scatter,), n_pairs = shards.target_scatter(1)
+        if frame is None:
+            self.frame = self.frame.fitted(
+                shards, scatter, n_pairs, squares, settings.n_components, settings.auto_scale
+            )
+        scatter = self.frame.scatter_inside(scatter)
 
         # Without penalties any change of coordinates leaves the problem as it is, so even out the columns.
         evening = np.ones(len(scatter))
@@ -99,52 +98,19 @@ class Training:
         self._scatter, self._pull_weight = shards.target_scatter(len(self._slot_blocks))
         self._set_blocks(blocks)
 
-    def _prepare(self, frame: Frame | None, blocks: Sequence[Block]) -> tuple[Frame, Array]:
-        """Chooses the first targets. Returns the frame, and the total target scatter in it."""
-        shards, settings, n_slots = self._shards, self._settings, len(self._slot_blocks)
-        if frame is not None:
-            scale = frame.column_scale
-        else:
-            deviations = shards.column_deviations()
-            scale = (
-                basis.even_out(deviations)
-                if settings.auto_scale and settings.even_columns
-                else np.ones(deviations.shape[1])
-            )
-        maps = (
-            None if np.ptp(scale) == 0 else np.broadcast_to(np.diag(scale), (n_slots, len(scale), len(scale)))
-        )
-        self._retargets = 0
-        if frame is not None and settings.retarget and any(block.factor is not None for block in blocks):
-            # A metric to go on from stands in for the rounds that would have come before the last targets.
-            self._retargets = settings.retarget
-            squares = {b: it.factor @ it.factor.T for b, it in enumerate(blocks) if it.factor is not None}
+    def _first_targets(self, frame: Frame, blocks: Sequence[Block]) -> Array:
+        """Chooses them in a given frame. Returns the sum and count of their non-zero squared distances."""
+        maps = frame.scaling_maps(len(self._slot_blocks))
+        squares = {b: it.factor @ it.factor.T for b, it in enumerate(blocks) if it.factor is not None}
+        # A metric to go on from stands in for the rounds that would have come before the last targets.
+        self._retargets = self._settings.retarget if squares else 0
+        if self._retargets:
             identity = np.eye(len(next(iter(squares.values()))))
-            metrics = [
-                sum(squares.get(b, identity * blocks[b].identity_prior) for b in used)
-                for used in self._slot_blocks
-            ]
-            maps = frame.after(_kernels.cholesky(np.array(metrics), settings.threads))
-        total, count = shards.choose_targets(self._slots, maps)
+            matrices = [squares.get(b, identity * it.identity_prior) for b, it in enumerate(blocks)]
+            metrics = np.array([sum(matrices[b] for b in used) for used in self._slot_blocks])
+            maps = frame.after(_kernels.cholesky(metrics, self._settings.threads))
         self._target_maps = maps
-        scatter = shards.target_scatter(1)[0][0]
-
-        if frame is None:
-            projection = None
-            if settings.n_components is not None and settings.n_components < len(scale):
-                units = scale * scale[:, None]
-                within, between = shards.class_scatters() * units
-                projection = basis.reduction(within, between, scatter * units, settings.n_components)
-                total *= np.vdot(projection @ (scatter * units), projection) / (
-                    np.trace(scatter * units) or 1
-                )
-            if settings.auto_scale and total > 0:
-                scale = scale * math.sqrt(basis.TARGET_SQUARE * count / total)
-            elif settings.auto_scale and deviations[1].any():  # no targets to go by, so use the rows' spread
-                scale = scale / np.max(scale * deviations[0] / np.maximum(deviations[1], 1))
-            frame = Frame(scale, projection)
-        scatter *= frame.column_scale * frame.column_scale[:, None]
-        return frame, scatter if frame.projection is None else frame.projection @ scatter @ frame.projection.T
+        return self._shards.choose_targets(self._slots, maps)
 
     def start_from(self, factor: Array) -> None:
         """Starts the only block from a factor on the columns of X, resized to the solver's own start."""
@@ -159,6 +125,7 @@ class Training:
         """Goes on from the best round under other weights, with the same targets and working set."""
         blocks = zip(self._blocks, weights, self.block_factors(self.best), strict=True)
         self._set_blocks([replace(block, weight=weight, factor=factor) for block, weight, factor in blocks])
+        self._searched = True
 
     def _set_blocks(self, blocks: Sequence[Block]) -> None:
         d = len(self._to_frame)
@@ -170,8 +137,10 @@ class Training:
             for block in blocks
         ]
         objective = self._objective()
+        warm = any(block.weight and block.factor is not None for block in objective.free)
+        schedule = Schedule.near_optimum() if warm else Schedule()
         self._descent = Descent(
-            self._shards, objective, self._start(objective), Schedule(), self._settings.threads
+            self._shards, objective, self._start(objective), schedule, self._settings.threads
         )
 
     def _objective(self) -> Objective:
@@ -270,7 +239,8 @@ class Training:
     def rounds(self, done: int = 0) -> Iterator[Round]:
         """Yields each round after the first `done`, until the gap is proven or `max_iter` is reached."""
         settings = self._settings
-        coverage = self._descent.refresh()
+        if not self._searched:
+            self._descent.refresh()
         for number in range(done + 1, settings.max_iter + 1):
             self._descent.step()
             if self._retargets < settings.retarget:
