@@ -13,7 +13,12 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
 # No -ffast-math or -march=native: the first changes the importing process, the second its portability.
-FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden", "-g0", "-Wno-psabi"]
+FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden", "-Wno-psabi"]
+if "-g" not in os.environ.get("CFLAGS", "").split():
+    FLAGS.append("-g0")  # Python's own flags ask for debug data, which is most of the size and build time
+if sys.platform == "win32":
+    # MinGW-w64 aligns the stack to 16 bytes only, so aligned moves of wider vectors would crash.
+    FLAGS += ["-Wa,-muse-unaligned-vector-move", "-DMS_WIN64"]
 
 
 class BuildKernels(build_ext):
@@ -58,4 +63,5 @@ kernels = Extension(
 setup(
     ext_modules=cythonize([kernels], include_path=["ext"], build_dir="build/cython"),
     cmdclass={"build_ext": BuildKernels},
+    options={"build_ext": {"compiler": "mingw32"}} if sys.platform == "win32" else {},
 )

@@ -1,0 +1,246 @@
+/* Checks the three kernels against plain loops, without Python, so that it can run under an emulator.
+ * scripts/check-builds compiles it. Each argument names a build that must be among those checked.
+ *
+ * The linker routes the allocator through this file, so that each allocation can be made to fail in turn.
+ */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gradient.h"
+#include "search.h"
+
+#define MAX_ROWS 200
+#define MAX_COLUMNS 65
+#define K 3
+#define SMOOTHING 40.0
+
+#define REQUIRE(condition)                                                                                     \
+    do {                                                                                                       \
+        if (!(condition)) {                                                                                    \
+            printf("FAILED on line %d: %s, for %s with %td x %td\n", __LINE__, #condition, build->name, n, d); \
+            exit(1);                                                                                           \
+        }                                                                                                      \
+    } while (0)
+
+static long live_blocks, allocations, failing_allocation;
+
+void *__real_malloc(size_t bytes), *__real_realloc(void *block, size_t bytes), __real_free(void *block);
+
+static int must_fail(void) { return __atomic_add_fetch(&allocations, 1, __ATOMIC_RELAXED) == failing_allocation; }
+
+void *__wrap_malloc(size_t bytes)
+{
+    if (must_fail())
+        return NULL;
+    __atomic_add_fetch(&live_blocks, 1, __ATOMIC_RELAXED);
+    return __real_malloc(bytes);
+}
+
+void *__wrap_realloc(void *block, size_t bytes) { return must_fail() ? NULL : __real_realloc(block, bytes); }
+
+void __wrap_free(void *block)
+{
+    __atomic_sub_fetch(&live_blocks, block != NULL, __ATOMIC_RELAXED);
+    __real_free(block);
+}
+
+/* The problem at hand. Its numbers are small integers, so distances are exact and often tie. */
+static const Build *build;
+static idx n, d;
+static double x[MAX_ROWS * MAX_COLUMNS], z[MAX_ROWS * MAX_COLUMNS], upper[MAX_COLUMNS * MAX_COLUMNS];
+static Rows rows;
+
+static int draw(int count)
+{
+    static uint64_t state = 1;
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return (int)((state >> 33) % count);
+}
+
+static void make_problem(idx n_rows, idx n_columns)
+{
+    n = n_rows, d = n_columns;
+    rows = (Rows){(const char *)x, d * sizeof(double), sizeof(double), n, d, 1, NULL, NULL};
+    for (idx i = 0; i < n * d; i++)
+        x[i] = draw(5) - 2;
+    for (idx i = 0; i < d * d; i++)
+        upper[i] = i % d < i / d ? 0 : i % d == i / d ? 1 : (draw(3) - 1) * (draw(d) < 3);
+    for (idx i = 0; i < n * d; i++) {
+        z[i] = 0;
+        for (idx c = 0; c < d; c++)
+            z[i] += upper[i % d * d + c] * x[i / d * d + c];
+    }
+}
+
+static double square(const double *points, idx a, idx b)
+{
+    double total = 0;
+    for (idx c = 0; c < d; c++)
+        total += (points[a * d + c] - points[b * d + c]) * (points[a * d + c] - points[b * d + c]);
+    return total;
+}
+
+static void check_neighbours(Team *team)
+{
+    static double squares[MAX_ROWS * K];
+    static idx found[MAX_ROWS * K];
+    Index index = {.build = build, .rows = rows}, *pointer = &index;
+    Search search = {.index = &index, .queries = rows, .k = K, .squares = squares, .neighbours = found};
+    index_open_all(team, &pointer, 1);
+    if (team->status == STATUS_OK)
+        search_all(team, &search, 1, 0);
+    for (idx i = 0; i < n && team->status == STATUS_OK; i++) {
+        char taken[MAX_ROWS] = {0};
+        for (idx j = 0; j < K; j++) {
+            idx best = -1;
+            for (idx row = 0; row < n; row++) {
+                if (!taken[row] && (best < 0 || square(x, i, row) < square(x, i, best)))
+                    best = row;
+            }
+            REQUIRE(found[i * K + j] == best);
+            REQUIRE(squares[i * K + j] == (best < 0 ? INFINITY : square(x, i, best)));
+            if (best >= 0)
+                taken[best] = 1;
+        }
+    }
+    index_close(&index);
+}
+
+static void check_impostors(Team *team)
+{
+    static double radius[MAX_ROWS];
+    static idx no_old_pairs[MAX_ROWS + 1], start[MAX_ROWS + 1];
+    static int32_t spans[MAX_ROWS][4], other[MAX_ROWS * MAX_ROWS];
+    for (idx i = 0; i < n; i++) { /* classes of 70 rows */
+        radius[i] = square(z, i, (7 * i + 1) % n) + 0.5;
+        memcpy(spans[i], (int32_t[]){0, i / 70 * 70, smaller(i / 70 * 70 + 70, n), n}, sizeof spans[i]);
+    }
+    Index index = {.build = build, .rows = rows, .upper = upper}, *pointer = &index;
+    Search search = {.index = &index, .queries = rows, .spans = n > 70 ? spans[0] : NULL, .radius = radius,
+                     .old_start = no_old_pairs, .start = start};
+    index_open_all(team, &pointer, 1);
+    if (team->status == STATUS_OK)
+        search_all(team, &search, 1, n * n);
+    if (team->status == STATUS_OK)
+        search_collect(&search, other);
+    for (idx i = 0, next = 0; i < n && team->status == STATUS_OK; i++) {
+        for (idx row = 0; row < n; row++) {
+            if (square(z, i, row) < radius[i] && (!search.spans || row / 70 != i / 70))
+                REQUIRE(other[next++] == row);
+        }
+        REQUIRE(start[i + 1] == next);
+    }
+    search_close(&search);
+    index_close(&index);
+}
+
+static void add_outer(double *total, double weight, idx a, idx b)
+{
+    for (idx r = 0; r < d; r++) {
+        for (idx c = 0; c < d; c++)
+            total[r * d + c] += weight * (x[a * d + r] - x[b * d + r]) * (x[a * d + c] - x[b * d + c]);
+    }
+}
+
+static void check_gradient_in(Team *team, int is_double)
+{
+    static int32_t anchors[MAX_ROWS], targets[MAX_ROWS * K], other[MAX_ROWS * 20];
+    static idx start[MAX_ROWS + 1];
+    static double weight[MAX_ROWS];
+    double sums[N_SUMS] = {0}, expected_sums[N_SUMS] = {0}, largest = 1;
+    double gradient[MAX_COLUMNS * MAX_COLUMNS] = {0}, expected[MAX_COLUMNS * MAX_COLUMNS] = {0};
+    for (idx a = 0; a < n; a++) {
+        anchors[a] = (int32_t)a, weight[a] = 1 + a % 2, start[a + 1] = start[a] + (a + 5) % 20;
+        for (idx p = start[a]; p < start[a + 1]; p++)
+            other[p] = draw(n);
+        for (idx j = 0; j < K; j++)
+            targets[a * K + j] = j < K - a % 4 ? draw(n) : -1;
+        for (const int32_t *target = targets + a * K; target < targets + a * K + K - a % 4; target++) {
+            double pull = 0;
+            for (idx p = start[a]; p < start[a + 1]; p++) {
+                double h = fmax(1 + square(z, a, *target) - square(z, a, other[p]), 0);
+                double multiplier = weight[a] * fmin(h / SMOOTHING, 1);
+                expected_sums[SMOOTH_LOSS] += weight[a] * (h < SMOOTHING ? h * h / 2 / SMOOTHING : h - SMOOTHING / 2);
+                expected_sums[HINGE_LOSS] += weight[a] * h;
+                expected_sums[MULTIPLIER_SUM] += multiplier;
+                pull += multiplier;
+                if (h > 0)
+                    add_outer(expected, -multiplier, a, other[p]);
+            }
+            add_outer(expected, pull, a, *target);
+        }
+    }
+    Piece piece = {.rows = rows, .n_anchors = n, .k = K, .anchors = anchors, .anchor_weight = weight,
+                   .targets = targets, .start = start, .other = other};
+    Batch batch = {&build->typed[is_double], &piece, 1};
+    batch_open(&batch, team);
+    if (team->status == STATUS_OK) {
+        batch_project(&batch, team, upper);
+        batch_hinge(&batch, team, SMOOTHING, sums);
+        batch_scatter(&batch, team, 1, gradient);
+    }
+    batch_close(&batch);
+    if (team->status != STATUS_OK)
+        return;
+    double tolerance = is_double ? 1e-12 : 1e-4;
+    for (int i = 0; i < N_SUMS; i++)
+        REQUIRE(fabs(sums[i] - expected_sums[i]) <= tolerance * expected_sums[i]);
+    for (idx i = 0; i < d * d; i++)
+        largest = fmax(largest, fmax(fabs(expected[i]), expected_sums[MULTIPLIER_SUM]));
+    for (idx i = 0; i < d * d; i++)
+        REQUIRE(fabs(gradient[i] - expected[i]) <= tolerance * largest);
+}
+
+static void check_gradient(Team *team)
+{
+    check_gradient_in(team, 0);
+    check_gradient_in(team, 1);
+}
+
+static void (*const checks[3])(Team *) = {check_neighbours, check_impostors, check_gradient};
+
+static int run(int check, int threads, long failing)
+{
+    Team team = {.threads = threads};
+    allocations = 0, failing_allocation = failing;
+    checks[check](&team);
+    failing_allocation = 0;
+    return team.status;
+}
+
+/* Returns how many allocations were failed. Each must be reported, and leave nothing allocated. */
+static long fail_each_allocation(int check)
+{
+    long before = live_blocks, failing = 1;
+    for (; run(check, 1, failing) == STATUS_NO_MEMORY; failing++)
+        REQUIRE(live_blocks == before);
+    REQUIRE(allocations < failing && live_blocks == before);
+    return failing - 1;
+}
+
+int main(int argc, char **argv)
+{
+    static const idx shapes[][2] = {{1, 1},  {2, 3},   {7, 4},   {8, 5},    {9, 8},   {31, 15}, {32, 16},
+                                    {33, 17}, {95, 24}, {97, 33}, {193, 65}, {200, 2}, {70, 2}};
+    int wanted = argc - 1;
+    for (int number = 0; (build = runnable_build(number)); number++) {
+        long failed = 0;
+        for (size_t shape = 0; shape < sizeof shapes / sizeof *shapes; shape++) {
+            make_problem(shapes[shape][0], shapes[shape][1]);
+            for (int check = 0; check < 3; check++)
+                REQUIRE(run(check, 3, 0) == STATUS_OK);
+        }
+        for (int check = 0; check < 3; check++)
+            failed += fail_each_allocation(check);
+        REQUIRE(failed > 0);
+        printf("  %s, %td-byte vectors: right, and survives %ld failed allocations\n", build->name,
+               build->typed[0].lanes * build->typed[0].size, failed);
+        for (int i = 1; i < argc; i++)
+            wanted -= strcmp(argv[i], build->name) == 0;
+    }
+    if (wanted)
+        puts("FAILED: a build that was asked for did not run");
+    return wanted != 0;
+}
