@@ -94,40 +94,44 @@ static void gather_item(Team *team, void *context, idx job, idx item, void *scra
                         (char *)piece->x + begin * piece->stride * call->typed->size, piece->stride);
 }
 
-void batch_open(Batch *batch, Team *team)
+static void *carve(char *memory, idx *used, idx bytes)
+{
+    *used += round_up(bytes, 64);
+    return memory ? memory + *used - round_up(bytes, 64) : NULL;
+}
+
+/* Points the pieces' workspace into `memory`, which may be NULL, and returns the bytes that it takes. */
+static idx lay_out(Batch *batch, char *memory)
+{
+    idx size = batch->typed->size, used = 0;
+    for (Piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++) {
+        piece->stride = round_up(piece->rows.d, batch->typed->lanes);
+        /* A register block reads up to a block of rows, or of columns, past the last. */
+        idx bytes = (piece->rows.n + MAX_BLOCK_ROWS) * piece->stride * size;
+        piece->x = carve(memory, &used, bytes);
+        piece->z = carve(memory, &used, bytes);
+        piece->n_active = carve(memory, &used, piece->n_anchors * sizeof(int32_t));
+        piece->active_other = carve(memory, &used, n_pairs(piece) * sizeof(int32_t));
+        piece->active_weight = carve(memory, &used, n_pairs(piece) * size);
+    }
+    return used;
+}
+
+idx batch_bytes(Batch *batch) { return lay_out(batch, NULL) + 64; }
+
+void batch_open(Batch *batch, Team *team, char *memory)
 {
     idx size = batch->typed->size, lanes = batch->typed->lanes;
+    lay_out(batch, memory + (64 - (uintptr_t)memory % 64));
     for (Piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++) {
-        idx longest = piece->k;
+        idx longest = piece->k, row_bytes = piece->stride * size;
         for (idx a = 0; a < piece->n_anchors; a++)
             longest = larger(longest, piece->start[a + 1] - piece->start[a]);
         piece->longest = round_up(longest + lanes + 4, lanes);
-        piece->stride = round_up(piece->rows.d, lanes);
-        /* A register block reads up to a block of rows, or of columns, past the last. */
-        idx filled = piece->rows.n * piece->stride * size;
-        idx bytes = filled + MAX_BLOCK_ROWS * piece->stride * size;
-        piece->x = allocate(team, bytes);
-        piece->z = allocate(team, bytes);
-        piece->n_active = allocate(team, piece->n_anchors * sizeof(int32_t));
-        piece->active_other = allocate(team, n_pairs(piece) * sizeof(int32_t));
-        piece->active_weight = allocate(team, n_pairs(piece) * size);
-        if (team->status != STATUS_OK)
-            return;
-        memset((char *)piece->x + filled, 0, bytes - filled);
+        memset((char *)piece->x + piece->rows.n * row_bytes, 0, MAX_BLOCK_ROWS * row_bytes);
     }
     Call call = new_call(batch);
     run_items(team, &call, call.count, count_row_items, gather_item, 0, 16.0 * call.rows * call.stride);
-}
-
-void batch_close(Batch *batch)
-{
-    for (Piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++) {
-        release(piece->x);
-        release(piece->z);
-        release(piece->n_active);
-        release(piece->active_other);
-        release(piece->active_weight);
-    }
 }
 
 static int opens_slot(const Call *call, idx p) { return p == 0 || call->pieces[p].slot != call->pieces[p - 1].slot; }

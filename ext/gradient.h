@@ -4,7 +4,7 @@
  * one pass over the pairs, then half a matrix product.
  *
  * The calls come in this order: batch_open; any number of batch_project, then batch_measure or batch_hinge;
- * after batch_hinge or batch_weigh, one batch_scatter, which overwrites the projection; batch_close.
+ * after batch_hinge or batch_weigh, one batch_scatter, which overwrites the projection.
  */
 #ifndef MTLMNN_GRADIENT_H
 #define MTLMNN_GRADIENT_H
@@ -17,8 +17,9 @@ typedef struct {
     idx count;
 } Batch;
 
-void batch_open(Batch *batch, Team *team);
-void batch_close(Batch *batch);
+/* The caller owns the workspace, so that one batch after another can use the same pages. */
+idx batch_bytes(Batch *batch);
+void batch_open(Batch *batch, Team *team, char *memory);
 
 /* Maps each piece's rows by its slot's upper-triangular d x d factor. */
 void batch_project(Batch *batch, Team *team, const double *uppers);

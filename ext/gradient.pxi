@@ -27,14 +27,18 @@ cdef class Pairs:
 
 
 cdef class PairBatch:
-    """A copy of the rows of several `Pairs`, sorted by slot, in one precision. Not thread-safe."""
+    """A copy of the rows of several `Pairs`, sorted by slot, in one precision. Not thread-safe.
+
+    It takes over the `memory` of a batch that will not be used again, if that is large enough.
+    """
 
     cdef c.Batch batch
     cdef list pieces, owner
+    cdef readonly object memory
     cdef int threads
     cdef idx d, n_slots
 
-    def __init__(self, list pieces, dtype, int threads):
+    def __init__(self, list pieces, dtype, int threads, memory=None):
         cdef c.Team team = new_team(threads)
         cdef Pairs pairs
         cdef idx p
@@ -47,12 +51,12 @@ cdef class PairBatch:
                 raise ValueError("pieces must have the same columns and be sorted by slot")
             self.batch.pieces[p], self.n_slots = pairs.piece, pairs.slot + 1
         self.batch.count = len(pieces)
+        needed = c.batch_bytes(&self.batch)
+        self.memory = memory if memory is not None and len(memory) >= needed else np.empty(needed, np.uint8)
+        cdef char *workspace = <char *>address(self.memory, np.uint8, self.memory.shape)
         with nogil:
-            c.batch_open(&self.batch, &team)
+            c.batch_open(&self.batch, &team, workspace)
         check(&team)
-
-    def __dealloc__(self):
-        c.batch_close(&self.batch)
 
     cdef double *stack(self, matrices) except NULL:
         return <double *>address(matrices, np.float64, (max(len(matrices), self.n_slots), self.d, self.d))

@@ -67,8 +67,8 @@ cdef extern from "gradient.h" nogil:
         const Typed *typed
         Piece *pieces
         idx count
-    void batch_open(Batch *batch, Team *team)
-    void batch_close(Batch *batch)
+    idx batch_bytes(Batch *batch)
+    void batch_open(Batch *batch, Team *team, char *memory)
     void batch_project(Batch *batch, Team *team, const double *uppers)
     void batch_measure(Batch *batch, Team *team, double **reach, double **distances)
     void batch_hinge(Batch *batch, Team *team, double smoothing, double *sums)

@@ -222,11 +222,13 @@ def _walk(data: Labelled, path: list[Weights], options: Options) -> Iterator[Met
     """The metrics at each of the weights. Targets, factors and the working set carry over where they can."""
     problem = None
     for weights in path:
-        if problem is None or not problem.reweigh(weights):
+        warm = problem is not None and problem.reweigh(weights)
+        if problem is None or not warm:
             problem = Problem(data, weights, options)
         if problem.has_nothing_to_learn:
             yield problem.metrics(None)
         else:
             for _ in problem.training.rounds():
-                pass
+                if warm:  # beside the last point, one round is enough to rank the weights
+                    break
             yield problem.metrics(problem.training.best)

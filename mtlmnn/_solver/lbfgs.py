@@ -49,8 +49,9 @@ class Lbfgs:
     def _remember(self, step: Array, old_gradient: Array, gradient: Array, old_dots: Array) -> Array:
         """Returns the history's products with the new gradient."""
         change = gradient - old_gradient
-        s_y, y_y = step @ change, change @ change
-        if not s_y > 1e-10 * np.sqrt(y_y * (step @ step)):
+        s_s, s_y, y_y = step @ step, step @ change, change @ change
+        fits_float32 = min(s_s, y_y) > 1e-60 and max(s_s, y_y) < 1e60
+        if not (fits_float32 and s_y > 1e-10 * np.sqrt(y_y * s_s)):
             return self._dots(gradient)
         place = self._order.pop(0) if len(self._order) == MEMORY else len(self._order)
         self._order.append(place)

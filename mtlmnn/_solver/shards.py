@@ -122,7 +122,7 @@ class LocalShards:
             shard.targets = targets
             totals += squares.sum(), np.count_nonzero(squares)
         if self._working_set is not None:
-            self._working_set.reload()
+            self._working_set.reload(self._working_set.give_up_memory())
         return totals
 
     def _measure_given(self, given: Sequence[Array], shard: Shard, maps: Array | None) -> tuple[Array, Array]:

@@ -24,8 +24,9 @@ _FIRST_ALLOWANCE = 200
 class PairPasses:
     """Runs the pair kernels over shards, holding their workspace between calls if it all fits at once."""
 
-    def __init__(self, shards: Sequence[Shard], threads: int) -> None:
+    def __init__(self, shards: Sequence[Shard], threads: int, memory: Array | None = None) -> None:
         self._threads = threads
+        self.memory = memory  # handed from batch to batch, since fresh pages cost a tenth of a fit
         by_shard = [shard.pieces() for shard in shards]
         self._counts = [len(pieces) for pieces in by_shard]
         row_bytes = workspace_per_row(shards[0].points.array.shape[1])
@@ -37,7 +38,8 @@ class PairPasses:
         if precise in self._held:
             return self._held[precise]
         self._held.clear()
-        batch = _kernels.PairBatch(wave, np.float64 if precise else np.float32, self._threads)
+        batch = _kernels.PairBatch(wave, np.float64 if precise else np.float32, self._threads, self.memory)
+        self.memory = batch.memory
         if len(self._waves) == 1:
             self._held[precise] = batch
         return batch
@@ -87,9 +89,15 @@ class WorkingSet:
             shard.forget_impostors()
         self.reload()
 
-    def reload(self) -> None:
+    def reload(self, memory: Array | None = None) -> None:
         """Call after the shards' targets or points change."""
-        self._passes = PairPasses(self._shards, self._threads)
+        self._passes = PairPasses(self._shards, self._threads, memory)
+
+    def give_up_memory(self) -> Array | None:
+        """The kernels' workspace, unless it is too large to keep idle. Call `reload` before going on."""
+        memory = self._passes.memory
+        del self._passes
+        return memory if memory is not None and len(memory) <= WORKSPACE_BYTES // 2 else None
 
     def _index(self, shards: Sequence[Shard], uppers: Array) -> list[_kernels.Index]:
         factors = [uppers[shard.slot] for shard in shards]
@@ -119,7 +127,7 @@ class WorkingSet:
         """Searches all pairs at these metrics. Unless `complete`, it may keep only the nearest."""
         uppers = _kernels.cholesky(metrics, self._threads)
         measured = self._passes.measure(uppers)
-        del self._passes  # its workspace makes room for the search
+        memory = self.give_up_memory()
         allowed = self._budget if complete else min(self._budget, self._allowance * self._n_anchors)
         found = self._search(uppers, measured, 0, allowed) if allowed else None
         cap = min(max(_FIRST_CAP, self._allowance // 4), self._budget // self._n_anchors)
@@ -134,7 +142,7 @@ class WorkingSet:
             return Coverage(complete=True, n_pairs=0, streamed=True)
         for shard, (start, other, _) in zip(self._shards, found, strict=True):
             shard.start, shard.other = start, other
-        self.reload()
+        self.reload(memory)
         return Coverage(not any(capped for _, _, capped in found), n_pairs, streamed=False)
 
     def _stream(self, uppers: Array) -> Iterator[Shard]:
