@@ -23,6 +23,7 @@ from ._solver.pair_set import PairSet, nearest_pairs
 from ._solver.problem import Array
 
 LANDMARKS = 500
+_AUTO_NU = (0.3, 0.7, 0.9)
 _KERNEL_PARAMS = {
     "linear": set(),
     "precomputed": set(),
@@ -42,8 +43,9 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         every X holds kernel values against the training rows.
     C_similar, C_dissimilar : float
         The costs of a similar pair that grows, and of a dissimilar pair that misses the margin.
-    nu : float
-        The largest share of dissimilar pairs that may miss a positive margin.
+    nu : float or "auto"
+        The largest share of dissimilar pairs that may miss a positive margin. "auto" takes the first of
+        0.3, 0.7 and 0.9 that gives a margin over 1% of those pairs' mean squared distance.
     psd : bool
         Whether the metric must be positive semidefinite. False gives the published form.
     scale : "auto" or None
@@ -64,8 +66,10 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     Attributes
     ----------
-    margin_, objective_, dual_gap_, n_iter_
-        The margin, as a squared distance; the objective; the proven relative gap; the steps taken.
+    margin_, nu_
+        The margin, as a squared distance, and the `nu` that gave it.
+    objective_, dual_gap_, n_iter_
+        The objective, its proven relative gap, and all the steps taken.
 
     Examples
     --------
@@ -79,7 +83,7 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         "kernel": [StrOptions(set(_KERNEL_PARAMS)), callable],
         "C_similar": [Interval(Real, 0, 1e50, closed="both")],
         "C_dissimilar": [Interval(Real, 1e-50, 1e50, closed="both")],
-        "nu": [Interval(Real, 0, 1, closed="right")],
+        "nu": [Interval(Real, 0, 1, closed="right"), StrOptions({"auto"})],
         "psd": ["boolean"],
         "scale": [StrOptions({"auto"}), None],
         "kernel_params": [dict, None],
@@ -96,7 +100,7 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         kernel: Any = "linear",
         C_similar: float = 10.0,
         C_dissimilar: float = 10.0,
-        nu: float = 0.3,
+        nu: float | str = "auto",
         psd: bool = True,
         scale: str | None = "auto",
         *,
@@ -143,9 +147,9 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             X, labels = read_rows(draft, X, None, reset=True)[0], None
             given = check_pairs(similar, dissimilar, len(X))
         with serial_blas():
-            solution = draft._learn(X, labels, given)
+            has_margin = draft._learn(X, labels, given)
         self.__dict__ = draft.__dict__
-        self._warn_about(solution)
+        self._warn_about_fit(has_margin)
         return self
 
     def _read_labels(self, X: Any, y: Any) -> tuple[Array, Array]:
@@ -191,7 +195,8 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             mapped = self._apply(space, X if len(used) == len(X) else X[used], np.float64)
         return space, _kernels.Rows(mapped, None, mapped[0].copy())
 
-    def _learn(self, X: Array, labels: Any, given: tuple[Array, Array] | None) -> PairSolution:
+    def _learn(self, X: Array, labels: Any, given: tuple[Array, Array] | None) -> bool:
+        """Returns whether the margin is large enough to matter."""
         self._check_against(X)
         threads = thread_count(self.n_jobs)
         if given is None:
@@ -207,9 +212,9 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         factor = 1.0
         if self.scale == "auto":
             factor = (count_directions(rows) if space is None else pairs.width) / float(pairs.squares.mean())
-        costs = PairCosts(factor * self.C_similar, factor * self.C_dissimilar, float(self.nu))
-        solution = solve_pairs(pairs, costs, self.psd, self.tol, self.max_iter)
-
+        # With next to no margin, the optimum leaves nearly every distance as it was.
+        enough = 0.01 * float(pairs.squares[pairs.n_similar :].mean())
+        solution = self._solve(pairs, factor, enough)
         values, vectors = np.linalg.eigh(solution.metric)
         values[np.abs(values) <= 1e-15 * len(values) * np.abs(values).max()] = 0
         self._eigenvalues, axes = values[::-1].copy(), vectors.T[::-1].copy()
@@ -217,21 +222,33 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             self._eigenvalues.clip(0, None, out=self._eigenvalues)
         self._map = FeatureMap(axes) if space is None else space.then(axes)
         self._n_features_out = int(self.n_components or len(values))
-        self.margin_, self.objective_ = solution.margin, solution.objective
-        self.dual_gap_, self.n_iter_ = solution.gap, solution.n_steps
+        return solution.margin >= enough
+
+    def _solve(self, pairs: PairSet, factor: float, enough: float) -> PairSolution:
+        self.n_iter_ = 0
+        choices = _AUTO_NU if self.nu == "auto" else (float(self.nu),)
+        for nu in choices:
+            least = 0.0 if nu == choices[-1] else enough
+            costs = PairCosts(factor * self.C_similar, factor * self.C_dissimilar, nu)
+            solution = solve_pairs(pairs, costs, self.psd, self.tol, self.max_iter - self.n_iter_, least)
+            self.n_iter_ += solution.n_steps
+            if solution.margin >= least or self.n_iter_ == self.max_iter:
+                break
+        self.nu_, self.margin_ = nu, solution.margin
+        self.objective_, self.dual_gap_ = solution.objective, solution.gap
         return solution
 
-    def _warn_about(self, solution: PairSolution) -> None:
-        if solution.gap > self.tol:
+    def _warn_about_fit(self, has_margin: bool) -> None:
+        if self.dual_gap_ > self.tol:
             warnings.warn(
-                f"After max_iter={self.max_iter} steps the proven gap is {solution.gap:.2g}, above "
+                f"After max_iter={self.max_iter} steps the proven gap is {self.dual_gap_:.2g}, above "
                 f"tol={self.tol:g}. Raise max_iter, standardise the columns, or lower both costs.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        if solution.no_margin:
+        if not has_margin:
             warnings.warn(
-                "The margin is 0: dissimilar pairs were not moved apart, so the metric may not help. "
+                f"The margin is 0 or close to it ({self.margin_:.2g}): dissimilar pairs hardly moved apart. "
                 "Raise nu or C_dissimilar, lower C_similar, or try another kernel.",
                 stacklevel=3,
             )

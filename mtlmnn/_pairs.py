@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ._solver.pair_set import pair_codes
 from ._solver.problem import Array
 
 
@@ -31,10 +32,6 @@ def _as_pairs(given: Any, name: str, n_rows: int) -> Array:
     return pairs.astype(np.intp, copy=False)
 
 
-def _unordered(pairs: Array, n_rows: int) -> Array:
-    return np.minimum(*pairs.T).astype(np.int64) * n_rows + np.maximum(*pairs.T)
-
-
 def check_pairs(similar: Any, dissimilar: Any, n_rows: int) -> tuple[Array, Array]:
     """Both sets as arrays of valid row numbers. Only `similar` may be empty."""
     similar, dissimilar = _as_pairs(similar, "similar", n_rows), _as_pairs(dissimilar, "dissimilar", n_rows)
@@ -42,7 +39,7 @@ def check_pairs(similar: Any, dissimilar: Any, n_rows: int) -> tuple[Array, Arra
         raise ValueError(
             "There are no dissimilar pairs. Give at least one: similar pairs alone shrink the metric to 0."
         )
-    both = np.intersect1d(_unordered(similar, n_rows), _unordered(dissimilar, n_rows))
+    both = np.intersect1d(pair_codes(similar, n_rows), pair_codes(dissimilar, n_rows))
     if len(both):
         warnings.warn(
             f"{len(both)} pair(s) are in both similar and dissimilar, such as "

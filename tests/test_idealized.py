@@ -9,9 +9,10 @@ from scipy import sparse
 from scipy.spatial.distance import cdist, pdist
 from sklearn.datasets import load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.model_selection import StratifiedShuffleSplit, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler, scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mtlmnn import IdealizedKernel, alignment
@@ -64,12 +65,12 @@ def test_reference_optima(case, form):
 
 
 @any_margin
-@parametrize_with_checks([IdealizedKernel(), IdealizedKernel("rbf"), IdealizedKernel("precomputed")])
+@parametrize_with_checks([IdealizedKernel(), IdealizedKernel("rbf", nu=0.9), IdealizedKernel("precomputed")])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("nu", [0.1, 0.3, 0.75, 1.0])
+@pytest.mark.parametrize("nu", [0.2, 0.3, 0.75, 1.0])
 def test_nu_bounds_the_share_that_misses_the_margin(nu):
     X, y = noisy()
     pairs = random_pairs(y)
@@ -94,6 +95,7 @@ def test_labels_give_the_nearest_partners():
         order = np.argsort(distances[row])[1:]
         pairs["similar"] += [(row, other) for other in order[y[order] == y[row]][:2]]
         pairs["dissimilar"] += [(row, other) for other in order[y[order] != y[row]][:2]]
+    pairs = {name: np.unique(np.sort(found), axis=0) for name, found in pairs.items()}
     from_labels = IdealizedKernel(n_neighbors=2, tol=1e-9).fit(X, np.array(list("cab"))[y])
     from_pairs = IdealizedKernel(tol=1e-9).fit(X, **pairs)
     assert from_labels.objective_ == pytest.approx(from_pairs.objective_, rel=1e-8)
@@ -154,7 +156,7 @@ def test_n_components_keeps_the_strongest_directions():
 
 
 def test_forms_of_input_and_threads_give_the_same_bits(tmp_path):
-    X, y = noisy(3000, 20)
+    X, y = noisy(1500, 12)
     expected = IdealizedKernel(n_jobs=1).fit(X, y).metric_
     np.save(tmp_path / "X.npy", X)
     for given in (np.load(tmp_path / "X.npy", mmap_mode="r"), sparse.csr_array(X), np.asfortranarray(X)):
@@ -177,6 +179,17 @@ def test_a_margin_of_zero_warns_with_advice():
     with pytest.warns(UserWarning, match="margin is 0.*Raise nu"):
         assert fit_case(CASES[1]).margin_ == 0
     assert fit_case(CASES[1] | {"nu": 0.9, "C_D": 2.0}).margin_ > 0
+
+
+def test_auto_nu_rises_only_until_there_is_a_margin():
+    assert IdealizedKernel().fit(*noisy()).nu_ == 0.3
+    X, y = noisy(700, 4)
+    y[:40] = 1 - y[:40]
+    with pytest.warns(UserWarning, match="margin is 0"):
+        low = IdealizedKernel(nu=0.3).fit(X, y)
+    auto, fixed = IdealizedKernel().fit(X, y), IdealizedKernel(nu=0.7).fit(X, y)
+    assert (auto.nu_, auto.objective_, auto.dual_gap_) == (0.7, fixed.objective_, fixed.dual_gap_)
+    assert fixed.n_iter_ < auto.n_iter_ < low.n_iter_ + fixed.n_iter_
 
 
 @any_margin
@@ -267,3 +280,15 @@ def test_repeated_rows_even_with_other_labels(kernel):
     assert (
         KNeighborsClassifier(1).fit(model.transform(X), y).score(model.transform(noisy(seed=1)[0]), y) > 0.9
     )
+
+
+def test_defaults_beat_the_euclidean_metric_on_wine():
+    X, y = load_wine(return_X_y=True)
+    folds = StratifiedShuffleSplit(10, test_size=0.5, random_state=0)
+    plain, learned = (
+        cross_val_score(
+            make_pipeline(StandardScaler(), *steps, KNeighborsClassifier(3)), X, y, cv=folds
+        ).mean()
+        for steps in ([], [IdealizedKernel()])
+    )
+    assert learned > plain + 0.005

@@ -19,6 +19,8 @@ from .problem import Array
 # Few pairs are free near the optimum, so the curvature falls: each step tries a little less of it.
 _EASING = 0.85
 _MAX_SHIFT_TRIALS = 200
+# The gap past which the margin was seen to move little.
+_SETTLED = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,8 @@ class PairCosts:
 
 @dataclass(frozen=True)
 class PairSolution:
-    """`no_margin` also covers a margin that differs from 0 only because the gap does."""
-
     metric: Array
     margin: float
-    no_margin: bool
     objective: float
     gap: float
     n_steps: int
@@ -98,8 +97,13 @@ def _positive_part(matrix: Array) -> Array:
     return factor @ factor.T
 
 
-def solve_pairs(pairs: PairSet, costs: PairCosts, psd: bool, tol: float, max_iter: int) -> PairSolution:
-    """Stops when the relative gap is at most `tol`. Some pair must join rows that differ."""
+def solve_pairs(
+    pairs: PairSet, costs: PairCosts, psd: bool, tol: float, max_iter: int, least_margin: float = 0.0
+) -> PairSolution:
+    """Stops when the relative gap is at most `tol`, or earlier if the margin settles below `least_margin`.
+
+    Some pair must join rows that differ.
+    """
     squares, split = pairs.squares, pairs.n_similar
     # Steps are scaled by the inverse of the Hessian's diagonal, with a floor for repeated rows.
     typical = float(np.median(squares[squares > 0]))
@@ -139,6 +143,8 @@ def solve_pairs(pairs: PairSet, costs: PairCosts, psd: bool, tol: float, max_ite
         bound = max(bound, float(new @ squares - np.vdot(change, change) / 2))
         # The objective can pass through 0, so a part of the penalty is the least that it is compared with.
         gap = max(objective - bound, 0.0) / max(abs(objective), best_size**2 / 20, 1e-300)
+        if gap <= _SETTLED and best_margin < least_margin:
+            break
 
         moved = new - weights
         if scaled_step @ moved < 0:
@@ -147,5 +153,4 @@ def solve_pairs(pairs: PairSet, costs: PairCosts, psd: bool, tol: float, max_ite
         carry = (momentum - 1) / following
         ahead, ahead_total = new + carry * moved, new_total + carry * (new_total - total)
         weights, total, momentum = new, new_total, following
-    no_margin = best_margin == 0 or (gap <= tol and weights[split:].sum() > 1.001 * feasible.least_total)
-    return PairSolution(best_metric, best_margin, bool(no_margin), objective, gap, n_steps)
+    return PairSolution(best_metric, best_margin, objective, gap, n_steps)

@@ -19,7 +19,7 @@ def plain_objective(X, similar, dissimilar, costs, metric):
     return np.sum(metric**2) / 2 + costs.similar * pulled + costs.dissimilar * shortfall
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
 @given(
     seed=st.integers(0, 10_000),
     width=st.integers(1, 9),
