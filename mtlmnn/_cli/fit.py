@@ -1,11 +1,14 @@
 """`mtlmnn fit`."""
 
 import argparse
+import os
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from .._checkpoint import Held, remove
 from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
 from .._io.model_file import save
@@ -22,6 +25,10 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("fit", help="train a model and save it")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="MODEL", help="the .npz file to write"
+    )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="train on the Dask cluster at this address")
+    parser.add_argument(
+        "--checkpoint", type=Path, metavar="FILE", help="keep progress here, and go on from it if it exists"
     )
     add_model_flags(parser)
     parser.set_defaults(run=_run)
@@ -58,14 +65,31 @@ def fit_preparation(
     return ColumnPreparation(table.categorical, args.missing == "median", args.standardize).fit(X)
 
 
+def _connect(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask: pip install 'mtlmnn[dask]'") from None
+    return Client(address, direct_to_workers=True, set_as_default=False)
+
+
 def _run(args: argparse.Namespace) -> None:
     check_output(args.output, args.files)
+    check_output(args.checkpoint, args.files)
+    if args.checkpoint and os.path.realpath(args.checkpoint) == os.path.realpath(args.output):
+        raise InputError("--checkpoint and --output must be different files")
     table = training_table(args)
     classifier = make_classifier(args, table).set_params(verbose=on_terminal())
     preparation = fit_preparation(args, table, table.X)
     X = preparation.transform(table.X) if preparation else table.X
-    classifier.fit(X, table.labels(), task=table.task).set_params(verbose=False)
+    with _connect(args.scheduler) as client:
+        classifier.set_params(client=client, checkpoint=args.checkpoint and Held(args.checkpoint))
+        classifier.fit(X, table.labels(), task=table.task).set_params(verbose=False)
     save(TableModel(classifier, preparation, table.columns).pack(), args.output)
+    if args.checkpoint:
+        remove(args.checkpoint)
     show(
         f"Saved {args.output}: {len(X):,} rows, {X.shape[1]:,} columns, {len(classifier.tasks_):,} task(s), "
         f"proven gap {classifier.dual_gap_:.1e} after {classifier.n_iter_} round(s)."
