@@ -15,6 +15,7 @@ from ._inputs import encode_tasks, label_columns, read_rows
 from ._labelled import Labelled, common_dtype, encode, join, places_in
 from ._learner import GAMMA, GAMMA0, MultiTaskLMNN
 from ._neighbors import check_neighbour_count
+from ._placement import computed
 from ._reference import Reference, Rule
 from ._runtime import thread_count
 from ._solver.problem import Array
@@ -142,7 +143,7 @@ class MultiTaskLMNNClassifier(ClassifierMixin, MultiTaskLMNN):
     def _answers(self, X: Any, task: Any, reduce: Callable[[Array], Array]) -> list[tuple[Array, Array]]:
         """For each column of the answer: its classes, and `reduce` of its probabilities."""
         check_is_fitted(self)
-        rows, tasks = read_rows(self, X, task, reset=False)
+        rows, tasks = read_rows(self, computed(X), task, reset=False)
         data, n = self._data(), len(rows)
         if data.multi_label and tasks is None:
             columns = [[(number, np.arange(n))] for number in range(len(self.tasks_))]

@@ -17,7 +17,7 @@ from ._checkpoint import Checkpoint
 from ._inputs import encode_tasks, read_rows, require_classes, rows_by_task
 from ._labelled import Labelled, join, joint_vocabulary, union
 from ._metrics import Metrics
-from ._placement import local_rows
+from ._placement import computed, local_rows
 from ._problem import Options, Problem, Weights
 from ._reference import Rule
 from ._runtime import thread_count
@@ -310,7 +310,7 @@ class MultiTaskLMNN(MetricLearner):
 
     def _queries(self, X: Any, task: Any) -> tuple[Array, list[tuple[int | None, Array]]]:
         check_is_fitted(self)
-        rows, tasks = read_rows(self, X, task, reset=False)
+        rows, tasks = read_rows(self, computed(X), task, reset=False)
         return rows, self._group(tasks, len(rows))
 
     def _group(self, tasks: tuple[Array, Array] | None, n_rows: int) -> list[tuple[int | None, Array]]:

@@ -14,6 +14,7 @@ from . import _kernels
 from ._archive import StrPath
 from ._base import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
 from ._inputs import as_matrix, read_rows, require_classes
+from ._placement import computed
 from ._problem import Problem, Weights
 from ._runtime import thread_count
 from ._solver.problem import Array
@@ -136,7 +137,7 @@ class LMNN(MetricLearner):
     def transform(self, X: Any) -> Any:
         """Map rows so that Euclidean distance is the learned distance. float32 stays float32."""
         check_is_fitted(self)
-        rows, _ = read_rows(self, self._looked_up(X, 1), None, reset=False)
+        rows, _ = read_rows(self, self._looked_up(computed(X), 1), None, reset=False)
         return self._linear_map(None).apply(_kernels.Rows(rows), thread_count(self.n_jobs), rows.dtype)
 
     def get_mahalanobis_matrix(self) -> Array:

@@ -20,6 +20,11 @@ def _is_lazy(value: Any) -> bool:
     return type(value).__module__.partition(".")[0] == "dask"
 
 
+def computed(value: Any) -> Any:
+    """The value, or if it is a Dask collection its result."""
+    return value.compute() if _is_lazy(value) else value
+
+
 class Placement:
     def __init__(self, connection: "Connection | None" = None) -> None:
         self._connection = connection
@@ -51,10 +56,7 @@ class Placement:
 
     def _computed(self, *values: Any) -> list[Any]:
         lazy = list(filter(_is_lazy, values))
-        if lazy and self._connection is not None:
-            results = iter(self._connection.fetch(lazy))
-        else:
-            results = (value.compute() for value in lazy)
+        results = iter(self._connection.fetch(lazy) if lazy and self._connection else map(computed, lazy))
         return [next(results) if _is_lazy(value) else value for value in values]
 
 

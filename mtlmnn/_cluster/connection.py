@@ -2,11 +2,12 @@
 
 import asyncio
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import dask
+import pandas as pd
 from distributed import Actor, Client, Future
 
 from .. import _runtime
@@ -36,17 +37,18 @@ class Connection:
             raise TypeError("client must not be asynchronous, since fit blocks until it is done.")
         self._client = client
         self._futures: weakref.WeakSet[Future] = weakref.WeakSet()
+        self._actors: list[Future] = []
         # The scheduler may list a dead worker for a while yet.
         self._unreachable: set[str] = set()
 
     def close(self) -> None:
         """Waiting for the garbage collector would not do: a traceback keeps futures alive."""
-        self.release(self._futures)
+        self._release([*self._futures, *self._actors])
 
-    def release(self, futures: Iterable[Future]) -> None:
-        if self._client.status == "running":
+    def _release(self, futures: list[Future]) -> None:
+        if futures and self._client.status == "running":
             with suppress(OSError):  # a scheduler that is gone holds nothing
-                self._client.cancel(list(futures))
+                self._client.cancel(futures)
 
     def workers(self) -> dict[str, int]:
         """The number of threads of each live worker, by address."""
@@ -73,7 +75,11 @@ class Connection:
 
     def fetch(self, values: Sequence[Any]) -> list[Any]:
         """Computes Dask collections, and brings the results here."""
-        (future,) = self.start([dask.delayed(list, pure=False)(list(values))])
+        whole = [
+            dask.delayed(pd.concat)(value.to_delayed()) if hasattr(type(value), "divisions") else value
+            for value in values
+        ]
+        (future,) = self.start([dask.delayed(list, pure=False)(whole)])
         self._wait(future)
         return future.result()
 
@@ -88,12 +94,13 @@ class Connection:
             self._require_scheduler()
 
     def place(self, kind: type, arguments: dict[str, tuple[Any, ...]]) -> dict[str, Future]:
-        """Makes an actor on each of these workers."""
+        """Makes an actor on each of these workers, and cancels those of the fit's last problem."""
+        self._release(self._actors)
         futures = {
             address: self._client.submit(kind, *own, actor=True, workers=[address], pure=False)
             for address, own in arguments.items()
         }
-        self._futures.update(futures.values())
+        self._actors = list(futures.values())
         return futures
 
     def actor(self, kind: type, address: str, future: Future) -> Actor:

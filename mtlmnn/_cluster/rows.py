@@ -91,7 +91,7 @@ class RemoteRows:
 
 
 def _partitions(X: Any) -> list[Any]:
-    if getattr(X, "ndim", None) != 2:
+    if not hasattr(type(X), "ndim") or X.ndim != 2:
         raise ValueError("X must be a Dask DataFrame, or a Dask array with rows and columns.")
     return X.to_delayed() if hasattr(X, "columns") else list(X.rechunk({1: -1}).to_delayed().ravel())
 

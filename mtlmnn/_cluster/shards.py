@@ -55,11 +55,10 @@ class ClusterShards:
         self._connection, self._X, self._shards = connection, X, shards
         self._k, self._max_memory, self._given_targets = n_neighbors, max_memory, given_targets
         self._groups: list[_Group] = []
-        self._futures: list[Future] = []
         self._replay: dict[str, Arguments] = {}
 
     def _build(self) -> None:
-        connection, X = self._connection, self._X
+        connection, X, self._groups = self._connection, self._X, []
         workers = connection.workers()
         divided = divide([len(shard.anchors) for shard in self._shards], list(workers.values()))
         plan = {address: parts for address, parts in zip(workers, divided, strict=True) if parts}
@@ -69,7 +68,6 @@ class ClusterShards:
         ]
         pieces = X.pieces(rows, connection) if isinstance(X, RemoteRows) else [[] for _ in rows]
         futures = connection.place(Host, {a: (own, X.dtype) for a, own in zip(plan, pieces, strict=True)})
-        self._futures = list(futures.values())
         del pieces  # so that Dask drops each as soon as its host has a copy
         for (address, parts), own in zip(plan.items(), rows, strict=True):
             actor = connection.actor(Host, address, futures[address])
@@ -103,7 +101,7 @@ class ClusterShards:
         losses = 0
         while True:
             try:
-                if not self._groups:
+                if not self._groups or self._groups[0].future.cancelled():
                     self._build()
                 return self._ask(self._groups, name, arguments)
             except WorkerLost as error:
@@ -113,7 +111,6 @@ class ClusterShards:
                         "lower max_memory, or give them more."
                     ) from error
                 # Dividing everything anew takes no longer than rebuilding one share, and keeps the load even.
-                self._connection.release(self._futures)
                 self._groups = []
                 left = len(self._connection.workers())
                 logging.getLogger("mtlmnn").warning("%s The fit goes on with %d.", error, left)

@@ -46,7 +46,8 @@ def check_model(model: TableModel) -> None:
         if isinstance(estimator, MultiTaskLMNN):
             _require(len(estimator._parts) > 0, "the reference rows")
             for part in estimator._parts:
-                _check_rows(part, d)
+                # A learner that was fitted on a cluster keeps the rows' labels, but none of their columns.
+                _check_rows(part, 0 if part.X.shape[1:] == (0,) and type(estimator) is MultiTaskLMNN else d)
                 _require(set(part.tasks.tolist()) <= set(model.tasks), "the tasks")
 
 

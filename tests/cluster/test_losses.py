@@ -1,0 +1,85 @@
+import os
+import signal
+import threading
+
+import dask.array as da
+import pytest
+
+from cluster import SETTINGS, assert_agree, assert_empty, rows
+from mtlmnn import MultiTaskLMNN
+from mtlmnn._cluster.connection import Connection, WorkerLost
+
+
+def at_round(number, action):
+    return lambda record: record["round"] == number and action()
+
+
+def test_an_error_on_a_worker_reaches_the_caller(client):
+    def fail_once():
+        from mtlmnn._solver.shards import LocalShards
+
+        def refresh(*arguments):
+            LocalShards.refresh = original
+            raise MemoryError("no room")
+
+        original, LocalShards.refresh = LocalShards.refresh, refresh
+
+    client.run(fail_once, workers=[min(client.nthreads())])
+    with pytest.raises(MemoryError, match="no room") as caught:
+        MultiTaskLMNN(**SETTINGS, client=client).fit(*rows()[:2])
+    assert_empty(client)
+    assert caught.traceback  # which still refers to the fit's futures
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_ctrl_c_leaves_nothing(client):
+    timer = threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT])
+    model = MultiTaskLMNN(
+        **SETTINGS | {"tol": 0}, max_iter=10**6, client=client, callback=at_round(1, timer.start)
+    )
+    X, y, _ = rows()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        model.fit(da.from_array(X, 100), y)
+    signal.signal(signal.SIGINT, handler)
+    assert_empty(client)
+    assert caught.traceback
+    assert not hasattr(model, "n_features_in_")
+
+
+def test_a_fit_gives_up_when_every_rebuild_loses_a_worker(client, monkeypatch):
+    def lose(self, requests):
+        raise WorkerLost("A worker has died.")
+
+    monkeypatch.setattr(Connection, "ask", lose)
+    with pytest.raises(ConnectionError, match="died in one step"):
+        MultiTaskLMNN(client=client).fit(*rows()[:2])
+
+
+def test_workers_die_between_calls_and_within_one(client, cluster, caplog):
+    def die_in_a_step():
+        from mtlmnn._solver.shards import LocalShards
+
+        LocalShards.evaluate = lambda *arguments: os._exit(1)
+
+    def callback(record):
+        if record["round"] == 1:
+            cluster.kill(1)
+        elif record["round"] == 3:
+            client.run(die_in_a_step, workers=[max(client.nthreads())])
+
+    cluster.at_least(3, client)
+    X, y, task = rows(n_tasks=2)
+    model = MultiTaskLMNN(**SETTINGS | {"tol": 1e-5, "retarget": 1}, client=client, callback=callback)
+    model.fit(da.from_array(X, 50), y, task=task)
+    assert len(client.nthreads()) == 1
+    assert caplog.text.count("The fit goes on") == 2
+    assert_agree(model, MultiTaskLMNN(**SETTINGS | {"tol": 1e-5, "retarget": 1}).fit(X, y, task=task))
+
+
+def test_a_fit_fails_when_all_workers_are_dead(client, cluster):
+    model = MultiTaskLMNN(**SETTINGS, client=client, callback=at_round(1, cluster.kill))
+    X, y, _ = rows()
+    for given in (X, X, da.from_array(X)):  # in mid-fit, then from the start
+        with pytest.raises(ConnectionError, match="no workers"):
+            model.fit(given, y)

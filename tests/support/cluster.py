@@ -1,0 +1,81 @@
+"""A Dask cluster of separate processes on this machine, started as the manual says."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from distributed import Client
+
+import mtlmnn
+
+LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+class Cluster:
+    def __init__(self, folder):
+        self._folder, self._file = folder, str(folder / "scheduler.json")
+        self._workers = []
+        self._scheduler = self._start("scheduler", "--port", "0")
+
+    def _start(self, *arguments):
+        environment = {**os.environ, "PYTHONPATH": str(Path(mtlmnn.__file__).parents[1])}
+        command = [sys.executable, "-m", "dask", *arguments, *LOCAL, "--scheduler-file", self._file]
+        with open(self._folder / "log.txt", "a") as log:
+            return subprocess.Popen(command, env=environment, cwd=self._folder, stdout=log, stderr=log)
+
+    def connect(self, **options):
+        return Client(scheduler_file=self._file, set_as_default=False, timeout=60, **options)
+
+    def at_least(self, count, client):
+        """Workers have no nanny, so a dead one stays dead until this replaces it."""
+        self._workers = [worker for worker in self._workers if worker.poll() is None]
+        while len(self._workers) < count:
+            self._workers.append(self._start("worker", "--no-nanny", "--nthreads", "1"))
+        eventually(lambda: len(client.nthreads()) == len(self._workers))
+
+    def kill(self, count=None):
+        for worker in self._workers[:count]:
+            worker.kill()
+            worker.wait()
+
+    def close(self):
+        self.kill()
+        self._scheduler.kill()
+        self._scheduler.wait()
+
+
+# Without a second choice of targets, every path leads to one optimum.
+SETTINGS = {"gamma0": 1.0, "gamma": 10.0, "tol": 0.01, "retarget": 0}
+
+
+def rows(n=240, d=5, n_tasks=3):
+    generator = np.random.default_rng(0)
+    y = generator.integers(3, size=n)
+    X = generator.normal(size=(n, d)) + generator.normal(size=(3, d))[y]
+    return X * np.geomspace(1, 100, d), y, generator.permutation(n) % n_tasks
+
+
+def assert_agree(model, local):
+    """Each objective is above the other's lower bound."""
+    assert model.dual_gap_ <= model.tol
+    for one, other in ((model, local), (local, model)):
+        assert one.objective_ >= other.objective_ - (other.dual_gap_ + 1e-9) * max(other.objective_, 1)
+    np.testing.assert_equal(model.target_neighbors_, local.target_neighbors_)
+
+
+def assert_empty(client):
+    def held(dask_worker):
+        return len(dask_worker.data) + len(dask_worker.state.actors)
+
+    eventually(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) == 0, 20)
+    eventually(lambda: not any(client.run(held).values()), 20)
