@@ -35,9 +35,7 @@ def rate(benchmark, request):
         result = benchmark.pedantic(call, rounds=7, warmup_rounds=1)
         ours, sgemm = operations / benchmark.stats["min"], sgemm_rate()
         benchmark.extra_info.update(gflops=ours / 1e9, share_of_sgemm=ours / sgemm)
-        print(
-            f"\n{request.node.name}: {ours / 1e9:.0f} GFLOP/s, {ours / sgemm:.0%} of sgemm's {sgemm / 1e9:.0f}"
-        )
+        print(f"\n{request.node.name}: {ours / 1e9:.0f} GFLOP/s, {ours / sgemm:.0%} of {sgemm / 1e9:.0f}")
         return result
 
     return measure
