@@ -1,6 +1,7 @@
 """Formats that carry their own types: Parquet, ARFF, LIBSVM, NumPy and MATLAB."""
 
 import io
+import warnings
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -102,7 +103,10 @@ def read_npz(path: Path, options: ReadOptions) -> Iterator[Chunk]:
 
 def read_matlab(path: Path, options: ReadOptions) -> Iterator[Chunk]:
     try:
-        variables = loadmat(path)
+        with warnings.catch_warnings():
+            # Either sparse type will do, and older SciPy lacks the argument that chooses one.
+            warnings.filterwarnings("ignore", "The default value for `spmatrix`", DeprecationWarning)
+            variables = loadmat(path)
     except NotImplementedError:
         raise InputError(f"{path} is in MATLAB's HDF5 format; save it again with the option -v7") from None
     arrays = {}
