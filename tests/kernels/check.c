@@ -175,14 +175,14 @@ static void check_gradient_in(Team *team, int is_double)
     Piece piece = {.rows = rows, .n_anchors = n, .k = K, .anchors = anchors, .anchor_weight = weight,
                    .targets = targets, .start = start, .other = other};
     Batch batch = {&build->typed[is_double], &piece, 1};
-    char *workspace = malloc(batch_bytes(&batch));
-    batch_open(&batch, team, workspace);
-    if (team->status == STATUS_OK) {
+    char *workspace = allocate(team, batch_bytes(&batch));
+    if (workspace) {
+        batch_open(&batch, team, workspace);
         batch_project(&batch, team, upper);
         batch_hinge(&batch, team, SMOOTHING, sums);
         batch_scatter(&batch, team, 1, gradient);
     }
-    free(workspace);
+    release(workspace);
     if (team->status != STATUS_OK)
         return;
     double tolerance = is_double ? 1e-12 : 1e-4;

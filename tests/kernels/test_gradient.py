@@ -132,6 +132,20 @@ def test_a_call_leaves_no_trace_in_the_next():
     assert_array_equal(results[1], results[2])
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("shortfall", [0, 1])
+def test_given_memory_is_used_if_it_is_large_enough(dtype, shortfall):
+    generator = np.random.default_rng(5)
+    pieces = [Piece(generator, 0, n, n, 19) for n in (25, 7)]
+    uppers, results = awkward.random_upper(generator, 19)[None], np.zeros((2, 1, 19, 19))
+    fresh = batch_of(pieces, dtype)
+    full_of_nan = np.full(len(fresh.memory) + 1, 255, np.uint8)[1 + shortfall :]
+    reusing = PairBatch([piece.pairs for piece in pieces], dtype, 1, full_of_nan)
+    assert (reusing.memory is full_of_nan) == (shortfall == 0)
+    assert_array_equal(fresh.hinge(uppers, 1, 1, results[0]), reusing.hinge(uppers, 1, 1, results[1]))
+    assert_array_equal(*results)
+
+
 def test_wrong_arguments_are_refused():
     generator = np.random.default_rng(4)
     low, high, wide = (Piece(generator, slot, 9, 9, d) for slot, d in ((0, 3), (1, 3), (1, 4)))
