@@ -20,5 +20,5 @@ NO_PAIRS = (np.empty(0, np.int32), np.zeros(1, np.intp), np.empty(0, np.int32))
     ids=["index", "pairs", "product"],
 )
 def test_a_failed_allocation_raises_memory_error(call):
-    with pytest.raises(MemoryError, match="(could not|Unable to) allocate"):
+    with pytest.raises(MemoryError, match=r"(could not|Unable to) allocate"):
         call()
