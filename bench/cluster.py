@@ -16,7 +16,7 @@ from mtlmnn import MultiTaskLMNN
 from mtlmnn._cluster.connection import Connection
 from mtlmnn._cluster.plan import divide
 
-CASES = {"four-tasks": (4, 1.0), "one-task": (1, 0.3)}  # tasks, and the share of --rows and --seconds
+CASES = {"four-tasks": (4, 1.0), "one-task": (1, 0.4)}  # tasks, and the share of --rows and --seconds
 AIM = 1.7
 LINK_BYTES_PER_SECOND = 1e9 / 8
 Result = dict[str, Any]
@@ -167,7 +167,7 @@ def sections(name: str, case: Result) -> list[str]:
 def main() -> None:
     parser = report.command_parser("cluster", __doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--rows", type=int, default=160_000)
+    parser.add_argument("--rows", type=int, default=60_000)
     parser.add_argument("--columns", type=int, default=32)
     parser.add_argument("--seconds", type=float, default=60, help="the least time for the fit on one worker")
     args = parser.parse_args()

@@ -129,7 +129,7 @@ class Connection:
             answered = reply.done()
             try:
                 return reply.result(_POLL_SECONDS)
-            except (OSError, *_TIMEOUTS) as error:
+            except Exception as error:  # a worker that is closing fails in other ways than a dead one
                 if answered or future.status != "finished":
                     raise self._lost(address) from error
                 self._require_scheduler()

@@ -1,8 +1,9 @@
 """The actor that holds one worker's shards."""
 
 import pickle
+import traceback
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,11 @@ from .plan import Part
 HostedTask = tuple[TaskRows, Array, Array, Array | None]
 
 
+class Failure(NamedTuple):
+    error: Exception
+    traceback: str
+
+
 class Host:
     """Answers the calls of `Shards`. Tasks, slots and rows are numbered among this host's own."""
 
@@ -23,11 +29,15 @@ class Host:
         self._X = np.concatenate(pieces, dtype=dtype) if pieces else None
 
     def answer(self, request: bytes) -> bytes:
+        """An error is an answer too, so that whatever Dask itself raises means that the worker is lost."""
         # One pickle travels faster than Dask's walk over nested values, and its arrays arrive aligned.
-        name, arguments = pickle.loads(request)
-        method = getattr(self, name, None) or getattr(self._shards, name)
-        with serial_blas():
-            return pickle.dumps(method(*arguments), pickle.HIGHEST_PROTOCOL)
+        try:
+            name, arguments = pickle.loads(request)
+            method = getattr(self, name, None) or getattr(self._shards, name)
+            with serial_blas():
+                return pickle.dumps(method(*arguments), pickle.HIGHEST_PROTOCOL)
+        except Exception as error:
+            return pickle.dumps(Failure(error, traceback.format_exc()))
 
     def load(
         self,

@@ -14,7 +14,7 @@ from distributed import Actor, Future
 from .._solver.problem import Array, Coverage, Loss, TaskRows
 from .._solver.shard import Shard
 from .connection import Connection, WorkerLost
-from .host import Host
+from .host import Failure, Host
 from .plan import Part, divide
 from .rows import RemoteRows
 
@@ -94,7 +94,11 @@ class ClusterShards:
             (g.address, g.future, g.actor, pickle.dumps((name, arguments(g)), pickle.HIGHEST_PROTOCOL))
             for g in groups
         ]
-        return [pickle.loads(reply) for reply in self._connection.ask(requests)]
+        answers = [pickle.loads(reply) for reply in self._connection.ask(requests)]
+        for group, answer in zip(groups, answers, strict=True):
+            if isinstance(answer, Failure):
+                raise answer.error from RuntimeError(f"On Dask worker {group.address}:\n{answer.traceback}")
+        return answers
 
     def _call(self, name: str, arguments: Arguments = lambda _: ()) -> list[Any]:
         """Each group's answer, in the order of the groups."""
@@ -113,7 +117,7 @@ class ClusterShards:
                 # Dividing everything anew takes no longer than rebuilding one share, and keeps the load even.
                 self._groups = []
                 left = len(self._connection.workers())
-                logging.getLogger("mtlmnn").warning("%s The fit goes on with %d.", error, left)
+                logging.getLogger("mtlmnn").warning("%s The fit goes on with %d worker(s).", error, left)
 
     def _by_slot(self, stacks: Sequence[Array], n_slots: int) -> Array:
         total = np.zeros((n_slots, *stacks[0].shape[1:]))

@@ -77,9 +77,20 @@ def test_workers_die_between_calls_and_within_one(client, cluster, caplog):
     assert_agree(model, MultiTaskLMNN(**SETTINGS | {"tol": 1e-5, "retarget": 1}).fit(X, y, task=task))
 
 
-def test_a_fit_fails_when_all_workers_are_dead(client, cluster):
-    model = MultiTaskLMNN(**SETTINGS, client=client, callback=at_round(1, cluster.kill))
+def test_a_fit_fails_when_one_worker_is_closing_and_the_rest_die(client, cluster, caplog):
+    def begin_to_close(dask_worker):
+        """Holds the worker at the stage in which it still answers, but runs nothing."""
+        dask_worker.executors["actor"].shutdown()
+
+    def callback(record):
+        if record["round"] == 1:
+            client.run(begin_to_close, workers=[max(client.nthreads())])
+        else:
+            cluster.kill()
+
+    model = MultiTaskLMNN(**SETTINGS | {"tol": 0}, client=client, callback=callback)
     X, y, _ = rows()
     for given in (X, X, da.from_array(X)):  # in mid-fit, then from the start
         with pytest.raises(ConnectionError, match="no workers"):
             model.fit(given, y)
+    assert "The fit goes on with 1 worker" in caplog.text
