@@ -19,6 +19,8 @@ _LARGEST = 1e100
 def as_matrix(X: Any, name: str = "X", columns: Any = None, min_rows: int = 1) -> Array:
     """A finite float32 or float64 matrix. Such a matrix is not copied, whatever its layout."""
     columns = getattr(X, "columns", None) if columns is None else columns
+    if columns is not None and len(columns) == 0:
+        raise ValueError(f"{name} has no feature columns.")
     if sparse.issparse(X):
         require_memory(
             8 * np.prod(X.shape, dtype=float), f"A dense copy of the sparse {name}", "Use TruncatedSVD"

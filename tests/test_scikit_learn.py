@@ -60,8 +60,9 @@ def test_a_misused_task_column_is_named(table):
     for column, X, message in [
         ("place", frame, "one column of X"),
         (4, frame, "out of range"),
-        ("site", frame.to_numpy(), "no column names"),
-        ("site", frame[["site"]], "task|feature"),
+        ("site", frame.to_numpy(), "Pass a DataFrame or a position"),
+        ("site", frame[["site"]], "no feature columns"),
+        (None, frame[[]], "no feature columns"),
     ]:
         with pytest.raises(ValueError, match=message):
             MultiTaskLMNN(task_column=column).fit(X, y)
