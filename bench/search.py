@@ -1,9 +1,6 @@
 """Time exact search against faiss, and one-row prediction against scikit-learn."""
 
 import os
-import time
-from collections.abc import Callable
-from statistics import median
 from typing import Any
 
 import faiss
@@ -13,24 +10,10 @@ from sklearn.neighbors import KNeighborsClassifier
 import mtlmnn
 from bench import problems, report
 from bench.report import cell, table, verdict
+from bench.timing import alternate
 
 SHAPES = ((50_000, 16, 4.0), (50_000, 50, 2.3), (20_000, 169, 1.8))  # rows, columns, the ratio aimed at
 N_NEIGHBORS = 3
-# Each library has its own pool, whose idle threads spin for a while before they sleep.
-SETTLE_SECONDS = 0.4
-
-
-def alternate(calls: dict[str, Callable[[], Any]], repeats: int) -> tuple[dict[str, float], dict[str, Any]]:
-    """Each call's median seconds, and its answer from a first, untimed call."""
-    answers = {name: call() for name, call in calls.items()}
-    seconds = {name: [] for name in calls}
-    for _ in range(repeats):
-        for name, call in calls.items():
-            time.sleep(SETTLE_SECONDS)
-            start = time.perf_counter()
-            call()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: median(times) for name, times in seconds.items()}, answers
 
 
 def compare_search(n_rows: int, n_features: int, n_queries: int, repeats: int) -> dict[str, Any]:

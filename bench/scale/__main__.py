@@ -28,7 +28,7 @@ def _run_fit(fit: Fit, args: argparse.Namespace) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         request = asdict(fit) | {"time_limit": args.time_limit, "x_file": f"{scratch}/X.npy"}
         request["data"] = args.data and str(args.data.resolve())
-        result = run_worker("bench.scale.worker", request, fit.threads)
+        result = run_worker("bench.scale.worker", request, n_threads=2)
     report.progress(f"{fit.label}: {result['status']}, {cell(result.get('seconds'))} s")
     return result | {"label": fit.label}
 

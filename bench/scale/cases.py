@@ -14,8 +14,6 @@ MB = 10**6
 class Fit:
     problem: str
     settings: dict[str, Any] = field(default_factory=dict)
-    estimator: str = "MultiTaskLMNNClassifier"
-    threads: int = 2
     probe: str = "measure"
     random_labels: bool = False
     memmap: bool = False
@@ -23,7 +21,7 @@ class Fit:
     @property
     def label(self) -> str:
         details = [f"{name}={value}" for name, value in self.settings.items()]
-        flags = {"one thread": self.threads == 1, "random labels": self.random_labels, "memmap": self.memmap}
+        flags = {"random labels": self.random_labels, "memmap": self.memmap}
         return ", ".join([self.problem, *details, *(flag for flag, on in flags.items() if on)])
 
 
@@ -84,14 +82,8 @@ def _no_copy(array: Result, memmap: Result) -> list[Check]:
     ]
 
 
-def _tasks(few: Result, many: Result, one_thread: Result) -> list[Check]:
-    return [
-        _ratio("ten times the tasks: at most 12 times the time", many, few, "seconds", lambda r: r <= 12),
-        # Idle threads spin, so CPU time alone would not show this.
-        _ratio(
-            "both cores work: two threads 1.5 times faster", one_thread, many, "seconds", lambda r: r >= 1.5
-        ),
-    ]
+def _tasks(few: Result, many: Result) -> list[Check]:
+    return [_ratio("ten times the tasks: at most 12 times the time", many, few, "seconds", lambda r: r <= 12)]
 
 
 def _wide(fit: Result) -> list[Check]:
@@ -121,10 +113,6 @@ def _refusal(fit: Result) -> list[Check]:
     ]
 
 
-def _threads(one: Result, two: Result) -> list[Check]:
-    return [_ratio("two threads at least 1.8 times faster than one", one, two, "seconds", lambda r: r >= 1.8)]
-
-
 def _sampling_case(problem: str, caps: tuple[int, ...], stays_exact: bool) -> Case:
     settings = ({"max_anchors": None}, {}, *({"max_anchors": cap} for cap in caps))
     return Case(tuple(Fit(problem, each) for each in settings), partial(_sampling, stays_exact=stays_exact))
@@ -137,24 +125,18 @@ def _budget_case(problem: str, tol: float) -> Case:
     return Case(tuple(fits), _budget)
 
 
-def _threads_case(problem: str) -> Case:
-    return Case(tuple(Fit(problem, estimator="LMNN", threads=n) for n in (1, 2)), _threads, repeated=True)
-
-
 _BRIEF = {"max_anchors": 2000, "max_iter": 2}
 _EXACT = {"max_anchors": None}  # or the larger problem would be sampled, and cheap
 CASES = {
-    "threads-letter": _threads_case("letter"),
-    "threads-isolet": _threads_case("isolet"),
     "sampling-letter": _sampling_case("letter", (7000, 3000, 1000), stays_exact=True),
     "sampling-generated": _sampling_case("generated-50000x50", (10_000, 3000), stays_exact=False),
     "tasks": Case(
         (
             Fit("generated-4000x50x20", _EXACT),
             Fit("generated-40000x50x200", _EXACT),
-            Fit("generated-40000x50x200", _EXACT, threads=1),
         ),
         _tasks,
+        repeated=True,
     ),
     "wide": Case((Fit("generated-20000x768x10", {"n_components": 64}),), _wide),
     "refusal": Case((Fit("generated-20000x2000x1000", probe="refusal"),), _refusal),

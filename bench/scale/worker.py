@@ -10,21 +10,19 @@ from typing import Any
 
 import numpy as np
 
-import mtlmnn
 from bench import problems
-from bench.knn import prediction_errors, task_errors
+from bench.knn import prediction_errors
 from bench.problems import Problem, Rows
 from bench.processes import limit_time, peak_megabytes
+from mtlmnn import MultiTaskLMNNClassifier
 
 
 def _fit(model: Any, train: Rows) -> None:
-    model.fit(train.X, train.y, **({} if train.task is None else {"task": train.task}))
+    model.fit(train.X, train.y, task=train.task)
 
 
 def _test_error(model: Any, problem: Problem) -> float:
-    train, test = problem.train, problem.test
-    if isinstance(model, mtlmnn.LMNN):
-        return float(task_errors({0: model.components_.T}, train, test).mean())
+    test = problem.test
     return float(np.mean(prediction_errors(model.predict(test.X, task=test.task), test)))
 
 
@@ -76,12 +74,11 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
     if request["memmap"]:
         np.save(request["x_file"], problem.train.X)
         problem = replace(problem, train=replace(problem.train, X=np.load(request["x_file"], mmap_mode="r")))
-    estimator = getattr(mtlmnn, request["estimator"])
     # First-call costs would make small cases look dear, and so flatter the ratios.
-    _fit(estimator(), problems.generate(100, 4, n_test=1).train)
+    _fit(MultiTaskLMNNClassifier(), problems.generate(100, 4, n_test=1).train)
     limit_time(request["time_limit"])
     probe = {"measure": measure, "arrays": watch_arrays, "refusal": expect_refusal}[request["probe"]]
-    result = probe(estimator(random_state=0, **request["settings"]), problem)
+    result = probe(MultiTaskLMNNClassifier(random_state=0, **request["settings"]), problem)
     return result | {"x_mb": problem.train.X.nbytes / 1e6}
 
 
