@@ -1,11 +1,13 @@
 """Files that are replaced whole or not at all, and archives of arrays that are safe to open."""
 
+import glob
 import json
 import math
 import os
 import secrets
 import shutil
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +32,20 @@ class Archive(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
+def _draft_prefix(target: Path) -> str:
+    # A long name must be cut to leave room, and its checksum keeps it apart from others that begin alike.
+    name = target.name
+    return f".{name}" if len(name) <= 50 else f".{name[:50]}~{zlib.crc32(os.fsencode(name)):08x}"
+
+
+def remove(path: StrPath) -> None:
+    """Delete a file, and any draft of it that a killed process left."""
+    target = Path(os.path.realpath(path))
+    drafts = target.parent.glob(f"{glob.escape(_draft_prefix(target))}.{'[0-9a-f]' * 8}.tmp")
+    for file in [target, *drafts]:
+        file.unlink(missing_ok=True)
+
+
 @contextmanager
 def atomic_write(path: StrPath) -> Iterator[IO[bytes]]:
     """Yield a binary file that takes the place of `path` only if the block ends without an error."""
@@ -39,7 +55,7 @@ def atomic_write(path: StrPath) -> Iterator[IO[bytes]]:
             yield stream
         return
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
+    draft = target.with_name(f"{_draft_prefix(target)}.{secrets.token_hex(4)}.tmp")
     try:
         with open(draft, "xb") as stream:
             if target.exists():

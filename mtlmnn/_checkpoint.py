@@ -1,6 +1,5 @@
 """A fit's progress in a file, for another process to go on from. docs/clusters.md gives the format."""
 
-import glob
 import hashlib
 import json
 import os
@@ -9,12 +8,11 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ._archive import ArchiveError, StrPath, read_archive, write_archive
+from ._archive import ArchiveError, StrPath, read_archive, remove, write_archive
 from ._labelled import Labelled
 from ._solver.problem import Array
 from ._solver.training import Snapshot
@@ -34,13 +32,6 @@ class Held:
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
-
-
-def remove(path: StrPath) -> None:
-    """Deletes a checkpoint, and any draft of it that a killed process left."""
-    target = Path(os.path.realpath(path))
-    for file in [target, *target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.tmp")]:
-        file.unlink(missing_ok=True)
 
 
 def row_checksums(X: Array) -> Array:

@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from .._checkpoint import Held, remove
+from .._archive import remove
+from .._checkpoint import Held
 from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
 from .._io.model_file import save
