@@ -2,6 +2,8 @@
 
 import functools
 import os
+import shutil
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +31,9 @@ def _choose_build() -> None:
 @functools.cache
 def _physical_cores() -> int:
     # Unlike OpenMP's own count, this one sees a container's CPU quota.
-    return int(joblib.cpu_count(only_physical_cores=True))
+    # Without lscpu, as in a bare container, asking for physical cores would warn and print a traceback.
+    physical = sys.platform != "linux" or shutil.which("lscpu") is not None
+    return int(joblib.cpu_count(only_physical_cores=physical))
 
 
 def thread_count(n_jobs: int | None = -1) -> int:

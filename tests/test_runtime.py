@@ -66,3 +66,9 @@ def test_blas_is_serial_until_its_last_user_leaves():
                 pass
             assert min(blas_threads(), default=1) == 1
         assert blas_threads() == before
+
+
+def test_counting_cores_is_silent_with_no_programs_on_the_path():
+    finished = run_python("from mtlmnn import _runtime; print(_runtime._physical_cores())", PATH="")
+    assert int(finished.stdout) >= 1
+    assert finished.stderr == ""

@@ -117,7 +117,7 @@ class Connection:
         for address, _, actor, request in requests:
             try:
                 replies.append(actor.answer(request))
-            except RuntimeError as error:
+            except (RuntimeError, ValueError) as error:  # which one depends on Dask's version
                 raise self._lost(address) from error
         return [
             self._reply(address, future, reply)

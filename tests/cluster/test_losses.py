@@ -1,9 +1,11 @@
 import os
 import signal
 import threading
+from unittest.mock import Mock
 
 import dask.array as da
 import pytest
+from distributed import Client
 
 from cluster import SETTINGS, assert_agree, assert_empty, rows
 from mtlmnn import MultiTaskLMNN
@@ -94,3 +96,11 @@ def test_a_fit_fails_when_one_worker_is_closing_and_the_rest_die(client, cluster
         with pytest.raises(ConnectionError, match="no workers"):
             model.fit(given, y)
     assert "The fit goes on with 1 worker" in caplog.text
+
+
+@pytest.mark.parametrize("kind", [RuntimeError, ValueError])
+def test_an_actor_that_refuses_a_call_counts_as_a_lost_worker(kind):
+    connection = Connection(Mock(spec=Client, asynchronous=False))
+    actor = Mock(answer=Mock(side_effect=kind("Worker holding Actor was lost")))
+    with pytest.raises(WorkerLost, match="gone-worker"):
+        connection.ask([("gone-worker", None, actor, b"")])
