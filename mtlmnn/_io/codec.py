@@ -88,7 +88,7 @@ class Encoder:
             return {"scalar": [array.dtype.str, array.tobytes().hex()]}
         if isinstance(value, np.ndarray) and value.dtype != object:
             name = self._array_names.setdefault(id(value), f"array{len(self.arrays)}")
-            self.arrays[name] = value
+            self.arrays[name] = value.view(value.dtype.str)  # dates from an old pickle carry empty metadata
             return {"array": [name]}
         if kind in self._record_names:
             fields = {name: self.encode(field) for name, field in _state_of(value).items()}

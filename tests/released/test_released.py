@@ -1,0 +1,143 @@
+"""The two promises: programs and files of a release keep working."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import mtlmnn
+import released
+from mtlmnn._cli import main
+from released import CODES, LABELS, SITE, TABLE, X, Y
+
+FOLDER = Path(__file__).with_name("747c2c2")
+ANSWERS, OPTIMA, SURFACE = (
+    json.loads((FOLDER / f"{name}.json").read_text()) for name in ("answers", "optima", "surface")
+)
+LEARNERS = [name for name in ANSWERS if not name.startswith(("lmnn", "kernel", "svc"))]
+
+# The command line's pipeline is scikit-learn's class, which warns of another version's pickle.
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+each_form = pytest.mark.parametrize("form", ["npz", "pickle"])
+
+
+def opened(name, form):
+    path = FOLDER / f"{name}.{form}"
+    return mtlmnn.load(path) if form == "npz" else pickle.loads(path.read_bytes())
+
+
+def assert_released_answers(name, model):
+    found = released.answers(name, model)
+    for question, wanted in ANSWERS[name].items():
+        close = [pytest.approx(own, rel=1e-6, abs=1e-9) if type(own) is float else own for own in wanted]
+        assert found[question] == close, question
+
+
+@each_form
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_released_model_gives_its_answers_also_when_stored_again(name, form, tmp_path):
+    model = opened(name, form)
+    assert_released_answers(name, model)
+    mtlmnn.save(model, tmp_path / "model.npz")
+    assert_released_answers(name, mtlmnn.load(tmp_path / "model.npz"))
+    assert_released_answers(name, pickle.loads(pickle.dumps(model)))
+    assert type(clone(model)) is type(model)
+
+
+@each_form
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_released_model_goes_on_learning(name, form):
+    model, rows = opened(name, form), released.rows_for(name)
+    if hasattr(model, "steps"):
+        model, rows = model[-1], model[0].transform(rows)
+    old, n_rows = model.tasks_[:1].repeat(36), np.shape(model.target_neighbors_)[-2]
+    new = np.repeat(np.datetime64("2025-01-01", "ns"), 36) if name == "dates" else np.repeat("west", 36)
+
+    def given(task):
+        return {"X": rows.assign(site=task)} if name == "task_column" else {"X": rows, "task": task}
+
+    before = model.transform(**given(old))
+    model.add_task(y=CODES if name.startswith("several") else Y, **given(new))
+    np.testing.assert_array_equal(model.transform(**given(old)), before)
+    if name == "cluster_learner":
+        with pytest.raises(ValueError, match="stayed on a Dask cluster"):
+            model.partial_fit(y=Y, **given(old))
+        return
+    model.partial_fit(**{"X": rows, "y": LABELS} if name.startswith("several") else {"y": Y, **given(old)})
+    assert np.shape(model.target_neighbors_)[-2] == n_rows + 72
+    assert len(model.tasks_) == len(ANSWERS[name]["tasks_"]) + 1
+    assert np.isfinite(np.asarray(model.transform(**given(new)))).all()
+
+
+def test_every_estimator_has_released_files():
+    public = {name for name in mtlmnn.__all__ if hasattr(getattr(mtlmnn, name), "fit")}
+    assert public <= {type(opened(name, "npz")).__name__ for name in ANSWERS}
+
+
+@each_form
+def test_a_released_model_keeps_its_output_setting(form):
+    assert opened("named", form).transform(released.NAMED, task="north").columns[0].endswith("classifier0")
+
+
+@each_form
+def test_a_released_command_line_model_still_finds_its_columns(form, tmp_path, capsys):
+    model = opened("command_line", form)
+    mtlmnn.save(model, tmp_path / "model.npz")
+    TABLE[TABLE.columns[::-1]].to_csv(tmp_path / "new.csv", index=False)
+    assert main(["predict", str(tmp_path / "model.npz"), str(tmp_path / "new.csv")]) == 0
+    assert capsys.readouterr().out.split()[1:] == model.predict(TABLE, task=SITE).tolist()
+
+
+def test_a_model_that_a_callback_saved():
+    assert opened("in_callback", "npz").score(X, Y, task=SITE) > 0.8
+
+
+def test_an_unfitted_estimator_and_a_distance_function():
+    assert opened("unfitted", "pickle").fit(X, Y).target_neighbors_.shape == (36, 5)
+    wanted = opened("lmnn", "npz").pair_distance([X[:2]])
+    assert [opened("distance", "pickle")(*X[:2])] == pytest.approx(wanted)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("name", OPTIMA)
+def test_a_released_checkpoint_is_taken_up(name, tmp_path):
+    model, arguments, keywords = released.INTERRUPTED[name]
+    path, rounds = shutil.copy(FOLDER / f"{name}.checkpoint", tmp_path), []
+    model = clone(model).set_params(checkpoint=path, callback=lambda record: rounds.append(record["round"]))
+    model.fit(*arguments, **keywords)
+    assert rounds[0] == (2 if name == "tuned" else 3)
+    assert getattr(model, "best_params_", None) == OPTIMA[name]["best_params"]
+    if name not in ("tuned", "several_labels"):  # which stop early, and so short of the optimum
+        assert model.objective_ == pytest.approx(OPTIMA[name]["objective"], rel=2e-4)
+
+
+@pytest.fixture(scope="module")
+def surface():
+    return released.surface(released.command_parser())
+
+
+@pytest.mark.parametrize("name", [name for name in SURFACE if name.startswith("mtlmnn.")])
+def test_a_released_call_keeps_its_meaning(name, surface):
+    """Parameters may be added only with a default, and after every positional one."""
+    old, new = SURFACE[name], surface[name]
+    positional = [own for own in old if own[1] == "POSITIONAL_OR_KEYWORD"]
+    assert new[: len(positional)] == positional
+    assert [own for own in old if own not in new] == []
+    assert [own for own in new if own not in old and own[2] is None] == []
+
+
+def test_released_flags_keep_their_meaning(surface):
+    for name, old in SURFACE.items():
+        if name.startswith("mtlmnn ") and old:
+            assert surface[name][:3] == old[:3], name
+            assert set(old[3]) <= set(surface[name][3]), name
+    added = {name: facts for name, facts in surface.items() if name not in SURFACE}
+    commands = tuple(
+        f"{name} " for name, facts in SURFACE.items() if name.startswith("mtlmnn ") and not facts
+    )
+    assert [name for name, facts in added.items() if name.startswith(commands) and facts[2]] == []
