@@ -9,8 +9,8 @@ from ._io.model_file import load, save
 from ._learner import MultiTaskLMNN
 from ._lmnn import LMNN
 from ._neighbors import kneighbors
-from ._runtime import show_config
 from ._svc import MultiTaskSVC
+from ._system.runtime import show_config
 
 __all__ = [
     "LMNN",

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ._inputs import as_matrix, label_columns
-from ._labelled import encode
-from ._solver.problem import Array
+from ._data.labels import encode
+from ._data.reading import as_matrix, label_columns
+from ._system.arrays import Array
 
 
 def _with_ideal(K: Any, y: Any) -> tuple[Array, Array]:

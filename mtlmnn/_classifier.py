@@ -9,16 +9,16 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from ._archive import StrPath
-from ._base import MAX_ANCHORS, MAX_MEMORY, TOL, fill_rows
-from ._inputs import encode_tasks, label_columns, read_rows
-from ._labelled import Labelled, common_dtype, encode, join, places_in
+from ._data.labels import Labelled, common_dtype, encode, join, places_in
+from ._data.reading import encode_tasks, label_columns, read_rows
+from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
+from ._fit.placement import computed
 from ._learner import GAMMA, GAMMA0, MultiTaskLMNN
+from ._model.reference import Reference, Rule
 from ._neighbors import check_neighbour_count
-from ._placement import computed
-from ._reference import Reference, Rule
-from ._runtime import thread_count
-from ._solver.problem import Array
+from ._system.archive import StrPath
+from ._system.arrays import Array, fill_rows
+from ._system.runtime import thread_count
 
 DECISIONS = ("vote", "distance", "energy")
 # Queries are classified in slabs of about this many numbers.

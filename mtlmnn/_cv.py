@@ -12,18 +12,18 @@ from scipy.stats import rankdata
 from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.utils._param_validation import Interval
 
-from ._archive import StrPath
-from ._base import MAX_ANCHORS, MAX_MEMORY, TOL
-from ._checkpoint import Checkpoint
 from ._classifier import MultiTaskLMNNClassifier
-from ._inputs import require_classes
-from ._labelled import Labelled
-from ._metrics import Metrics
-from ._problem import Options, Problem, Weights
-from ._reference import Rule
-from ._solver.problem import Array
-from ._validation import Split, hold_out
-from ._weights import read_weights, require_known_groups
+from ._data.labels import Labelled
+from ._data.reading import require_classes
+from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
+from ._fit.checkpoint import Checkpoint
+from ._fit.problem import Options, Problem, Weights
+from ._fit.validation import Split, hold_out
+from ._fit.weights import read_weights, require_known_groups
+from ._model.metric import Metrics
+from ._model.reference import Rule
+from ._system.archive import StrPath
+from ._system.arrays import Array
 
 # Without `cv`, as many of five folds are used as it takes to validate on this many labels.
 _ENOUGH_LABELS = 750

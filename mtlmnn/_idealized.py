@@ -13,14 +13,14 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from . import _kernels
-from ._feature_space import FeatureMap, count_directions, landmark_span, require_room, row_span
-from ._inputs import read_labelled, read_rows, require_classes
-from ._limits import require_memory
-from ._pairs import among_paired_rows, check_pairs
-from ._runtime import serial_blas, thread_count
-from ._solver.pair_dual import PairCosts, PairSolution, solve_pairs
-from ._solver.pair_set import PairSet, nearest_pairs
-from ._solver.problem import Array
+from ._data.pairs import among_paired_rows, check_pairs
+from ._data.reading import read_labelled, read_rows, require_classes
+from ._fit.feature_space import FeatureMap, count_directions, landmark_span, require_room, row_span
+from ._solver.pairs.dual import PairCosts, PairSolution, solve_pairs
+from ._solver.pairs.pair_set import PairSet, nearest_pairs
+from ._system.arrays import Array
+from ._system.memory import require_memory
+from ._system.runtime import serial_blas, thread_count
 
 LANDMARKS = 500
 _AUTO_NU = (0.3, 0.7, 0.9)

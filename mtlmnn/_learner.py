@@ -11,20 +11,20 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from . import _kernels
-from ._archive import StrPath
-from ._base import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner, fill_rows
-from ._checkpoint import Checkpoint
-from ._inputs import encode_tasks, read_rows, require_classes, rows_by_task
-from ._labelled import Labelled, join, joint_vocabulary, union
-from ._metrics import Metrics
-from ._placement import computed, local_rows
-from ._problem import Options, Problem, Weights
-from ._reference import Rule
-from ._runtime import thread_count
-from ._solver.problem import Array
-from ._targets import check_given_targets, stack_tables
-from ._validation import Split, hold_out
-from ._weights import check_weight, read_weights, require_known_groups
+from ._data.labels import Labelled, join, joint_vocabulary, union
+from ._data.reading import encode_tasks, read_rows, require_classes, rows_by_task
+from ._data.targets import check_given_targets, stack_tables
+from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
+from ._fit.checkpoint import Checkpoint
+from ._fit.placement import computed, local_rows
+from ._fit.problem import Options, Problem, Weights
+from ._fit.validation import Split, hold_out
+from ._fit.weights import check_weight, read_weights, require_known_groups
+from ._model.metric import Metrics
+from ._model.reference import Rule
+from ._system.archive import StrPath
+from ._system.arrays import Array, fill_rows
+from ._system.runtime import thread_count
 
 GAMMA0 = 20.0
 GAMMA = 30.0

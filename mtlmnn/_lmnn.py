@@ -11,14 +11,14 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from . import _kernels
-from ._archive import StrPath
-from ._base import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
-from ._inputs import as_matrix, read_rows, require_classes
-from ._placement import computed
-from ._problem import Problem, Weights
-from ._runtime import thread_count
-from ._solver.problem import Array
-from ._targets import check_given_targets
+from ._data.reading import as_matrix, read_rows, require_classes
+from ._data.targets import check_given_targets
+from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
+from ._fit.placement import computed
+from ._fit.problem import Problem, Weights
+from ._system.archive import StrPath
+from ._system.arrays import Array
+from ._system.runtime import thread_count
 
 
 class LMNN(MetricLearner):

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from . import _kernels
-from ._inputs import as_matrix
-from ._limits import require_memory
-from ._runtime import thread_count
-from ._solver.problem import Array
+from ._data.reading import as_matrix
+from ._system.arrays import Array
+from ._system.memory import require_memory
+from ._system.runtime import thread_count
 
 
 def check_neighbour_count(k: Any, n_rows: int, n_queries: int, name: str) -> None:

@@ -14,13 +14,12 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import fill_rows
 from ._classifier import mean_accuracy
-from ._inputs import read_labelled, read_rows, require_classes, rows_by_task
-from ._labelled import Labelled, common_dtype, places_in, union
-from ._limits import require_memory
-from ._solver.problem import Array
-from ._weights import read_weights
+from ._data.labels import Labelled, common_dtype, places_in, union
+from ._data.reading import read_labelled, read_rows, require_classes, rows_by_task
+from ._fit.weights import read_weights
+from ._system.arrays import Array, fill_rows
+from ._system.memory import require_memory
 
 # liblinear never returns once its sums of squares overflow.
 _LARGEST = 1e30

@@ -11,8 +11,8 @@ from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
 from . import _kernels
-from ._inputs import read_labelled, read_rows
-from ._labelled import Labelled, join
+from ._data.labels import Labelled, join
+from ._data.reading import read_labelled, read_rows
 
 __all__ = ["column_weights", "convergence", "embedding", "errors", "task_similarity"]
 

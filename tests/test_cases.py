@@ -15,7 +15,7 @@ import awkward
 import plain
 import samples
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
-from mtlmnn._metrics import Metrics
+from mtlmnn._model.metric import Metrics
 from mtlmnn.datasets import load_isolet
 
 each_learner = pytest.mark.parametrize("learner", [LMNN, MultiTaskLMNN])

@@ -13,8 +13,8 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
-from mtlmnn._archive import read_archive, write_archive
-from mtlmnn._checkpoint import Held
+from mtlmnn._fit.checkpoint import Held
+from mtlmnn._system.archive import read_archive, write_archive
 
 VERSION_1 = Path(__file__).parent / "checkpoint_version1"
 SETTINGS = {"gamma0": 1.0, "gamma": 10.0, "tol": 1e-5, "retarget": 1}
@@ -204,7 +204,7 @@ def test_an_unreadable_file_is_refused_and_kept(path, spoil, message):
 
 
 def test_a_missing_folder_is_refused_before_any_work(tmp_path, monkeypatch):
-    monkeypatch.setattr("mtlmnn._problem.Training", None)
+    monkeypatch.setattr("mtlmnn._fit.problem.Training", None)
     with pytest.raises(FileNotFoundError, match="Cannot write the checkpoint"):
         MultiTaskLMNN(checkpoint=tmp_path / "missing" / "file").fit(*rows()[:2])
 

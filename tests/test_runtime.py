@@ -7,7 +7,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import mtlmnn
 from child import output_of, run_python
-from mtlmnn import _kernels, _runtime
+from mtlmnn import _kernels
+from mtlmnn._system import runtime
 
 needs_openmp = pytest.mark.skipif(not _kernels.openmp_threads(), reason="built without OpenMP")
 
@@ -29,7 +30,7 @@ def test_show_config_prints_the_build_and_the_threads(capsys):
     mtlmnn.show_config()
     printed = capsys.readouterr().out
     assert f"instruction set: {_kernels.current_build()}" in printed
-    assert f"threads: {_runtime.thread_count()}" in printed
+    assert f"threads: {runtime.thread_count()}" in printed
 
 
 @needs_openmp
@@ -48,11 +49,11 @@ def test_a_build_that_cannot_run_is_refused_with_the_choices():
 
 @needs_openmp
 def test_n_jobs_reads_as_in_scikit_learn():
-    allowed = _runtime.thread_count(-1)
-    assert [_runtime.thread_count(n) for n in (None, 1, 3, -2, -999)] == [1, 1, 3, max(allowed - 1, 1), 1]
+    allowed = runtime.thread_count(-1)
+    assert [runtime.thread_count(n) for n in (None, 1, 3, -2, -999)] == [1, 1, 3, max(allowed - 1, 1), 1]
     for wrong in (0, 1.5, "2"):
         with pytest.raises(ValueError, match="n_jobs"):
-            _runtime.thread_count(wrong)
+            runtime.thread_count(wrong)
 
 
 def test_blas_is_serial_until_its_last_user_leaves():
@@ -61,14 +62,14 @@ def test_blas_is_serial_until_its_last_user_leaves():
 
     with threadpool_limits(2, "blas"):
         before = blas_threads()
-        with _runtime.serial_blas():
-            with _runtime.serial_blas():
+        with runtime.serial_blas():
+            with runtime.serial_blas():
                 pass
             assert min(blas_threads(), default=1) == 1
         assert blas_threads() == before
 
 
 def test_counting_cores_is_silent_with_no_programs_on_the_path():
-    finished = run_python("from mtlmnn import _runtime; print(_runtime._physical_cores())", PATH="")
+    finished = run_python("from mtlmnn._system import runtime; print(runtime._physical_cores())", PATH="")
     assert int(finished.stdout) >= 1
     assert finished.stderr == ""

@@ -8,8 +8,8 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
-from mtlmnn._inputs import read_labelled
-from mtlmnn._validation import hold_out
+from mtlmnn._data.reading import read_labelled
+from mtlmnn._fit.validation import hold_out
 
 GRID = {"gamma0s": [10.0, 0.1], "gammas": [np.inf, 1.0]}
 

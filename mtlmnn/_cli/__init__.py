@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from tqdm import tqdm
 
-from .._io.table import InputError, InputWarning
+from .._io.tables.table import InputError, InputWarning
 from . import apply, demo, evaluate, fit, inspect
 from .settings import spell_as_flags
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from .._io.model_file import load
-from .._io.queries import Queries, QueryChoices, read_queries
-from .._io.table import InputError, listing
 from .._io.table_model import TableModel
-from .._io.write import write_table
+from .._io.tables.queries import Queries, QueryChoices, read_queries
+from .._io.tables.table import InputError, listing
+from .._io.tables.write import write_table
 from .flags import add_column_flags, add_input_flags, check_output, check_task_flags, read_options
 from .report import progress
 

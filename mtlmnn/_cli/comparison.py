@@ -9,8 +9,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from .._classifier import MultiTaskLMNNClassifier
-from .._io.table import InputError
-from .._io.training import TrainingTable
+from .._io.tables.table import InputError
+from .._io.tables.training_table import TrainingTable
 from .._lmnn import LMNN
 from .report import progress, show, show_table
 

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from .._classifier import MultiTaskLMNNClassifier
-from .._io.columns import TableColumns
-from .._io.training import TrainingTable
+from .._io.tables.columns import TableColumns
+from .._io.tables.training_table import TrainingTable
 from ..datasets import load_isolet
 from .comparison import compare, show_report
 from .report import show

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from .. import plot
-from .._io.table import InputError
+from .._io.tables.table import InputError
 from .comparison import compare, show_report
 from .fit import add_model_flags, fit_preparation, make_classifier
 from .flags import at_least, training_table

@@ -8,15 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from .._archive import remove
-from .._checkpoint import Held
 from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
+from .._fit.checkpoint import Held
 from .._io.model_file import save
 from .._io.prepare import ColumnPreparation
-from .._io.table import InputError
 from .._io.table_model import TableModel
-from .._io.training import TrainingTable
+from .._io.tables.table import InputError
+from .._io.tables.training_table import TrainingTable
+from .._system.archive import remove
 from .flags import add_training_flags, check_output, training_table
 from .report import on_terminal, show
 from .settings import add_setting_flags, flag_of, given_settings

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .._io.read import PARQUET_SUFFIXES
-from .._io.table import InputError, ReadOptions
-from .._io.training import ColumnChoices, TrainingTable, read_training_table
+from .._io.tables.read import PARQUET_SUFFIXES
+from .._io.tables.table import InputError, ReadOptions
+from .._io.tables.training_table import ColumnChoices, TrainingTable, read_training_table
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import plot
+from .._data.labels import join
 from .._io.model_file import load
-from .._io.table import InputError, listing
 from .._io.table_model import TableModel
-from .._labelled import join
+from .._io.tables.table import InputError, listing
 from .._learner import MultiTaskLMNN
 from .report import add_plot_flag, check_picture, save_picture, show, show_table
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .._archive import atomic_write
-from .._io.table import InputError, import_extra
+from .._io.tables.table import InputError, import_extra
+from .._system.archive import atomic_write
 from .flags import check_output
 
 _PICTURE_SUFFIXES = (".png", ".svg", ".pdf")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._classifier import MultiTaskLMNNClassifier
-from .._io.cells import clean
-from .._io.table import InputError, listing
-from .._io.training import TrainingTable
+from .._io.tables.cells import clean
+from .._io.tables.table import InputError, listing
+from .._io.tables.training_table import TrainingTable
 
 
 def _or_word(number: Callable[[str], Any], **words: Any) -> Callable[[str], Any]:

@@ -10,7 +10,7 @@ import dask
 import pandas as pd
 from distributed import Actor, Client, Future
 
-from .. import _runtime
+from .._system import runtime
 
 # How often a wait looks for dead workers. It adds nothing to a call that succeeds.
 _POLL_SECONDS = 0.25
@@ -26,7 +26,7 @@ class Connection:
     def __init__(self, client: Client) -> None:
         if not isinstance(client, Client):
             raise TypeError(f"client must be a distributed.Client or None, got {client!r}.")
-        if _runtime._forked:
+        if runtime.was_forked():
             try:
                 client.sync(asyncio.sleep, 0, callback_timeout=_FORK_SECONDS)
             except _TIMEOUTS:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._runtime import serial_blas, thread_count
-from .._solver.problem import Array, TaskRows
-from .._solver.shard import Shard
-from .._solver.shards import LocalShards
+from .._search.task_rows import TaskRows
+from .._solver.shards.local import LocalShards
+from .._solver.shards.shard import Shard
+from .._system.arrays import Array
+from .._system.runtime import serial_blas, thread_count
 from .plan import Part
 
 # A task's rows as numbers among the host's, its anchors, their weights, and any given targets.

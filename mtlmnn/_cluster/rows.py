@@ -12,10 +12,10 @@ from distributed import Future
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from .._checkpoint import row_checksums
-from .._inputs import read_labelled, read_rows
-from .._labelled import Labelled, common_dtype
-from .._solver.problem import Array
+from .._data.labels import Labelled, common_dtype
+from .._data.reading import read_labelled, read_rows
+from .._fit.checkpoint import row_checksums
+from .._system.arrays import Array
 from .connection import Connection
 
 

@@ -1,1 +1,1 @@
-"""Tables in, tables out, and the model file."""
+"""The model file, and tables in and out."""

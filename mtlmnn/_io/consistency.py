@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._base import MetricLearner
+from .._data.labels import Labelled
+from .._estimator.metric_learner import MetricLearner
 from .._idealized import IdealizedKernel
-from .._labelled import Labelled
 from .._learner import MultiTaskLMNN
-from .._metrics import Metrics
+from .._model.metric import Metrics
 from .._svc import MultiTaskSVC
 from .table_model import TableModel
 

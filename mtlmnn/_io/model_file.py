@@ -7,21 +7,21 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._archive import ArchiveError, StrPath, read_archive, write_archive
 from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
-from .._feature_space import FeatureMap
+from .._data.labels import Labelled
+from .._fit.feature_space import FeatureMap
 from .._idealized import IdealizedKernel
-from .._labelled import Labelled
 from .._learner import MultiTaskLMNN
 from .._lmnn import LMNN
-from .._metrics import Metrics
+from .._model.metric import Metrics
 from .._svc import MultiTaskSVC
+from .._system.archive import ArchiveError, StrPath, read_archive, write_archive
 from .codec import Encoder, decode
-from .columns import TableColumns
 from .consistency import check_model
 from .prepare import ColumnPreparation
 from .table_model import TableModel
+from .tables.columns import TableColumns
 
 _KIND = "mtlmnn model"
 _VERSION = 1

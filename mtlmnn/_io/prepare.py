@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from .cells import as_text
-from .table import InputError
+from .tables.cells import as_text
+from .tables.table import InputError
 
 MAX_CATEGORIES = 1_000
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from .columns import TableColumns
 from .prepare import ColumnPreparation
+from .tables.columns import TableColumns
 
 
 @dataclass(frozen=True)

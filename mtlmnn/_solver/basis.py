@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import eigh
 
-from .problem import Array
+from .._system.arrays import Array
 
 # Columns whose spreads differ by more than this were measured in different units. Principal components
 # stay well inside it, and evening them out would only raise their noise.

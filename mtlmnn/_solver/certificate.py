@@ -6,9 +6,10 @@ import numpy as np
 from scipy.linalg import eigh
 
 from .. import _kernels
+from .._system.arrays import Array
 from .basis import NULL
+from .blocks import Loss
 from .objective import Objective
-from .problem import Array, Loss
 
 # A push along a direction without scatter below this share of the largest scatter is rounding error.
 _NEGLIGIBLE = 1e-10

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import _kernels
+from .._system.arrays import Array
 from .basis import NULL, damped
+from .blocks import Coverage, Loss
 from .certificate import Certificate
 from .lbfgs import Lbfgs
 from .objective import Objective
-from .problem import Array, Coverage, Loss
-from .shards import Shards
+from .shards.protocol import Shards
 
 _FIRST_STEPS = 8
 _MAX_STEPS = 400

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._system.arrays import Array
 from . import basis
-from .problem import Array
-from .shards import Shards
+from .shards.protocol import Shards
 
 # With scale="auto", the mean non-zero squared distance from a row to its targets. A smaller one makes the
 # margin wider, which helps when rows are few, and costs more impostors.

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from .problem import Array, Block
+from .._system.arrays import Array
+from .blocks import Block
 
 
 def assign_slots(blocks: Sequence[Block], n_tasks: int) -> tuple[list[int], list[tuple[int, ...]]]:

@@ -96,7 +96,7 @@ def test_the_command_line(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     line = ["fit", "rows.csv", "--label", "kind", "--task", "site", "--tol", "0.01", "--retarget", "0", "-o"]
     assert main([*line, "local.npz"]) == 0
-    monkeypatch.setattr("mtlmnn._problem.LocalShards", None)
+    monkeypatch.setattr("mtlmnn._fit.problem.LocalShards", None)
     assert main([*line, "remote.npz", "--scheduler", client.scheduler.address]) == 0
     assert_agree(load("remote.npz"), load("local.npz"))
 

@@ -18,7 +18,7 @@ def at_round(number, action):
 
 def test_an_error_on_a_worker_reaches_the_caller(client):
     def fail_once():
-        from mtlmnn._solver.shards import LocalShards
+        from mtlmnn._solver.shards.local import LocalShards
 
         def refresh(*arguments):
             LocalShards.refresh = original
@@ -60,7 +60,7 @@ def test_a_fit_gives_up_when_every_rebuild_loses_a_worker(client, monkeypatch):
 
 def test_workers_die_between_calls_and_within_one(client, cluster, caplog):
     def die_in_a_step():
-        from mtlmnn._solver.shards import LocalShards
+        from mtlmnn._solver.shards.local import LocalShards
 
         LocalShards.evaluate = lambda *arguments: os._exit(1)
 

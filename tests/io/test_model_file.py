@@ -16,8 +16,8 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import mtlmnn
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, load, save
-from mtlmnn._archive import read_archive, write_archive
 from mtlmnn._io.codec import Encoder, decode
+from mtlmnn._system.archive import read_archive, write_archive
 
 VERSION_1 = Path(__file__).with_name("version1")
 SAMPLE = runpy.run_path(str(VERSION_1 / "write.py"))

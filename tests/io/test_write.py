@@ -3,8 +3,8 @@ import csv
 import pandas as pd
 import pytest
 
-from mtlmnn._io.table import InputError
-from mtlmnn._io.write import write_table
+from mtlmnn._io.tables.table import InputError
+from mtlmnn._io.tables.write import write_table
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =A1", "\t=A1"]
 HARMLESS = ["-1", "+1", "-1,5", "-", "+", "007", "a=b"]

@@ -14,8 +14,9 @@ import plain
 import samples
 from child import output_of
 from mtlmnn import LMNN, MultiTaskLMNN, kneighbors
-from mtlmnn._solver import shard, targets, working_set
-from mtlmnn._solver.anchors import share_out
+from mtlmnn._search import targets
+from mtlmnn._solver.shards import shard, working_set
+from mtlmnn._solver.shards.anchors import share_out
 
 STATED = {"scale": None, "retarget": 0, "gamma0": 1.0, "gamma": 2.0, "tol": 0.01}
 

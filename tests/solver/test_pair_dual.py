@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtlmnn import _kernels
-from mtlmnn._solver.pair_dual import PairCosts, solve_pairs
-from mtlmnn._solver.pair_set import PairSet
+from mtlmnn._solver.pairs.dual import PairCosts, solve_pairs
+from mtlmnn._solver.pairs.pair_set import PairSet
 
 
 def plain_objective(X, similar, dissimilar, costs, metric):

@@ -1,0 +1,1 @@
+"""What users give: reading it, the Dataset, splits, and given targets and pairs."""

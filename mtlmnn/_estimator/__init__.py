@@ -1,0 +1,1 @@
+"""What the public estimators share: rollback, stored state, answers and scoring."""

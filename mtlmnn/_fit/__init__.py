@@ -1,0 +1,1 @@
+"""From a Dataset and settings to a fitted model."""

@@ -1,0 +1,166 @@
+"""A fit's progress in a file, for another process to go on from. docs/clusters.md gives the format."""
+
+import hashlib
+import json
+import os
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from .._data.labels import Labelled
+from .._solver.solver import Snapshot
+from .._system.archive import ArchiveError, StrPath, read_archive, remove, write_archive
+from .._system.arrays import Array
+
+_KIND = "mtlmnn checkpoint"
+_VERSION = 1
+# These change how a fit runs, but not what it solves. The preprocessor's rows count as data.
+_INCIDENTAL = {"callback", "checkpoint", "client", "max_memory", "n_jobs", "preprocessor", "verbose"}
+_SLAB_ENTRIES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Held:
+    """A checkpoint's path, for a caller who will `remove` the file once the model is safe."""
+
+    path: StrPath
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
+def row_checksums(X: Array) -> Array:
+    """One for each row, so that they do not depend on how the rows are stored or partitioned."""
+    checksums, size = np.empty(len(X), "<u4"), max(1, _SLAB_ENTRIES // X.shape[1])
+    for begin in range(0, len(X), size):
+        slab: Any = np.ascontiguousarray(X[begin : begin + size], "<f8")
+        checksums[begin : begin + size] = list(map(zlib.crc32, slab))
+    return checksums
+
+
+def digest(arrays: Iterable[Array]) -> str:
+    total = hashlib.sha256()
+    for array in arrays:
+        total.update(np.array(array.shape, "<i8").tobytes())
+        total.update(np.ascontiguousarray(array, "<f8").tobytes())
+    return total.hexdigest()
+
+
+def _data_digest(data: Labelled, others: Sequence[Array]) -> str:
+    X: Any = data.X
+    checksums = row_checksums(X) if isinstance(X, np.ndarray) else X.checksums
+    return digest(
+        [checksums, data.labels, *([] if data.task_of_row is None else [data.task_of_row]), *others]
+    )
+
+
+def _plain(value: Any) -> Any:
+    """A setting as JSON that is the same in every process. A function or an object gives its name."""
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, Real):
+        return repr(float(value)).removesuffix(".0")
+    if isinstance(value, Mapping):
+        return sorted(([str(key), _plain(own)] for key, own in value.items()), key=json.dumps)
+    if isinstance(value, Set):
+        return sorted(map(_plain, value), key=json.dumps)
+    if isinstance(value, Sequence):
+        return [_plain(item) for item in value]
+    return getattr(value, "__name__", type(value).__name__)
+
+
+class Checkpoint:
+    """Reads the file if there is one. `others` are any arrays beside the data that define the problem."""
+
+    def __init__(
+        self, path: StrPath, parameters: Mapping[str, Any], data: Labelled, others: Sequence[Array] = ()
+    ) -> None:
+        self._path, self._held = os.path.abspath(path), isinstance(path, Held)
+        self._data = _data_digest(data, others)
+        self._settings = {name: _plain(own) for name, own in parameters.items() if name not in _INCIDENTAL}
+        self._scores: dict[str, Array] = {}
+        self.history: list[dict[str, Any]] = []
+        self.snapshots: list[Snapshot] = []  # the last round, then the one that early stopping would keep
+        if os.path.exists(path):
+            self._read()
+        try:  # better now than after the first round
+            tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+        except OSError as error:
+            raise OSError(error.errno, f"Cannot write the checkpoint: {error.strerror}", self._path) from None
+
+    def _read(self) -> None:
+        _, content, arrays = read_archive(self._path, _KIND, _VERSION)
+        try:
+            # A setting that a later release adds is not in the file, and so is not compared.
+            differences = [
+                f"{name}={str(old)[:60]}, not {str(self._settings.get(name))[:60]}"
+                for name, old in content["settings"].items()
+                if self._settings.get(name) != old
+            ] + ["other data"] * (content["data"] != self._data)
+            self._scores = {key: arrays[f"scores_{key}"] for key in content["scores"]}
+            columns = {name: arrays[f"history_{name}"].tolist() for name in content["history"]}
+            self.history = [
+                dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+            ]
+            self.snapshots = [
+                Snapshot(
+                    own["round"],
+                    own["retargets"],
+                    own["schedule"],
+                    arrays[f"maps_{place}"],
+                    arrays.get(f"target_maps_{place}"),
+                )
+                for place, own in enumerate(content["snapshots"])
+            ]
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ArchiveError(f"{self._path} is damaged: {error!r}") from error
+        if differences:
+            raise ValueError(
+                f"The checkpoint {self._path} is from a fit with {' and '.join(differences)}. "
+                "Repeat that fit, delete the file, or choose another path."
+            )
+
+    def _write(self) -> None:
+        names = list(self.history[-1]) if self.history else []
+        arrays = {
+            f"history_{name}": np.array([own.get(name, np.nan) for own in self.history]) for name in names
+        }
+        arrays |= {f"scores_{key}": scores for key, scores in self._scores.items()}
+        for place, snapshot in enumerate(self.snapshots):
+            arrays[f"maps_{place}"] = snapshot.maps
+            if snapshot.target_maps is not None:
+                arrays[f"target_maps_{place}"] = snapshot.target_maps
+        content = {
+            "data": self._data,
+            "settings": self._settings,
+            "history": names,
+            "scores": list(self._scores),
+            "snapshots": [
+                {"round": own.number, "retargets": own.retargets, "schedule": own.schedule}
+                for own in self.snapshots
+            ],
+        }
+        write_archive(self._path, _KIND, _VERSION, content, arrays)
+
+    def save_round(self, history: list[dict[str, Any]], snapshots: list[Snapshot]) -> None:
+        self.history, self.snapshots = history, snapshots
+        self._write()
+
+    def scores(self, question: Any, labels: Sequence[Array], compute: Callable[[], Array]) -> Array:
+        """One step of a search for settings, computed unless this question was answered for these labels."""
+        key = hashlib.sha256(json.dumps([_plain(question), digest(labels)]).encode()).hexdigest()[:32]
+        if key not in self._scores:
+            self._scores[key] = compute()
+            self.save_round([], [])  # any rounds in the file followed another search
+        return self._scores[key]
+
+    def finish(self) -> None:
+        if not self._held:
+            remove(self._path)

@@ -1,0 +1,52 @@
+"""Reading `gamma0`, `gamma` and `task_groups` as one weight for each block."""
+
+import math
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+from .problem import Weights
+
+# Past this a weight acts as an infinite one, but its arithmetic would overflow.
+_LARGEST = 1e30
+
+
+def check_weight(value: Any, name: str) -> float:
+    if not isinstance(value, Real) or not float(value) >= 0:
+        raise ValueError(f"{name} must be a number from 0 to inf, got {value!r}.")
+    return float(value) if float(value) <= _LARGEST else math.inf
+
+
+def read_weights(
+    gamma0: Any, gamma: Any, task_groups: Any, tasks: list[Any], overrides: Mapping[Any, float]
+) -> Weights:
+    """A mapping `gamma` may also name a group. Otherwise a group takes the least weight among its tasks."""
+    by_task = {}
+    for task in tasks:
+        if task in overrides:
+            by_task[task] = overrides[task]
+        elif not isinstance(gamma, Mapping):
+            by_task[task] = check_weight(gamma, "gamma")
+        elif task in gamma:
+            by_task[task] = check_weight(gamma[task], f"gamma[{task!r}]")
+        else:
+            raise ValueError(f"gamma has no weight for task {task!r}; it names {list(gamma)[:20]}.")
+    groups = {}
+    for name, members in (task_groups or {}).items():
+        if isinstance(members, str) or not isinstance(members, Iterable):
+            raise ValueError(f"task_groups[{name!r}] must be a list of tasks, got {members!r}.")
+        members = [member.item() if hasattr(member, "item") else member for member in members]
+        weight = min((by_task[task] for task in members if task in by_task), default=math.inf)
+        if isinstance(gamma, Mapping) and name in gamma and name not in by_task:
+            weight = check_weight(gamma[name], f"gamma[{name!r}]")
+        groups[name] = (weight, members)
+    return Weights(check_weight(gamma0, "gamma0"), by_task, groups)
+
+
+def require_known_groups(weights: Weights) -> None:
+    """A group may name tasks that are yet to come, but one with none of the present tasks is a mistake."""
+    for name, (_, members) in weights.groups.items():
+        if not any(task in weights.tasks for task in members):
+            raise ValueError(
+                f"task_groups[{name!r}] = {members} has none of the tasks {list(weights.tasks)[:20]}."
+            )

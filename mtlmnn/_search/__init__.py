@@ -1,0 +1,1 @@
+"""Exact searches on the kernels, which the solver and a fitted model both need."""

@@ -1,0 +1,1 @@
+"""The solver of IdealizedKernel, which learns from similar and dissimilar pairs."""

@@ -1,0 +1,142 @@
+"""Shards in this process."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ... import _kernels
+from ..._search.targets import find_targets
+from ..._search.task_rows import TaskRows
+from ..._system.arrays import Array
+from ..blocks import Coverage, Loss
+from .anchors import sample_anchors
+from .shard import Shard
+from .working_set import PairPasses, WorkingSet
+
+# Centres and spreads need not be exact, so they come from at most this many evenly spaced rows of a task.
+_SAMPLE_ROWS = 512
+
+
+def make_shards(tasks: Sequence[TaskRows], n_anchors: Array, seed: int) -> list[Shard]:
+    """One shard for each task."""
+    return [
+        Shard(task, number, *sample_anchors(task, count, seed + number))
+        for number, (task, count) in enumerate(zip(tasks, n_anchors, strict=True))
+    ]
+
+
+def _sample(X: Array, task: TaskRows) -> Array:
+    return X[task.rows[:: -(-len(task.rows) // _SAMPLE_ROWS)]].astype(np.float64)
+
+
+class LocalShards:
+    """`given_targets` holds, for each task, the target positions of all its rows."""
+
+    def __init__(
+        self,
+        X: Array,
+        shards: list[Shard],
+        n_neighbors: int,
+        max_memory: int,
+        threads: int,
+        given_targets: Sequence[Array] | None = None,
+    ) -> None:
+        self._X, self._shards, self._k = X, shards, n_neighbors
+        self._max_memory, self._threads, self._given_targets = max_memory, threads, given_targets
+        self._working_set: WorkingSet | None = None
+        for shard in shards:
+            shard.points = _kernels.Rows(X, shard.task.rows, _sample(X, shard.task).mean(axis=0))
+
+    def column_deviations(self) -> Array:
+        totals = np.zeros((2, self._X.shape[1]))
+        for shard in self._shards:
+            sample = _sample(self._X, shard.task)
+            median = np.sort(sample, axis=0)[len(sample) // 2]
+            deviations = np.abs(sample - median)
+            # A difference in the last bits of a constant is not a spread.
+            real = deviations > 4 * np.finfo(np.float64).eps * np.abs(median)
+            totals += [deviations.sum(axis=0, where=real), real.sum(axis=0)]
+        return totals
+
+    def class_scatters(self) -> Array:
+        d = self._X.shape[1]
+        totals = np.zeros((2, d, d))
+        for shard in self._shards:
+            # Anchors are a weighted sample of every class.
+            rows = self._X[shard.task.rows[shard.anchors]]
+            weight = shard.anchor_weight[:, None]
+            mean = np.average(rows, axis=0, weights=shard.anchor_weight)
+            bounds = np.unique(np.searchsorted(shard.anchors, shard.task.class_start))
+            class_means = np.add.reduceat(rows, bounds[:-1], dtype=np.float64) / np.diff(bounds)[:, None]
+            within = (rows - np.repeat(class_means, np.diff(bounds), axis=0)) * np.sqrt(weight)
+            between = (class_means - mean) * np.sqrt(np.add.reduceat(weight, bounds[:-1]))
+            for total, part in zip(totals, (within[None], between[None]), strict=True):
+                total += _kernels.matmul(part.transpose(0, 2, 1), part, self._threads)[0]
+        return totals
+
+    def choose_targets(self, slots: Sequence[int], maps: Array | None) -> Array:
+        for shard in self._shards:
+            shard.slot = slots[shard.number]
+        self._shards.sort(key=lambda shard: shard.slot)
+        task_maps = None if maps is None else [maps[shard.slot] for shard in self._shards]
+        if self._given_targets is None:
+            tasks, anchors = [shard.task for shard in self._shards], [shard.anchors for shard in self._shards]
+            found = find_targets(self._X, tasks, anchors, task_maps, self._k, self._threads)
+        else:
+            found = [self._measure_given(self._given_targets, shard, maps) for shard in self._shards]
+        totals = np.zeros(2)
+        for shard, (targets, squares) in zip(self._shards, found, strict=True):
+            shard.targets = targets
+            totals += squares.sum(), np.count_nonzero(squares)
+        if self._working_set is not None:
+            self._working_set.reload(self._working_set.give_up_memory())
+        return totals
+
+    def _measure_given(self, given: Sequence[Array], shard: Shard, maps: Array | None) -> tuple[Array, Array]:
+        targets, rows = given[shard.number][shard.anchors], shard.task.rows
+        squares = np.zeros(targets.shape)
+        for j, column in enumerate(targets.T):
+            differences = self._X[rows[shard.anchors]].astype(np.float64) - self._X[rows[column]]
+            mapped = differences if maps is None else differences @ maps[shard.slot].T
+            squares[:, j] = np.where(column < 0, 0, np.einsum("ij,ij->i", mapped, mapped))
+        return targets, squares
+
+    def target_scatter(self, n_slots: int) -> tuple[Array, float]:
+        pulls = [shard.with_targets_as_pairs(shard.slot if n_slots > 1 else 0) for shard in self._shards]
+        weights = np.concatenate([np.repeat(shard.anchor_weight, np.diff(shard.start)) for shard in pulls])
+        d = pulls[0].points.array.shape[1]
+        scatter = np.zeros((n_slots, d, d))
+        PairPasses(pulls, self._threads).outer_sum(weights, scatter)
+        return scatter, float(weights.sum())
+
+    def set_basis(self, basis: Array) -> None:
+        X, shards = self._X, self._shards
+        if sum(len(shard.task.rows) for shard in shards) <= len(X):
+            rows = [shard.points for shard in shards]
+            mapped = _kernels.map_rows(rows, [basis] * len(rows), self._threads, X.dtype)
+            for shard, points in zip(shards, mapped, strict=True):
+                shard.points = _kernels.Rows(points)
+        else:  # the tasks label the same rows, so one copy serves them all
+            centred = _kernels.Rows(X, None, shards[0].points.centre)
+            (points,) = _kernels.map_rows([centred], [basis], self._threads, X.dtype)
+            for shard in shards:
+                shard.points = _kernels.Rows(points, shard.task.rows)
+        self._working_set = WorkingSet(shards, self._max_memory, self._threads)
+
+    def refresh(self, metrics: Array, complete: bool) -> Coverage:
+        assert self._working_set is not None
+        return self._working_set.refresh(metrics, complete)
+
+    def evaluate(self, metrics: Array, smoothing: float, push_weight: float, precise: bool) -> Loss:
+        assert self._working_set is not None
+        return self._working_set.evaluate(metrics, smoothing, push_weight, precise)
+
+    def target_rows(self) -> list[tuple[int, Array, Array]]:
+        return [
+            (
+                shard.number,
+                shard.task.rows[shard.anchors],
+                np.where(shard.targets < 0, -1, shard.task.rows[shard.targets]),
+            )
+            for shard in self._shards
+        ]

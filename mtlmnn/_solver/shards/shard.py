@@ -1,0 +1,80 @@
+"""One shard: some of a task's anchors, with their targets and their working set of impostors."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..._kernels import Index, Pairs, Rows
+from ..._search.exact import visible_ranges
+from ..._search.task_rows import TaskRows
+from ..._system.arrays import Array
+
+# The pair kernels copy the rows that they touch. Larger working sets are cut into pieces to stay below this.
+WORKSPACE_BYTES = 128 << 20
+
+
+def workspace_per_row(d: int) -> int:
+    return 16 * (d + 15)
+
+
+@dataclass
+class Shard:
+    """All numbers of rows here are positions in the task. Anchor a's impostors are
+    `other[start[a]:start[a + 1]]`."""
+
+    task: TaskRows
+    number: int  # of the task
+    anchors: Array
+    anchor_weight: Array
+    slot: int = 0  # tasks with the same blocks share a metric, and so a slot
+    targets: Array = field(default_factory=lambda: np.empty((0, 0), np.int32))
+    start: Array = field(default_factory=lambda: np.zeros(1, np.intp))
+    other: Array = field(default_factory=lambda: np.empty(0, np.int32))
+    points: Rows = field(default_factory=lambda: Rows(np.empty((0, 0))))  # the task in the solver's basis
+
+    def forget_impostors(self) -> None:
+        self.start, self.other = np.zeros(len(self.anchors) + 1, np.intp), np.empty(0, np.int32)
+
+    def part(self, begin: int, end: int) -> "Shard":
+        return replace(
+            self,
+            anchors=self.anchors[begin:end],
+            anchor_weight=self.anchor_weight[begin:end],
+            targets=self.targets[begin:end],
+            start=self.start[begin : end + 1] - self.start[begin],
+            other=self.other[self.start[begin] : self.start[end]],
+        )
+
+    def with_targets_as_pairs(self, slot: int) -> "Shard":
+        present = self.targets >= 0
+        start = np.concatenate([[0], np.cumsum(present.sum(axis=1))]).astype(np.intp)
+        return replace(self, slot=slot, start=start, other=self.targets[present])
+
+    def rows_at(self, positions: Array) -> Rows:
+        index = self.points.index
+        numbers = positions.astype(np.intp) if index is None else index[positions]
+        return Rows(self.points.array, numbers, self.points.centre)
+
+    def search_job(
+        self, index: Index, radius: Array, old_squares: Array
+    ) -> tuple[Index, Rows, Array, Array, Array, Array, Array]:
+        other_classes = visible_ranges(0, *self.task.class_bounds(self.anchors), len(self.points))
+        return index, self.rows_at(self.anchors), other_classes, radius, self.start, self.other, old_squares
+
+    def pieces(self) -> list[Pairs]:
+        """The pairs for the kernels, in the order of the anchors."""
+        n, max_rows = len(self.points), WORKSPACE_BYTES // workspace_per_row(self.points.array.shape[1])
+        if n <= 4 * len(self.anchors):
+            arrays = (self.anchors, self.start, self.other, self.targets, self.anchor_weight)
+            return [Pairs(self.points, self.slot, *arrays)]
+        # Few anchors among many rows: keep only the rows that they touch. The extra place maps -1 to -1.
+        touched = np.zeros(n + 1, bool)
+        touched[self.anchors] = touched[self.other] = touched[self.targets] = True
+        positions = np.flatnonzero(touched[:n])
+        if len(positions) > max_rows and len(self.anchors) > 1:
+            half = len(self.anchors) // 2
+            return self.part(0, half).pieces() + self.part(half, len(self.anchors)).pieces()
+        local = np.full(n + 1, -1, np.int32)
+        local[positions] = np.arange(len(positions))
+        arrays = (local[self.anchors], self.start, local[self.other], local[self.targets], self.anchor_weight)
+        return [Pairs(self.rows_at(positions), self.slot, *arrays)]

@@ -1,0 +1,284 @@
+"""A whole fit: units and targets, then rounds of descent until the gap is proven."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .. import _kernels
+from .._system.arrays import Array
+from . import basis
+from .blocks import Block, Coverage
+from .descent import Descent, Schedule
+from .frame import Frame
+from .objective import Objective, assign_slots
+from .shards.protocol import Shards
+
+
+@dataclass(frozen=True)
+class Settings:
+    push_weight: float
+    tol: float
+    max_iter: int
+    retarget: int
+    auto_scale: bool
+    n_components: int | None
+    threads: int
+    even_columns: bool = True  # as part of auto_scale
+
+
+@dataclass(frozen=True)
+class Round:
+    """A fit after one round. The objective is infinite if the round did not see every impostor."""
+
+    number: int
+    objective: float
+    lower_bound: float
+    gap: float
+    seconds: float
+    evaluations: int
+    coverage: Coverage
+    retargets: int
+    schedule: Schedule
+    factors: Array = field(repr=False)  # of the free blocks, in the solver's basis
+    target_maps: Array | None = field(repr=False)  # what the targets were chosen under
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What it takes to go on from a round. Its maps are on the columns of X, so any basis can take it up."""
+
+    number: int
+    retargets: int
+    schedule: dict[str, Any]
+    maps: Array  # an L for each free block, which is L'L
+    target_maps: Array | None  # None while the targets are the first ones
+
+
+class Training:
+    """Pass the `frame` of an earlier fit to keep its units. Blocks' factors refer to the frame."""
+
+    best: Round  # the round with the least objective so far, with the best gap known for it
+
+    def __init__(
+        self,
+        shards: Shards,
+        blocks: Sequence[Block],
+        n_tasks: int,
+        settings: Settings,
+        frame: Frame | None = None,
+    ) -> None:
+        self._started = time.perf_counter()
+        self._shards, self._settings = shards, settings
+        self._slots, self._slot_blocks = assign_slots(blocks, n_tasks)
+        self._evaluations = 0
+        self._searched = False  # whether the working set suits the current factors
+
+        even = settings.auto_scale and settings.even_columns
+        self.frame = frame or Frame.for_columns(shards, even)
+        squares = self._first_targets(self.frame, blocks)
+        (scatter,), n_pairs = shards.target_scatter(1)
+        if frame is None:
+            self.frame = self.frame.fitted(
+                shards, scatter, n_pairs, squares, settings.n_components, settings.auto_scale
+            )
+        scatter = self.frame.scatter_inside(scatter)
+
+        # Without penalties any change of coordinates leaves the problem as it is, so even out the columns.
+        evening = np.ones(len(scatter))
+        unpenalised = not any(block.weight or block.frozen for block in blocks)
+        if unpenalised and not settings.auto_scale and self.frame.projection is None:
+            evening = basis.even_out(shards.column_deviations() * [self.frame.column_scale, evening])
+        rotation = basis.rotation(scatter * evening * evening[:, None])
+        self._to_frame, self._from_frame = evening[:, None] * rotation.T, rotation / evening
+        self._basis = self.frame.after(self._to_frame.T)
+        shards.set_basis(self._basis)
+        self._scatter, self._pull_weight = shards.target_scatter(len(self._slot_blocks))
+        self._set_blocks(blocks)
+
+    def _first_targets(self, frame: Frame, blocks: Sequence[Block]) -> Array:
+        """Chooses them in a given frame. Returns the sum and count of their non-zero squared distances."""
+        maps = frame.scaling_maps(len(self._slot_blocks))
+        squares = {b: it.factor @ it.factor.T for b, it in enumerate(blocks) if it.factor is not None}
+        # A metric to go on from stands in for the rounds that would have come before the last targets.
+        self._retargets = self._settings.retarget if squares else 0
+        if self._retargets:
+            identity = np.eye(len(next(iter(squares.values()))))
+            matrices = [squares.get(b, identity * it.identity_prior) for b, it in enumerate(blocks)]
+            metrics = np.array([sum(matrices[b] for b in used) for used in self._slot_blocks])
+            maps = frame.after(_kernels.cholesky(metrics, self._settings.threads))
+        self._target_maps = maps
+        return self._shards.choose_targets(self._slots, maps)
+
+    def start_from(self, factor: Array) -> None:
+        """Starts the only block from a factor on the columns of X, resized to the solver's own start."""
+        factor = factor / self.frame.column_scale[:, None]
+        factor = factor if self.frame.projection is None else self.frame.projection @ factor
+        own, given = self._descent.factors[0], self._from_frame @ factor
+        wanted, found = (np.vdot(self._scatter[0] @ f, f) for f in (own, given))
+        if wanted > 0 and found > 0:
+            self._set_blocks([replace(self._blocks[0], factor=factor * math.sqrt(wanted / found))])
+
+    def reweigh(self, weights: Sequence[float]) -> None:
+        """Goes on from the best round under other weights, with the same targets and working set."""
+        blocks = zip(self._blocks, weights, self.block_factors(self.best), strict=True)
+        self._set_blocks([replace(block, weight=weight, factor=factor) for block, weight, factor in blocks])
+        self._searched = True
+
+    def _set_blocks(self, blocks: Sequence[Block]) -> None:
+        d = len(self._to_frame)
+        self._blocks = list(blocks)
+        self._inner_blocks = [
+            replace(block, factor=np.eye(d) if block.frozen else None)
+            if block.factor is None
+            else replace(block, factor=self._from_frame @ block.factor)
+            for block in blocks
+        ]
+        objective = self._objective()
+        warm = any(block.weight and block.factor is not None for block in objective.free)
+        schedule = Schedule.near_optimum() if warm else Schedule()
+        self._descent = Descent(
+            self._shards, objective, self._start(objective), schedule, self._settings.threads
+        )
+
+    def _objective(self) -> Objective:
+        return Objective(self._inner_blocks, self._slot_blocks, self._scatter, self._settings.push_weight)
+
+    def _start(self, objective: Objective) -> Array:
+        scatters = np.maximum(np.einsum("bii->bi", objective.block_scatter), 0)
+        natural = basis.starting_diagonal(
+            np.einsum("sii->i", self._scatter).clip(0) / max(self._pull_weight, 1)
+        )
+        factors = np.zeros(objective.block_scatter.shape)
+        for factor, block, scatter in zip(factors, objective.free, scatters, strict=True):
+            # Weigh what the data suggest against the prior, each by its curvature.
+            trust = (scatter + 1e-6 * (scatter.mean() or 1)) / natural
+            share = 1.0 if block.identity_prior else 0.1
+            diagonal = (trust * share * natural + block.weight * block.identity_prior) / (
+                trust + block.weight
+            )
+            if block.factor is None:
+                np.fill_diagonal(factor, np.sqrt(diagonal))
+            else:  # a trace of every direction, since descent cannot regain one that is missing
+                square = block.factor @ block.factor.T + np.diag(1e-4 * diagonal)
+                factor[:] = _kernels.cholesky(square[None], 1)[0].T
+        return factors
+
+    def _choose_targets(self, maps: Array | None, factors: Array, schedule: Schedule) -> None:
+        self._shards.choose_targets(self._slots, maps)
+        self._target_maps = maps
+        self._scatter, self._pull_weight = self._shards.target_scatter(len(self._slot_blocks))
+        self._evaluations += self._descent.evaluations
+        del self._descent  # its history is the largest thing in the solver
+        self._descent = Descent(self._shards, self._objective(), factors, schedule, self._settings.threads)
+
+    def _retarget(self) -> None:
+        factors, threads = self._descent.factors, self._settings.threads
+        metrics = self._objective().metrics(_kernels.matmul(factors, factors.transpose(0, 2, 1), threads))
+        uppers = _kernels.cholesky(metrics, threads)
+        maps = _kernels.matmul(
+            uppers, np.broadcast_to(self._basis, (len(uppers), *self._basis.shape)), threads
+        )
+        self._choose_targets(maps, factors, self._descent.schedule)
+        self._retargets += 1
+
+    def _round(self, number: int, objective: float, coverage: Coverage) -> Round:
+        descent = self._descent
+        unscaled = Round(
+            number,
+            objective if coverage.complete else math.inf,
+            descent.bound,
+            math.inf,
+            time.perf_counter() - self._started,
+            self._evaluations + descent.evaluations,
+            coverage,
+            self._retargets,
+            replace(descent.schedule),
+            descent.factors,
+            self._target_maps,
+        )
+        return self._with_bound(unscaled, descent.bound)
+
+    def _with_bound(self, state: Round, bound: float) -> Round:
+        if math.isinf(state.objective):
+            return state
+        gap = max(state.objective - bound, 0) / max(state.objective, self._settings.push_weight)
+        return replace(state, lower_bound=min(bound, state.objective), gap=gap)
+
+    def snapshot(self, state: Round) -> Snapshot:
+        maps = state.factors.transpose(0, 2, 1) @ self._basis
+        target_maps = state.target_maps if state.retargets else None
+        schedule = {name: np.asarray(own).item() for name, own in asdict(state.schedule).items()}
+        return Snapshot(state.number, int(state.retargets), schedule, maps, target_maps)
+
+    def restored(self, snapshot: Snapshot) -> Round:
+        """A round to `resume` a new training from. It brings no objective or bound: those are proven anew."""
+        factors = (snapshot.maps / self.frame.column_scale).transpose(0, 2, 1)
+        factors = factors if self.frame.projection is None else self.frame.projection @ factors
+        known = asdict(Schedule())
+        return replace(
+            self._round(snapshot.number, math.inf, Coverage(False, 0, False)),
+            retargets=snapshot.retargets,
+            schedule=Schedule(**{name: snapshot.schedule.get(name, own) for name, own in known.items()}),
+            factors=self._from_frame @ factors,
+            target_maps=snapshot.target_maps if snapshot.retargets else self._target_maps,
+        )
+
+    def resume(self, state: Round) -> None:
+        """Goes back to a round of this fit, or of the same fit in an earlier process."""
+        if state.retargets != self._retargets:
+            self._choose_targets(state.target_maps, state.factors, replace(state.schedule))
+            self._retargets = state.retargets
+        else:
+            self._descent.restart(state.factors)
+            self._descent.schedule = replace(state.schedule)
+        self._descent.bound = max(self._descent.bound, state.lower_bound)
+
+    def rounds(self, done: int = 0) -> Iterator[Round]:
+        """Yields each round after the first `done`, until the gap is proven or `max_iter` is reached."""
+        settings = self._settings
+        if not self._searched:
+            self._descent.refresh()
+        for number in range(done + 1, settings.max_iter + 1):
+            self._descent.step()
+            if self._retargets < settings.retarget:
+                self._retarget()
+            coverage = self._descent.refresh()
+            # A bound is of use only for the last targets, and only beside the true objective.
+            last_targets = self._retargets == settings.retarget
+            objective = (
+                self._descent.certify(settings.tol) if coverage.complete and last_targets else math.inf
+            )
+            state = self._round(number, objective, coverage)
+            if number == done + 1 or state.objective <= self.best.objective:
+                self.best = state
+            self.best = self._with_bound(self.best, self._descent.bound)
+            yield state
+            if self.best.gap <= settings.tol:
+                return
+
+    def finish(self, state: Round) -> Round:
+        """`state` with its true objective and the best gap known for it. The shards then hold its targets."""
+        if state.retargets != self._retargets or math.isinf(state.objective):
+            self.resume(state)
+            coverage = self._descent.refresh(complete=True)
+            return self._round(state.number, self._descent.certify(self._settings.tol), coverage)
+        return self._with_bound(state, self._descent.bound)
+
+    def block_factors(self, state: Round | None) -> list[Array]:
+        """Every block's factor in the frame's coordinates, or without a round the identity."""
+        identity = np.eye(len(self._to_frame))
+        if state is None:
+            return [identity] * len(self._blocks)
+        free = iter(state.factors)
+        return [
+            self._to_frame @ next(free)
+            if not block.frozen
+            else identity
+            if block.factor is None
+            else block.factor
+            for block in self._blocks
+        ]
