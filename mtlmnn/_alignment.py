@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ._data.labels import encode
-from ._data.reading import as_matrix, label_columns
+from ._data.matrix import as_matrix
+from ._data.reading import label_columns
+from ._data.values import encode
 from ._system.arrays import Array
 
 

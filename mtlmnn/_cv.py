@@ -1,32 +1,26 @@
 """The classifier that chooses its own settings on validation rows."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
-import numpy as np
-from scipy.stats import rankdata
-from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.utils._param_validation import Interval
 
 from ._classifier import MultiTaskLMNNClassifier
-from ._data.labels import Labelled
-from ._data.reading import require_classes
+from ._data.dataset import Dataset
+from ._data.splits import folds
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._fit.checkpoint import Checkpoint
-from ._fit.problem import Options, Problem, Weights
-from ._fit.validation import Split, hold_out
-from ._fit.weights import read_weights, require_known_groups
-from ._model.metric import Metrics
-from ._model.reference import Rule
+from ._fit.config import FitConfig, Start
+from ._fit.placement import Placement
+from ._fit.tuning import tune
+from ._fit.validation import Validation
+from ._fit.weights import Weights, read_weights
+from ._model.fitted import FittedModel, Tuning
+from ._model.rules import RULES, Rule
 from ._system.archive import StrPath
-from ._system.arrays import Array
-
-# Without `cv`, as many of five folds are used as it takes to validate on this many labels.
-_ENOUGH_LABELS = 750
 
 
 class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
@@ -82,6 +76,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         n_components: int | None = None,
         max_anchors: int | None = MAX_ANCHORS,
         max_memory: int = MAX_MEMORY,
+        copy_X: bool = True,
         checkpoint: StrPath | None = None,
         client: Any = None,
         n_jobs: int | None = -1,
@@ -103,132 +98,55 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         task_val: Any = None,
     ) -> "MultiTaskLMNNClassifierCV":
         """Search, then refit on all rows. Validation rows, if given, replace `cv` and join the refit."""
-        with self._fitting():
-            data = self._placement.read(self, X, y, task, reset=True)
-            require_classes(data)
-            options = self._own_options(data, None)
+        with self._placed_fit() as place:
+            data = place.read(self, X, y, task, reset=True)
+            config = self._search_config(data, place)
             if X_val is None and y_val is None and task_val is None:
-                splits = list(self._splits(data, groups, options.seed))
+                validations = self._folds(data, groups, config)
             elif self.cv is not None or groups is not None:
                 raise ValueError("Give either validation rows, or cv and groups, not both.")
             else:
-                data, split = self._with_validation_rows(data, X_val, y_val, task_val)
-                splits = [split]
-            self._added_gammas = {}
+                data, validation = self._with_validation_rows(data, place, X_val, y_val, task_val)
+                validations = [validation]
             checkpoint = self._open_checkpoint(data)
-            self._search(splits, options, checkpoint)
-            settings = replace(options.settings, max_iter=self.best_params_["max_iter"])
-            problem = Problem(data, self._weights(data), replace(options, settings=settings))
-            self._learn(data, problem, warn=settings.max_iter == self.max_iter, checkpoint=checkpoint)
+            tuning = self._tune(data, validations, config, checkpoint)
+            weights = self._weights(data.labels, tuning, {})
+            config = replace(config, weights=weights, max_iter=tuning.best_params["max_iter"])
+            self._learn(data, config, Start(), partial(replace, tuning=tuning), checkpoint=checkpoint)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, *, task: Any = None) -> Any:
         """Go on with the chosen settings. A first call chooses them on its own rows."""
-        if not hasattr(self, "best_params_"):
-            self.fit(X, y, task=task)
-            del self._metrics
         return super().partial_fit(X, y, classes, task=task)
 
-    def _splits(self, data: Labelled, groups: Any, seed: int) -> Iterator[Split]:
-        n = len(data.X)
-        if groups is not None and len(groups) != n:
-            raise ValueError(f"X has {n} rows, but groups has {len(groups)}.")
-        if groups is None and (self.cv is None or isinstance(self.cv, Integral)):
-            folds = int(self.cv or 5)
-            used = self.cv or min(folds, math.ceil(_ENOUGH_LABELS * folds / (data.labels >= 0).sum()))
-            masks = [hold_out(data, fold / folds, (fold + 1) / folds, seed) for fold in range(used)]
-            yield from (Split.from_mask(data, held) for held in [m for m in masks if m.any()] or masks)
-            return
-        splitter = self.cv
-        if self.cv is None or isinstance(self.cv, Integral):
-            splitter = GroupKFold(self.cv or min(5, max(2, len(set(groups)))))
-        for train, test in check_cv(splitter).split(data.X, data.labels[:, 0], groups):
-            yield Split(
-                *(data.only(np.isin(np.arange(n), np.arange(n)[rows])[:, None]) for rows in (train, test))
-            )
+    def _first_tuning(self, data: Dataset, place: Placement) -> Tuning:
+        config = self._search_config(data, place)
+        return self._tune(data, self._folds(data, None, config), config, None)
 
-    def _weights_at(self, data: Labelled, gamma0: Any, gamma: Any) -> Weights:
-        return read_weights(gamma0, gamma, self.task_groups, data.tasks.tolist(), self._added_gammas)
+    def _search_config(self, data: Dataset, place: Placement) -> FitConfig:
+        data.require_classes()
+        return self._own_config(data, place, Weights(0.0), None)  # the search sets the weights
 
-    def _weights(self, data: Labelled) -> Weights:
-        return self._weights_at(data, self.best_params_["gamma0"], self.best_params_["gamma"])
+    def _folds(self, data: Dataset, groups: Any, config: FitConfig) -> list[Validation]:
+        return [
+            self._validation(data, split, data.source) for split in folds(data, self.cv, groups, config.seed)
+        ]
+
+    def _tune(
+        self, data: Dataset, validations: list[Validation], config: FitConfig, checkpoint: Checkpoint | None
+    ) -> Tuning:
+        weights_at = partial(read_weights, task_groups=self.task_groups, labels=data.labels, overrides={})
+        return tune(data, validations, self.gamma0s, self.gammas, weights_at, config, checkpoint)
+
+    def _attributes(self, model: FittedModel) -> dict[str, Any]:
+        tuning = model.tuning
+        assert tuning is not None
+        return super()._attributes(model) | {
+            **{f"{name}_": value for name, value in vars(tuning).items()},
+            "best_score_": float(tuning.cv_results["mean_test_score"][tuning.best_index]),
+        }
 
     def _rule(self) -> Rule:
-        return Rule(
-            self.best_params_["decision"], self.best_params_["n_voters"], self.n_neighbors, self.push_weight
-        )
-
-    def _search(self, splits: list[Split], options: Options, checkpoint: Checkpoint | None) -> None:
-        if not (len(self.gamma0s) and len(self.gammas) and splits):
-            raise ValueError("gamma0s, gammas and the splits of cv must not be empty.")
-        data, k = splits[0].train, self.n_neighbors
-        # Back and forth through the grid, so that each point is beside the last.
-        grid = [(a, b) for i, a in enumerate(self.gamma0s) for b in list(self.gammas)[:: -1 if i % 2 else 1]]
-        path = [self._weights_at(data, *point) for point in grid]
-        require_known_groups(path[0])
-        voters = sorted({1, k, 2 * k + 1, 5 * k}, key=lambda count: abs(count - k))
-        choices = [("energy", k), *product(("distance", "vote"), voters)]
-        rules = [Rule(decision, count, k, self.push_weight) for decision, count in choices]
-        pooled = self._pooled(data)
-
-        def score(split: Split, points: Any, fits: Callable[..., Iterable[Metrics]], weights: Any) -> Array:
-            def compute() -> Array:
-                found, threads = fits(split.train, weights, options), options.settings.threads
-                return np.array([split.scores(m, rules, pooled, self.scoring, threads) for m in found])
-
-            labels = [split.train.labels, split.validation.labels]
-            return checkpoint.scores([points, choices], labels, compute) if checkpoint else compute()
-
-        on_path = np.array([score(split, grid, _walk, path) for split in splits])
-        best = int(on_path.mean(axis=0).max(axis=1).argmax())
-        by_round = [list(score(split, grid[best], _follow, path[best])) for split in splits]
-        # A fit that has converged stays as it is in later rounds.
-        n_rounds = max(map(len, by_round))
-        on_rounds = np.array([scores + scores[-1:] * (n_rounds - len(scores)) for scores in by_round])
-
-        # The fresh fit's last round replaces the path's score for the same settings. Ties go to later rounds.
-        points = [(*grid[best], r if r < n_rounds else self.max_iter) for r in range(n_rounds, 0, -1)]
-        points += [(*point, self.max_iter) for number, point in enumerate(grid) if number != best]
-        scores = np.concatenate([on_rounds[:, ::-1], np.delete(on_path, best, axis=1)], axis=1)
-        names = ("gamma0", "gamma", "max_iter", "decision", "n_voters")
-        params = [
-            dict(zip(names, (*point, *choice), strict=True)) for point, choice in product(points, choices)
-        ]
-        self._report(params, scores.reshape(len(splits), -1))
-
-    def _report(self, params: list[dict[str, Any]], scores: Array) -> None:
-        means = scores.mean(axis=0)
-        self.cv_results_ = {
-            "params": params,
-            **{f"param_{name}": np.array([point[name] for point in params]) for name in params[0]},
-            **{f"split{number}_test_score": own for number, own in enumerate(scores)},
-            "mean_test_score": means,
-            "std_test_score": scores.std(axis=0),
-            "rank_test_score": rankdata(-means, method="min").astype(np.int32),
-        }
-        self.best_index_ = int(means.argmax())
-        self.best_params_, self.best_score_ = params[self.best_index_], float(means[self.best_index_])
-
-
-def _follow(data: Labelled, weights: Weights, options: Options) -> list[Metrics]:
-    """The metrics after each round of a fresh fit."""
-    problem = Problem(data, weights, options)
-    if problem.has_nothing_to_learn:
-        return [problem.metrics(None)]
-    return [problem.metrics(state) for state in problem.training.rounds()]
-
-
-def _walk(data: Labelled, path: list[Weights], options: Options) -> Iterator[Metrics]:
-    """The metrics at each of the weights. Targets, factors and the working set carry over where they can."""
-    problem = None
-    for weights in path:
-        warm = problem is not None and problem.reweigh(weights)
-        if problem is None or not warm:
-            problem = Problem(data, weights, options)
-        if problem.has_nothing_to_learn:
-            yield problem.metrics(None)
-        else:
-            for _ in problem.training.rounds():
-                if warm:  # beside the last point, one round is enough to rank the weights
-                    break
-            yield problem.metrics(problem.training.best)
+        assert self._model.tuning is not None
+        chosen = self._model.tuning.best_params
+        return RULES[chosen["decision"]](chosen["n_voters"], self.n_neighbors, self.push_weight)

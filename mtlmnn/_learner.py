@@ -2,42 +2,46 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted
 
-from . import _kernels
-from ._data.labels import Labelled, join, joint_vocabulary, union
-from ._data.reading import encode_tasks, read_rows, require_classes, rows_by_task
-from ._data.targets import check_given_targets, stack_tables
+from ._data.dataset import Dataset
+from ._data.labels import Groups, Labels
+from ._data.reading import read_rows, read_tasks
+from ._data.splits import Split, hold_out
+from ._data.targets import check_given_targets
+from ._data.values import ByName, require_like_labels
+from ._estimator.answers import name_attributes
+from ._estimator.base import fitted_model
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
-from ._fit.checkpoint import Checkpoint
-from ._fit.placement import computed, local_rows
-from ._fit.problem import Options, Problem, Weights
-from ._fit.validation import Split, hold_out
-from ._fit.weights import check_weight, read_weights, require_known_groups
-from ._model.metric import Metrics
-from ._model.reference import Rule
+from ._estimator.scoring import make_scorer
+from ._fit.config import FitConfig, Start
+from ._fit.placement import Placement
+from ._fit.validation import Validation
+from ._fit.weights import Weights, check_weight, read_weights
+from ._model.fitted import FittedModel, Tuning
+from ._model.metric import Metric
+from ._model.rules import RULES, Rule
 from ._system.archive import StrPath
-from ._system.arrays import Array, fill_rows
+from ._system.arrays import Array
 from ._system.runtime import thread_count
 
 GAMMA0 = 20.0
 GAMMA = 30.0
 
 
-class _TaskMetrics(Mapping[Any, Array]):
+class _Matrices(Mapping[Any, Array]):
     """Forms each d x d matrix only when it is asked for."""
 
-    def __init__(self, metrics: Metrics, factors: dict[Any, list[Array]]) -> None:
-        self._metrics, self._factors = metrics, factors
+    def __init__(self, metric: Metric, factors: dict[Any, list[Array]]) -> None:
+        self._metric, self._factors = metric, factors
 
     def __getitem__(self, name: Any) -> Array:
-        return self._metrics.matrix(self._factors[name], with_shared=False)
+        return self._metric.matrix(self._factors[name], with_shared=False)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._factors)
@@ -74,6 +78,8 @@ class MultiTaskLMNN(MetricLearner):
         The column of X that holds each row's task, in place of `task=`.
     n_components : int or None
         Columns to reduce the data to first.
+    copy_X : bool
+        Whether `fit` keeps a copy of an X that could change afterwards. With False, leave X as it is.
     checkpoint : path or None
         A file in which `fit` keeps its progress, and from which it goes on after an interruption.
     client : distributed.Client or None
@@ -90,8 +96,6 @@ class MultiTaskLMNN(MetricLearner):
 
     tasks_: Array
     task_classes_: dict[Any, Array]
-    _parts: list[Labelled]
-    _target_tables: list[Array]
 
     __metadata_request__fit: ClassVar = {"task": True}
     __metadata_request__partial_fit: ClassVar = {"task": True}
@@ -107,6 +111,7 @@ class MultiTaskLMNN(MetricLearner):
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "scoring": [str, callable, None],
         "warm_start": ["boolean"],
+        "copy_X": ["boolean"],
     }
 
     def __init__(
@@ -130,6 +135,7 @@ class MultiTaskLMNN(MetricLearner):
         validation_fraction: float = 0.2,
         scoring: Any = None,
         warm_start: bool = False,
+        copy_X: bool = True,
         checkpoint: StrPath | None = None,
         client: Any = None,
         n_jobs: int | None = -1,
@@ -161,26 +167,33 @@ class MultiTaskLMNN(MetricLearner):
         each row's targets as row numbers, with -1 for none. With `early_stopping`, `X_val`, `y_val` and
         `task_val` replace the rows that would be held out, and follow X among the reference rows.
         """
-        with self._fitting():
-            previous = self._metrics if self.warm_start and hasattr(self, "_metrics") else None
-            data = self._placement.read(self, X, y, task, reset=previous is None, fetch=self._needs_rows())
-            require_classes(data)
-            n_rows, split = len(data.X), None
+        with self._placed_fit() as place:
+            previous = self._model.metric if self.warm_start and hasattr(self, "_model") else None
+            fetch = self.early_stopping or self._needs_rows(previous)
+            data = place.read(self, X, y, task, reset=previous is None, fetch=fetch)
+            data.require_classes()
+            n_rows, validation = data.labels.n_rows, None
             if X_val is not None or y_val is not None or task_val is not None:
                 if not self.early_stopping:
                     raise ValueError("X_val, y_val and task_val are used only with early_stopping=True.")
-                data, split = self._with_validation_rows(data, X_val, y_val, task_val)
-            options = self._own_options(data, previous)
-            if self.early_stopping and split is None:
-                split = Split.from_mask(data, hold_out(data, 0, self.validation_fraction, options.seed))
-            given = None if target_neighbors is None else check_given_targets(target_neighbors, data, n_rows)
-            self._added_gammas: dict[Any, float] = {}
-            weights = self._weights(data)
-            require_known_groups(weights)
-            start = [] if previous is None else [previous.column_scale, previous.shared]
-            checkpoint = self._open_checkpoint(data, [*start, *(given or [])])
-            problem = Problem(split.train if split else data, weights, options, previous, False, given)
-            self._learn(data, problem, split, checkpoint=checkpoint)
+                data, validation = self._with_validation_rows(data, place, X_val, y_val, task_val)
+            config = self._own_config(data, place, self._weights(data.labels, None, {}), previous)
+            config.weights.require_known_groups()
+            if self.early_stopping and validation is None:
+                held = hold_out(data.labels, 0, self.validation_fraction, config.seed)
+                validation = self._validation(data, Split.from_mask(data.labels, held), data.source)
+            targets = None
+            if target_neighbors is not None:
+                targets = check_given_targets(target_neighbors, data.labels, n_rows)
+            started_from = [] if previous is None else [previous.space.column_scale, previous.shared]
+            self._learn(
+                data,
+                config,
+                Start(previous, targets=targets),
+                checkpoint=self._open_checkpoint(data, [*started_from, *(targets or [])]),
+                train=validation.split.train if validation else None,
+                validate=partial(validation.score, rule=self._rule()) if validation else None,
+            )
         return self
 
     def fit_transform(self, X: Any, y: Any = None, *, task: Any = None, **fit_params: Any) -> Any:
@@ -192,22 +205,26 @@ class MultiTaskLMNN(MetricLearner):
 
         `classes` may announce labels that are yet to come, so that `classes_` stays the same throughout.
         """
-        with self._fitting():
-            previous = getattr(self, "_metrics", None)
-            default = 0 if previous is None else self.tasks_[0] if len(self.tasks_) == 1 else None
-            if previous is not None and any(part.X.shape[1] == 0 for part in self._parts):
+        with self._placed_fit() as place:
+            old: FittedModel | None = getattr(self, "_model", None)
+            if old is not None and old.rows is None:
                 raise ValueError(
                     "partial_fit needs the earlier rows, and those stayed on a Dask cluster. "
                     "Call fit on all the rows with warm_start=True."
                 )
-            batch = self._placement.read(self, X, y, task, reset=previous is None, default_task=default)
-            if previous is None:
-                # A caller may fill the same buffer with its next batch.
-                batch, self._parts, self._added_gammas = replace(batch, X=batch.X.copy()), [], {}
-            data = join([*self._parts, *_announcement(batch, classes), batch])
-            if previous is not None and not self._has_target_pairs():
-                previous = None  # its units were a guess
-            self._learn(data, Problem(data, self._weights(data), self._own_options(data, previous), previous))
+            known_tasks = old.labels.tasks if old else None
+            data = place.read(self, X, y, task, reset=old is None, known_tasks=known_tasks)
+            tuning, gammas = (old.tuning, old.task_gammas) if old else (self._first_tuning(data, place), {})
+            data = data if classes is None else data.announcing(classes)
+            previous = None
+            if old and old.rows:
+                data = data.after(old.rows.batches, old.labels)
+                if any((table >= 0).any() for table in old.targets):  # or else its units were a guess
+                    previous = old.metric
+            config = self._own_config(data, place, self._weights(data.labels, tuning, gammas), previous)
+            # A caller may fill the same buffer with its next batch.
+            config = replace(config, copy_rows=True)
+            self._learn(data, config, Start(previous), partial(replace, task_gammas=gammas, tuning=tuning))
         return self
 
     def add_task(self, X: Any, y: Any, *, task: Any = None, gamma: float | None = None) -> "MultiTaskLMNN":
@@ -216,152 +233,108 @@ class MultiTaskLMNN(MetricLearner):
         `gamma` is the new task's weight, if not the model's. `objective_`, `dual_gap_` and `history_` then
         describe this task's problem.
         """
-        check_is_fitted(self)
-        with self._fitting():
+        old: FittedModel = fitted_model(self)
+        with self._placed_fit() as place:
             if task is None and self.task_column is None:
                 raise ValueError("add_task needs the new task's name: pass task=.")
-            data = self._placement.read(self, X, y, task, reset=False, fetch=self._needs_rows())
-            if len(data.tasks) != 1:
-                raise ValueError(f"add_task takes one task at a time, got {data.tasks[:20].tolist()}.")
-            (name,) = data.tasks.tolist()
-            if name in self.task_classes_:
+            data = place.read(self, X, y, task, reset=False, fetch=self._needs_rows(old.metric))
+            if len(data.labels.tasks) != 1:
+                raise ValueError(f"add_task takes one task at a time, got {data.labels.listing()}.")
+            (key,), (name,) = data.labels.task_keys, data.labels.listing()
+            if old.labels.place_of(key) is not None:
                 raise ValueError(f"Task {name!r} exists already. Use partial_fit to add rows to it.")
-            data = replace(data, task_of_row=None if self._parts[0].multi_label else data.task_of_row)
-            if gamma is not None:
-                self._added_gammas = self._added_gammas | {name: check_weight(gamma, "gamma")}
-            weights = self._weights(data)
-            joined = [
-                group
-                for group in self._metrics.group_members
-                if name in weights.groups.get(group, (0, []))[1]
-            ]
-            members = {group: [*self._metrics.group_members[group], name] for group in joined}
-            previous = replace(self._metrics, group_members=self._metrics.group_members | members)
-            problem = Problem(data, weights, self._own_options(data, previous), previous, freeze=True)
-            kept = replace(data, X=local_rows(data.X).copy())
-            self._set_rows([*self._parts, kept], self.task_classes_ | data.task_classes())
-            self._target_tables = stack_tables(
-                self._target_tables, self._solve(problem).target_tables[0], data
-            )
+            data = replace(data, labels=replace(data.labels, multi_label=old.labels.multi_label))
+            gammas = old.task_gammas | ({} if gamma is None else {key: check_weight(gamma, "gamma")})
+            weights = self._weights(data.labels, old.tuning, gammas)
+            joined = (group for group, (_, members) in weights.groups.items() if key in members)
+            start = Start(old.metric.with_member(key, joined), frozen=True)
+            config = replace(self._own_config(data, place, weights, old.metric), copy_rows=True)
+            self._learn(data, config, start, lambda added: old.extended(added, gammas))
         return self
 
-    def _with_validation_rows(
-        self, data: Labelled, X_val: Any, y_val: Any, task_val: Any
-    ) -> tuple[Labelled, Split]:
-        if X_val is None or y_val is None:
-            raise ValueError("Validation rows need both X_val and y_val.")
-        if task_val is None and self.task_column is None and len(data.tasks) > 1 and not data.multi_label:
-            raise ValueError("The training rows have several tasks, so the validation rows need task_val.")
-        held = self._placement.read(self, X_val, y_val, task_val, reset=False, default_task=data.tasks[0])
-        both = join([data, held])
-        return both, Split.from_mask(both, np.arange(len(both.X))[:, None] >= len(data.X))
+    def _attributes(self, model: FittedModel) -> dict[str, Any]:
+        return super()._attributes(model) | name_attributes(model.labels, model.labels.task_classes)
 
-    def _own_options(self, data: Labelled, previous: Metrics | None) -> Options:
-        d = data.X.shape[1]
-        if previous is not None and (self.n_components or d) != previous.n_outputs:
+    def _own_config(
+        self, data: Dataset, place: Placement, weights: Weights, previous: Metric | None
+    ) -> FitConfig:
+        if previous is not None and (self.n_components or data.X.shape[1]) != previous.space.size:
             raise ValueError(
-                f"A fit that goes on must keep its {previous.n_outputs} components; fit anew instead."
+                f"A fit that goes on must keep its {previous.space.size} components; fit anew instead."
             )
-        return self._options(d, self.push_weight, self.n_neighbors)
+        self._pooled(data.labels)
+        return self._config(data, place, weights, self.n_neighbors, self.push_weight, self.copy_X)
 
-    def _weights(self, data: Labelled) -> Weights:
-        return read_weights(
-            self.gamma0, self.gamma, self.task_groups, data.tasks.tolist(), self._added_gammas
-        )
+    def _weights(self, labels: Labels, tuning: Tuning | None, task_gammas: dict[Any, float]) -> Weights:
+        chosen = {"gamma0": self.gamma0, "gamma": self.gamma} if tuning is None else tuning.best_params
+        return read_weights(chosen["gamma0"], chosen["gamma"], self.task_groups, labels, task_gammas)
+
+    def _first_tuning(self, data: Dataset, place: Placement) -> Tuning | None:
+        """Settings that are chosen on the first batch of `partial_fit`."""
+        return None
 
     def _rule(self) -> Rule:
-        return Rule("vote", self.n_neighbors, self.n_neighbors, self.push_weight)
+        return RULES["vote"](self.n_neighbors, self.n_neighbors, self.push_weight)
 
-    def _pooled(self, data: Labelled) -> bool:
+    def _pooled(self, labels: Labels) -> bool:
         return False
 
-    def _needs_rows(self) -> bool:
-        """Whether rows that are on a cluster have to come to this process."""
-        return self.early_stopping
+    def _validation(self, data: Dataset, split: Split, source: Any, first_row: int = 0) -> Validation:
+        scorer = make_scorer(self, source, first_row)
+        return Validation(data.X, split, self._pooled(data.labels), scorer, thread_count(self.n_jobs))
 
-    def _learn(
-        self,
-        data: Labelled,
-        problem: Problem,
-        split: Split | None = None,
-        warn: bool = True,
-        checkpoint: Checkpoint | None = None,
-    ) -> None:
-        pooled, threads = self._pooled(data), problem.settings.threads
+    def _with_validation_rows(
+        self, data: Dataset, place: Placement, X_val: Any, y_val: Any, task_val: Any
+    ) -> tuple[Dataset, Validation]:
+        labels = data.labels
+        if X_val is None or y_val is None:
+            raise ValueError("Validation rows need both X_val and y_val.")
+        if task_val is None and self.task_column is None and len(labels.tasks) > 1 and not labels.multi_label:
+            raise ValueError("The training rows have several tasks, so the validation rows need task_val.")
+        held = place.read(self, X_val, y_val, task_val, reset=False, known_tasks=labels.tasks[:1])
+        both = held.after([data.X], labels)
+        for known, classes in zip(labels.classes, both.labels.classes, strict=False):
+            require_like_labels(classes, known, "y_val")
+        split = Split.from_mask(both.labels, both.labels.rows >= labels.n_rows)
+        return both, self._validation(both, split, held.source, labels.n_rows)
 
-        def validate(metrics: Metrics) -> float:
-            assert split is not None
-            return float(split.scores(metrics, [self._rule()], pooled, self.scoring, threads)[0])
+    def _queries(self, X: Any, task: Any) -> tuple[Array, Groups]:
+        labels = fitted_model(self).labels
+        rows, tasks = read_rows(self, X, task, reset=False)
+        return rows, labels.groups(tasks, len(rows), self.unseen_task)
 
-        self._set_rows([replace(data, X=local_rows(data.X))], data.task_classes())
-        self._target_tables = self._solve(
-            problem, validate if split else None, warn, checkpoint
-        ).target_tables
-
-    def _set_rows(self, parts: list[Labelled], task_classes: dict[Any, Array]) -> None:
-        # Parts are joined only when needed, so that adding a task does not copy the others' rows.
-        self._parts = parts
-        self.tasks_, classes = joint_vocabulary(parts)
-        self.classes_ = classes if parts[0].multi_label else classes[0]
-        self.task_classes_ = {task: task_classes[task] for task in self.tasks_.tolist()}
-
-    def _has_target_pairs(self) -> bool:
-        return any((table >= 0).any() for table in self._target_tables)
-
-    def _queries(self, X: Any, task: Any) -> tuple[Array, list[tuple[int | None, Array]]]:
-        check_is_fitted(self)
-        rows, tasks = read_rows(self, computed(X), task, reset=False)
-        return rows, self._group(tasks, len(rows))
-
-    def _group(self, tasks: tuple[Array, Array] | None, n_rows: int) -> list[tuple[int | None, Array]]:
-        if self._parts[0].multi_label and tasks is None:
-            raise ValueError(
-                f"Each column of y has its own metric. Pass task=, one of {self.tasks_[:20].tolist()}."
-            )
-        return rows_by_task(self.tasks_, tasks, n_rows, self.unseen_task)
-
-    def _name(self, number: int | None) -> Any:
-        return None if number is None else self.tasks_[number : number + 1].tolist()[0]
-
-    def _chosen_task(self, task: Any, shared: bool) -> Any:
-        check_is_fitted(self)
+    def _chosen_task(self, task: Any, shared: bool) -> int | None:
+        labels = fitted_model(self).labels
         if shared and task is not None:
             raise ValueError("Give either a task or shared=True, not both.")
-        if task is None and not shared and len(self.tasks_) > 1:
-            raise ValueError(f"Pass one of the tasks {self.tasks_[:20].tolist()}, or shared=True.")
-        return (
-            None
-            if shared
-            else self._name(self._group(None if task is None else encode_tasks(task, 1), 1)[0][0])
-        )
+        if task is None and not shared and len(labels.tasks) > 1:
+            raise ValueError(f"Pass one of the tasks {labels.listing()}, or shared=True.")
+        tasks = None if task is None else read_tasks(task, 1)
+        return None if shared else labels.groups(tasks, 1, self.unseen_task)[0][0]
 
     def transform(self, X: Any, *, task: Any = None) -> Any:
         """Map each row so that Euclidean distance is its task's learned distance. float32 stays float32."""
         rows, groups = self._queries(X, task)
-        threads = thread_count(self.n_jobs)
-        parts = [
-            (own, self._linear_map(self._name(number)).apply(_kernels.Rows(rows, own), threads, rows.dtype))
-            for number, own in groups
-        ]
-        return fill_rows(len(rows), parts)
+        return self._model.predictor.transform(rows, groups, thread_count(self.n_jobs))
 
     def get_components(self, task: Any = None, *, shared: bool = False) -> Array:
         """The matrix L with `transform(X, task=task) == X @ L.T`, or with `shared` that of M0 alone."""
-        name = self._chosen_task(task, shared)
-        return self._linear_map(name).dense()
+        place = self._chosen_task(task, shared)
+        return self._model.predictor.linear_map(place).dense()
 
     def get_mahalanobis_matrix(self, task: Any = None, *, shared: bool = False) -> Array:
         """The task's whole metric in the units of X, or with `shared` M0 alone."""
-        name = self._chosen_task(task, shared)
-        return self._metrics.matrix(self._metrics.own_factors(name), with_shared=True)
+        place = self._chosen_task(task, shared)
+        metric = self._model.metric
+        return metric.matrix(metric.added_factors(self._model.labels.key_at(place)), with_shared=True)
 
     def task_similarity(self) -> Array:
         """The cosines between what tasks add to the shared metric: T x T, in the order of `tasks_`.
 
         1 means that two tasks stress the same directions, and 0 that they have none in common.
         """
-        check_is_fitted(self)
-        return self._metrics.similarity(self.tasks_.tolist())
+        model = fitted_model(self)
+        return model.metric.similarity(model.labels.task_keys)
 
     @property
     def shared_metric_(self) -> Array:
@@ -371,33 +344,13 @@ class MultiTaskLMNN(MetricLearner):
     @property
     def task_metrics_(self) -> Mapping[Any, Array]:
         """Each task's Mt alone, in the units of X."""
-        check_is_fitted(self)
-        own = self._metrics.task_factors
-        return _TaskMetrics(
-            self._metrics, {task: [own[task]] if task in own else [] for task in self.task_classes_}
-        )
+        model = fitted_model(self)
+        own = model.metric.task_factors
+        factors = ([own[task]] if task in own else [] for task in model.labels.task_keys)
+        return _Matrices(model.metric, ByName(model.labels.tasks, factors))
 
     @property
     def group_metrics_(self) -> Mapping[Any, Array]:
         """The metric that each of `task_groups` adds, in the units of X."""
-        check_is_fitted(self)
-        return _TaskMetrics(
-            self._metrics, {name: [factor] for name, factor in self._metrics.group_factors.items()}
-        )
-
-    @property
-    def target_neighbors_(self) -> Array | list[Array]:
-        """Each row's targets as row numbers, -1 where missing or not sampled. A list for a 2-D y."""
-        check_is_fitted(self)
-        return self._target_tables if self._parts[0].multi_label else self._target_tables[0]
-
-
-def _announcement(batch: Labelled, classes: Any) -> list[Labelled]:
-    """A batch with no rows that carries classes which are yet to come."""
-    if classes is None:
-        return []
-    announced = [union([np.asarray(own)]) for own in (classes if batch.multi_label else [classes])]
-    if len(announced) != len(batch.classes):
-        raise ValueError(f"classes must have one list for each of the {len(batch.classes)} columns of y.")
-    no_tasks = None if batch.task_of_row is None else batch.task_of_row[:0]
-    return [Labelled(batch.X[:0], batch.tasks, no_tasks, announced, batch.labels[:0])]
+        metric = fitted_model(self).metric
+        return _Matrices(metric, {name: [group.factor] for name, group in metric.groups.items()})

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
@@ -11,11 +12,15 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from . import _kernels
-from ._data.reading import as_matrix, read_rows, require_classes
+from ._data.containers import computed
+from ._data.matrix import as_matrix
+from ._data.reading import read_rows
 from ._data.targets import check_given_targets
+from ._estimator.base import fitted_model
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
-from ._fit.placement import computed
-from ._fit.problem import Problem, Weights
+from ._fit.config import Start
+from ._fit.weights import Weights
+from ._model.fitted import FittedModel
 from ._system.archive import StrPath
 from ._system.arrays import Array
 from ._system.runtime import thread_count
@@ -82,29 +87,42 @@ class LMNN(MetricLearner):
     ) -> None:
         self._store_parameters(locals())
 
+    def set_params(self, **params: Any) -> "LMNN":
+        """Set parameters. A new `n_neighbors` takes the place of an earlier `k`."""
+        return super().set_params(**({"k": "deprecated"} if "n_neighbors" in params else {}) | params)
+
     def fit(self, X: Any, y: Any, *, target_neighbors: Any = None) -> "LMNN":
         """Learn the metric. `target_neighbors` gives each row's targets as row numbers, with -1 for none."""
-        with self._fitting():
+        with self._placed_fit() as place:
             n_neighbors = self.n_neighbors
             if self.k != "deprecated":
                 warnings.warn("k has been renamed to n_neighbors.", FutureWarning, stacklevel=2)
                 n_neighbors = self.k
-            data = self._placement.read(self, self._looked_up(X, 1), y, None, reset=True, fetch=False)
-            if data.multi_label:
+            data = place.read(self, self._looked_up(X, 1), y, None, reset=True, fetch=self._needs_rows())
+            if data.labels.multi_label:
                 raise ValueError(
                     "LMNN takes a 1-D y. For several labels on the same rows, use MultiTaskLMNN."
                 )
-            require_classes(data)
+            data.require_classes()
             n, d = data.X.shape
-            options = self._options(d, (1 - self.regularization) / self.regularization, n_neighbors)
-            start = self._starting_map(d, options.seed)
-            given = None if target_neighbors is None else check_given_targets(target_neighbors, data, n)
-            checkpoint = self._open_checkpoint(data, given or [])
-            problem = Problem(data, Weights(shared=0.0), options, given_targets=given)
-            if start is not None:
-                problem.start_from(start)
-            (self.target_neighbors_,) = self._solve(problem, checkpoint=checkpoint).target_tables
+            push_weight = (1 - self.regularization) / self.regularization
+            config = self._config(data, place, Weights(shared=0.0), n_neighbors, push_weight, copy_rows=False)
+            components = self._starting_map(d, config.seed)
+            targets = (
+                None if target_neighbors is None else check_given_targets(target_neighbors, data.labels, n)
+            )
+            self._learn(
+                data,
+                config,
+                Start(components=components, targets=targets),
+                lambda model: replace(model, rows=None, labels=model.labels.names_only()),
+                checkpoint=self._open_checkpoint(data, targets or []),
+            )
         return self
+
+    def _attributes(self, model: FittedModel) -> dict[str, Any]:
+        n_classes = len(model.labels.classes[0])  # which a model of format 1 does not know
+        return super()._attributes(model) | ({"labels_": np.arange(n_classes)} if n_classes else {})
 
     def _starting_map(self, d: int, seed: int) -> Array | None:
         if isinstance(self.init, str):
@@ -118,46 +136,57 @@ class LMNN(MetricLearner):
             )
         return start
 
+    def _look_up(self) -> Callable[[Any], Any] | None:
+        if self.preprocessor is None or callable(self.preprocessor):
+            return self.preprocessor
+        return np.asarray(self.preprocessor).__getitem__
+
     def _looked_up(self, given: Any, dimensions: int) -> Any:
         """`given`, or if it has only so many dimensions, the rows that the preprocessor finds for it."""
-        if self.preprocessor is None or np.ndim(given) != dimensions:
+        if (look_up := self._look_up()) is None or np.ndim(given) != dimensions:
             return given
-        look_up = (
-            self.preprocessor if callable(self.preprocessor) else np.asarray(self.preprocessor).__getitem__
-        )
         keys = np.asarray(given)
         return look_up(keys) if dimensions == 1 else np.stack([look_up(column) for column in keys.T], axis=1)
 
     @property
+    def preprocessor_(self) -> Callable[[Any], Any] | None:
+        """The preprocessor as a function from row numbers to rows."""
+        check_is_fitted(self)
+        return self._look_up()
+
+    @property
     def components_(self) -> Array:
         """The matrix L with `transform(X) == X @ L.T`."""
-        check_is_fitted(self)
-        return self._linear_map(None).dense()
+        return fitted_model(self).predictor.linear_map(None).dense()
 
     def transform(self, X: Any) -> Any:
         """Map rows so that Euclidean distance is the learned distance. float32 stays float32."""
-        check_is_fitted(self)
+        predictor = fitted_model(self).predictor
         rows, _ = read_rows(self, self._looked_up(computed(X), 1), None, reset=False)
-        return self._linear_map(None).apply(_kernels.Rows(rows), thread_count(self.n_jobs), rows.dtype)
+        return predictor.transform(rows, [(None, np.arange(len(rows)))], thread_count(self.n_jobs))
 
     def get_mahalanobis_matrix(self) -> Array:
         """The learned metric M = L' L."""
-        check_is_fitted(self)
-        return self._metrics.matrix([], with_shared=True)
+        return fitted_model(self).metric.matrix([], with_shared=True)
 
     def get_metric(self) -> Callable[..., float]:
         """The learned distance as a function of `u`, `v` and `squared=False`. It can be pickled."""
-        return partial(_distance, self.components_)
+        transform = fitted_model(self).metric.space.transform
+        return partial(_distance, self.components_, bend=None if transform.is_linear else transform.apply)
 
     def pair_distance(self, pairs: Any) -> Array:
         """The learned distance within each pair, for pairs of shape (n, 2, d)."""
-        check_is_fitted(self)
+        model = fitted_model(self)
         pairs = np.asarray(self._looked_up(pairs, 2))
         if pairs.ndim != 3 or pairs.shape[1:] != (2, self.n_features_in_):
             raise ValueError(f"pairs must have shape (n, 2, {self.n_features_in_}), got {pairs.shape}.")
-        differences = as_matrix(pairs[:, 1], "pairs").astype(np.float64) - as_matrix(pairs[:, 0], "pairs")
-        mapped = self._linear_map(None).apply(_kernels.Rows(differences), thread_count(self.n_jobs))
-        return np.linalg.norm(mapped, axis=1)
+        first, second = (
+            model.metric.space.transform.apply(as_matrix(pairs[:, side], "pairs")) for side in (0, 1)
+        )
+        differences = _kernels.Rows(second.astype(np.float64) - first)
+        return np.linalg.norm(
+            model.predictor.linear_map(None).apply(differences, thread_count(self.n_jobs)), axis=1
+        )
 
     def pair_score(self, pairs: Any) -> Array:
         """Minus `pair_distance`, so that more alike pairs score higher."""
@@ -169,6 +198,11 @@ class LMNN(MetricLearner):
         return self.pair_distance(pairs)
 
 
-def _distance(components: Array, u: Any, v: Any, squared: bool = False) -> float:
-    mapped = components @ (np.ravel(u).astype(np.float64) - np.ravel(v))
+def _distance(
+    components: Array, u: Any, v: Any, squared: bool = False, *, bend: Callable[[Array], Array] | None = None
+) -> float:
+    u, v = np.ravel(u).astype(np.float64), np.ravel(v)
+    if bend is not None:
+        u, v = bend(np.stack([u, v]))
+    mapped = components @ (u - v)
     return float(mapped @ mapped if squared else np.sqrt(mapped @ mapped))

@@ -1,21 +1,14 @@
 """Exact Euclidean nearest neighbours."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from . import _kernels
-from ._data.reading import as_matrix
+from ._data.matrix import as_matrix
+from ._search.exact import check_neighbour_count
 from ._system.arrays import Array
-from ._system.memory import require_memory
 from ._system.runtime import thread_count
-
-
-def check_neighbour_count(k: Any, n_rows: int, n_queries: int, name: str) -> None:
-    if not isinstance(k, Integral) or isinstance(k, bool) or not 1 <= int(k) <= n_rows:
-        raise ValueError(f"{name} must be a whole number from 1 to the {n_rows} rows searched, got {k!r}.")
-    require_memory(16.0 * n_queries * int(k), "The result", "Search fewer queries at a time")
 
 
 def kneighbors(X: Any, queries: Any, k: int, *, n_jobs: int | None = -1) -> tuple[Array, Array]:

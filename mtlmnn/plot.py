@@ -10,9 +10,10 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
-from . import _kernels
-from ._data.labels import Labelled, join
-from ._data.reading import read_labelled, read_rows
+from ._data.dataset import Dataset
+from ._data.reading import read_dataset, read_rows, read_tasks
+from ._data.values import names_of
+from ._estimator.base import fitted_model
 
 __all__ = ["column_weights", "convergence", "embedding", "errors", "task_similarity"]
 
@@ -62,27 +63,29 @@ def embedding(
     `X`, `y` and `task` are as for `fit`, and default to the fitted rows. `tasks` picks the tasks to draw,
     by default the first six.
     """
-    check_is_fitted(model)
-    known = getattr(model, "tasks_", [0])
-    default = known[0] if len(known) == 1 else None
+    fitted = fitted_model(model)
+    known = fitted.labels
     data = (
         _fitted_rows(model)
         if X is None
-        else read_labelled(model, X, y, task, reset=False, default_task=default)
+        else read_dataset(model, X, y, task, reset=False, known_tasks=known.tasks)
     )
-    names = data.tasks.tolist()
+    labels, names = data.labels, names_of(data.labels.tasks)
     shown = names[:_MOST_PANELS] if tasks is None else list(tasks)
-    if not shown or not set(shown) <= set(names):
+    numbers = list(map(labels.place_of, shown))
+    if not shown or None in numbers:
         raise ValueError(f"tasks must be among {names[:20]}, got {shown}.")
     figure = _figure(figure, max(2.2 * len(shown), 3.2) + 1, 4.8)
     panels = figure.subplots(2, len(shown), squeeze=False)
     legend = {}
-    for name, (before, after) in zip(shown, panels.T, strict=True):
-        number = names.index(name)
-        rows = np.random.default_rng(0).permutation(data.rows_of(number))[:_MOST_POINTS]
-        own = model._chosen_task(name, False) if hasattr(model, "tasks_") else None
-        mapped = model._linear_map(own).apply(_kernels.Rows(data.X, rows), 1)
-        codes, classes = data.labels[rows, data.column(number)], data.classes[data.column(number)]
+    for name, number, (before, after) in zip(shown, numbers, panels.T, strict=True):
+        drawn = np.random.default_rng(0).permutation(labels.sizes[number])[:_MOST_POINTS]
+        rows, codes = labels.rows_of(number)[drawn], labels.codes_of(number)[drawn]
+        groups = known.groups(read_tasks(name, len(rows)), len(rows), getattr(model, "unseen_task", "shared"))
+        mapped, classes = (
+            fitted.predictor.transform(data.X[rows], groups, 1),
+            labels.classes[labels.column(number)],
+        )
         for axes, points in ((before, data.X[rows]), (after, mapped)):
             plane = _principal_plane(points)
             for code in np.unique(codes):
@@ -96,13 +99,11 @@ def embedding(
     panels[1, 0].set_ylabel("after")
     if len(shown) < len(names):
         figure.suptitle(f"{len(shown)} of {len(names)} tasks")
-    if not data.multi_label and len(legend) <= _MOST_IN_LEGEND:
-        handles, labels = zip(
-            *((legend[code], _plain(classes[code])) for code in sorted(legend)), strict=True
-        )
+    if not labels.multi_label and len(legend) <= _MOST_IN_LEGEND:
+        handles, texts = zip(*((legend[code], _plain(classes[code])) for code in sorted(legend)), strict=True)
         columns = 1 + len(legend) // 16
         figure.legend(
-            handles, labels, loc="outside right center", ncols=columns, frameon=False, markerscale=1.6
+            handles, texts, loc="outside right center", ncols=columns, frameon=False, markerscale=1.6
         )
     return figure
 
@@ -113,11 +114,14 @@ def column_weights(model: Any, X: Any = None, *, figure: Any = None) -> Any:
     A weight is the metric's diagonal entry times the column's variance in `X`, by default the fitted rows,
     so it does not depend on the column's units. The mean task's weights sum to 100.
     """
+    fitted = fitted_model(model)
     rows = _fitted_rows(model).X if X is None else read_rows(model, X, None, reset=False)[0]
-    metrics, variance = model._metrics, rows.var(axis=0, dtype=np.float64)
-    shared = metrics.matrix([], with_shared=True).diagonal() * variance
-    tasks = list(getattr(model, "task_classes_", [None]))
-    added = variance * [metrics.matrix(metrics.own_factors(task), False).diagonal() for task in tasks]
+    metric, labels = fitted.metric, fitted.labels
+    variance, tasks = metric.space.transform.apply(rows).var(axis=0, dtype=np.float64), names_of(labels.tasks)
+    shared = metric.matrix([], with_shared=True).diagonal() * variance
+    added = variance * [
+        metric.matrix(metric.added_factors(task), False).diagonal() for task in labels.task_keys
+    ]
     if len(tasks) == 1:
         shared, added = shared + added[0], 0 * added
     average = shared + added.mean(axis=0)
@@ -151,7 +155,7 @@ def task_similarity(model: Any, *, figure: Any = None) -> Any:
         axes.imshow(similarity, vmin=0, vmax=1, cmap="viridis"), ax=axes, label="cosine", shrink=0.8
     )
     step = 1 + (len(similarity) - 1) // _MOST_TICKS
-    names = model.tasks_[::step].tolist()
+    names = names_of(model.tasks_[::step])
     _label_columns(axes, names, step, room=32)
     axes.set_yticks(range(0, len(similarity), step), map(_plain, names), fontsize="small")
     axes.set_title("Similarity of the tasks' own metrics")
@@ -198,11 +202,11 @@ def _figure(figure: Any, width: float, height: float) -> Any:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _fitted_rows(model: Any) -> Labelled:
-    check_is_fitted(model)
-    if not hasattr(model, "_parts"):
-        raise ValueError(f"{type(model).__name__} does not keep its rows, so pass them.")
-    return join(model._parts)
+def _fitted_rows(model: Any) -> Dataset:
+    fitted = fitted_model(model)
+    if fitted.rows is None:
+        raise ValueError(f"This {type(model).__name__} does not keep its rows, so pass them.")
+    return Dataset(fitted.rows.whole(), fitted.labels)
 
 
 def _feature_names(model: Any) -> list[Any]:

@@ -15,7 +15,8 @@ import awkward
 import plain
 import samples
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
-from mtlmnn._model.metric import Metrics
+from mtlmnn._model.metric import Metric
+from mtlmnn._model.space import Space
 from mtlmnn.datasets import load_isolet
 
 each_learner = pytest.mark.parametrize("learner", [LMNN, MultiTaskLMNN])
@@ -132,7 +133,7 @@ def test_a_large_offset_changes_no_neighbour(dtype, offset):
 @pytest.mark.parametrize(("rank", "size"), [(1, 1.0), (1, 1e-9), (5, 1e-9), (3, 1e12)])
 def test_a_factor_reproduces_its_metric_in_relative_terms(rank, size):
     factor = np.pad(np.random.default_rng(0).standard_normal((5, rank)), ((0, 0), (0, 5 - rank))) * size**0.5
-    L = Metrics(np.ones(5), None, None, factor).linear_map(None).dense()
+    L = Metric(Space(np.ones(5)), factor).linear_map(None).dense()
     assert_allclose(L.T @ L, factor @ factor.T, rtol=0, atol=1e-12 * size)
 
 

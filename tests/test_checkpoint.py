@@ -204,7 +204,7 @@ def test_an_unreadable_file_is_refused_and_kept(path, spoil, message):
 
 
 def test_a_missing_folder_is_refused_before_any_work(tmp_path, monkeypatch):
-    monkeypatch.setattr("mtlmnn._fit.problem.Training", None)
+    monkeypatch.setattr("mtlmnn._fit.problem.choose_units", None)
     with pytest.raises(FileNotFoundError, match="Cannot write the checkpoint"):
         MultiTaskLMNN(checkpoint=tmp_path / "missing" / "file").fit(*rows()[:2])
 

@@ -9,7 +9,8 @@ from sklearn.neighbors import KNeighborsClassifier
 import plain
 import samples
 import twins
-from mtlmnn import MultiTaskLMNNClassifier, _classifier
+from mtlmnn import MultiTaskLMNNClassifier
+from mtlmnn._model import predictor
 
 DECISIONS = ["vote", "distance", "energy"]
 EUCLIDEAN = {"gamma0": np.inf, "gamma": np.inf, "scale": None}
@@ -157,7 +158,7 @@ def test_predicting_in_slabs_changes_nothing(data, decision, monkeypatch):
     X, y, task = data
     model = MultiTaskLMNNClassifier(decision=decision).fit(X, y, task=task)
     expected = model.predict_proba(X, task=task)
-    monkeypatch.setattr(_classifier, "_SLAB_ENTRIES", 28)
+    monkeypatch.setattr(predictor, "_SLAB_ENTRIES", 28)
     assert_array_equal(model.predict_proba(X, task=task), expected)
 
 

@@ -8,8 +8,8 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
-from mtlmnn._data.reading import read_labelled
-from mtlmnn._fit.validation import hold_out
+from mtlmnn._data.reading import read_dataset
+from mtlmnn._data.splits import hold_out
 
 GRID = {"gamma0s": [10.0, 0.1], "gammas": [np.inf, 1.0]}
 
@@ -23,8 +23,9 @@ def parts():
 def test_folds_split_each_class_of_each_task_evenly():
     X, y, task = samples.tasks(n=203)
     y[0] = 9
-    data = read_labelled(MultiTaskLMNNClassifier(), X, y, task, reset=True)
-    masks = np.array([hold_out(data, fold / 5, (fold + 1) / 5, 0)[:, 0] for fold in range(5)])
+    labels = read_dataset(MultiTaskLMNNClassifier(), X, y, task, reset=True).labels
+    masks = np.array([hold_out(labels, fold / 5, (fold + 1) / 5, 0) for fold in range(5)])
+    masks = masks[:, np.argsort(labels.rows)]
     assert masks.sum(axis=0).tolist() == [0] + [1] * 202
     cell = (3 * task + y)[1:]
     assert all(np.abs(np.bincount(cell, mask[1:]) - np.bincount(cell) / 5).max() < 1 for mask in masks)

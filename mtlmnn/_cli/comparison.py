@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from .._classifier import MultiTaskLMNNClassifier
+from .._estimator.base import check_parameters
 from .._io.tables.table import InputError
 from .._io.tables.training_table import TrainingTable
 from .._lmnn import LMNN
@@ -38,7 +39,7 @@ def compare(
     prepare: Callable[[pd.DataFrame], Any] = lambda X: None,
 ) -> dict[str, Any]:
     """Return the report that `evaluate --json` prints. `prepare` fits a transformer to training rows."""
-    classifier._validate_params()
+    check_parameters(classifier)
     methods = [name for name in METHODS if name != "union" or (table.task is not None)]
     tasks = list(_tasks(table))
     errors = np.full((len(methods), splits, len(tasks)), np.nan)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import plot
-from .._data.labels import join
+from .._estimator.base import fitted_model
 from .._io.model_file import load
 from .._io.table_model import TableModel
 from .._io.tables.table import InputError, listing
@@ -32,7 +32,7 @@ def _run(args: argparse.Namespace) -> None:
         if fact:
             show(f"{name:<14}{fact}")
     if isinstance(estimator, MultiTaskLMNN):
-        sizes = map(len, join(estimator._parts).rows_by_task())
+        sizes = fitted_model(estimator).labels.sizes
         tasks = zip(estimator.task_classes_.items(), sizes, strict=True)
         rows = [[str(task), f"{size:,}", f"{len(classes):,}"] for (task, classes), size in tasks]
         show()

@@ -11,6 +11,8 @@ from .._classifier import MultiTaskLMNNClassifier
 from .._io.tables.cells import clean
 from .._io.tables.table import InputError, listing
 from .._io.tables.training_table import TrainingTable
+from .._model.columns import TRANSFORMS
+from .._model.rules import RULES
 
 
 def _or_word(number: Callable[[str], Any], **words: Any) -> Callable[[str], Any]:
@@ -58,14 +60,17 @@ _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
         "tasks that share a further metric; repeatable",
         {"type": _task_group, "action": "append", "metavar": "NAME=TASK,TASK"},
     ),
-    "scale": ("'none' takes the columns' units as given", {"choices": ["auto", "none"]}),
+    "scale": (
+        "'none' takes the columns' units as given",
+        {"choices": [name or "none" for name in TRANSFORMS]},
+    ),
     "retarget": ("times to choose the targets again under the learned metric", {"type": int}),
     "n_components": ("columns to reduce wide data to", {"type": int}),
     "tol": ("the relative optimality gap to prove", {"type": float}),
     "max_iter": ("the most rounds", {"type": int}),
     "early_stopping": ("keep the round with the least validation error", {"action": "store_true"}),
     "validation_fraction": ("share of the rows that validates", {"type": float}),
-    "decision": ("how neighbours decide", {"choices": ["vote", "distance", "energy"]}),
+    "decision": ("how neighbours decide", {"choices": sorted(RULES)}),
     "n_voters": ("neighbours that vote, if not --n-neighbors", {"type": int}),
     "reference": ("search the task's own rows, or those of all tasks", {"choices": ["own", "pooled"]}),
     "unseen_task": ("refuse new tasks, or use the shared metric", {"choices": ["error", "shared"]}),

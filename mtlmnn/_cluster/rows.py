@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import dask
@@ -12,9 +12,10 @@ from distributed import Future
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from .._data.labels import Labelled, common_dtype
-from .._data.reading import read_labelled, read_rows
-from .._fit.checkpoint import row_checksums
+from .._data.checksums import row_checksums
+from .._data.dataset import Dataset
+from .._data.reading import read_labels, read_rows, read_tasks, task_column_of
+from .._data.values import of_one_type
 from .._system.arrays import Array
 from .connection import Connection
 
@@ -96,11 +97,9 @@ def _partitions(X: Any) -> list[Any]:
     return X.to_delayed() if hasattr(X, "columns") else list(X.rechunk({1: -1}).to_delayed().ravel())
 
 
-def read_remote(estimator: Any, X: Any, y: Any, task: Any, reset: bool, connection: Connection) -> Labelled:
-    """As `read_labelled`, for a Dask X."""
-    task_column = getattr(estimator, "task_column", None)
-    if task_column is not None and task is not None:
-        raise ValueError("Give the tasks either through task_column or through task=, not both.")
+def read_remote(estimator: Any, X: Any, y: Any, task: Any, reset: bool, connection: Connection) -> Dataset:
+    """As `read_dataset`, for a Dask X."""
+    task_column = task_column_of(estimator, task)
     partitions = _partitions(X)
     surveys = connection.fetch(
         [dask.delayed(_survey, pure=False)(part, p, task_column) for p, part in enumerate(partitions)]
@@ -111,8 +110,10 @@ def read_remote(estimator: Any, X: Any, y: Any, task: Any, reset: bool, connecti
     features = np.concatenate([survey.features for survey in found.values()])
     validate_data(estimator, next(iter(found.values())).columns, reset=reset, skip_check_array=True)
     if task_column is not None:
-        tasks = [survey.tasks[0][survey.tasks[1]] for survey in found.values()]
-        task = np.concatenate(tasks, dtype=common_dtype(tasks))
+        names = of_one_type([survey.tasks[0] for survey in found.values()])
+        task = np.concatenate(
+            [own[survey.tasks[1]] for own, survey in zip(names, found.values(), strict=True)]
+        )
     sizes = np.array([len(survey.checksums) for survey in found.values()])
     checksums = np.concatenate([survey.checksums for survey in found.values()])
     matrices = [
@@ -126,5 +127,4 @@ def read_remote(estimator: Any, X: Any, y: Any, task: Any, reset: bool, connecti
     if shape[1] > shape[0]:
         # The fit works in the span of such rows, which together are smaller than one d x d matrix.
         rows = np.concatenate(connection.fetch(matrices))
-    labelled = read_labelled(_Reader(), np.zeros((shape[0], 1), np.float32), y, task, reset=True)
-    return replace(labelled, X=rows)
+    return Dataset(rows, read_labels(y, None if task is None else read_tasks(task, shape[0]), shape[0]))

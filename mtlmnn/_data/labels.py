@@ -1,127 +1,212 @@
-"""Rows with coded labels and tasks, and how batches of them join."""
+"""Which rows each task has, and their classes: one layout for a 1-D and a 2-D y."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._search.task_rows import TaskRows
 from .._system.arrays import Array
+from .values import key_among, keys_of, names_of, of_one_type, places_in, union
 
-
-def encode(values: Array) -> tuple[Array, Array]:
-    """The distinct values, sorted, and each value's place among them, or -1 if it is missing."""
-    if values.dtype.kind in "US" or (values.dtype.kind in "iu" and len(values) < 100):
-        distinct, codes = np.unique(values, return_inverse=True)
-    else:
-        codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("="), copy=False), sort=True)
-    if distinct.dtype == object and pd.api.types.infer_dtype(distinct) in _NUMBERS:
-        distinct = np.array(distinct.tolist())
-    return distinct, codes.astype(np.int32)
-
-
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean")
-
-
-def common_dtype(arrays: Sequence[Array]) -> Any:
-    """A type that holds all the values as given: numbers never turn into text."""
-    kinds = {array.dtype.kind for array in arrays}
-    return np.result_type(*arrays) if len(kinds) == 1 or kinds <= set("iuf") else object
-
-
-def union(arrays: Sequence[Array]) -> Array:
-    present = [array for array in arrays if len(array)] or arrays
-    return encode(np.concatenate(present, dtype=common_dtype(present)))[0]
-
-
-def places_in(whole: Array, part: Array) -> Array:
-    """Where each value of `part` stands in `whole`, then -1, so that the code -1 maps to itself."""
-    places = {value: place for place, value in enumerate(whole.tolist())}
-    return np.array([places.get(value, -1) for value in part.tolist()] + [-1], np.int32)
+# The distinct tasks of some rows, and each row's place among them.
+RowTasks = tuple[Array, Array]
+# Rows by their task's place in a vocabulary, which is None for a task that it lacks.
+Groups = list[tuple[int | None, Array]]
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """With a 1-D y, `labels` has one column and `task_of_row` gives places in `tasks`. With a 2-D y, that is
-    None and each task has a column. `classes` decodes each column, and -1 leaves a row out."""
+class Vocabulary:
+    """The names of tasks, and of the classes in each column of y. With `multi_label`, a column is a task."""
 
-    X: Array
     tasks: Array
-    task_of_row: Array | None
     classes: list[Array]
-    labels: Array
+    multi_label: bool
 
-    @property
-    def multi_label(self) -> bool:
-        return self.task_of_row is None
+    @cached_property
+    def task_keys(self) -> list[Any]:
+        return keys_of(self.tasks)
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {key: place for place, key in enumerate(self.task_keys)}
+
+    def place_of(self, name: Any) -> int | None:
+        return self._places.get(key_among(self.tasks, name))
+
+    def key_at(self, task: int | None) -> Any:
+        return None if task is None else self.task_keys[task]
 
     def column(self, task: int | None) -> int:
         return task if self.multi_label and task is not None else 0
 
+    def listing(self) -> list[Any]:
+        """The first tasks, for a message."""
+        return names_of(self.tasks[:20])
+
+    def groups(self, tasks: RowTasks | None, n_rows: int, unseen_task: str) -> Groups:
+        """New rows by task. Those of all unseen tasks, if such are allowed, are one group."""
+        if tasks is None:
+            if self.multi_label:
+                raise ValueError(f"Each column of y has its own metric. Pass task=, one of {self.listing()}.")
+            if len(self.tasks) > 1:
+                raise no_task_error(len(self.tasks))
+            return [(0, np.arange(n_rows))]
+        names, codes = names_of(tasks[0]), tasks[1]
+        places = list(map(self.place_of, names))
+        if None in places and unseen_task != "shared":
+            raise ValueError(
+                f"Task {names[places.index(None)]!r} was not seen in training, which had {self.listing()}. "
+                "Set unseen_task='shared' to use what all tasks share."
+            )
+        if len(places) == 1:
+            return [(places[0], np.arange(n_rows))]
+        return grouped(np.array([-1 if place is None else place for place in places], np.int32)[codes])
+
+    def to_state(self) -> dict[str, Any]:
+        """The names of the fields, here and in `Labels`, are part of the model file's format."""
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Any:
+        return cls(**state)
+
+
+def grouped(task_of_row: Array) -> Groups:
+    """-1 stands for an unseen task."""
+    order = np.argsort(task_of_row, kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(task_of_row[order])) + 1)
+    return [(None if (task := int(task_of_row[rows[0]])) < 0 else task, rows) for rows in parts]
+
+
+def no_task_error(n_tasks: int) -> ValueError:
+    return ValueError(
+        f"This model has {n_tasks} tasks, so it needs to know each row's. Pass task=. In a pipeline or a "
+        "search, which may drop that argument, keep the task in a column of X and set task_column."
+    )
+
+
+@dataclass(frozen=True)
+class Labels(Vocabulary):
+    """An *entry* gives one of `n_rows` rows a class in one task.
+
+    Task t has the entries `task_start[t]:task_start[t + 1]`, in the order of their `rows`. Their `codes` are
+    places among the classes of the task's column. Where a method takes None for a task, it means all tasks
+    of a 1-D y together.
+    """
+
+    n_rows: int
+    task_start: Array
+    rows: Array
+    codes: Array
+
+    @classmethod
+    def from_table(
+        cls, tasks: Array, classes: list[Array], table: Array, task_of_row: Array | None
+    ) -> "Labels":
+        """`table` has codes for each column of y, and -1 for a gap. A 2-D y has no `task_of_row`."""
+        columns, rows = np.nonzero(table.T >= 0)
+        task_of_entry = columns if task_of_row is None else task_of_row[rows]
+        names = Vocabulary(tasks, classes, task_of_row is None)
+        return cls._from_entries(names, len(table), task_of_entry, rows, table[rows, columns])
+
+    @classmethod
+    def _from_entries(
+        cls, names: Vocabulary, n_rows: int, tasks: Array, rows: Array, codes: Array
+    ) -> "Labels":
+        order = np.argsort(tasks, kind="stable")
+        task_start = np.concatenate([[0], np.cumsum(np.bincount(tasks, minlength=len(names.tasks)))])
+        entries = rows[order], codes[order].astype(np.int32, copy=False)
+        return cls(names.tasks, names.classes, names.multi_label, n_rows, task_start, *entries)
+
+    @property
+    def sizes(self) -> Array:
+        return np.diff(self.task_start)
+
+    @property
+    def task_of_entry(self) -> Array:
+        return np.repeat(np.arange(len(self.tasks), dtype=np.int32), self.sizes)
+
+    def entries_of(self, task: int) -> slice:
+        return slice(self.task_start[task], self.task_start[task + 1])
+
+    def entries_in(self, column: int) -> slice:
+        return self.entries_of(column) if self.multi_label else slice(None)
+
+    @cached_property
+    def _pooled(self) -> tuple[Array, Array]:
+        order = np.argsort(self.rows, kind="stable")
+        return self.rows[order], self.codes[order]
+
     def rows_of(self, task: int | None) -> Array:
-        """A task's labelled rows, or for None those of all tasks."""
-        present = self.labels[:, self.column(task)] >= 0
-        if task is not None and self.task_of_row is not None:
-            present &= self.task_of_row == task
-        return np.flatnonzero(present)
+        return self._pooled[0] if task is None else self.rows[self.entries_of(task)]
 
-    def rows_by_task(self) -> list[Array]:
-        if self.task_of_row is None:
-            return [self.rows_of(task) for task in range(len(self.tasks))]
-        rows = self.rows_of(None)
-        tasks = self.task_of_row[rows]
-        ends = np.cumsum(np.bincount(tasks, minlength=len(self.tasks)))
-        return np.split(rows[np.argsort(tasks, kind="stable")], ends[:-1])
+    def codes_of(self, task: int | None) -> Array:
+        return self._pooled[1] if task is None else self.codes[self.entries_of(task)]
 
-    def task_rows(self) -> list[TaskRows]:
-        by_task = enumerate(self.rows_by_task())
-        return [TaskRows.from_labels(rows, self.labels[rows, self.column(task)]) for task, rows in by_task]
+    def task_rows(self, task: int) -> TaskRows:
+        return TaskRows.from_labels(self.rows_of(task), self.codes_of(task))
 
-    def task_classes(self) -> dict[Any, Array]:
-        found = {}
-        for task, (name, rows) in enumerate(zip(self.tasks.tolist(), self.rows_by_task(), strict=True)):
-            column = self.column(task)
-            found[name] = self.classes[column][np.flatnonzero(np.bincount(self.labels[rows, column]))]
-        return found
+    @cached_property
+    def task_classes(self) -> list[Array]:
+        """The classes of which each task has rows."""
+        return [
+            self.classes[self.column(task)][np.bincount(self.codes_of(task)).nonzero()[0]]
+            for task in range(len(self.tasks))
+        ]
 
-    def only(self, keep: Array) -> "Labelled":
-        """The same rows, with labels only where the n x 1 or n x T mask is true."""
-        return replace(self, labels=np.where(keep, self.labels, np.int32(-1)))
+    def as_table(self) -> tuple[Array, Array | None]:
+        """What `from_table` takes. A row without an entry has the task 0."""
+        table, tasks = np.full((self.n_rows, len(self.classes)), -1, np.int32), self.task_of_entry
+        table[self.rows, tasks if self.multi_label else 0] = self.codes
+        if self.multi_label:
+            return table, None
+        task_of_row = np.zeros(self.n_rows, np.int32)
+        task_of_row[self.rows] = tasks
+        return table, task_of_row
+
+    def only(self, kept: Array) -> "Labels":
+        """The same names and rows, with the entries that the mask keeps."""
+        task_start = np.concatenate([[0], np.cumsum(kept)])[self.task_start]
+        return replace(self, task_start=task_start, rows=self.rows[kept], codes=self.codes[kept])
+
+    def names_only(self) -> "Labels":
+        return self.only(np.zeros(len(self.rows), bool))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Labels"]) -> "Labels":
+        """The labels of the parts' rows, one part after another."""
+        if len(parts) == 1:
+            return parts[0]
+        names = _joint_vocabulary(parts)
+        tasks, rows, codes, n_rows = [], [], [], 0
+        for part in parts:
+            places = places_in(names.tasks, part.tasks)
+            tasks.append(np.repeat(places, part.sizes))
+            rows.append(part.rows + n_rows)
+            for column, own in enumerate(part.classes):
+                recoded = places_in(names.classes[names.column(places[column])], own)
+                codes.append(recoded[part.codes[part.entries_in(column)]])
+            n_rows += part.n_rows
+        return cls._from_entries(names, n_rows, *map(np.concatenate, (tasks, rows, codes)))
 
 
-def joint_vocabulary(parts: Sequence[Labelled]) -> tuple[Array, list[Array]]:
-    """The `tasks` and `classes` of the parts together, without a look at their rows."""
+def _joint_vocabulary(parts: Sequence[Vocabulary]) -> Vocabulary:
     if len({part.multi_label for part in parts}) > 1:
         raise ValueError(
             "A model fitted on a 2-D y needs a 2-D y from then on, and one fitted on a 1-D y a 1-D one."
         )
     if not parts[0].multi_label:
-        return union([part.tasks for part in parts]), [union([part.classes[0] for part in parts])]
+        classes = union([part.classes[0] for part in parts])
+        return Vocabulary(union([part.tasks for part in parts]), [classes], False)
+    # Columns stay in the order of their first appearance.
+    tasks = np.concatenate(of_one_type([part.tasks for part in parts]))
+    first: dict[Any, int] = {}
     by_task: dict[Any, list[Array]] = {}
-    for part in parts:
-        for task, classes in zip(part.tasks.tolist(), part.classes, strict=True):
-            by_task.setdefault(task, []).append(classes)
-    tasks = np.array(list(by_task), common_dtype([part.tasks for part in parts]))
-    return tasks, [union(classes) for classes in by_task.values()]
-
-
-def join(parts: Sequence[Labelled]) -> Labelled:
-    if len(parts) == 1:
-        return parts[0]
-    tasks, classes = joint_vocabulary(parts)
-    labels, task_of_row = [], []
-    for part in parts:
-        places = places_in(tasks, part.tasks)
-        codes = np.full((len(part.X), len(classes)), -1, np.int32)
-        for old, own in enumerate(part.classes):
-            new = places[old] if part.multi_label else 0
-            codes[:, new] = places_in(classes[new], own)[part.labels[:, old]]
-        labels.append(codes)
-        if part.task_of_row is not None:
-            task_of_row.append(places[part.task_of_row])
-    X = np.concatenate([part.X for part in parts])
-    return Labelled(
-        X, tasks, np.concatenate(task_of_row) if task_of_row else None, classes, np.concatenate(labels)
-    )
+    columns = zip(keys_of(tasks), (own for part in parts for own in part.classes), strict=True)
+    for place, (key, own) in enumerate(columns):
+        first.setdefault(key, place)
+        by_task.setdefault(key, []).append(own)
+    return Vocabulary(tasks[list(first.values())], list(map(union, by_task.values())), True)

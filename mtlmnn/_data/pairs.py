@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._solver.pairs.pair_set import pair_codes
+from .._search.pairs import pair_codes
 from .._system.arrays import Array
 
 

@@ -7,17 +7,17 @@ import numpy as np
 
 from .._search.task_rows import TaskRows
 from .._system.arrays import Array
-from .labels import Labelled
+from .labels import Labels
 
 
-def check_given_targets(given: Any, data: Labelled, n_rows: int) -> list[Array]:
-    """One table for each column of y. Rows of `data` past the first `n_rows` get no targets."""
-    n_columns = data.labels.shape[1]
-    tables = [np.asarray(table) for table in (given if data.multi_label else [given])]
+def check_given_targets(given: Any, labels: Labels, n_rows: int) -> list[Array]:
+    """One table for each column of y. Rows past the first `n_rows` get no targets."""
+    (codes, tasks), n_columns = labels.as_table(), len(labels.classes)
+    tables = [np.asarray(table) for table in (given if labels.multi_label else [given])]
     if len(tables) != n_columns or any(
         t.ndim != 2 or len(t) != n_rows or t.dtype.kind not in "iu" or t.size == 0 for t in tables
     ):
-        each = f"{n_columns} tables, one for each column of y, of " if data.multi_label else ""
+        each = f"{n_columns} tables, one for each column of y, of " if labels.multi_label else ""
         raise ValueError(
             f"target_neighbors must be {each}whole numbers in {n_rows} rows and at least one column."
         )
@@ -25,18 +25,14 @@ def check_given_targets(given: Any, data: Labelled, n_rows: int) -> list[Array]:
     for column, table in enumerate(tables):
         _refuse(table, (table < -1) | (table >= n_rows), f"is not a row number below {n_rows}, or -1")
         table = table.astype(np.intp)
-        present, labels = table >= 0, data.labels[:, column]
+        present, classes = table >= 0, codes[:, column]
         _refuse(table, table == np.arange(n_rows)[:, None], "is the row itself")
-        if data.task_of_row is not None:
-            _refuse(
-                table,
-                present & (data.task_of_row[table] != data.task_of_row[:n_rows, None]),
-                "is in another task",
-            )
-        _refuse(table, present & (labels[table] != labels[:n_rows, None]), "is of another class")
+        if tasks is not None:
+            _refuse(table, present & (tasks[table] != tasks[:n_rows, None]), "is in another task")
+        _refuse(table, present & (classes[table] != classes[:n_rows, None]), "is of another class")
         ordered = np.sort(table, axis=1)
         _refuse(ordered, (np.diff(ordered, axis=1, prepend=-1) == 0) & (ordered >= 0), "is given twice")
-        checked.append(np.pad(table, ((0, len(data.X) - n_rows), (0, 0)), constant_values=-1))
+        checked.append(np.pad(table, ((0, labels.n_rows - n_rows), (0, 0)), constant_values=-1))
     return checked
 
 
@@ -54,22 +50,22 @@ def as_positions(table: Array, task: TaskRows) -> Array:
     return np.take_along_axis(targets, np.argsort(targets < 0, axis=1, kind="stable"), axis=1)
 
 
-def as_tables(data: Labelled, found: Sequence[tuple[int, Array, Array]], min_width: int) -> list[Array]:
+def as_tables(labels: Labels, found: Sequence[tuple[int, Array, Array]], min_width: int) -> list[Array]:
     """One table for each column of y, from each shard's task, anchors and targets."""
     width = max(min_width, *(targets.shape[1] for _, _, targets in found))
-    tables = [np.full((len(data.X), width), -1, np.intp) for _ in data.classes]
+    tables = [np.full((labels.n_rows, width), -1, np.intp) for _ in labels.classes]
     for task, anchors, targets in found:
-        tables[data.column(task)][anchors, : targets.shape[1]] = targets
+        tables[labels.column(task)][anchors, : targets.shape[1]] = targets
     return tables
 
 
-def stack_tables(tables: list[Array], new: Array, batch: Labelled) -> list[Array]:
-    """The tables after `batch`, a new task whose own table is `new`, has followed the old rows."""
+def stack_tables(tables: list[Array], new: Array, multi_label: bool) -> list[Array]:
+    """The tables after a new task, whose own table is `new`, has followed the old rows."""
     n_old, width = len(tables[0]), max(new.shape[1], tables[0].shape[1])
     grown = [
         np.pad(table, ((0, len(new)), (0, width - table.shape[1])), constant_values=-1) for table in tables
     ]
-    if batch.multi_label:
+    if multi_label:
         grown.append(np.full_like(grown[0], -1))
     grown[-1][n_old:, : new.shape[1]] = np.where(new < 0, -1, new + n_old)
     return grown

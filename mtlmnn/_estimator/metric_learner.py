@@ -1,4 +1,4 @@
-"""What all the LMNN estimators share: solver settings, fitted figures, and cached maps."""
+"""What all the LMNN estimators share: their settings as a FitConfig, and the call of `fit`."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -10,25 +10,34 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._data.labels import Labelled
+from .._data.dataset import Dataset
+from .._data.labels import Labels
 from .._fit.checkpoint import Checkpoint
-from .._fit.loop import Outcome, Record, run_rounds
+from .._fit.config import FitConfig, Start
+from .._fit.fit import fit
+from .._fit.loop import Monitor, Record
+from .._fit.monitors import Callback, Checkpointing, ConvergenceCheck, EarlyStopping, ProgressBar
 from .._fit.placement import Placement, placement
-from .._fit.problem import Options, Problem
-from .._model.metric import LinearMap, Metrics
-from .._solver.solver import Settings
+from .._fit.weights import Weights
+from .._model.columns import TRANSFORMS
+from .._model.fitted import FittedModel
+from .._model.metric import Metric
 from .._system.arrays import Array
 from .._system.runtime import serial_blas, thread_count
+from .base import Estimator
 
 TOL = 0.2
 MAX_ANCHORS = 40_000
 MAX_MEMORY = 1 << 30
 
 
-class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    _model_type = FittedModel
+    _model: FittedModel
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_neighbors": [Interval(Integral, 1, 10_000, closed="both")],
-        "scale": [StrOptions({"auto"}), None],
+        "scale": [StrOptions(set(TRANSFORMS) - {None}), None],
         "retarget": [Interval(Integral, 0, None, closed="left")],
         "tol": [Interval(Real, 0, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
@@ -42,13 +51,6 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         "random_state": ["random_state"],
     }
 
-    _placement: Placement  # during a fit only
-
-    def _store_parameters(self, arguments: dict[str, Any]) -> None:
-        self.__dict__.update(
-            (name, value) for name, value in arguments.items() if name not in ("self", "__class__")
-        )
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
@@ -56,15 +58,12 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_metrics")
-
     def __getstate__(self) -> dict[str, Any]:
         """A client is a live connection, so a stored model has none."""
         state = super().__getstate__() | {"client": None}
         if isinstance(self.checkpoint, os.PathLike):
             state["checkpoint"] = os.fspath(self.checkpoint)
-        return {name: value for name, value in state.items() if name not in ("_cache", "_placement")}
+        return state
 
     def __sklearn_clone__(self) -> Any:
         """Clones share the client, which cannot be copied."""
@@ -74,83 +73,86 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
 
     @property
     def _n_features_out(self) -> int:
-        return self._metrics.n_outputs
+        return self._model.metric.space.size
+
+    def _attributes(self, model: FittedModel) -> dict[str, Any]:
+        return {
+            **{f"{name}_": value for name, value in vars(model.report).items()},
+            "n_iter_": len(model.report.history),
+            "target_neighbors_": model.targets if model.labels.multi_label else model.targets[0],
+        }
 
     @contextmanager
-    def _fitting(self) -> Iterator[None]:
-        """A fit that fails or is interrupted leaves the model as it was."""
-        self._validate_params()
-        before = dict(self.__dict__)
-        try:
-            with serial_blas(), placement(self.client) as self._placement:
-                yield
-            del self._placement
-        except BaseException:
-            self.__dict__.clear()
-            self.__dict__.update(before)
-            raise
+    def _placed_fit(self) -> Iterator[Placement]:
+        with self._fitting(), serial_blas(), placement(self.client) as place:
+            yield place
 
-    def _options(self, n_features: int, push_weight: float, n_neighbors: int) -> Options:
-        if self.n_components is not None and self.n_components > n_features:
+    def _needs_rows(self, start: Metric | None = None) -> bool:
+        """Whether rows that are on a cluster have to come to this process."""
+        return not (start.space.transform if start else TRANSFORMS[self.scale]).is_linear
+
+    def _config(
+        self,
+        data: Dataset,
+        place: Placement,
+        weights: Weights,
+        n_neighbors: int,
+        push_weight: float,
+        copy_rows: bool,
+    ) -> FitConfig:
+        if self.n_components is not None and self.n_components > data.X.shape[1]:
             raise ValueError(
-                f"n_components={self.n_components} is more than the {n_features} feature columns."
+                f"n_components={self.n_components} is more than the {data.X.shape[1]} feature columns."
             )
-        settings = Settings(
-            float(push_weight),
-            self.tol,
-            self.max_iter,
-            self.retarget,
-            self.scale == "auto",
-            self.n_components,
-            thread_count(self.n_jobs),
-        )
         # Without a random_state, fits are still repeatable.
         seed = 0 if self.random_state is None else check_random_state(self.random_state).randint(2**31 - 1)
-        max_memory = int(min(self.max_memory, 2**60))
-        return Options(settings, n_neighbors, self.max_anchors, max_memory, int(seed), self._placement.shards)
+        return FitConfig(
+            weights=weights,
+            n_neighbors=n_neighbors,
+            push_weight=float(push_weight),
+            transform=TRANSFORMS[self.scale],
+            n_components=self.n_components,
+            retarget=self.retarget,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            max_anchors=self.max_anchors,
+            max_memory=int(min(self.max_memory, 2**60)),
+            seed=int(seed),
+            threads=thread_count(self.n_jobs),
+            on_cluster=place.shards,
+            copy_rows=copy_rows,
+        )
 
-    def _open_checkpoint(self, data: Labelled, others: Sequence[Array] = ()) -> Checkpoint | None:
+    def _open_checkpoint(self, data: Dataset, others: Sequence[Array] = ()) -> Checkpoint | None:
         if self.checkpoint is None:
             return None
         return Checkpoint(self.checkpoint, self.get_params(deep=False), data, others)
 
-    def _set_metrics(self, metrics: Metrics) -> None:
-        self._metrics = metrics
-        self._cache: dict[Any, Any] = {}
-
-    def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
-        cache = self.__dict__.setdefault("_cache", {})
-        found = cache.get(key)
-        if found is None:
-            found = make()
-            # Pooled references of many tasks would otherwise hold the data once for each.
-            if sum(getattr(value, "nbytes", 0) for value in list(cache.values())) > 1 << 28:
-                cache.clear()
-            cache[key] = found
-        return found
-
-    def _linear_map(self, task: Any) -> LinearMap:
-        return self._cached(("map", task), lambda: self._metrics.linear_map(task))
-
-    def _solve(
+    def _learn(
         self,
-        problem: Problem,
-        validate: Callable[[Metrics], float] | None = None,
-        warn: bool = True,
+        data: Dataset,
+        config: FitConfig,
+        start: Start,
+        complete: Callable[[FittedModel], FittedModel] = lambda model: model,
+        *,
         checkpoint: Checkpoint | None = None,
-    ) -> Outcome:
-        def callback(record: Record, metrics: Metrics) -> Any:
-            self._set_metrics(metrics)  # so that the callback can use the model as it now stands
+        train: Labels | None = None,
+        validate: Callable[[Metric], float] | None = None,
+    ) -> None:
+        """Fits, and adopts the model. `complete` adds to it what only the entry point knows."""
+
+        def callback(record: Record, model: FittedModel) -> Any:
+            self._adopt(complete(model))  # so that the callback can use the estimator as it now stands
             return self.callback(record)
 
-        outcome = run_rounds(
-            problem, bool(self.verbose), self.callback and callback, validate, warn, checkpoint
-        )
-        self._set_metrics(outcome.metrics)
-        self.objective_, self.dual_gap_ = float(outcome.objective), float(outcome.gap)
-        self.history_, self.n_iter_ = outcome.history, len(outcome.history)
-        self.best_iteration_ = outcome.kept_round
-        self.n_anchors_, self.sampled_ = problem.n_anchors, problem.sampled
-        if checkpoint is not None:
+        monitors: list[Monitor | None] = [
+            EarlyStopping(validate) if validate else None,
+            Checkpointing(checkpoint) if checkpoint else None,
+            ProgressBar() if self.verbose else None,
+            None if self.callback is None else Callback(callback),
+            # A search that chose to stop early has not run out of rounds.
+            ConvergenceCheck() if config.max_iter == self.max_iter else None,
+        ]
+        self._adopt(complete(fit(data, config, start, list(filter(None, monitors)), train)))
+        if checkpoint:
             checkpoint.finish()
-        return outcome

@@ -4,15 +4,16 @@ import hashlib
 import json
 import os
 import tempfile
-import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from .._data.labels import Labelled
+from .._data.checksums import digest, row_checksums
+from .._data.dataset import Dataset
+from .._data.splits import Split
 from .._solver.solver import Snapshot
 from .._system.archive import ArchiveError, StrPath, read_archive, remove, write_archive
 from .._system.arrays import Array
@@ -20,8 +21,16 @@ from .._system.arrays import Array
 _KIND = "mtlmnn checkpoint"
 _VERSION = 1
 # These change how a fit runs, but not what it solves. The preprocessor's rows count as data.
-_INCIDENTAL = {"callback", "checkpoint", "client", "max_memory", "n_jobs", "preprocessor", "verbose"}
-_SLAB_ENTRIES = 1 << 20
+_INCIDENTAL = {
+    "callback",
+    "checkpoint",
+    "client",
+    "copy_X",
+    "max_memory",
+    "n_jobs",
+    "preprocessor",
+    "verbose",
+}
 
 
 @dataclass(frozen=True)
@@ -34,29 +43,10 @@ class Held:
         return os.fspath(self.path)
 
 
-def row_checksums(X: Array) -> Array:
-    """One for each row, so that they do not depend on how the rows are stored or partitioned."""
-    checksums, size = np.empty(len(X), "<u4"), max(1, _SLAB_ENTRIES // X.shape[1])
-    for begin in range(0, len(X), size):
-        slab: Any = np.ascontiguousarray(X[begin : begin + size], "<f8")
-        checksums[begin : begin + size] = list(map(zlib.crc32, slab))
-    return checksums
-
-
-def digest(arrays: Iterable[Array]) -> str:
-    total = hashlib.sha256()
-    for array in arrays:
-        total.update(np.array(array.shape, "<i8").tobytes())
-        total.update(np.ascontiguousarray(array, "<f8").tobytes())
-    return total.hexdigest()
-
-
-def _data_digest(data: Labelled, others: Sequence[Array]) -> str:
+def _data_digest(data: Dataset, others: Sequence[Array]) -> str:
     X: Any = data.X
-    checksums = row_checksums(X) if isinstance(X, np.ndarray) else X.checksums
-    return digest(
-        [checksums, data.labels, *([] if data.task_of_row is None else [data.task_of_row]), *others]
-    )
+    labels = [own for own in data.labels.as_table() if own is not None]
+    return digest([row_checksums(X) if data.is_local else X.checksums, *labels, *others])
 
 
 def _plain(value: Any) -> Any:
@@ -80,7 +70,7 @@ class Checkpoint:
     """Reads the file if there is one. `others` are any arrays beside the data that define the problem."""
 
     def __init__(
-        self, path: StrPath, parameters: Mapping[str, Any], data: Labelled, others: Sequence[Array] = ()
+        self, path: StrPath, parameters: Mapping[str, Any], data: Dataset, others: Sequence[Array] = ()
     ) -> None:
         self._path, self._held = os.path.abspath(path), isinstance(path, Held)
         self._data = _data_digest(data, others)
@@ -153,8 +143,9 @@ class Checkpoint:
         self.history, self.snapshots = history, snapshots
         self._write()
 
-    def scores(self, question: Any, labels: Sequence[Array], compute: Callable[[], Array]) -> Array:
-        """One step of a search for settings, computed unless this question was answered for these labels."""
+    def scores(self, question: Any, split: Split, compute: Callable[[], Array]) -> Array:
+        """One step of a search for settings, computed unless this question was answered for this split."""
+        labels = [own.as_table()[0] for own in (split.train, split.validation)]
         key = hashlib.sha256(json.dumps([_plain(question), digest(labels)]).encode()).hexdigest()[:32]
         if key not in self._scores:
             self._scores[key] = compute()

@@ -1,114 +1,73 @@
-"""Running a problem's rounds: history, progress, callbacks, checkpoints and early stopping."""
+"""The one loop over a problem's rounds. Everything that watches or stops it is a monitor."""
 
-import math
-import warnings
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from sklearn.exceptions import ConvergenceWarning
-from tqdm import tqdm
-
-from .._model.metric import Metrics
+from .._model.fitted import FittedModel, Report
+from .._model.rows import StoredRows
 from .._solver.solver import Round
-from .._system.arrays import Array
-from .checkpoint import Checkpoint
 from .problem import Problem
 
 Record = dict[str, Any]
 
-# Early stopping gives up after this many rounds without a better validation score.
-_PATIENCE = 4
+
+@dataclass
+class Progress:
+    """What the loop and its monitors share."""
+
+    problem: Problem
+    started: float = field(default_factory=time.perf_counter)
+    history: list[Record] = field(default_factory=list)
+    kept: Round | None = None  # the round to end on, if not the one with the least objective
+    stopped: bool = False
+
+    @property
+    def best(self) -> Round | None:
+        solver = self.problem.solver
+        return self.kept or (solver.best if solver else None)
+
+    @property
+    def proven(self) -> bool:
+        solver = self.problem.solver
+        return solver is None or solver.best.gap <= solver.settings.tol
+
+    def model(self, state: Round | None) -> FittedModel:
+        """The model of a round whose targets the shards hold. Its rows are still the caller's."""
+        problem, data = self.problem, self.problem.data
+        objective, gap, number = (0, 0, 0) if state is None else (state.objective, state.gap, state.number)
+        anchors = int(problem.roster.n_anchors.sum()), problem.roster.sampled
+        report = Report(float(objective), float(gap), list(self.history), number, *anchors)
+        rows = StoredRows((data.X,)) if data.is_local else None
+        return FittedModel(problem.metric(state), data.labels, rows, problem.target_tables(), report)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    metrics: Metrics
-    target_tables: list[Array]
-    objective: float
-    gap: float
-    history: list[Record]
-    kept_round: int
+class Monitor:
+    """Monitors are called in their order, and not at all if there is nothing to learn."""
+
+    def start(self, progress: Progress) -> None:
+        pass
+
+    def after_round(self, progress: Progress, state: Round) -> None:
+        pass
+
+    def finish(self, progress: Progress, final: Round) -> None:
+        """`final` is the kept round, with its true objective. A fit within a search for settings has none."""
+
+    def close(self) -> None:
+        """Called last, also after an error."""
 
 
-def _record(state: Round, earlier: Record) -> Record:
-    """`earlier` is the last record of an interrupted fit that this one goes on from, or empty."""
-    return {
-        "round": state.number,
-        "objective": float(state.objective),
-        "lower_bound": float(state.lower_bound),
-        "gap": float(state.gap),
-        "seconds": earlier.get("seconds", 0) + state.seconds,
-        "evaluations": earlier.get("evaluations", 0) + state.evaluations,
-        "n_pairs": state.coverage.n_pairs,
-        "streamed": state.coverage.streamed,
-    }
-
-
-def _show(bar: tqdm, state: Round, tol: float) -> None:
-    # A gap falls by about a constant factor a round, so its logarithm measures progress.
-    done = math.log(min(max(state.gap, 1e-300), 1)) / math.log(min(max(tol, 1e-16), 0.99))
-    bar.n = max(bar.n, min(done, 1))
-    bar.set_postfix_str(f"round {state.number}, objective {state.objective:.6g}, gap {state.gap:.2g}")
-
-
-def run_rounds(
-    problem: Problem,
-    verbose: bool,
-    callback: Callable[[Record, Metrics], Any] | None = None,
-    validate: Callable[[Metrics], float] | None = None,
-    warn: bool = True,
-    checkpoint: Checkpoint | None = None,
-) -> Outcome:
-    """Keeps the round with the best score under `validate`, or else the one with the least objective."""
-    if problem.has_nothing_to_learn:
-        return Outcome(problem.metrics(None), problem.target_tables(), 0.0, 0.0, [], 0)
-    training, settings = problem.training, problem.settings
-    history: list[Record] = []
-    best_score, improved_at, kept, stopped = -math.inf, 0, None, False
-    if checkpoint is not None and checkpoint.snapshots:
-        history, states = checkpoint.history, [problem.restored(own) for own in checkpoint.snapshots]
-        training.resume(states[0])
-        if validate is not None:
-            scores = [record["validation_score"] for record in history]
-            best_score, improved_at, kept = max(scores), scores.index(max(scores)) + 1, states[-1]
-    earlier = history[-1] if history else {}
-    layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-    with tqdm(total=1, desc="mtlmnn", bar_format=layout) if verbose else nullcontext() as bar:
-        for state in training.rounds(len(history)):
-            history.append(_record(state, earlier))
-            if validate is not None:
-                score = history[-1]["validation_score"] = validate(problem.metrics(state))
-                improved_at = state.number if score > best_score else improved_at
-                if score >= best_score:
-                    best_score, kept = score, state
-                stopped = state.number - improved_at >= _PATIENCE
-            last = stopped or state.number == settings.max_iter or training.best.gap <= settings.tol
-            if checkpoint is not None and not last:  # so a fit that goes on always has a round to run
-                states = [state] if kept is None or kept is state else [state, kept]
-                checkpoint.save_round(history, [problem.snapshot(own) for own in states])
-            if bar is not None:
-                _show(bar, state, settings.tol)
-            if callback is not None and callback(history[-1], problem.metrics(state)):
-                stopped = True
-            if stopped:
-                break
-        ran_out = not stopped and training.best.gap > settings.tol
-        final = training.finish(kept or training.best)
-        if bar is not None:
-            _show(bar, final, settings.tol)
-    if math.isinf(history[final.number - 1]["objective"]):
-        history[final.number - 1].update(
-            objective=final.objective, lower_bound=final.lower_bound, gap=final.gap
-        )
-    if warn and ran_out and final.gap > settings.tol:
-        warnings.warn(
-            f"After max_iter={settings.max_iter} rounds the proven gap is {final.gap:.2g}, "
-            f"above tol={settings.tol:g}. Raise max_iter or tol.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    return Outcome(
-        problem.metrics(final), problem.target_tables(), final.objective, final.gap, history, final.number
-    )
+def run_rounds(progress: Progress, monitors: Sequence[Monitor]) -> Progress:
+    solver = progress.problem.solver
+    if solver is None:
+        return progress
+    for monitor in monitors:
+        monitor.start(progress)
+    for state in solver.rounds(len(progress.history)):
+        for monitor in monitors:
+            monitor.after_round(progress, state)
+        if progress.stopped:
+            break
+    return progress

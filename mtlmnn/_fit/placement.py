@@ -5,24 +5,14 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from .._data.labels import Labelled
-from .._data.reading import read_labelled
+from .._data.containers import computed, is_lazy
+from .._data.dataset import Dataset
+from .._data.reading import read_dataset
 from .._solver.shards.protocol import Shards
 from .._system.arrays import Array
 
 if TYPE_CHECKING:
     from .._cluster.connection import Connection
-
-
-def _is_lazy(value: Any) -> bool:
-    return type(value).__module__.partition(".")[0] == "dask"
-
-
-def computed(value: Any) -> Any:
-    """The value, or if it is a Dask collection its result."""
-    return value.compute() if _is_lazy(value) else value
 
 
 class Placement:
@@ -43,21 +33,21 @@ class Placement:
         *,
         reset: bool,
         fetch: bool = True,
-        default_task: Any = 0,
-    ) -> Labelled:
-        """As `read_labelled`. Unless asked to `fetch`, it leaves the rows of a Dask X on the cluster."""
-        if self._connection is not None and _is_lazy(X) and not fetch:
+        known_tasks: Array | None = None,
+    ) -> Dataset:
+        """As `read_dataset`. Unless asked to `fetch`, it leaves the rows of a Dask X on the cluster."""
+        if self._connection is not None and is_lazy(X) and not fetch:
             from .._cluster.rows import read_remote
 
             y, task = self._computed(y, task)
             return read_remote(estimator, X, y, task, reset, self._connection)
         X, y, task = self._computed(X, y, task)
-        return read_labelled(estimator, X, y, task, reset=reset, default_task=default_task)
+        return read_dataset(estimator, X, y, task, reset=reset, known_tasks=known_tasks)
 
     def _computed(self, *values: Any) -> list[Any]:
-        lazy = list(filter(_is_lazy, values))
+        lazy = list(filter(is_lazy, values))
         results = iter(self._connection.fetch(lazy) if lazy and self._connection else map(computed, lazy))
-        return [next(results) if _is_lazy(value) else value for value in values]
+        return [next(results) if is_lazy(value) else value for value in values]
 
 
 @contextmanager
@@ -71,8 +61,3 @@ def placement(client: Any) -> Iterator[Placement]:
         raise ImportError("client= needs Dask: pip install 'mtlmnn[dask]'") from error
     with closing(Connection(client)) as connection:
         yield Placement(connection)
-
-
-def local_rows(X: Array) -> Array:
-    """What a model keeps of X: all of it, or if it is on a cluster only its number of rows."""
-    return X if isinstance(X, np.ndarray) else np.empty((len(X), 0))

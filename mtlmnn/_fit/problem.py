@@ -1,204 +1,137 @@
 """Setting a multi-task problem up for the solver, and reading its rounds back as metrics."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._data.labels import Labelled
+from .._data.dataset import Dataset
+from .._data.labels import Labels
 from .._data.targets import as_positions, as_tables
-from .._model.metric import Metrics
-from .._solver.basis import even_out
-from .._solver.blocks import Block
-from .._solver.frame import Frame
-from .._solver.shards.anchors import share_out
-from .._solver.shards.local import LocalShards, make_shards
+from .._model.metric import Metric
+from .._model.space import Space
+from .._search.task_rows import TaskRows
+from .._solver.shards.local import LocalShards, column_deviations, make_shards
 from .._solver.shards.protocol import Shards
-from .._solver.solver import Round, Settings, Snapshot, Training
+from .._solver.solver import Round, Settings, Snapshot, Solver
 from .._system.arrays import Array
 from .._system.memory import require_memory
+from .config import FitConfig, Start
+from .roster import Roster
+from .units import choose_units, solver_stretch, span_of_rows
+from .weights import Weights
 
 # For each entry of each block: the L-BFGS history, and about twenty float64 arrays.
 _BYTES_PER_ENTRY = 220
 
 
 @dataclass(frozen=True)
-class Weights:
-    """Penalty weights. An infinite one holds the shared block at I, and leaves any other block out."""
-
-    shared: float
-    tasks: Mapping[Any, float] = field(default_factory=dict)
-    groups: Mapping[Any, tuple[float, list[Any]]] = field(default_factory=dict)  # weight and members
-
-
-@dataclass(frozen=True)
-class Options:
-    settings: Settings
-    n_neighbors: int
-    max_anchors: int | None
-    max_memory: int
-    seed: int
-    on_cluster: Callable[..., Shards] | None = None  # takes the place of LocalShards
-
-
 class Problem:
-    """Goes on from `previous`, in its units, if given. With `freeze`, its blocks stay as they are."""
+    """`outer` leads from X to the columns that the shards hold, and `inner` from those to the blocks'."""
 
-    def __init__(
-        self,
-        data: Labelled,
-        weights: Weights,
-        options: Options,
-        previous: Metrics | None = None,
-        freeze: bool = False,
-        given_targets: Sequence[Array] | None = None,
-    ) -> None:
-        self._data, self._weights, self._previous, self._freeze = data, weights, previous, freeze
-        settings = options.settings if given_targets is None else replace(options.settings, retarget=0)
-        self.settings = settings
-        all_rows = data.task_rows()
-        names = data.tasks.tolist()
-        sizes = np.array([len(task.rows) for task in all_rows])
-        moving = [sizes[t] > 0 and self._can_move(name, weights) for t, name in enumerate(names)]
-        self.has_nothing_to_learn = not any(moving)
-        if self.has_nothing_to_learn:  # units and targets are still wanted, so set up a problem to find them
-            moving, weights, self._freeze = list(sizes > 0), Weights(1.0), False
-        sizes = sizes * moving
-        shares = sizes if options.max_anchors is None else share_out(options.max_anchors, sizes)
-        self.n_anchors, self.sampled = int(shares.sum()), bool(shares.sum() < sizes.sum())
-        self._numbers = [t for t in range(len(names)) if shares[t]]
-        self._names = [names[t] for t in self._numbers]
-        tasks = [all_rows[t] for t in self._numbers]
+    data: Dataset
+    config: FitConfig
+    start: Start
+    roster: Roster
+    outer: Space
+    inner: Space
+    shards: Shards
+    solver: Solver | None  # None if there is nothing to learn
 
-        X, frame = data.X, None if previous is None else Frame(previous.column_scale, previous.projection)
-        n, d = X.shape
-        wide = d > n and (frame is None or frame.projection is None)
-        _require_room(min(n, d) if wide else d, settings.n_components, 1 + self._count_blocks(weights))
-        self._span: Array | None = None
-        self._outer_scale = np.ones(d)
-        if wide:
-            X, frame = self._enter_span(
-                X, frame, LocalShards(X, make_shards(tasks, sizes[self._numbers], 0), 1, 0, 1)
-            )
-        given = None
-        if given_targets is not None:
-            given = [as_positions(given_targets[data.column(t)], all_rows[t]) for t in self._numbers]
-        shards = make_shards(tasks, shares[self._numbers], options.seed)
-        # No row can have more targets than its class has other rows.
-        k = max(1, min(options.n_neighbors, max(int(np.diff(task.class_start).max()) for task in tasks) - 1))
-        self._k = options.n_neighbors if given is None else 0
-        self._shards = (
-            options.on_cluster(X, shards, k, options.max_memory, given)
-            if options.on_cluster
-            else LocalShards(X, shards, k, options.max_memory, settings.threads, given)
-        )
-        blocks = self._blocks(weights, previous)
-        self.training = Training(
-            self._shards, blocks, len(tasks), replace(settings, even_columns=not wide), frame
-        )
-
-    def _can_move(self, task: Any, weights: Weights) -> bool:
-        if self._freeze:
-            return math.isfinite(weights.tasks.get(task, math.inf))
-        groups = [weight for weight, members in weights.groups.values() if task in members]
-        return math.isfinite(min(weights.shared, weights.tasks.get(task, math.inf), *groups))
-
-    def _count_blocks(self, weights: Weights) -> int:
-        return len(weights.groups) + sum(
-            math.isfinite(weights.tasks.get(name, math.inf)) for name in self._names
-        )
-
-    def _enter_span(self, X: Array, frame: Frame | None, shards: LocalShards) -> tuple[Array, Frame | None]:
-        """With more columns than rows, nothing is learned outside the span of the rows."""
-        if frame is not None:
-            self._outer_scale = frame.column_scale
-        elif self.settings.auto_scale:
-            self._outer_scale = even_out(shards.column_deviations())
-        centred = (X - X.mean(axis=0, dtype=np.float64)) * self._outer_scale
-        missing = max((self.settings.n_components or 0) - len(X), 0)
-        self._span = np.linalg.qr(np.pad(centred, ((0, missing), (0, 0))).T)[0]
-        return centred @ self._span, None if frame is None else Frame(np.ones(self._span.shape[1]))
-
-    def _blocks(self, weights: Weights, start: Metrics | None) -> list[Block]:
-        def inside(factor: Array | None) -> Array | None:
-            return factor if factor is None or self._span is None else self._span.T @ factor
-
-        shared = None
-        if start is not None and (self._freeze or math.isfinite(weights.shared)):
-            shared = start.shared if self._span is None else self._span.T @ start.shared
-            if start.span is not None:
-                within = np.eye(len(start.span)) if self._span is None else self._span.T
-                shared = np.hstack([shared, within - within @ start.span @ start.span.T])
-        everyone = tuple(range(len(self._names)))
-        blocks = [Block(weights.shared, True, everyone, self._freeze or math.isinf(weights.shared), shared)]
-        self._groups, self._own = [], []
-        for name, (weight, members) in weights.groups.items():
-            tasks = tuple(t for t, task in enumerate(self._names) if task in members)
-            factor = None if start is None else start.group_factors.get(name)
-            if tasks and (factor is not None if self._freeze else math.isfinite(weight)):
-                blocks.append(Block(weight, False, tasks, self._freeze, inside(factor)))
-                self._groups.append((name, list(members)))
-        for t, name in enumerate(self._names):
-            if math.isfinite(weight := weights.tasks.get(name, math.inf)):
-                factor = None if start is None else start.task_factors.get(name)
-                blocks.append(Block(weight, False, (t,), False, inside(factor)))
-                self._own.append(name)
-        return blocks
-
-    def reweigh(self, weights: Weights) -> bool:
-        """Goes on under other weights, unless they call for other blocks. Returns whether it did."""
-        old, new = (
-            [w.shared, *(weight for weight, _ in w.groups.values()), *w.tasks.values()]
-            for w in (self._weights, weights)
-        )
-        if self.has_nothing_to_learn or (np.isinf(old) != np.isinf(new)).any():
-            return False
-        self.training.reweigh([block.weight for block in self._blocks(weights, None)])
-        return True
-
-    def start_from(self, components: Array) -> None:
-        """Starts the shared block from this map on X, at a suitable overall size."""
-        factor = (components / self._outer_scale).T
-        self.training.start_from(factor if self._span is None else self._span.T @ factor)
-
-    def snapshot(self, state: Round) -> Snapshot:
-        snapshot = self.training.snapshot(state)
-        return snapshot if self._span is None else _times(snapshot, self._span.T * self._outer_scale)
-
-    def restored(self, snapshot: Snapshot) -> Round:
-        if self._span is not None:
-            snapshot = _times(snapshot, self._span / self._outer_scale[:, None])
-        return self.training.restored(snapshot)
-
-    def metrics(self, state: Round | None) -> Metrics:
-        """The metrics after a round, or for None those of a problem with nothing to learn."""
-        frame, previous = self.training.frame, self._previous
-        if state is None and previous is not None:
-            return previous
-        factors = self.training.block_factors(state)
-        column_scale, projection, span = frame.column_scale, frame.projection, self._span
-        if span is not None:
-            column_scale = self._outer_scale * column_scale[0]
-            if projection is None:
-                factors = [span @ factor for factor in factors]
-            else:
-                projection, span = projection @ span.T, None
-        own = dict(zip(self._own, factors[1 + len(self._groups) :], strict=True))
-        if self._freeze and previous is not None:
-            return replace(previous, task_factors=previous.task_factors | own)
-        groups = {name: factor for (name, _), factor in zip(self._groups, factors[1:], strict=False)}
-        return Metrics(column_scale, projection, span, factors[0], own, groups, dict(self._groups))
+    def metric(self, state: Round | None) -> Metric:
+        """The metric after a round, or for None that of a problem with nothing to learn."""
+        if self.solver is None or state is None:
+            factors = [np.eye(self.inner.size)] * self.roster.n_blocks
+        else:
+            factors = self.solver.block_factors(state)
+        metric = self.roster.metric(self.inner, factors, self.config.weights).lifted(self.outer)
+        if self.start.frozen and (earlier := self.start.metric):
+            return replace(earlier, task_factors=earlier.task_factors | metric.task_factors)
+        return metric
 
     def target_tables(self) -> list[Array]:
-        found = [(self._numbers[t], anchors, targets) for t, anchors, targets in self._shards.target_rows()]
-        return as_tables(self._data, found, self._k)
+        found = [
+            (self.roster.numbers[t], anchors, targets) for t, anchors, targets in self.shards.target_rows()
+        ]
+        return as_tables(
+            self.data.labels, found, self.config.n_neighbors if self.start.targets is None else 0
+        )
+
+    def snapshot(self, state: Round) -> Snapshot:
+        """A round with its maps on the columns of X, which another process can take up."""
+        assert self.solver is not None
+        return self.solver.snapshot(state).converted(self.outer.map_on_columns)
+
+    def restored(self, snapshot: Snapshot) -> Round:
+        assert self.solver is not None
+        return self.solver.restored(
+            snapshot.converted(lambda maps: self.outer.factor_inside(maps).swapaxes(1, 2))
+        )
+
+    def reweighed(self, weights: Weights) -> "Problem | None":
+        """Goes on from the best round under other weights, or is None if those call for other blocks."""
+        if self.solver is None or _pattern(weights, self.config) != _pattern(
+            self.config.weights, self.config
+        ):
+            return None
+        self.solver.reweigh(self.roster.weights_of_blocks(weights))
+        return replace(self, config=replace(self.config, weights=weights))
 
 
-def _times(snapshot: Snapshot, matrix: Array) -> Snapshot:
-    target_maps = None if snapshot.target_maps is None else snapshot.target_maps @ matrix
-    return replace(snapshot, maps=snapshot.maps @ matrix, target_maps=target_maps)
+def _pattern(weights: Weights, config: FitConfig) -> list[bool]:
+    """Which blocks there are, and whether the solver may stretch their coordinates."""
+    values = np.array(
+        [weights.shared, *(weight for weight, _ in weights.groups.values()), *weights.tasks.values()]
+    )
+    return [*np.isinf(values), config.transform.sets_size or values[np.isfinite(values)].any()]
+
+
+def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None = None) -> Problem:
+    """Chooses tasks, anchors, units and the first targets. If given, `train` holds the labels that count."""
+    if start.targets is not None:
+        config = replace(config, retarget=0)
+    labels, known = train or data.labels, start.metric.space if start.metric else None
+    roster = Roster.choose(labels, config, start)
+    tasks = list(map(labels.task_rows, roster.numbers))
+    n, d = data.X.shape
+    wide = d > n and (known is None or known.projection is None)
+    _require_room(n if wide else d, config.n_components, roster.n_blocks)
+
+    transform = known.transform if known else config.transform.fit(data.X)
+    X = transform.apply(data.X)
+    outer = Space(np.ones(d), None, transform)
+    if wide:
+        scale = known.column_scale if known else transform.column_scale(column_deviations(X, tasks))
+        outer, X = span_of_rows(X, scale, transform, config.n_components or 0)
+    shards = _open_shards(X, labels, tasks, roster, config, start)
+    if wide:
+        inner = Space(np.ones(outer.size))
+    else:
+        inner = known or Space(transform.column_scale(shards.column_deviations()))
+    blocks = roster.blocks(config.weights, start, outer)
+    inner, first = choose_units(shards, blocks, inner, known is not None, config)
+
+    solver = None
+    if roster.learns:
+        settings = Settings(config.push_weight, config.tol, config.max_iter, config.retarget, config.threads)
+        solver = Solver(shards, inner, blocks, first, solver_stretch(shards, blocks, inner, config), settings)
+        if start.components is not None:
+            solver.start_from(outer.factor_inside(start.components).T)
+    return Problem(data, config, start, roster, outer, inner, shards, solver)
+
+
+def _open_shards(
+    X: Array, labels: Labels, tasks: list[TaskRows], roster: Roster, config: FitConfig, start: Start
+) -> Shards:
+    given = None
+    if start.targets is not None:
+        tables = (start.targets[labels.column(number)] for number in roster.numbers)
+        given = list(map(as_positions, tables, tasks))
+    shards = make_shards(tasks, roster.n_anchors, config.seed)
+    # No row can have more targets than its class has other rows.
+    k = max(1, min(config.n_neighbors, max(int(np.diff(task.class_start).max()) for task in tasks) - 1))
+    if config.on_cluster:
+        return config.on_cluster(X, shards, k, config.max_memory, given)
+    return LocalShards(X, shards, k, config.max_memory, config.threads, given)
 
 
 def _require_room(d: int, n_components: int | None, n_blocks: int) -> None:

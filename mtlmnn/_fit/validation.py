@@ -1,97 +1,70 @@
-"""Holding rows out within each task and class, and scoring metrics on them."""
+"""Scoring a metric, under several rules, on the validation rows of a split."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import get_scorer
 
-from .._data.labels import Labelled
-from .._model.metric import Metrics
-from .._model.reference import Reference, Rule
+from .._data.labels import Groups, Labels, grouped
+from .._data.splits import Split
+from .._model.cache import Cache
+from .._model.metric import Metric
+from .._model.predictor import Predictor
+from .._model.rows import StoredRows
+from .._model.rules import Rule
 from .._system.arrays import Array
 
 
-def hold_out(data: Labelled, begin: float, end: float, seed: int) -> Array:
-    """A mask of the labels from share `begin` to share `end` of each shuffled class of each task.
-
-    Every class keeps at least one row outside the mask.
-    """
-    generator = np.random.default_rng(seed)
-    held = np.zeros(data.labels.shape, bool)
-    for number, task in enumerate(data.task_rows()):
-        sizes = np.diff(task.class_start)
-        label = np.repeat(np.arange(len(sizes)), sizes)
-        shuffled = task.rows[np.lexsort((generator.random(len(label)), label))]
-        rank = np.arange(len(label)) - task.class_start[label]
-        # A random offset rounds each class's share up or down without bias.
-        place = (rank + generator.random(len(sizes))[label]) / sizes[label]
-        chosen = (place >= begin) & (place < end)
-        whole = np.bincount(label, chosen, len(sizes)) == sizes
-        held[shuffled[chosen & ~(whole[label] & (rank == 0))], data.column(number)] = True
-    return held
-
-
-class _Answers(ClassifierMixin, BaseEstimator):
-    """Hands finished predictions to a scorer, which would not pass tasks on to a real model."""
-
-    def __init__(self, classes: Array, probabilities: Array) -> None:
-        self.classes, self.probabilities = classes, probabilities
-        self.classes_ = classes
-
-    def predict(self, X: Any) -> Array:
-        return self.classes[self.probabilities.argmax(axis=1)]
-
-    def predict_proba(self, X: Any) -> Array:
-        return self.probabilities
-
-
 @dataclass(frozen=True)
-class Split:
-    """Two sets of labels on the same rows."""
+class Exam:
+    """The validation rows of one column of y, for a model that has the labels `train`."""
 
-    train: Labelled
-    validation: Labelled
+    train: Labels
+    column: int
+    rows: Array
+    truth: Array  # their codes
+    groups: Groups  # their tasks, by places in `rows`
 
-    @classmethod
-    def from_mask(cls, data: Labelled, held: Array) -> "Split":
-        return cls(data.only(~held), data.only(held))
 
-    def __post_init__(self) -> None:
-        if not (self.validation.labels >= 0).any():
-            raise ValueError(
-                "There are no validation rows: the classes are too small to spare any. "
-                "Raise validation_fraction, pass X_val and y_val, or fit without validation."
-            )
+# Gives class probabilities for any rows, by their tasks.
+Classify = Callable[[Array, Groups], Array]
+# Takes an exam, the feature columns of its rows, their probabilities, and the means to classify others.
+Scorer = Callable[[Exam, Array, Array, Classify], float]
 
-    def scores(
-        self, metrics: Metrics, rules: Sequence[Rule], pooled: bool, scoring: Any, threads: int
-    ) -> Array:
-        """Each rule's score on the validation rows; for a 2-D y, the mean over its columns."""
-        data = self.validation
-        answers: dict[int, list[tuple[Array, list[Array]]]] = {}
-        tasks = zip(data.tasks.tolist(), data.rows_by_task(), self.train.rows_by_task(), strict=True)
-        for number, (name, rows, training_rows) in enumerate(tasks):
-            if len(rows) == 0 or (data.multi_label and len(training_rows) == 0):
-                continue
-            # A task that is only among the validation rows is a cold start.
-            own = None if pooled or len(training_rows) == 0 else number
-            reference = Reference(self.train, own, metrics.linear_map(name), threads)
-            probabilities = reference.classify(reference.mapped(data.X, rows, threads), list(rules), threads)
-            answers.setdefault(data.column(number), []).append((rows, probabilities))
 
-        scores = np.zeros((len(answers), len(rules)))
-        for scored, (column, parts) in zip(scores, answers.items(), strict=True):
-            rows = np.concatenate([rows for rows, _ in parts])
-            truth, classes = data.labels[rows, column], data.classes[column]
-            for r in range(len(rules)):
-                joined = np.concatenate([probabilities[r] for _, probabilities in parts])
-                if scoring is None:
-                    scored[r] = np.mean(joined.argmax(axis=1) == truth)
+class Validation:
+    """Without a `scorer`, the score is the accuracy."""
+
+    def __init__(self, X: Array, split: Split, pooled: bool, scorer: Scorer | None, threads: int) -> None:
+        self.split, self._X, self._pooled, self._scorer, self._threads = split, X, pooled, scorer, threads
+        held, self._exams = split.validation, []
+        tasks = held.task_of_entry
+        for column in range(len(held.classes)):
+            entries = held.entries_in(column)
+            rows, order = held.rows[entries], np.argsort(held.rows[entries], kind="stable")
+            if len(rows) and len(split.train.rows[split.train.entries_in(column)]):
+                groups = grouped(tasks[entries][order])
+                self._exams.append(Exam(split.train, column, rows[order], held.codes[entries][order], groups))
+
+    def score(self, metric: Metric, rule: Rule) -> float:
+        return float(self.scores(metric, [rule])[0])
+
+    def scores(self, metric: Metric, rules: Sequence[Rule]) -> Array:
+        """Each rule's score; for a 2-D y, the mean over its columns."""
+        # Each index serves once, so only the latest is kept.
+        predictor = Predictor(metric, StoredRows((self._X,)), self.split.train, Cache(budget=0))
+
+        def classify(rule: Rule, X: Array, groups: Groups) -> Array:
+            return predictor.classify(X, groups, [rule], self._pooled, self._threads)[0]
+
+        scores = np.zeros((len(self._exams), len(rules)))
+        for scored, exam in zip(scores, self._exams, strict=True):
+            X = self._X[exam.rows]
+            answers = predictor.classify(X, exam.groups, rules, self._pooled, self._threads)
+            for r, (rule, probabilities) in enumerate(zip(rules, answers, strict=True)):
+                if self._scorer is None:
+                    scored[r] = np.mean(probabilities.argmax(axis=1) == exam.truth)
                 else:
-                    scored[r] = get_scorer(scoring)(_Answers(classes, joined), data.X[rows], classes[truth])
-        if np.isnan(scores).any():
-            raise ValueError(f"scoring={scoring!r} gave NaN on the validation rows.")
+                    scored[r] = self._scorer(exam, X, probabilities, partial(classify, rule))
         return scores.mean(axis=0)

@@ -70,12 +70,11 @@ _FORMS = {
 
 
 class Encoder:
-    """Turns values into JSON, setting their arrays aside. `records` names the classes that may be stored."""
+    """Turns values into JSON, setting their arrays aside."""
 
-    def __init__(self, records: Mapping[str, type]) -> None:
+    def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
-        self._array_names: dict[int, str] = {}
-        self._record_names = {kind: name for name, kind in records.items()}
+        self._seen: dict[int, tuple[str, np.ndarray]] = {}  # holding an array keeps its id from being reused
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
@@ -83,38 +82,32 @@ class Encoder:
             return value
         if kind in (list, range):
             return [self.encode(item) for item in value]
+        if kind is dict and all(type(key) is str and not key.startswith("$") for key in value):
+            return {key: self.encode(item) for key, item in value.items()}
         if isinstance(value, np.generic):
             array = np.asarray(value)
-            return {"scalar": [array.dtype.str, array.tobytes().hex()]}
+            return {"$scalar": [array.dtype.str, array.tobytes().hex()]}
         if isinstance(value, np.ndarray) and value.dtype != object:
-            name = self._array_names.setdefault(id(value), f"array{len(self.arrays)}")
-            self.arrays[name] = value.view(value.dtype.str)  # dates from an old pickle carry empty metadata
-            return {"array": [name]}
-        if kind in self._record_names:
-            fields = {name: self.encode(field) for name, field in _state_of(value).items()}
-            return {"record": [self._record_names[kind], fields]}
+            name, _ = self._seen.setdefault(id(value), (f"array{len(self.arrays)}", value))
+            # Dates from an older NumPy's pickle carry empty metadata, of which NumPy would warn.
+            self.arrays[name] = value.view(value.dtype.str) if value.dtype.kind in "mM" else value
+            return {"$array": [name]}
         for name, form in _FORMS.items():
             if isinstance(value, form.type):
-                return {name: [self.encode(part) for part in form.parts(value)]}
+                return {f"${name}": [self.encode(part) for part in form.parts(value)]}
         raise TypeError(f"a model file cannot hold a value of type {kind.__name__}")
 
 
-def _state_of(record: Any) -> dict[str, Any]:
-    return dict(record.__getstate__() if hasattr(record, "__getstate__") else vars(record))
-
-
-def decode(node: Any, arrays: Mapping[str, np.ndarray], records: Mapping[str, type]) -> Any:
+def decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if isinstance(node, list):
-        return [decode(item, arrays, records) for item in node]
+        return [decode(item, arrays) for item in node]
     if not isinstance(node, dict):
         return node
+    if not any(key.startswith("$") for key in node):
+        return {key: decode(item, arrays) for key, item in node.items()}
     ((tag, parts),) = node.items()
-    if tag == "array":
+    if tag == "$array":
         return arrays[parts[0]]
-    if tag == "scalar":
+    if tag == "$scalar":
         return np.frombuffer(bytes.fromhex(parts[1]), np.dtype(parts[0]), count=1)[0]
-    if tag == "record":
-        record: Any = object.__new__(records[parts[0]])
-        vars(record).update({name: decode(field, arrays, records) for name, field in parts[1].items()})
-        return record
-    return _FORMS[tag].build(*decode(parts, arrays, records))
+    return _FORMS[tag[1:]].build(*decode(parts, arrays))

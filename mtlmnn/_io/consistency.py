@@ -4,51 +4,34 @@ from typing import Any
 
 import numpy as np
 
-from .._data.labels import Labelled
-from .._estimator.metric_learner import MetricLearner
-from .._idealized import IdealizedKernel
-from .._learner import MultiTaskLMNN
-from .._model.metric import Metrics
-from .._svc import MultiTaskSVC
+from .._data.labels import Labels, Vocabulary
+from .._estimator.base import check_parameters, fitted_model
+from .._model.fitted import FittedModel
+from .._model.idealized import IdealizedModel
+from .._model.linear import LinearModel
+from .._model.metric import Metric
 from .table_model import TableModel
 
 
-def check_model(model: TableModel) -> None:
-    estimator = model.estimator
-    estimator._validate_params()
+def check_model(whole: TableModel) -> None:
+    estimator, columns, preparation = whole.estimator, whole.columns, whole.preparation
+    check_parameters(estimator)
     width = estimator.n_features_in_
     _require(len(getattr(estimator, "feature_names_in_", range(width))) == width, "the column names")
-    if model.columns is not None:
-        _require(set(model.columns.features + model.columns.labels) <= set(model.columns.names), "the table")
-    if model.preparation is not None:
-        _require(len(model.preparation.get_feature_names_out()) == width, "the prepared columns")
-        count = len(model.preparation.number_columns_)
-        for learned in (model.preparation.medians_, model.preparation.means_, model.preparation.scales_):
+    if columns is not None:
+        _require(set(columns.features + columns.labels) <= set(columns.names), "the table")
+    if preparation is not None:
+        _require(len(preparation.get_feature_names_out()) == width, "the prepared columns")
+        count = len(preparation.number_columns_)
+        for learned in (preparation.medians_, preparation.means_, preparation.scales_):
             _require(learned is None or _is_matrix(learned[None], 1, count), "the prepared columns")
-    if hasattr(estimator, "tasks_"):
-        classes = estimator.classes_ if model.has_several_labels else [estimator.classes_]
-        _require(all(own.ndim == 1 for own in [*classes, *estimator.task_classes_.values()]), "the classes")
-        _require(model.tasks == list(estimator.task_classes_), "the tasks")
-    d = width - (model.task_position is not None)
-    if isinstance(estimator, IdealizedKernel):
-        _check_kernel(estimator, d)
-    if isinstance(estimator, MultiTaskSVC):
-        shape = (len(model.tasks), *estimator.labels_.shape, d)
-        weights = (
-            estimator.task_coef_,
-            estimator.shared_coef_,
-            estimator.task_intercept_,
-            estimator.shared_intercept_,
-        )
-        _require([own.shape for own in weights] == [shape, shape[1:], shape[:2], shape[1:2]], "the weights")
-    if isinstance(estimator, MetricLearner):
-        _check_metrics(estimator._metrics, d)
-        if isinstance(estimator, MultiTaskLMNN):
-            _require(len(estimator._parts) > 0, "the reference rows")
-            for part in estimator._parts:
-                # A learner that was fitted on a cluster keeps the rows' labels, but none of their columns.
-                _check_rows(part, 0 if part.X.shape[1:] == (0,) and type(estimator) is MultiTaskLMNN else d)
-                _require(set(part.tasks.tolist()) <= set(model.tasks), "the tasks")
+    model, d = fitted_model(estimator), width - (whole.task_position is not None)
+    if isinstance(model, IdealizedModel):
+        _check_idealized(model, d, estimator.kernel == "precomputed")
+    elif isinstance(model, LinearModel):
+        _check_linear(model, d)
+    else:
+        _check_fitted(model, d, needs_rows=hasattr(estimator, "predict"))
 
 
 def _require(holds: Any, what: str) -> None:
@@ -67,36 +50,73 @@ def _are_codes(array: np.ndarray, least: int, count: int) -> bool:
     return array.dtype.kind == "i" and (array.size == 0 or least <= array.min() <= array.max() < count)
 
 
-def _check_metrics(metrics: Metrics, d: int) -> None:
-    _require(d > 0 and _is_matrix(metrics.column_scale[None], 1, d), "the column scales")
-    _require(metrics.projection is None or _is_matrix(metrics.projection, None, d), "the projection")
-    _require(metrics.span is None or _is_matrix(metrics.span, d, None), "the span")
-    size = d if metrics.projection is None else len(metrics.projection)
-    factors = [metrics.shared, *metrics.task_factors.values(), *metrics.group_factors.values()]
-    _require(size > 0 and all(_is_matrix(factor, size, None) for factor in factors), "the factors")
-    _require(metrics.group_factors.keys() <= metrics.group_members.keys(), "the groups")
-
-
-def _check_kernel(model: IdealizedKernel, d: int) -> None:
-    axes, landmarks = model._map.axes, model._map.landmarks
-    _require(
-        _is_matrix(axes, len(model._eigenvalues), d if landmarks is None else len(landmarks)), "the axes"
-    )
-    _require(type(model._n_features_out) is int and model._n_features_out > 0, "the number of components")
+def _check_idealized(model: IdealizedModel, d: int, precomputed: bool) -> None:
+    axes, landmarks = model.feature_map.axes, model.feature_map.landmarks
+    _require(_is_matrix(axes, len(model.eigenvalues), d if landmarks is None else len(landmarks)), "the axes")
+    _require(type(model.n_components) is int and model.n_components > 0, "the number of components")
     if landmarks is not None:
-        fits = (
-            _are_codes(landmarks, 0, d) if model.kernel == "precomputed" else _is_matrix(landmarks, None, d)
-        )
-        _require(fits, "the landmarks")
-
-
-def _check_rows(part: Labelled, d: int) -> None:
-    n = len(part.X)
-    _require(_is_matrix(part.X, n, d), "the reference rows")
-    _require(part.labels.shape == (n, len(part.tasks) if part.multi_label else 1), "the labels")
-    for codes, classes in zip(part.labels.T, part.classes, strict=True):
-        _require(classes.ndim == 1 and _are_codes(codes, -1, len(classes)), "the labels")
-    if part.task_of_row is not None:
         _require(
-            part.task_of_row.shape == (n,) and _are_codes(part.task_of_row, 0, len(part.tasks)), "the tasks"
+            _are_codes(landmarks, 0, d) if precomputed else _is_matrix(landmarks, None, d), "the landmarks"
         )
+
+
+def _check_linear(model: LinearModel, d: int) -> None:
+    _check_names(model.labels)
+    _require(all(own.ndim == 1 for own in model.task_classes), "the classes")
+    shape = (len(model.labels.tasks), *model.all_classes.shape, d)
+    weights = (model.task_coef, model.shared_coef, model.task_intercept, model.shared_intercept)
+    _require([own.shape for own in weights] == [shape, shape[1:], shape[:2], shape[1:2]], "the weights")
+
+
+def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
+    _check_metric(model.metric, d)
+    _check_labels(model.labels)
+    _require(len(model.targets) == len(model.labels.classes), "the targets")
+    n = model.labels.n_rows
+    for table in model.targets if n else ():
+        _require(
+            table.ndim == 2 and len(table) == n and table.size and _are_codes(table, -1, n), "the targets"
+        )
+    if model.rows or needs_rows:
+        batches = model.rows.batches if model.rows else ()
+        whole = sum(map(len, batches)) == n > 0 and all(_is_matrix(batch, None, d) for batch in batches)
+        _require(whole, "the reference rows")
+
+
+def _check_metric(metric: Metric, d: int) -> None:
+    space = metric.space
+    _require(d > 0 and _is_matrix(space.column_scale[None], 1, d), "the column scales")
+    _require(space.transform.apply(np.zeros((1, d))).shape == (1, d), "the column transform")
+    _require(space.projection is None or _is_matrix(space.projection, None, d), "the projection")
+    _require(
+        metric.span is None or (space.projection is None and _is_matrix(metric.span, d, None)), "the span"
+    )
+    factors = [
+        metric.shared,
+        *metric.task_factors.values(),
+        *(group.factor for group in metric.groups.values()),
+    ]
+    _require(
+        space.size > 0 and all(_is_matrix(factor, space.size, None) for factor in factors), "the factors"
+    )
+
+
+def _check_names(labels: Vocabulary) -> None:
+    _require(labels.tasks.ndim == 1 and len(set(labels.task_keys)) == len(labels.tasks) > 0, "the tasks")
+    _require(len(labels.classes) == (len(labels.tasks) if labels.multi_label else 1), "the classes")
+    _require(all(own.ndim == 1 for own in labels.classes), "the classes")
+
+
+def _check_labels(labels: Labels) -> None:
+    _check_names(labels)
+    start, rows = labels.task_start, labels.rows
+    _require(start.shape == (len(labels.tasks) + 1,) and start.dtype.kind == "i", "the tasks")
+    _require(start[0] == 0 and labels.sizes.min() >= 0, "the tasks")
+    _require(rows.shape == labels.codes.shape == (start[-1],), "the labels")
+    _require(
+        type(labels.n_rows) is int and rows.dtype == np.intp and _are_codes(rows, 0, labels.n_rows),
+        "the labels",
+    )
+    _require(((np.diff(rows) > 0) | (np.diff(labels.task_of_entry) > 0)).all(), "the labels")
+    for column, classes in enumerate(labels.classes):
+        _require(_are_codes(labels.codes[labels.entries_in(column)], 0, len(classes)), "the labels")

@@ -9,10 +9,12 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from .._estimator.state import output_setting, with_output_setting
 from .tables.cells import as_text
 from .tables.table import InputError
 
 MAX_CATEGORIES = 1_000
+_LEARNED = ("number_columns", "medians", "means", "scales", "categories", "modes")
 
 
 class ColumnPreparation(TransformerMixin, BaseEstimator):
@@ -69,6 +71,16 @@ class ColumnPreparation(TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         encoded = [f"{name}={value}" for name, values in self.categories_.items() for value in values]
         return np.array(self.number_columns_ + encoded, dtype=object)
+
+    def to_state(self) -> dict[str, Any]:
+        learned = {name: getattr(self, f"{name}_") for name in _LEARNED}
+        return {"parameters": self.get_params(), **learned, "output": output_setting(self)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "ColumnPreparation":
+        preparation = cls(**state["parameters"])
+        preparation.__dict__.update({f"{name}_": state[name] for name in _LEARNED})
+        return with_output_setting(preparation, state["output"])
 
     def _numbers(self, X: pd.DataFrame) -> np.ndarray:
         numbers = X[self.number_columns_].to_numpy(dtype=np.float64)

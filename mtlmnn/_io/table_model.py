@@ -1,12 +1,14 @@
 """An estimator together with what it needs to work on a table: its columns and their preparation."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from .._data.values import names_of
+from .._estimator.base import record_table, recorded_table
 from .prepare import ColumnPreparation
 from .tables.columns import TableColumns
 
@@ -23,7 +25,8 @@ class TableModel:
         preparation = None
         if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], ColumnPreparation):
             preparation, model = model[0], model[1]
-        columns = getattr(model, "_table_columns", None)
+        recorded = recorded_table(model)
+        columns = None if recorded is None else TableColumns(**recorded)
         if columns is not None:
             names = columns.features if preparation is None else list(preparation.get_feature_names_out())
             if names != list(getattr(model, "feature_names_in_", ())):
@@ -33,14 +36,14 @@ class TableModel:
     def pack(self) -> Any:
         """Return one object that predicts from unprepared columns, and keeps everything when saved again."""
         if self.columns is not None:
-            self.estimator._table_columns = self.columns
+            record_table(self.estimator, asdict(self.columns))
         if self.preparation is None:
             return self.estimator
         return Pipeline([("prepare", self.preparation), ("model", self.estimator)])
 
     @property
     def tasks(self) -> list[Any]:
-        return self.estimator.tasks_.tolist() if hasattr(self.estimator, "tasks_") else []
+        return names_of(self.estimator.tasks_) if hasattr(self.estimator, "tasks_") else []
 
     @property
     def has_several_labels(self) -> bool:

@@ -1,97 +1,81 @@
-"""Learned metrics, stored as factors, and the linear maps that realise them."""
+"""A learned metric: a Space, and the factors of its named blocks."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _kernels
 from .._system.arrays import Array
-from .._system.memory import require_memory
+from .linear_map import LinearMap, require_square
+from .space import Space
+
+
+class Group(NamedTuple):
+    members: list[Any]
+    factor: Array
 
 
 @dataclass(frozen=True)
-class LinearMap:
-    """x -> matrix @ x. For wide data, x -> u + span @ matrix @ span.T @ u, with u = column_scale * x."""
-
-    matrix: Array
-    span: Array | None = None
-    column_scale: Array | None = None
-
-    def apply(self, rows: _kernels.Rows, threads: int, dtype: Any = np.float64) -> Array:
-        if self.span is None:
-            return _kernels.map_rows([rows], [self.matrix], threads, dtype)[0]
-        chosen = rows.array if rows.index is None else rows.array[rows.index]
-        scaled = (chosen if rows.centre is None else chosen - rows.centre) * self.column_scale
-        inside = _kernels.map_rows([_kernels.Rows(scaled)], [self.matrix @ self.span.T], threads)[0]
-        scaled += _kernels.map_rows([_kernels.Rows(inside)], [self.span], threads)[0]
-        return np.ascontiguousarray(scaled, dtype)
-
-    def dense(self) -> Array:
-        if self.span is None:
-            return self.matrix.copy()
-        _require_square(len(self.span))
-        return (np.eye(len(self.span)) + self.span @ self.matrix @ self.span.T) * self.column_scale
-
-
-def _require_square(d: int) -> None:
-    require_memory(16.0 * d * d, f"A {d} x {d} matrix", "Use transform, or fit with n_components")
-
-
-@dataclass(frozen=True)
-class Metrics:
-    """Each block is F F' on the coordinates `(X * column_scale) @ projection.T`.
+class Metric:
+    """Task t measures by the shared block, plus those of its groups and its own. Tasks go by their keys.
 
     After a fit on more columns than rows, the shared block is also the identity outside the orthonormal
     columns of `span`. A task without a factor adds nothing.
     """
 
-    column_scale: Array
-    projection: Array | None
-    span: Array | None
+    space: Space
     shared: Array
+    span: Array | None = None
     task_factors: dict[Any, Array] = field(default_factory=dict)
-    group_factors: dict[Any, Array] = field(default_factory=dict)
-    group_members: dict[Any, list[Any]] = field(default_factory=dict)
+    groups: dict[Any, Group] = field(default_factory=dict)
 
-    @property
-    def n_outputs(self) -> int:
-        return len(self.shared)
+    @cached_property
+    def _groups_of(self) -> dict[Any, list[Any]]:
+        found: dict[Any, list[Any]] = {}
+        for name, group in self.groups.items():
+            for task in set(group.members):
+                found.setdefault(task, []).append(name)
+        return found
 
-    def own_factors(self, task: Any) -> list[Array]:
+    def blocks_of(self, task: Any) -> tuple[Any, ...]:
+        """Equal for two tasks just if they have the same blocks."""
+        return tuple(self._groups_of.get(task, ())), task if task in self.task_factors else None
+
+    def added_factors(self, task: Any) -> list[Array]:
         """What a task adds to the shared block: its groups' blocks and its own."""
-        factors = [factor for name, factor in self.group_factors.items() if task in self.group_members[name]]
-        return factors + ([self.task_factors[task]] if task in self.task_factors else [])
+        groups, own = self.blocks_of(task)
+        return [self.groups[name].factor for name in groups] + (
+            [] if own is None else [self.task_factors[own]]
+        )
 
     def linear_map(self, task: Any) -> LinearMap:
         """The map for a task. One that has no blocks of its own, such as None, gets the shared metric's."""
-        factor = np.hstack([self.shared, *self.own_factors(task)])
+        factor = np.hstack([self.shared, *self.added_factors(task)])
         if self.span is None:
-            upper = _upper_factor(factor)
-            return LinearMap(
-                (upper if self.projection is None else upper @ self.projection) * self.column_scale
-            )
+            return LinearMap(self.space.map_on_columns(_upper_factor(factor)))
         span = np.linalg.qr(np.hstack([self.span, factor]))[0]
         inside = span.T @ self.span
         identity = np.eye(len(inside))
         upper = _upper_factor(np.hstack([span.T @ factor, identity - inside @ inside.T]))
-        return LinearMap(upper - identity, span, self.column_scale)
+        return LinearMap(upper - identity, span, self.space.column_scale)
 
     def matrix(self, factors: Iterable[Array], with_shared: bool) -> Array:
-        """The sum of these blocks, in the units of X."""
-        _require_square(len(self.column_scale))
-        factor = np.hstack([self.shared if with_shared else self.shared[:, :0], *factors])
-        if self.projection is not None:
-            factor = self.projection.T @ factor
-        total = factor @ factor.T
+        """The sum of these blocks, in the units of the columns."""
+        require_square(len(self.space.column_scale))
+        total = self.space.matrix_on_columns(
+            np.hstack([self.shared if with_shared else self.shared[:, :0], *factors])
+        )
         if with_shared and self.span is not None:
-            total += np.eye(len(total)) - self.span @ self.span.T
-        return total * (self.column_scale * self.column_scale[:, None])
+            total -= self.space.matrix_on_columns(self.span)
+            total.flat[:: len(total) + 1] += self.space.column_scale**2
+        return total
 
     def similarity(self, tasks: list[Any]) -> Array:
         """The cosine between each two tasks' own additions to the shared block."""
-        factors = [np.hstack([self.shared[:, :0], *self.own_factors(task)]) for task in tasks]
+        factors = [np.hstack([self.shared[:, :0], *self.added_factors(task)]) for task in tasks]
         if self.span is not None:
             span = np.linalg.qr(np.hstack([self.span, *factors]))[0]
             factors = [span.T @ factor for factor in factors]
@@ -102,6 +86,66 @@ class Metrics:
         cosines[np.ix_(nothing, nothing)] = 1
         np.fill_diagonal(cosines, 1)
         return cosines
+
+    def shared_within(self, subspace: Space) -> Array:
+        """A factor of the whole shared block, after the projection of `subspace`."""
+        shared = subspace.projected(self.shared)
+        if self.span is None:
+            return shared
+        axes = np.eye(len(self.span)) if subspace.projection is None else subspace.projection
+        return np.hstack([shared, axes - axes @ self.span @ self.span.T])
+
+    def lifted(self, outer: Space) -> "Metric":
+        """A metric that was learned on the coordinates of `outer`, as one on X.
+
+        If `outer` projects, this metric's own columns must have one scale.
+        """
+        if outer.projection is None:
+            scale = outer.column_scale * self.space.column_scale
+            return replace(self, space=Space(scale, self.space.projection, outer.transform))
+        scale = outer.column_scale * self.space.column_scale[0]
+        if self.space.projection is not None:
+            return replace(
+                self, space=Space(scale, self.space.projection @ outer.projection, outer.transform)
+            )
+        return Metric(
+            Space(scale, None, outer.transform),
+            outer.unprojected(self.shared),
+            outer.projection.T,
+            {task: outer.unprojected(factor) for task, factor in self.task_factors.items()},
+            {name: Group(members, outer.unprojected(own)) for name, (members, own) in self.groups.items()},
+        )
+
+    def with_member(self, task: Any, groups: Iterable[Any]) -> "Metric":
+        """The same blocks, with `task` in each of these groups that has one."""
+        joined = {
+            name: Group([*group.members, task], group.factor)
+            for name in groups
+            if (group := self.groups.get(name)) and task not in group.members
+        }
+        return replace(self, groups=self.groups | joined)
+
+    def to_state(self) -> dict[str, Any]:
+        return {
+            "space": self.space.to_state(),
+            "shared": self.shared,
+            "span": self.span,
+            "task_blocks": [{"task": task, "factor": factor} for task, factor in self.task_factors.items()],
+            "group_blocks": [
+                {"name": name, "members": members, "factor": factor}
+                for name, (members, factor) in self.groups.items()
+            ],
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Metric":
+        return cls(
+            Space.from_state(state["space"]),
+            state["shared"],
+            state["span"],
+            {block["task"]: block["factor"] for block in state["task_blocks"]},
+            {block["name"]: Group(block["members"], block["factor"]) for block in state["group_blocks"]},
+        )
 
 
 def _upper_factor(factor: Array) -> Array:

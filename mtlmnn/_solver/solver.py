@@ -1,10 +1,9 @@
-"""A whole fit: units and targets, then rounds of descent until the gap is proven."""
+"""Rounds of descent and new searches, until the gap is proven."""
 
 import math
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,9 +12,16 @@ from .._system.arrays import Array
 from . import basis
 from .blocks import Block, Coverage
 from .descent import Descent, Schedule
-from .frame import Frame
-from .objective import Objective, assign_slots
+from .objective import Objective
 from .shards.protocol import Shards
+
+
+class Coordinates(Protocol):
+    """How the blocks' coordinates relate to the shards' columns. The solver knows no more of units."""
+
+    def factor_inside(self, maps: Array) -> Array: ...
+    def map_on_columns(self, maps: Array) -> Array: ...
+    def scatter_inside(self, scatter: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -24,10 +30,16 @@ class Settings:
     tol: float
     max_iter: int
     retarget: int
-    auto_scale: bool
-    n_components: int | None
     threads: int
-    even_columns: bool = True  # as part of auto_scale
+
+
+@dataclass(frozen=True)
+class FirstTargets:
+    slots: list[int]  # these two are from `assign_slots`
+    slot_blocks: list[tuple[int, ...]]
+    maps: Array | None  # what they were chosen under
+    retargets: int  # how many choices they stand for
+    scatter: Array  # over all slots, in the shards' columns
 
 
 @dataclass(frozen=True)
@@ -38,7 +50,6 @@ class Round:
     objective: float
     lower_bound: float
     gap: float
-    seconds: float
     evaluations: int
     coverage: Coverage
     retargets: int
@@ -49,7 +60,7 @@ class Round:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """What it takes to go on from a round. Its maps are on the columns of X, so any basis can take it up."""
+    """What it takes to go on from a round. Its maps are on the shards' columns, so any basis will do."""
 
     number: int
     retargets: int
@@ -57,67 +68,45 @@ class Snapshot:
     maps: Array  # an L for each free block, which is L'L
     target_maps: Array | None  # None while the targets are the first ones
 
+    def converted(self, convert: Callable[[Array], Array]) -> "Snapshot":
+        target_maps = None if self.target_maps is None else convert(self.target_maps)
+        return replace(self, maps=convert(self.maps), target_maps=target_maps)
 
-class Training:
-    """Pass the `frame` of an earlier fit to keep its units. Blocks' factors refer to the frame."""
+
+class Solver:
+    """Takes shards whose first targets have been chosen. Blocks' factors refer to `coordinates`.
+
+    It works in a rotation of those, after stretching each by `stretch`. That changes the penalties, so
+    `stretch` must be all ones if there are any.
+    """
 
     best: Round  # the round with the least objective so far, with the best gap known for it
 
     def __init__(
         self,
         shards: Shards,
+        coordinates: Coordinates,
         blocks: Sequence[Block],
-        n_tasks: int,
+        first: FirstTargets,
+        stretch: Array,
         settings: Settings,
-        frame: Frame | None = None,
     ) -> None:
-        self._started = time.perf_counter()
-        self._shards, self._settings = shards, settings
-        self._slots, self._slot_blocks = assign_slots(blocks, n_tasks)
+        self._shards, self._coordinates, self.settings = shards, coordinates, settings
+        self._slots, self._slot_blocks = first.slots, first.slot_blocks
+        self._target_maps, self._retargets = first.maps, first.retargets
         self._evaluations = 0
         self._searched = False  # whether the working set suits the current factors
-
-        even = settings.auto_scale and settings.even_columns
-        self.frame = frame or Frame.for_columns(shards, even)
-        squares = self._first_targets(self.frame, blocks)
-        (scatter,), n_pairs = shards.target_scatter(1)
-        if frame is None:
-            self.frame = self.frame.fitted(
-                shards, scatter, n_pairs, squares, settings.n_components, settings.auto_scale
-            )
-        scatter = self.frame.scatter_inside(scatter)
-
-        # Without penalties any change of coordinates leaves the problem as it is, so even out the columns.
-        evening = np.ones(len(scatter))
-        unpenalised = not any(block.weight or block.frozen for block in blocks)
-        if unpenalised and not settings.auto_scale and self.frame.projection is None:
-            evening = basis.even_out(shards.column_deviations() * [self.frame.column_scale, evening])
-        rotation = basis.rotation(scatter * evening * evening[:, None])
-        self._to_frame, self._from_frame = evening[:, None] * rotation.T, rotation / evening
-        self._basis = self.frame.after(self._to_frame.T)
+        rotation = basis.rotation(coordinates.scatter_inside(first.scatter) * stretch * stretch[:, None])
+        self._unrotate, self._rotate = stretch[:, None] * rotation.T, rotation / stretch
+        self._basis = coordinates.map_on_columns(self._unrotate.T)
         shards.set_basis(self._basis)
         self._scatter, self._pull_weight = shards.target_scatter(len(self._slot_blocks))
         self._set_blocks(blocks)
 
-    def _first_targets(self, frame: Frame, blocks: Sequence[Block]) -> Array:
-        """Chooses them in a given frame. Returns the sum and count of their non-zero squared distances."""
-        maps = frame.scaling_maps(len(self._slot_blocks))
-        squares = {b: it.factor @ it.factor.T for b, it in enumerate(blocks) if it.factor is not None}
-        # A metric to go on from stands in for the rounds that would have come before the last targets.
-        self._retargets = self._settings.retarget if squares else 0
-        if self._retargets:
-            identity = np.eye(len(next(iter(squares.values()))))
-            matrices = [squares.get(b, identity * it.identity_prior) for b, it in enumerate(blocks)]
-            metrics = np.array([sum(matrices[b] for b in used) for used in self._slot_blocks])
-            maps = frame.after(_kernels.cholesky(metrics, self._settings.threads))
-        self._target_maps = maps
-        return self._shards.choose_targets(self._slots, maps)
-
-    def start_from(self, factor: Array) -> None:
-        """Starts the only block from a factor on the columns of X, resized to the solver's own start."""
-        factor = factor / self.frame.column_scale[:, None]
-        factor = factor if self.frame.projection is None else self.frame.projection @ factor
-        own, given = self._descent.factors[0], self._from_frame @ factor
+    def start_from(self, components: Array) -> None:
+        """Starts the only block from a map on the shards' columns, resized to the solver's own start."""
+        factor = self._coordinates.factor_inside(components)
+        own, given = self._descent.factors[0], self._rotate @ factor
         wanted, found = (np.vdot(self._scatter[0] @ f, f) for f in (own, given))
         if wanted > 0 and found > 0:
             self._set_blocks([replace(self._blocks[0], factor=factor * math.sqrt(wanted / found))])
@@ -129,23 +118,23 @@ class Training:
         self._searched = True
 
     def _set_blocks(self, blocks: Sequence[Block]) -> None:
-        d = len(self._to_frame)
+        d = len(self._unrotate)
         self._blocks = list(blocks)
         self._inner_blocks = [
             replace(block, factor=np.eye(d) if block.frozen else None)
             if block.factor is None
-            else replace(block, factor=self._from_frame @ block.factor)
+            else replace(block, factor=self._rotate @ block.factor)
             for block in blocks
         ]
         objective = self._objective()
         warm = any(block.weight and block.factor is not None for block in objective.free)
         schedule = Schedule.near_optimum() if warm else Schedule()
         self._descent = Descent(
-            self._shards, objective, self._start(objective), schedule, self._settings.threads
+            self._shards, objective, self._start(objective), schedule, self.settings.threads
         )
 
     def _objective(self) -> Objective:
-        return Objective(self._inner_blocks, self._slot_blocks, self._scatter, self._settings.push_weight)
+        return Objective(self._inner_blocks, self._slot_blocks, self._scatter, self.settings.push_weight)
 
     def _start(self, objective: Objective) -> Array:
         scatters = np.maximum(np.einsum("bii->bi", objective.block_scatter), 0)
@@ -173,10 +162,10 @@ class Training:
         self._scatter, self._pull_weight = self._shards.target_scatter(len(self._slot_blocks))
         self._evaluations += self._descent.evaluations
         del self._descent  # its history is the largest thing in the solver
-        self._descent = Descent(self._shards, self._objective(), factors, schedule, self._settings.threads)
+        self._descent = Descent(self._shards, self._objective(), factors, schedule, self.settings.threads)
 
     def _retarget(self) -> None:
-        factors, threads = self._descent.factors, self._settings.threads
+        factors, threads = self._descent.factors, self.settings.threads
         metrics = self._objective().metrics(_kernels.matmul(factors, factors.transpose(0, 2, 1), threads))
         uppers = _kernels.cholesky(metrics, threads)
         maps = _kernels.matmul(
@@ -192,7 +181,6 @@ class Training:
             objective if coverage.complete else math.inf,
             descent.bound,
             math.inf,
-            time.perf_counter() - self._started,
             self._evaluations + descent.evaluations,
             coverage,
             self._retargets,
@@ -205,7 +193,7 @@ class Training:
     def _with_bound(self, state: Round, bound: float) -> Round:
         if math.isinf(state.objective):
             return state
-        gap = max(state.objective - bound, 0) / max(state.objective, self._settings.push_weight)
+        gap = max(state.objective - bound, 0) / max(state.objective, self.settings.push_weight)
         return replace(state, lower_bound=min(bound, state.objective), gap=gap)
 
     def snapshot(self, state: Round) -> Snapshot:
@@ -215,15 +203,13 @@ class Training:
         return Snapshot(state.number, int(state.retargets), schedule, maps, target_maps)
 
     def restored(self, snapshot: Snapshot) -> Round:
-        """A round to `resume` a new training from. It brings no objective or bound: those are proven anew."""
-        factors = (snapshot.maps / self.frame.column_scale).transpose(0, 2, 1)
-        factors = factors if self.frame.projection is None else self.frame.projection @ factors
+        """A round to `resume` a new solver from. It brings no objective or bound: those are proven anew."""
         known = asdict(Schedule())
         return replace(
             self._round(snapshot.number, math.inf, Coverage(False, 0, False)),
             retargets=snapshot.retargets,
             schedule=Schedule(**{name: snapshot.schedule.get(name, own) for name, own in known.items()}),
-            factors=self._from_frame @ factors,
+            factors=self._rotate @ self._coordinates.factor_inside(snapshot.maps),
             target_maps=snapshot.target_maps if snapshot.retargets else self._target_maps,
         )
 
@@ -239,7 +225,7 @@ class Training:
 
     def rounds(self, done: int = 0) -> Iterator[Round]:
         """Yields each round after the first `done`, until the gap is proven or `max_iter` is reached."""
-        settings = self._settings
+        settings = self.settings
         if not self._searched:
             self._descent.refresh()
         for number in range(done + 1, settings.max_iter + 1):
@@ -265,17 +251,14 @@ class Training:
         if state.retargets != self._retargets or math.isinf(state.objective):
             self.resume(state)
             coverage = self._descent.refresh(complete=True)
-            return self._round(state.number, self._descent.certify(self._settings.tol), coverage)
+            return self._round(state.number, self._descent.certify(self.settings.tol), coverage)
         return self._with_bound(state, self._descent.bound)
 
-    def block_factors(self, state: Round | None) -> list[Array]:
-        """Every block's factor in the frame's coordinates, or without a round the identity."""
-        identity = np.eye(len(self._to_frame))
-        if state is None:
-            return [identity] * len(self._blocks)
-        free = iter(state.factors)
+    def block_factors(self, state: Round) -> list[Array]:
+        """Every block's factor, in the coordinates that the solver was given."""
+        identity, free = np.eye(len(self._unrotate)), iter(state.factors)
         return [
-            self._to_frame @ next(free)
+            self._unrotate @ next(free)
             if not block.frozen
             else identity
             if block.factor is None

@@ -140,10 +140,8 @@ LEAVES = (
     )
 )
 def test_plain_values_survive_json(value):
-    text = json.dumps(Encoder({}).encode(value), allow_nan=False)
-    assert repr(decode(json.loads(text), {}, {})).replace(", fold=1", "") == repr(value).replace(
-        ", fold=1", ""
-    )
+    text = json.dumps(Encoder().encode(value), allow_nan=False)
+    assert repr(decode(json.loads(text), {})).replace(", fold=1", "") == repr(value).replace(", fold=1", "")
 
 
 def test_code_among_the_parameters_is_left_out(path):

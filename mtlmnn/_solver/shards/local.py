@@ -29,6 +29,18 @@ def _sample(X: Array, task: TaskRows) -> Array:
     return X[task.rows[:: -(-len(task.rows) // _SAMPLE_ROWS)]].astype(np.float64)
 
 
+def column_deviations(X: Array, tasks: Sequence[TaskRows]) -> Array:
+    totals = np.zeros((2, X.shape[1]))
+    for task in tasks:
+        sample = _sample(X, task)
+        median = np.sort(sample, axis=0)[len(sample) // 2]
+        deviations = np.abs(sample - median)
+        # A difference in the last bits of a constant is not a spread.
+        real = deviations > 4 * np.finfo(np.float64).eps * np.abs(median)
+        totals += [deviations.sum(axis=0, where=real), real.sum(axis=0)]
+    return totals
+
+
 class LocalShards:
     """`given_targets` holds, for each task, the target positions of all its rows."""
 
@@ -48,15 +60,7 @@ class LocalShards:
             shard.points = _kernels.Rows(X, shard.task.rows, _sample(X, shard.task).mean(axis=0))
 
     def column_deviations(self) -> Array:
-        totals = np.zeros((2, self._X.shape[1]))
-        for shard in self._shards:
-            sample = _sample(self._X, shard.task)
-            median = np.sort(sample, axis=0)[len(sample) // 2]
-            deviations = np.abs(sample - median)
-            # A difference in the last bits of a constant is not a spread.
-            real = deviations > 4 * np.finfo(np.float64).eps * np.abs(median)
-            totals += [deviations.sum(axis=0, where=real), real.sum(axis=0)]
-        return totals
+        return column_deviations(self._X, [shard.task for shard in self._shards])
 
     def class_scatters(self) -> Array:
         d = self._X.shape[1]

@@ -1,0 +1,152 @@
+"""Lists, arrays and the tables of pandas, polars and Arrow, read so that each column keeps its type."""
+
+import sys
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .._system.arrays import Array
+from .._system.memory import require_memory
+from .values import objects
+
+# Past this, a float no longer holds every whole number.
+_EXACT_IN_A_FLOAT = 2**53
+
+
+def is_lazy(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] == "dask"
+
+
+def computed(value: Any) -> Any:
+    """The value, or if it is a Dask collection its result."""
+    return value.compute() if is_lazy(value) else value
+
+
+def densified(table: Any, name: str) -> Array:
+    """A sparse matrix, or a pandas frame with sparse columns, as an array."""
+    needed = 8 * np.prod(table.shape, dtype=float)
+    require_memory(needed, f"A dense copy of the sparse {name}", "Use TruncatedSVD")
+    return table.toarray() if sparse.issparse(table) else table.to_numpy()
+
+
+def as_values(values: Any) -> Array:
+    """Labels, tasks or cells as an array in which no value has been rounded or turned into text."""
+    if isinstance(values, np.ndarray):
+        return np.asarray(values)
+    if isinstance(values, list | tuple | str | int | np.generic):
+        return _from_python(values)
+    if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return np.asarray(values.astype(object) if pd.isna(values).any() else values)
+    if arrow := sys.modules.get("pyarrow"):  # narwhals knows only its chunked columns
+        if isinstance(values, arrow.Scalar):
+            return as_values(arrow.array([values], values.type)).reshape(())
+        if isinstance(values, arrow.Array):
+            values = arrow.chunked_array([values])
+    if (table := as_table(values)) is not None and len(table.names) == 1:
+        return table.column(0)[:, None]
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    return _from_series(series) if isinstance(series, nw.Series) else np.asarray(values)
+
+
+def _from_python(values: Any) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind in "US":  # NumPy would turn a NaN or a number among strings into a string
+        cells = np.asarray(values, dtype=object)
+        return array if all(isinstance(value, str | bytes) for value in cells.flat) else cells
+    if array.dtype.kind == "f" and (np.abs(array) >= np.float64(_EXACT_IN_A_FLOAT)).any():
+        return np.asarray(values, dtype=object)
+    return array
+
+
+def _from_series(series: Any) -> Array:
+    dtype = series.dtype
+    if zone := getattr(dtype, "time_zone", None):
+        return np.asarray(pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(zone))
+    if dtype in (nw.Int128, nw.Decimal) or (series.null_count() and not dtype.is_temporal()):
+        return objects(series.to_list())
+    return np.asarray(series.to_native())
+
+
+class _PandasTable:
+    """pandas is read without narwhals, which refuses the repeated column names that pandas allows."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._frame, self.names = frame, frame.columns.tolist()
+
+    def column(self, position: int) -> Array:
+        return as_values(self._frame.iloc[:, position])
+
+    def columns(self, positions: list[int]) -> "Table":
+        return _PandasTable(self._frame.iloc[:, positions])
+
+    def rows(self, numbers: Array) -> Any:
+        return self._frame.iloc[numbers]
+
+    def heading(self) -> Any:
+        return self._frame
+
+    def dated(self) -> list[bool]:
+        return [dtype.kind in "mM" for dtype in self._frame.dtypes.tolist()]
+
+    def cells(self, name: str) -> Any:
+        has_sparse = any(isinstance(dtype, pd.SparseDtype) for dtype in self._frame.dtypes.tolist())
+        return densified(self._frame, name) if has_sparse else self._frame
+
+
+class _OtherTable:
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.names = frame, list(frame.columns)
+
+    def column(self, position: int) -> Array:
+        return _from_series(self._frame.get_column(self.names[position]))
+
+    def columns(self, positions: list[int]) -> "Table":
+        return _OtherTable(self._frame[:, positions])
+
+    def rows(self, numbers: Array) -> Any:
+        return self._frame[numbers, :].to_native()
+
+    def heading(self) -> Any:
+        """A table with these names, which every supported scikit-learn can read."""
+        return pd.DataFrame(np.empty((0, len(self.names))), columns=self.names)
+
+    def dated(self) -> list[bool]:
+        return [dtype.is_temporal() for dtype in self._frame.schema.values()]
+
+    def cells(self, name: str) -> Any:
+        return self._frame.to_numpy()
+
+
+Table = _PandasTable | _OtherTable
+
+
+def as_table(given: Any) -> Table | None:
+    """`given` as a table with named columns, or None if it is not one."""
+    if isinstance(given, pd.DataFrame):
+        return _PandasTable(given)
+    if isinstance(given, np.ndarray | list | tuple | pd.Series):
+        return None
+    frame = nw.from_native(given, eager_only=True, pass_through=True)
+    return _OtherTable(frame) if isinstance(frame, nw.DataFrame) else None
+
+
+def can_change(matrix: Array, source: Any) -> bool:
+    """Whether whoever holds `source` could change `matrix`, which was read from it."""
+    if source is None or isinstance(source, list | tuple) or sparse.issparse(source):
+        return False
+    if isinstance(source, np.ndarray) and not np.may_share_memory(matrix, source):
+        return False
+    owner: Any = matrix
+    while isinstance(owner, np.ndarray):  # a read-only view may be of an array that is not
+        if owner.flags.writeable:
+            return True
+        owner = owner.base
+    if isinstance(owner, memoryview):
+        owner = owner.obj
+    try:
+        return owner is not None and not memoryview(owner).readonly
+    except TypeError:  # another library's memory
+        return True

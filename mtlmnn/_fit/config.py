@@ -1,0 +1,38 @@
+"""All that decides a fit, beside its data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from .._model.columns import ColumnTransform
+from .._model.metric import Metric
+from .._solver.shards.protocol import Shards
+from .._system.arrays import Array
+from .weights import Weights
+
+
+@dataclass(frozen=True)
+class FitConfig:
+    weights: Weights
+    n_neighbors: int
+    push_weight: float
+    transform: type[ColumnTransform]
+    n_components: int | None
+    retarget: int
+    tol: float
+    max_iter: int
+    max_anchors: int | None
+    max_memory: int
+    seed: int
+    threads: int
+    on_cluster: Callable[..., Shards] | None  # takes the place of LocalShards
+    copy_rows: bool  # if the caller could change them after the fit
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a fit is given to go on from."""
+
+    metric: Metric | None = None  # its Space stays
+    frozen: bool = False  # and with this, so do its blocks
+    components: Array | None = None  # for a single block: a map on the columns, of any size
+    targets: Sequence[Array] | None = None  # a table for each column of y, which then stays

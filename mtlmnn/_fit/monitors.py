@@ -1,0 +1,132 @@
+"""The monitors of an ordinary fit, in the order in which they must run."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
+
+from .._model.fitted import FittedModel
+from .._model.metric import Metric
+from .._solver.solver import Round
+from .checkpoint import Checkpoint
+from .loop import Monitor, Progress, Record
+
+# Early stopping gives up after this many rounds without a better validation score.
+_PATIENCE = 4
+
+
+class History(Monitor):
+    _earlier: Record | None = None  # the last record of an interrupted fit that this one goes on from
+
+    def after_round(self, progress: Progress, state: Round) -> None:
+        if self._earlier is None:
+            self._earlier = progress.history[-1] if progress.history else {}
+        progress.history.append(
+            {
+                "round": state.number,
+                **_figures(state),
+                "seconds": self._earlier.get("seconds", 0) + time.perf_counter() - progress.started,
+                "evaluations": self._earlier.get("evaluations", 0) + state.evaluations,
+                "n_pairs": state.coverage.n_pairs,
+                "streamed": state.coverage.streamed,
+            }
+        )
+
+    def finish(self, progress: Progress, final: Round) -> None:
+        if math.isinf((record := progress.history[final.number - 1])["objective"]):
+            record.update(_figures(final))
+
+
+def _figures(state: Round) -> Record:
+    return {
+        "objective": float(state.objective),
+        "lower_bound": float(state.lower_bound),
+        "gap": float(state.gap),
+    }
+
+
+class EarlyStopping(Monitor):
+    """Keeps the last round with the best score."""
+
+    def __init__(self, validate: Callable[[Metric], float]) -> None:
+        self._validate = validate
+
+    def after_round(self, progress: Progress, state: Round) -> None:
+        progress.history[-1]["validation_score"] = self._validate(progress.problem.metric(state))
+        scores = [record["validation_score"] for record in progress.history]
+        if scores[-1] == max(scores):
+            progress.kept = state
+        progress.stopped |= len(scores) - 1 - scores.index(max(scores)) >= _PATIENCE
+
+
+class Checkpointing(Monitor):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+
+    def start(self, progress: Progress) -> None:
+        problem = progress.problem
+        if self._checkpoint.snapshots and problem.solver is not None:
+            states = list(map(problem.restored, self._checkpoint.snapshots))
+            problem.solver.resume(states[0])
+            progress.history = self._checkpoint.history
+            if "validation_score" in progress.history[-1]:
+                progress.kept = states[-1]
+
+    def after_round(self, progress: Progress, state: Round) -> None:
+        # The last round is not saved, so that a fit which goes on always has a round to run.
+        if not (progress.stopped or progress.proven or state.number == progress.problem.config.max_iter):
+            states = [state] if progress.kept is None or progress.kept is state else [state, progress.kept]
+            self._checkpoint.save_round(progress.history, list(map(progress.problem.snapshot, states)))
+
+
+class ProgressBar(Monitor):
+    _bar: Any = None
+
+    def start(self, progress: Progress) -> None:
+        self._bar = tqdm(
+            total=1, desc="mtlmnn", bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+        )
+
+    def after_round(self, progress: Progress, state: Round) -> None:
+        # A gap falls by about a constant factor a round, so its logarithm measures progress.
+        tol = min(max(progress.problem.config.tol, 1e-16), 0.99)
+        self._bar.n = max(self._bar.n, min(math.log(min(max(state.gap, 1e-300), 1)) / math.log(tol), 1))
+        self._bar.set_postfix_str(
+            f"round {state.number}, objective {state.objective:.6g}, gap {state.gap:.2g}"
+        )
+
+    def finish(self, progress: Progress, final: Round) -> None:
+        self.after_round(progress, final)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+class Callback(Monitor):
+    def __init__(self, callback: Callable[[Record, FittedModel], Any]) -> None:
+        self._callback = callback
+
+    def after_round(self, progress: Progress, state: Round) -> None:
+        progress.stopped |= bool(self._callback(progress.history[-1], progress.model(state)))
+
+
+class ConvergenceCheck(Monitor):
+    _ran_out = False
+
+    def after_round(self, progress: Progress, state: Round) -> None:
+        self._ran_out = not (progress.stopped or progress.proven)
+
+    def finish(self, progress: Progress, final: Round) -> None:
+        config = progress.problem.config
+        if self._ran_out and final.gap > config.tol:
+            warnings.warn(
+                f"After max_iter={config.max_iter} rounds the proven gap is {final.gap:.2g}, "
+                f"above tol={config.tol:g}. Raise max_iter or tol.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )

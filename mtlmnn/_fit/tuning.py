@@ -1,0 +1,113 @@
+"""The CV class's search for weights, a stopping round and a decision rule."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from .._data.dataset import Dataset
+from .._data.labels import Labels
+from .._model.fitted import Tuning
+from .._model.metric import Metric
+from .._model.rules import RULES
+from .._solver.solver import Round
+from .._system.arrays import Array
+from .checkpoint import Checkpoint
+from .config import FitConfig, Start
+from .loop import Monitor, Progress, run_rounds
+from .problem import set_up
+from .validation import Validation
+from .weights import Weights
+
+_NAMES = ("gamma0", "gamma", "max_iter", "decision", "n_voters")
+
+
+def tune(
+    data: Dataset,
+    validations: Sequence[Validation],
+    gamma0s: Sequence[Any],
+    gammas: Sequence[Any],
+    weights_at: Callable[[Any, Any], Weights],
+    config: FitConfig,
+    checkpoint: Checkpoint | None,
+) -> Tuning:
+    """docs/tuning.md describes the steps. The weights in `config` play no part."""
+    if not (len(gamma0s) and len(gammas) and validations):
+        raise ValueError("gamma0s, gammas and the splits of cv must not be empty.")
+    # Back and forth through the grid, so that each point is beside the last.
+    grid = [(a, b) for i, a in enumerate(gamma0s) for b in list(gammas)[:: -1 if i % 2 else 1]]
+    path = [replace(config, weights=weights_at(*point)) for point in grid]
+    path[0].weights.require_known_groups()
+    k = config.n_neighbors
+    voters = sorted({1, k, 2 * k + 1, 5 * k}, key=lambda count: abs(count - k))
+    choices = [("energy", k), *product(("distance", "vote"), voters)]
+    rules = [RULES[decision](count, k, config.push_weight) for decision, count in choices]
+
+    def score(validation: Validation, points: Any, fits: Callable[..., Any], configs: Any) -> Array:
+        split = validation.split
+
+        def compute() -> Array:
+            return np.array([validation.scores(metric, rules) for metric in fits(data, split.train, configs)])
+
+        return checkpoint.scores([points, choices], split, compute) if checkpoint else compute()
+
+    on_path = np.array([score(validation, grid, _walk, path) for validation in validations])
+    best = int(on_path.mean(axis=0).max(axis=1).argmax())
+    by_round = [list(score(validation, grid[best], _follow, path[best])) for validation in validations]
+    # A fit that has converged stays as it is in later rounds.
+    n_rounds = max(map(len, by_round))
+    on_rounds = np.array([scores + scores[-1:] * (n_rounds - len(scores)) for scores in by_round])
+
+    # The fresh fit's last round replaces the path's score for the same settings. Ties go to later rounds.
+    points = [(*grid[best], r if r < n_rounds else config.max_iter) for r in range(n_rounds, 0, -1)]
+    points += [(*point, config.max_iter) for number, point in enumerate(grid) if number != best]
+    scores = np.concatenate([on_rounds[:, ::-1], np.delete(on_path, best, axis=1)], axis=1)
+    params = [dict(zip(_NAMES, (*point, *choice), strict=True)) for point, choice in product(points, choices)]
+    return _report(params, scores.reshape(len(validations), -1))
+
+
+def _report(params: list[dict[str, Any]], scores: Array) -> Tuning:
+    means = scores.mean(axis=0)
+    results = {
+        "params": params,
+        **{f"param_{name}": np.array([point[name] for point in params]) for name in _NAMES},
+        **{f"split{number}_test_score": own for number, own in enumerate(scores)},
+        "mean_test_score": means,
+        "std_test_score": scores.std(axis=0),
+        "rank_test_score": rankdata(-means, method="min").astype(np.int32),
+    }
+    return Tuning(results, int(means.argmax()), params[means.argmax()])
+
+
+class _EveryMetric(Monitor):
+    def __init__(self) -> None:
+        self.metrics: list[Metric] = []
+
+    def after_round(self, progress: Progress, state: Round) -> None:
+        self.metrics.append(progress.problem.metric(state))
+
+
+class _OneRound(Monitor):
+    def after_round(self, progress: Progress, state: Round) -> None:
+        progress.stopped = True
+
+
+def _follow(data: Dataset, train: Labels, config: FitConfig) -> list[Metric]:
+    """The metric after each round of a fresh fit."""
+    problem, seen = set_up(data, config, Start(), train), _EveryMetric()
+    run_rounds(Progress(problem), [seen])
+    return seen.metrics or [problem.metric(None)]
+
+
+def _walk(data: Dataset, train: Labels, path: list[FitConfig]) -> Iterator[Metric]:
+    """The metric at each of the weights. Targets, factors and the working set carry over where they can."""
+    problem = None
+    for config in path:
+        problem = problem and problem.reweighed(config.weights)
+        # Beside the last point, one round is enough to rank the weights.
+        monitors: list[Monitor] = [_OneRound()] if problem else []
+        problem = problem or set_up(data, config, Start(), train)
+        yield problem.metric(run_rounds(Progress(problem), monitors).best)

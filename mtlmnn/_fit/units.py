@@ -1,0 +1,105 @@
+"""Choosing a fit's Space, together with the first targets, on which it depends."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import eigh
+
+from .. import _kernels
+from .._model.columns import ColumnTransform
+from .._model.columns.auto import EvenOut
+from .._model.space import Space
+from .._solver.blocks import Block
+from .._solver.objective import assign_slots
+from .._solver.shards.protocol import Shards
+from .._solver.solver import FirstTargets
+from .._system.arrays import Array
+from .config import FitConfig
+
+# If the transform sets the size, the mean non-zero squared distance from a row to its targets. A smaller one
+# makes the margin wider, which helps when rows are few, and costs more impostors.
+_TARGET_SQUARE = 3.0
+
+
+def span_of_rows(X: Array, scale: Array, transform: ColumnTransform, least: int) -> tuple[Space, Array]:
+    """With more columns than rows, nothing is learned outside the span of the rows. Returns that span, of
+    at least `least` directions, and the rows in it."""
+    centred = (X - X.mean(axis=0, dtype=np.float64)) * scale
+    span = np.linalg.qr(np.pad(centred, ((0, max(least - len(X), 0)), (0, 0))).T)[0]
+    return Space(scale, span.T, transform), centred @ span
+
+
+def choose_units(
+    shards: Shards, blocks: Sequence[Block], space: Space, settled: bool, config: FitConfig
+) -> tuple[Space, FirstTargets]:
+    """Chooses the first targets in `space`. Unless it is `settled`, they fix its size and reduction."""
+    slots, slot_blocks = assign_slots(blocks, len(blocks[0].tasks))
+    # A metric to go on from stands in for the rounds that would have come before the last targets.
+    retargets = config.retarget if any(block.factor is not None for block in blocks) else 0
+    maps: Array | None
+    if retargets:
+        maps = space.map_on_columns(_starting_maps(blocks, slot_blocks, space.size, config.threads))
+    else:
+        maps = _scaling_maps(space.column_scale, len(slot_blocks))
+    squares = shards.choose_targets(slots, maps)
+    (scatter,), n_pairs = shards.target_scatter(1)
+    if not settled:
+        space = _sized_and_reduced(space, shards, scatter, n_pairs, squares, config)
+    return space, FirstTargets(slots, slot_blocks, maps, retargets, scatter)
+
+
+def _starting_maps(
+    blocks: Sequence[Block], slot_blocks: list[tuple[int, ...]], d: int, threads: int
+) -> Array:
+    matrices = [
+        np.eye(d) * block.identity_prior if block.factor is None else block.factor @ block.factor.T
+        for block in blocks
+    ]
+    return _kernels.cholesky(np.array([sum(matrices[b] for b in used) for used in slot_blocks]), threads)
+
+
+def _scaling_maps(scale: Array, n_slots: int) -> Array | None:
+    """Maps that apply the column scale, or None if it is uniform and so reorders no neighbours."""
+    return None if np.ptp(scale) == 0 else np.broadcast_to(np.diag(scale), (n_slots, len(scale), len(scale)))
+
+
+def _sized_and_reduced(
+    space: Space, shards: Shards, scatter: Array, n_pairs: float, squares: Array, config: FitConfig
+) -> Space:
+    """`squares` holds the sum and the count of the first targets' non-zero squared distances in `space`."""
+    scale, projection, (total, count) = space.column_scale, None, squares
+    if config.n_components is not None and config.n_components < len(scale):
+        within, between = map(space.scatter_inside, shards.class_scatters())
+        targets = space.scatter_inside(scatter)
+        projection = _reduction(within, between, targets, n_pairs, config.n_components)
+        total *= np.vdot(projection @ targets, projection) / (np.trace(targets) or 1)
+    if config.transform.sets_size and total > 0:
+        scale = scale * math.sqrt(_TARGET_SQUARE * count / total)
+    elif config.transform.sets_size:  # no targets to go by, so use the rows' spread
+        sums, counts = shards.column_deviations()
+        scale = scale / (np.max(scale * sums / np.maximum(counts, 1)) or 1)
+    return Space(scale, projection)
+
+
+def _reduction(within: Array, between: Array, targets: Array, n_pairs: float, n_components: int) -> Array:
+    """Orthonormal rows spanning the directions in which targets are closest, relative to other rows.
+
+    Class means lead. The spread within classes ranks the remaining directions, where classes of several
+    clusters differ without their means doing so.
+    """
+    d = len(within)
+    total = between + 0.05 * within
+    ridge = 10 * d / max(n_pairs, 1)  # few pairs leave the smallest scatters to chance
+    noise = targets / max(np.trace(targets), np.finfo(float).tiny) + ridge * np.eye(d) / d
+    _, vectors = eigh(total, noise, subset_by_index=(d - n_components, d - 1))
+    return np.linalg.qr(vectors[:, ::-1])[0].T
+
+
+def solver_stretch(shards: Shards, blocks: Sequence[Block], space: Space, config: FitConfig) -> Array:
+    """Without penalties any change of coordinates leaves the problem as it is, so raw columns are evened."""
+    ones = np.ones(space.size)
+    penalised = any(block.weight or block.frozen for block in blocks)
+    if penalised or config.transform.sets_size or space.projection is not None:
+        return ones
+    return EvenOut().column_scale(shards.column_deviations() * [space.column_scale, ones])

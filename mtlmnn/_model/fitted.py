@@ -1,0 +1,78 @@
+"""All that a fit of an LMNN estimator leaves. docs/model-file.md describes its state."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from .._data.labels import Labels
+from .._data.targets import stack_tables
+from .._system.arrays import Array
+from .metric import Metric
+from .predictor import Predictor
+from .rows import StoredRows
+
+
+@dataclass(frozen=True)
+class Report:
+    objective: float
+    dual_gap: float
+    history: list[dict[str, Any]]
+    best_iteration: int
+    n_anchors: int
+    sampled: bool
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What a search for settings found."""
+
+    cv_results: dict[str, Any]
+    best_index: int
+    best_params: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    metric: Metric
+    labels: Labels
+    rows: StoredRows | None  # None for LMNN, and if they stayed on a cluster
+    targets: list[Array]  # a table for each column of y
+    report: Report
+    task_gammas: dict[Any, float] = field(default_factory=dict)  # those given to `add_task`
+    tuning: Tuning | None = None
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.metric, self.rows, self.labels)
+
+    def extended(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":
+        """This model with one more task. `added` has that task's rows alone, and the whole new metric."""
+        rows = self.rows and added.rows and StoredRows(self.rows.batches + added.rows.batches)
+        targets = stack_tables(self.targets, added.targets[0], self.labels.multi_label)
+        labels = Labels.joined([self.labels, added.labels])
+        model = FittedModel(added.metric, labels, rows, targets, added.report, task_gammas, self.tuning)
+        model.predictor.inherit(self.predictor)
+        return model
+
+    def to_state(self) -> dict[str, Any]:
+        return {
+            "metric": self.metric.to_state(),
+            "labels": self.labels.to_state(),
+            "batches": self.rows and list(self.rows.batches),
+            "targets": self.targets,
+            "report": dict(vars(self.report)),
+            "task_gammas": [{"task": task, "gamma": gamma} for task, gamma in self.task_gammas.items()],
+            "tuning": self.tuning and dict(vars(self.tuning)),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "FittedModel":
+        return cls(
+            Metric.from_state(state["metric"]),
+            Labels.from_state(state["labels"]),
+            state["batches"] and StoredRows(tuple(state["batches"])),
+            state["targets"],
+            Report(**state["report"]),
+            {own["task"]: own["gamma"] for own in state["task_gammas"]},
+            state["tuning"] and Tuning(**state["tuning"]),
+        )

@@ -1,0 +1,127 @@
+"""Mapping, searching and classifying new rows, with maps and indexes that are built on demand."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _kernels
+from .._data.labels import Groups, Labels
+from .._data.values import names_of
+from .._search.exact import check_neighbour_count
+from .._system.arrays import Array, fill_rows
+from .cache import Cache
+from .linear_map import LinearMap
+from .metric import Metric
+from .reference import Queries, Reference
+from .rows import StoredRows
+from .rules import Rule
+
+# Queries are classified in slabs of about this many numbers.
+_SLAB_ENTRIES = 1 << 22
+
+
+class _Key(NamedTuple):
+    """Tasks with the same blocks share their map, and their index of the pooled rows."""
+
+    holds: str  # "map", "own rows" or "pooled rows"
+    blocks: tuple[Any, ...]
+    task: Any = None
+
+
+class Predictor:
+    """A task is a place in `labels.tasks`, or None for an unseen one. Nothing here is ever stored."""
+
+    def __init__(
+        self, metric: Metric, rows: StoredRows | None, labels: Labels, cache: Cache | None = None
+    ) -> None:
+        self._metric, self._stored, self._labels = metric, rows, labels
+        self.cache = cache or Cache()
+
+    def inherit(self, earlier: "Predictor") -> None:
+        """Takes over what still holds from before a task was added."""
+        self.cache = earlier.cache.only(lambda key: key.holds != "pooled rows")
+
+    @cached_property
+    def _rows(self) -> StoredRows:
+        assert self._stored is not None
+        return StoredRows(tuple(map(self._metric.space.transform.apply, self._stored.batches)))
+
+    def linear_map(self, task: int | None, call: object = None) -> LinearMap:
+        name = self._labels.key_at(task)
+        key = _Key("map", self._metric.blocks_of(name))
+        return self.cache.get(key, lambda: self._metric.linear_map(name), call or object())
+
+    def transform(self, X: Array, groups: Groups, threads: int) -> Array:
+        call, X = object(), self._metric.space.transform.apply(X)
+        parts = [
+            (rows, self.linear_map(task, call).apply(_kernels.Rows(X, rows), threads, X.dtype))
+            for task, rows in groups
+        ]
+        return fill_rows(len(X), parts)
+
+    def _reference(
+        self, task: int | None, pooled: bool, threads: int, call: object
+    ) -> tuple[Reference, Array]:
+        """The rows that a task searches, and their classes. One without rows of its own searches all."""
+        labels, name = self._labels, self._labels.key_at(task)
+        own = None if pooled or task is None or len(labels.rows_of(task)) == 0 else task
+        if labels.multi_label and task is None:
+            raise ValueError("A model of a 2-D y has no reference rows for an unseen task.")
+        if labels.multi_label and own is None:
+            raise ValueError(f"Task {name!r} has no labelled rows yet.")
+        key = _Key(
+            "pooled rows" if own is None else "own rows",
+            self._metric.blocks_of(name),
+            self._labels.key_at(own),
+        )
+
+        def build() -> Reference:
+            return Reference(self._rows, labels.rows_of(own), self.linear_map(task, call), threads)
+
+        return self.cache.get(key, build, call), labels.codes_of(own)
+
+    def classify(
+        self,
+        X: Array,
+        groups: Groups,
+        rules: Sequence[Rule],
+        pooled: bool,
+        threads: int,
+        reduce: Callable[[Array], Array] = np.asarray,
+    ) -> list[Array]:
+        """For each rule, `reduce` of the rows' class probabilities. One search serves all the rules."""
+        call, X = object(), self._metric.space.transform.apply(X)
+        parts: list[list[tuple[Array, Array]]] = [[] for _ in rules]
+        for task, rows in groups:
+            reference, codes = self._reference(task, pooled, threads, call)
+            n_classes = len(self._labels.classes[self._labels.column(task)])
+            k = min(max(rule.n_nearest for rule in rules), len(codes))
+            size = max(1, _SLAB_ENTRIES // max(X.shape[1], n_classes, k))
+            for slab in (rows[begin : begin + size] for begin in range(0, len(rows), size)):
+                z = reference.mapped(X, slab, threads)
+                distances, positions = reference.nearest(z, k, threads) if k else (z[:, :0], z[:, :0])
+                queries = Queries(z, reference, codes, n_classes, distances, positions, threads)
+                for own, rule in zip(parts, rules, strict=True):
+                    own.append((slab, reduce(rule.probabilities(queries))))
+        return [fill_rows(len(X), own) for own in parts]
+
+    def nearest(
+        self, X: Array | None, groups: Groups, k: int, pooled: bool, threads: int
+    ) -> tuple[Array, Array]:
+        """Distances and row numbers. Without X, each stored row is a query that leaves itself out."""
+        call, queries = object(), self._rows.whole() if X is None else self._metric.space.transform.apply(X)
+        tasks, distances, numbers = self._labels.tasks, [], []
+        for task, rows in groups:
+            reference, _ = self._reference(task, pooled, threads, call)
+            name = "n_neighbors"
+            if task is not None and len(tasks) > 1:
+                name += f", for task {names_of(tasks[task : task + 1])[0]!r},"
+            check_neighbour_count(k, len(reference.rows) - (X is None), len(queries), name)
+            found = reference.nearest(
+                reference.mapped(queries, rows, threads), k, threads, rows if X is None else None
+            )
+            distances.append((rows, found[0]))
+            numbers.append((rows, reference.rows[found[1]]))
+        return fill_rows(len(queries), distances), fill_rows(len(queries), numbers)

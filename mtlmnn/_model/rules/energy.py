@@ -1,0 +1,49 @@
+"""The class under which a query would add least to the loss."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import _kernels
+from ..._search.targets import find_targets
+from ..._search.task_rows import TaskRows
+from ..._system.arrays import Array
+from ..reference import Queries
+from .rule import Rule, as_probabilities
+
+
+class _ByClass(NamedTuple):
+    first_rows: Array
+    z: Array
+    class_start: Array
+    reach: Array
+
+
+class Energy(Rule):
+    name = "energy"
+
+    @property
+    def n_nearest(self) -> int:
+        return 0
+
+    def probabilities(self, queries: Queries) -> Array:
+        derived, key = queries.reference.derived, (self.name, self.n_neighbors)
+        if key not in derived:
+            derived[key] = self._by_class(queries)
+        first_rows, z, class_start, reach = derived[key]
+        energies = _kernels.class_energies(
+            z, class_start, reach, self.push_weight, queries.z, queries.threads
+        )
+        # The softer the spread, the less a ranking by probability loses to underflow.
+        excess = (energies - energies.min(axis=1, keepdims=True)) / self.n_neighbors
+        classes, scores = queries.codes[first_rows], np.zeros((len(queries.z), queries.n_classes))
+        scores[:, classes] = (1 + excess) ** -2
+        return as_probabilities(scores, np.broadcast_to(classes, energies.shape))
+
+    def _by_class(self, queries: Queries) -> _ByClass:
+        # Numbering classes by their first rows makes the result independent of their names.
+        _, first, codes = np.unique(queries.codes, return_index=True, return_inverse=True)
+        z, everyone = queries.reference.z, np.arange(len(codes))
+        task = TaskRows.from_labels(everyone, first[codes])
+        ((targets, squares),) = find_targets(z, [task], [everyone], None, self.n_neighbors, queries.threads)
+        return _ByClass(np.sort(first), z[task.rows], task.class_start, np.where(targets < 0, 0, 1 + squares))
