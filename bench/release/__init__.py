@@ -1,0 +1,1 @@
+"""This checkout beside a released commit: the same metrics, and no slower."""

@@ -1,0 +1,106 @@
+"""Time this checkout beside a released commit, and compare what the two learn and predict."""
+
+import json
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+from subprocess import PIPE, Popen
+from typing import Any
+
+import numpy as np
+
+from bench import report
+from bench.processes import CHECKOUT
+from bench.release.cases import CASES, LONG_CASES
+from bench.release.environment import prepare
+from bench.report import cell, table, verdict
+
+_ALLOWED_RATIO = 1.05
+
+
+class Worker:
+    def __init__(self, stack: ExitStack, python: Path, folder: Path, arguments: list[str]) -> None:
+        command = [python, "-m", "bench.release.worker", *arguments]
+        self._process = stack.enter_context(Popen(command, cwd=folder, stdin=PIPE, stdout=PIPE, text=True))
+        self._read()  # until it has prepared its data
+        self.turns: list[dict[str, Any]] = []
+
+    def _read(self) -> Any:
+        if not (line := self._process.stdout.readline()):
+            raise SystemExit(f"Failed: {self._process.args}")
+        return json.loads(line)
+
+    def take_turn(self) -> None:
+        print(file=self._process.stdin, flush=True)
+        self.turns.append(self._read())
+
+
+def compare(arguments: list[str], release: Path, repeats: int, seconds: float) -> dict[str, Any]:
+    """The machine's speed drifts within seconds, so two live processes take short turns."""
+    places = [(release / "bin" / "python", release), (Path(sys.executable), CHECKOUT)]
+    turns: list[list[dict[str, Any]]] = [[], []]
+    for _ in range(repeats):
+        with ExitStack() as stack:
+            workers = [Worker(stack, *place, arguments) for place in places]
+            end = time.monotonic() + seconds
+            while not workers[0].turns or time.monotonic() < end:
+                for worker in workers[:: -1 if (len(turns[0]) + len(workers[0].turns)) % 2 else 1]:
+                    worker.take_turn()
+        for own, worker in zip(turns, workers, strict=True):
+            own += worker.turns
+    old, new = (np.array(own[0]["numbers"], float) for own in turns)
+    return {
+        "ratios": [b["seconds"] / a["seconds"] for a, b in zip(*turns, strict=True)],
+        "difference": float(np.abs(new - old).max() / np.abs(old).max()),
+        "seconds": [median(turn["seconds"] for turn in own) for own in turns],
+        **{key: [own[0][key] for own in turns] for key in ("peak_mb", "error")},
+    }
+
+
+def _row(case: str, result: dict[str, Any]) -> list[str]:
+    low, middle, high = np.percentile(result["ratios"], [25, 50, 75])
+    return [
+        case,
+        *map(cell, result["seconds"]),
+        f"{middle:.3g} ({low:.3g} to {high:.3g} of {len(result['ratios'])})",
+        verdict(middle <= _ALLOWED_RATIO),
+        " / ".join(cell(own, ".0f") for own in result["peak_mb"]),
+        " / ".join(cell(own, ".2f") for own in result["error"]),
+        f"{result['difference']:.1g}",
+    ]
+
+
+def main() -> None:
+    parser = report.command_parser("release", __doc__)
+    parser.add_argument("--commit", default="747c2c2")
+    parser.add_argument("--cases", nargs="*", choices=[*CASES, *LONG_CASES], default=list(CASES))
+    parser.add_argument("--repeats", type=int, default=3, help="fresh pairs of processes for each case")
+    parser.add_argument("--seconds", type=float, default=12, help="for which each pair takes turns")
+    args = parser.parse_args()
+    release, results = prepare(args.commit, CHECKOUT / "bench" / ".envs"), {}
+    for case in args.cases:
+        data = [str(args.data.resolve())] if args.data else []
+        results[case] = compare([case, *data], release, args.repeats, args.seconds)
+        report.progress(" | ".join(_row(case, results[case])))
+    header = [
+        "Case",
+        f"{args.commit}, s",
+        "Checkout, s",
+        "Ratio",
+        "Within 5%",
+        "Peak MB",
+        "Error, %",
+        "Difference",
+    ]
+    note = (
+        "A ratio is the median over pairs of turns, with its quartiles. The difference is the largest "
+        "between the two versions' mapped rows or answers, relative to the largest entry."
+    )
+    rows = [_row(case, result) for case, result in results.items()]
+    report.publish(args.output, "release", results, [table(f"Beside {args.commit}", header, rows, note)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""What is timed. Each case prepares its data, and returns the call to time and a way to judge its result.
+
+Both versions run this file, so it uses only what every release offers.
+"""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import mtlmnn
+from bench import problems
+from bench.updates import in_batches
+from mtlmnn import LMNN, IdealizedKernel, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
+
+# The test error in % or None, and numbers that two versions should agree on.
+Judged = tuple[float | None, np.ndarray]
+Case = tuple[Callable[[], Any], Callable[[Any], Judged]]
+_COMPARED_ROWS = 100
+
+
+def _judge(test: problems.Rows, model: Any) -> Judged:
+    error = 100 * (1 - model.score(test.X, test.y, task=test.task)) if hasattr(model, "score") else None
+    rows = test.X[:_COMPARED_ROWS].astype(np.float64)
+    if not hasattr(model, "transform"):
+        return error, model.task_coef_
+    return error, np.array([model.transform(rows, task=task) for task in model.tasks_[:5]])
+
+
+def fit(model: Any, name: str, data: Path | None) -> Case:
+    problem = problems.load(name, data)
+    train = problem.train
+    return partial(model.fit, train.X, train.y, task=train.task), partial(_judge, problem.test)
+
+
+def fit_one_task(model: Any, name: str, data: Path | None) -> Case:
+    problem = problems.load(name, data)
+    train, test = problem.train, problem.test
+
+    def judge(model: Any) -> Judged:
+        mapped = [problems.Rows(model.transform(rows.X), rows.y) for rows in (train, test)]
+        return _nearest_neighbour_error(*mapped), model.transform(test.X[:_COMPARED_ROWS].astype(np.float64))
+
+    return partial(model.fit, train.X, train.y), judge
+
+
+def _nearest_neighbour_error(train: problems.Rows, test: problems.Rows) -> float:
+    voter = MultiTaskLMNNClassifier(gamma0=np.inf, gamma=np.inf, scale=None).fit(train.X, train.y)
+    return 100 * (1 - voter.score(test.X, test.y))
+
+
+def fit_on_a_cluster(data: Path | None) -> Case:
+    from distributed import Client
+
+    client = Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, direct_to_workers=True
+    )
+    return fit(MultiTaskLMNN(client=client), "generated-12000x32x4", data)
+
+
+def batches(data: Path | None) -> Case:
+    problem = problems.load("isolet-tasks")
+    return partial(in_batches, problem.train), partial(_judge, problem.test)
+
+
+def add_task(data: Path | None) -> Case:
+    problem = problems.generate(51_000, 50, 51)
+    old, new = (problem.train[mask] for mask in (problem.train.task > 0, problem.train.task == 0))
+    model = MultiTaskLMNNClassifier().fit(old.X, old.y, task=old.task)
+
+    def call() -> Any:
+        grown = copy.copy(model)
+        for name in (0, *range(100, 109)):
+            grown.add_task(new.X, new.y, task=name)
+        return grown
+
+    return call, partial(_judge, problem.test)
+
+
+def predict(model: Any, name: str, data: Path | None, *, how: str) -> Case:
+    """`how` is "first" for a model's first call, "again" for a later one, or "by row"."""
+    problem = problems.load(name, data)
+    train, test = problem.train, problem.test[:300] if how == "by row" else problem.test
+    model.fit(train.X, train.y, task=train.task)
+    calls = {
+        "first": lambda: copy.copy(model).predict(test.X, task=test.task),
+        "again": lambda: model.predict(test.X, task=test.task),
+        "by row": lambda: np.ravel(
+            [model.predict(x[None], task=t) for x, t in zip(test.X, test.task, strict=True)]
+        ),
+    }
+    return calls[how], lambda predicted: (100 * float(np.mean(predicted != test.y)), predicted)
+
+
+def search(data: Path | None) -> Case:
+    X = np.random.default_rng(0).standard_normal((60_000, 50), dtype=np.float32)
+    return partial(mtlmnn.kneighbors, X[:50_000], X[50_000:], 3), lambda found: (
+        None,
+        found[0][:_COMPARED_ROWS],
+    )
+
+
+_Classifier = MultiTaskLMNNClassifier
+_EUCLIDEAN = {"gamma0": np.inf, "gamma": np.inf}
+CASES: dict[str, Callable[[Path | None], Case]] = {
+    "lmnn-digits": partial(fit_one_task, LMNN(), "digits"),
+    "lmnn-letter": partial(fit_one_task, LMNN(), "letter"),
+    "lmnn-isolet": partial(fit_one_task, LMNN(), "isolet"),
+    "isolet-tasks": partial(fit, _Classifier(), "isolet-tasks"),
+    "coil": partial(fit, _Classifier(), "coil"),
+    "200-tasks": partial(fit, _Classifier(), "generated-40000x50x200"),
+    "100000-rows": partial(fit, _Classifier(), "generated-100000x50x10"),
+    "reduced": partial(fit, _Classifier(n_components=64), "generated-20000x768x10"),
+    "wide": partial(fit, _Classifier(), "generated-200x1000x2"),
+    "early-stopping": partial(fit, _Classifier(early_stopping=True), "isolet-tasks"),
+    "cv": partial(fit, MultiTaskLMNNClassifierCV(), "isolet-tasks"),
+    "partial-fit": batches,
+    "add-task": add_task,
+    "cluster": fit_on_a_cluster,
+    "svc": partial(fit, mtlmnn.MultiTaskSVC(), "generated-2000x20x4"),
+    "pairs": partial(fit_one_task, IdealizedKernel(), "digits"),
+    "kneighbors": search,
+    "predict": partial(predict, _Classifier(), "isolet-tasks", how="again"),
+    "predict-energy": partial(predict, _Classifier(decision="energy"), "isolet-tasks", how="again"),
+    "predict-by-row": partial(predict, _Classifier(), "isolet-tasks", how="by row"),
+    "first-predict-3000-tasks": partial(
+        predict, _Classifier(**_EUCLIDEAN), "generated-60000x8x3000", how="first"
+    ),
+    "pooled-shared-metric": partial(
+        predict, _Classifier(gamma=np.inf, reference="pooled"), "generated-20000x50x50", how="again"
+    ),
+    "pooled-own-metrics": partial(
+        predict, _Classifier(reference="pooled"), "generated-20000x50x50", how="again"
+    ),
+}
+# These take minutes, so they run only when named.
+LONG_CASES: dict[str, Callable[[Path | None], Case]] = {
+    "million-rows": partial(fit, _Classifier(), "generated-1000000x50"),
+    "first-predict-10000-tasks": partial(
+        predict, _Classifier(**_EUCLIDEAN), "generated-200000x8x10000", how="first"
+    ),
+}
