@@ -139,3 +139,41 @@ def test_a_fit_that_cannot_fit_in_memory_is_refused(monkeypatch):
     monkeypatch.setattr("mtlmnn._system.memory.physical_memory", lambda: 1e5)
     with pytest.raises(MemoryError, match="Use fewer pairs"):
         IdealizedKernel("rbf").fit(*blobs(200, 3))
+
+
+@pytest.mark.filterwarnings("ignore:The margin is 0")
+@pytest.mark.parametrize("n", [4, 12])
+def test_a_kernel_of_two_rows_gets_nothing_but_rows_of_the_data(n):
+    X, y = blobs(n, 4)
+    calls = []
+
+    def kernel(a, b):
+        calls.extend([a.tolist(), b.tolist()])
+        return a[0] * b[0] + a[3] * b[3]
+
+    found = IdealizedKernel(kernel, tol=1e-8).fit(X, y).transform(X)
+    assert calls and all(row in X.tolist() for row in calls)
+    expected = IdealizedKernel("precomputed", tol=1e-8).fit_transform(X[:, ::3] @ X[:, ::3].T, y)
+    np.testing.assert_allclose(pdist(found), pdist(expected), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:The margin is 0")
+@pytest.mark.parametrize("n", [4, 12])
+@pytest.mark.parametrize(
+    ("kernel", "takes_matrices"),
+    [
+        (lambda A, B: A @ B.T, True),
+        (lambda A, B: np.dot(A / 2, (2 * B).T), True),
+        (lambda A, B: np.atleast_2d(A) @ np.atleast_2d(B).T, True),
+        (lambda A, B: np.einsum("id,jd->ij", A, B), True),
+        (lambda a, b: b.T @ a, False),  # which for square matrices has the right shape, and other values
+        (np.dot, False),
+    ],
+)
+def test_a_kernel_of_two_matrices_is_not_called_pair_by_pair(kernel, takes_matrices, n):
+    X, y = blobs(n, 4)
+    calls = []
+    model = IdealizedKernel(lambda a, b: calls.append(1) or kernel(a, b), tol=1e-8).fit(X, y)
+    assert (len(calls) < 10) == takes_matrices
+    expected = IdealizedKernel("precomputed", tol=1e-8).fit_transform(X @ X.T, y)
+    np.testing.assert_allclose(pdist(model.transform(X)), pdist(expected), atol=1e-5)

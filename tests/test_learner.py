@@ -171,3 +171,15 @@ def test_task_similarity_finds_the_families():
     flat = np.array([metric.ravel() / np.linalg.norm(metric) for metric in model.task_metrics_.values()])
     assert_allclose(table, flat @ flat.T, atol=1e-9)
     assert_array_equal(model.set_params(gamma=np.inf).fit(X, y, task=task).task_similarity(), np.ones((8, 8)))
+
+
+@pytest.mark.parametrize("d", [4, 130])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize(("gamma0", "gamma"), [(np.inf, np.inf), (np.inf, 1.0), (1.0, np.inf)])
+def test_a_fit_that_goes_on_obeys_infinite_weights(d, method, gamma0, gamma):
+    X, y, task = samples.tasks(n=60, d=d)
+    model = MultiTaskLMNN(warm_start=True, scale=None, gamma0=1.0, gamma=1.0, task_groups={"all": [0, 1]})
+    model.fit(X, y, task=task).set_params(gamma0=gamma0, gamma=gamma)
+    getattr(model, method)(X + 0.1, y, task=task)
+    assert np.allclose(model.shared_metric_, np.eye(d)) == (gamma0 == np.inf)
+    assert model.task_metrics_[0].any() == bool(model.group_metrics_) == (gamma != np.inf)

@@ -73,3 +73,27 @@ def test_every_init_works_with_n_components(shape, init):
 def test_an_init_of_the_wrong_shape_is_refused():
     with pytest.raises(ValueError, match=r"init must have shape.*\(4, 4\)"):
         LMNN(np.eye(3)).fit(*samples.tasks()[:2])
+
+
+def test_a_later_n_neighbors_replaces_k():
+    X, y, _ = samples.tasks()
+    assert LMNN(k=5).set_params(n_neighbors=2).fit(X, y).target_neighbors_.shape[1] == 2
+    with pytest.warns(FutureWarning):
+        assert LMNN().set_params(n_neighbors=2, k=4).fit(X, y).target_neighbors_.shape[1] == 4
+
+
+def test_metric_learns_fitted_attributes():
+    X, y, _ = samples.tasks()
+    assert not hasattr(LMNN(), "preprocessor_")
+    assert LMNN().fit(X, y).preprocessor_ is None
+    model = pickle.loads(pickle.dumps(LMNN(preprocessor=X).fit(np.arange(120), y + 5)))
+    assert model.labels_.tolist() == [0, 1, 2]
+    assert_array_equal(model.preprocessor_([3, 1]), X[[3, 1]])
+
+
+def test_what_metric_learn_takes_and_we_refuse():
+    X, y, _ = samples.tasks()
+    with pytest.raises(ValueError, match="regularization"):
+        LMNN(regularization=1).fit(X, y)
+    with pytest.raises(ValueError, match="continuous"):
+        LMNN().fit(X, y / 2)

@@ -3,12 +3,22 @@
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import plain
 import samples
 from child import output_of
-from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
+from mtlmnn import (
+    LMNN,
+    IdealizedKernel,
+    MultiTaskLMNN,
+    MultiTaskLMNNClassifier,
+    MultiTaskLMNNClassifierCV,
+    MultiTaskSVC,
+    load,
+    save,
+)
 
 
 @pytest.mark.parametrize("estimator", [LMNN, MultiTaskLMNN, MultiTaskLMNNClassifierCV])
@@ -81,3 +91,36 @@ def test_ctrl_c_stops_a_kernel_in_mid_call():
                 print("stopped")
     """)
     assert printed.split() == ["stopped"] * 2
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, MultiTaskSVC, IdealizedKernel],
+)
+def test_a_failed_call_leaves_no_trace(estimator):
+    X, y, _ = samples.tasks(n=45)
+    for model in (estimator(), estimator().fit(X, y)):
+        before = dict(vars(model))
+        with pytest.raises(ValueError, match="one class"):
+            model.fit(pd.DataFrame(X[:, :2], columns=["a", "b"]), 0 * y)
+        if hasattr(model, "partial_fit"):
+            with pytest.raises(ValueError, match="classes must have"):
+                model.partial_fit(X, np.c_[y, y % 2], classes=[[0, 1, 2]])
+        assert vars(model).keys() == before.keys()
+        assert all(value is before[name] for name, value in vars(model).items())
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit", "add_task"])
+@pytest.mark.parametrize("estimator", [MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV])
+def test_a_callback_has_a_whole_model(estimator, method, tmp_path):
+    def store(record):
+        save(model, tmp_path / "model.npz")
+        return True
+
+    X, y, _ = samples.tasks(n=45)
+    model = estimator().fit(X, y, task="old")
+    getattr(model.set_params(callback=store), method)(-X, y, task="new")
+    stored = load(tmp_path / "model.npz")
+    assert stored.n_iter_ == 1
+    assert np.array_equal(stored.target_neighbors_, model.target_neighbors_)
+    assert np.array_equal(stored.predict_proba(X, task="new"), model.predict_proba(X, task="new"))

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 from sklearn import config_context
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -150,3 +151,29 @@ def test_a_refused_fit_leaves_the_model_as_it_was(parameters, factor, message):
     with pytest.raises(ValueError, match=message):
         model.set_params(**parameters).fit(factor * X[:, :2], y, task=task)
     np.testing.assert_array_equal(model.predict(X), before)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("reach", [1, 1e30])
+def test_a_class_that_a_task_lacks_has_a_finite_and_lowest_score(n_classes, reach):
+    X, y, task = related_tasks(n_classes)
+    keep = (task == 0) | ((task == 1) & (y == 0)) | ((task == 2) & (y % 2 == 1))
+    model, X = MultiTaskSVC().fit(X[keep], y[keep], task=task[keep]), reach * np.r_[X, -X]
+    for name in (1, 2):
+        scores, own = (
+            model.decision_function(X, task=name),
+            np.isin(model.classes_, model.task_classes_[name]),
+        )
+        assert np.isfinite(scores).all()
+        scores = np.c_[-scores, scores] if n_classes == 2 else scores
+        assert (scores[:, ~own].max(axis=1) < scores[:, own].min(axis=1)).all()
+        assert scores[:, ~own].max() <= -1
+
+
+def test_scikit_learn_can_calibrate_tasks_with_unlike_classes():
+    X, y, task = related_tasks(n=180)
+    X, y = np.c_[X, task][y != task], y[y != task]
+    order = np.random.default_rng(0).permutation(len(y))
+    assert (
+        CalibratedClassifierCV(MultiTaskSVC(task_column=4), cv=2).fit(X[order], y[order]).score(X, y) > 0.85
+    )

@@ -143,3 +143,26 @@ def test_a_searched_model_goes_on_with_its_choices():
     model.partial_fit(X[80:], y[80:], task=task[80:]).add_task(X[:30], y[:30], task=2)
     assert model.best_params_ == chosen
     assert (len(model.target_neighbors_), model.tasks_.tolist()) == (150, [0, 1, 2])
+
+
+def test_a_penalty_never_follows_on_coordinates_that_were_stretched_for_none(parts):
+    (X, y, task), held = parts
+    units, settings = (
+        np.geomspace(1, 1000, 10),
+        {"gammas": [np.inf], "scale": None, "retarget": 0, "tol": 0.05},
+    )
+    held = held | {"X_val": held["X_val"] * units}
+    seen = []
+
+    def note(model, X, y):
+        seen.append(model.predict_proba(X))
+        return 0
+
+    found = []
+    for gamma0s in ([0.0, 1e9], [1e9]):
+        seen.clear()
+        MultiTaskLMNNClassifierCV(gamma0s=gamma0s, scoring=note, **settings).fit(
+            X * units, y, task=task, **held
+        )
+        found.append(seen[9 * (len(gamma0s) - 1)])
+    assert_array_equal(*found)

@@ -56,7 +56,11 @@ def fit_on_a_cluster(data: Path | None) -> Case:
     from distributed import Client
 
     client = Client(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, direct_to_workers=True
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        direct_to_workers=True,
     )
     return fit(MultiTaskLMNN(client=client), "generated-12000x32x4", data)
 

@@ -109,17 +109,10 @@ class Labels(Vocabulary):
         """`table` has codes for each column of y, and -1 for a gap. A 2-D y has no `task_of_row`."""
         columns, rows = np.nonzero(table.T >= 0)
         task_of_entry = columns if task_of_row is None else task_of_row[rows]
-        names = Vocabulary(tasks, classes, task_of_row is None)
-        return cls._from_entries(names, len(table), task_of_entry, rows, table[rows, columns])
-
-    @classmethod
-    def _from_entries(
-        cls, names: Vocabulary, n_rows: int, tasks: Array, rows: Array, codes: Array
-    ) -> "Labels":
-        order = np.argsort(tasks, kind="stable")
-        task_start = np.concatenate([[0], np.cumsum(np.bincount(tasks, minlength=len(names.tasks)))])
-        entries = rows[order], codes[order].astype(np.int32, copy=False)
-        return cls(names.tasks, names.classes, names.multi_label, n_rows, task_start, *entries)
+        order = np.argsort(task_of_entry, kind="stable")
+        task_start = _starts(np.bincount(task_of_entry, minlength=len(tasks)))
+        entries = rows[order], table[rows, columns][order].astype(np.int32, copy=False)
+        return cls(tasks, classes, task_of_row is None, len(table), task_start, *entries)
 
     @property
     def sizes(self) -> Array:
@@ -169,7 +162,7 @@ class Labels(Vocabulary):
 
     def only(self, kept: Array) -> "Labels":
         """The same names and rows, with the entries that the mask keeps."""
-        task_start = np.concatenate([[0], np.cumsum(kept)])[self.task_start]
+        task_start = _starts(kept)[self.task_start]
         return replace(self, task_start=task_start, rows=self.rows[kept], codes=self.codes[kept])
 
     def names_only(self) -> "Labels":
@@ -181,16 +174,33 @@ class Labels(Vocabulary):
         if len(parts) == 1:
             return parts[0]
         names = _joint_vocabulary(parts)
-        tasks, rows, codes, n_rows = [], [], [], 0
-        for part in parts:
-            places = places_in(names.tasks, part.tasks)
-            tasks.append(np.repeat(places, part.sizes))
-            rows.append(part.rows + n_rows)
-            for column, own in enumerate(part.classes):
-                recoded = places_in(names.classes[names.column(places[column])], own)
-                codes.append(recoded[part.codes[part.entries_in(column)]])
-            n_rows += part.n_rows
-        return cls._from_entries(names, n_rows, *map(np.concatenate, (tasks, rows, codes)))
+        places = [places_in(names.tasks, part.tasks) for part in parts]
+        first_rows = _starts([part.n_rows for part in parts])
+        rows = np.concatenate([part.rows + first for part, first in zip(parts, first_rows, strict=False)])
+        codes = np.concatenate(
+            [
+                _recoded(part.codes[part.entries_in(column)], own, names.classes[names.column(tasks[column])])
+                for part, tasks in zip(parts, places, strict=True)
+                for column, own in enumerate(part.classes)
+            ]
+        )
+        tasks, sizes = np.concatenate(places), np.concatenate([part.sizes for part in parts])
+        if (np.diff(tasks) < 0).any():
+            order = np.argsort(np.repeat(tasks, sizes), kind="stable")
+            rows, codes = rows[order], codes[order]
+        task_start = _starts(np.bincount(tasks, sizes).astype(np.intp))
+        return cls(
+            names.tasks, names.classes, names.multi_label, int(first_rows[-1]), task_start, rows, codes
+        )
+
+
+def _starts(sizes: Any) -> Array:
+    return np.concatenate([[0], np.cumsum(sizes)])
+
+
+def _recoded(codes: Array, old: Array, new: Array) -> Array:
+    places = places_in(new, old)
+    return codes if np.array_equal(places, np.arange(len(old))) else places[codes]
 
 
 def _joint_vocabulary(parts: Sequence[Vocabulary]) -> Vocabulary:

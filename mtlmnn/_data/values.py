@@ -85,15 +85,16 @@ def encode(values: Array) -> tuple[Array, Array]:
 
 def _encode_objects(values: Array) -> tuple[Array, Array]:
     codes, spellings = pd.factorize(values)
-    try:
-        places, keys = pd.factorize(objects(keys_of(spellings)), sort=True)
+    keys = keys_of(spellings)
+    try:  # text comes last
+        ordered = sorted(dict.fromkeys(keys), key=lambda key: (_kind(key) is str, _kind(key).__name__, key))
     except TypeError as error:
-        raise ValueError(f"Labels or tasks of unlike types cannot be sorted: {error}.") from None
-    if pd.api.types.infer_dtype(keys) in _NUMBERS:
-        distinct = narrowed(keys.tolist())
-    else:
-        distinct = spellings[np.unique(places, return_index=True)[1]]
-    return distinct, np.append(places, -1)[codes]
+        raise ValueError(f"Labels and tasks must be values that can be sorted: {error}.") from None
+    place_of = {key: place for place, key in enumerate(ordered)}
+    places = np.array([*map(place_of.get, keys), -1])
+    if pd.api.types.infer_dtype(ordered) in _NUMBERS:
+        return narrowed(ordered), places[codes]
+    return spellings[np.unique(places[:-1], return_index=True)[1]], places[codes]
 
 
 def of_one_type(arrays: Sequence[Array]) -> list[Array]:

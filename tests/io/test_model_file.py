@@ -1,5 +1,7 @@
 import datetime
 import json
+import pickle
+import re
 import runpy
 import uuid
 from decimal import Decimal
@@ -8,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
@@ -219,3 +222,86 @@ def test_version_1_files_can_go_on_learning(name):
 def test_every_estimator_has_a_version_1_file():
     public = {name for name in mtlmnn.__all__ if hasattr(getattr(mtlmnn, name), "fit")}
     assert public <= {type(load(VERSION_1 / f"{name}.npz")).__name__ for name in ANSWERS}
+
+
+@pytest.mark.parametrize("estimator", [MultiTaskLMNNClassifier, mtlmnn.MultiTaskSVC])
+def test_requests_for_metadata_are_kept(estimator, path):
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = estimator().set_score_request(sample_weight="weight").set_fit_request(task=False)
+    routing = reloaded(model.fit(X, Y), path).get_metadata_routing()
+    assert routing.score.requests == {"sample_weight": "weight", "task": True}
+    assert routing.fit.requests == model.get_metadata_routing().fit.requests
+
+
+def keys_in(node):
+    if isinstance(node, dict):
+        yield from node
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from keys_in(child)
+
+
+@pytest.mark.parametrize("name", [*ANSWERS, "wide"])
+def test_the_schema_is_documented_and_names_nothing_private(name, path):
+    model = load(VERSION_1 / f"{name}.npz") if name in ANSWERS else LMNN().fit(WIDE, Y)
+    save(model, path)
+    version, content, _ = read_archive(path, "mtlmnn model", 2)
+    assert version == 2
+    assert [key for key in keys_in(content) if key.startswith("_")] == []
+    # The keys of these are the user's, or those of attributes that the reference describes.
+    open_ended = {"parameters", "history", "cv_results", "best_params", "categories", "modes"}
+    closed = json.loads(
+        json.dumps(content), object_hook=lambda own: {k: 0 if k in open_ended else own[k] for k in own}
+    )
+    manual = (Path(__file__).parents[2] / "docs" / "model-file.md").read_text("utf-8")
+    assert {key for key in keys_in(closed) if f"`{key.lstrip('$')}`" not in manual} == set()
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_pickle_names_no_private_class(name):
+    model = load(VERSION_1 / f"{name}.npz")
+    named = set(re.findall(rb"mtlmnn[\w.]*", pickle.dumps(model)))
+    assert named == {type(own).__module__.encode() for own in (model if hasattr(model, "steps") else [model])}
+
+
+def test_a_pickle_from_a_later_release_says_to_upgrade():
+    with pytest.raises(ValueError, match="upgrade"):
+        LMNN().__setstate__({"_format_version": 99})
+
+
+def in_model(*keys, value):
+    def change(model):
+        for key in keys[:-1]:
+            model = model[key]
+        model[keys[-1]] = value(model[keys[-1]]) if callable(value) else value
+
+    return change
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        in_model("batches", value=None),
+        in_model("batches", value=lambda batches: batches[:1]),
+        in_model("batches", 0, value=lambda rows: rows[:, :2]),
+        in_model("labels", "n_rows", value=10**12),
+        in_model("labels", "rows", value=lambda rows: rows + 1),
+        in_model("labels", "rows", value=lambda rows: rows[::-1]),
+        in_model("labels", "codes", value=lambda codes: codes - 1),
+        in_model("labels", "task_start", value=lambda start: start * 10**10),
+        in_model("labels", "task_start", value=lambda start: start[[0, 2, 1, 3]]),
+        in_model("labels", "tasks", value=lambda tasks: tasks[[0, 0, 1]]),
+        in_model("labels", "multi_label", value=True),
+        in_model("targets", 0, value=lambda table: table[1:]),
+        in_model("metric", "space", "transform", "name", value="unknown"),
+        in_model("metric", "space", "column_scale", value=lambda scale: scale[:2]),
+        in_model("metric", "group_blocks", 0, "factor", value=lambda factor: factor[:2]),
+    ],
+)
+def test_a_version_2_file_whose_parts_disagree_is_refused(change, path):
+    save(load(VERSION_1 / "classifier.npz"), path)
+    archive = read_archive(path, "mtlmnn model", 2)
+    content, encoder = decode(archive.content, archive.arrays), Encoder()
+    change(content["model"])
+    write_archive(path, "mtlmnn model", 2, encoder.encode(content), encoder.arrays)
+    with pytest.raises(ValueError, match=r"model\.npz is damaged"):
+        load(path)

@@ -1,0 +1,74 @@
+"""A new decision rule or column transform is one new file."""
+
+import shutil
+from pathlib import Path
+from textwrap import dedent
+
+import mtlmnn
+from child import output_of
+
+FILES = {
+    "rules/farthest.py": """
+        import numpy as np
+        from .rule import Rule
+
+        class Farthest(Rule):
+            name = "farthest"
+
+            def probabilities(self, queries):
+                return np.eye(queries.n_classes)[queries.codes[queries.positions[:, self.n_voters - 1]]]
+    """,
+    "columns/asinh.py": """
+        from dataclasses import dataclass
+        import numpy as np
+        from .auto import EvenOut
+
+        @dataclass(frozen=True)
+        class Asinh(EvenOut):
+            name, is_linear = "asinh", False
+            centre: np.ndarray
+
+            @classmethod
+            def fit(cls, X):
+                return cls(np.median(X, axis=0))
+
+            def apply(self, X):
+                return np.arcsinh(X - self.centre).astype(X.dtype)
+    """,
+}
+
+
+def test_two_new_files_reach_every_entry_point(tmp_path):
+    package = shutil.copytree(Path(mtlmnn.__file__).parent, tmp_path / "mtlmnn")
+    for name, text in FILES.items():
+        (package / "_model" / name).write_text(dedent(text))
+    printed = output_of(f"""
+        import os, pickle, sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        os.chdir(sys.path[0])
+        import numpy as np, pandas as pd
+        from numpy.testing import assert_allclose, assert_array_equal
+        from mtlmnn import *
+        from mtlmnn._cli import main
+        import samples
+
+        for shape in ((90, 4), (24, 40)):
+            X, y, task = samples.tasks(0, *shape)
+            bent = np.arcsinh(X - np.median(X, axis=0))
+            ours = MultiTaskLMNNClassifier(scale="asinh", decision="farthest", early_stopping=True)
+            plain = MultiTaskLMNNClassifier(decision="farthest", early_stopping=True)
+            for model, rows in ((ours, X), (plain, bent)):
+                model.fit(rows, y, task=task).add_task(rows[:12], y[:12], task=2).partial_fit(rows, y, task=3)
+            save(ours, "model.npz")
+            third = plain.kneighbors(bent, task=0, return_distance=False)[:, 2]
+            for model in (ours, load("model.npz"), pickle.loads(pickle.dumps(ours))):
+                assert_array_equal(model.transform(X, task=2), plain.transform(bent, task=2))
+                assert_array_equal(model.kneighbors(), plain.kneighbors())
+                assert_array_equal(model.predict(X, task=0), y[third])
+
+        single, expected = LMNN(scale="asinh").fit(X, y), LMNN().fit(bent, y).pair_distance([bent[:2]])[0]
+        assert_allclose([single.pair_distance([X[:2]])[0], single.get_metric()(*X[:2])], expected)
+        pd.DataFrame(X[:, :4]).add_prefix("x").assign(y=y).to_csv("rows.csv", index=False)
+        print(main("fit rows.csv --label y --scale asinh --decision farthest -o cli.npz".split()))
+    """)
+    assert printed.endswith("\n0")
