@@ -129,6 +129,10 @@ def as_table(given: Any) -> Table | None:
         return _PandasTable(given)
     if isinstance(given, np.ndarray | list | tuple | pd.Series):
         return None
+    if nw.dependencies.is_polars_lazyframe(given):
+        raise ValueError("A polars LazyFrame has no rows yet: call its collect() first.")
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(given, arrow.RecordBatch):
+        given = arrow.Table.from_batches([given])
     frame = nw.from_native(given, eager_only=True, pass_through=True)
     return _OtherTable(frame) if isinstance(frame, nw.DataFrame) else None
 

@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from numbers import Number
 from typing import Any
 
@@ -19,7 +20,8 @@ def key_of(value: Any) -> Any:
         moment = pd.Timestamp(value)
         return moment if moment.tz is None else moment.tz_convert(None)
     if isinstance(value, datetime.timedelta | np.timedelta64):
-        return pd.Timedelta(value)
+        with suppress(ValueError):  # months and years have no fixed length
+            return pd.Timedelta(value)
     return value.item() if isinstance(value, np.generic) else value
 
 

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -23,11 +23,14 @@ from .._system.arrays import Array
 State = dict[str, Any]
 
 
-class Record(State):
-    """What a pickle gets in place of a class that is gone: the attributes, as a file's record gives them."""
+class Record:
+    """What a pickle gets in place of a class that is gone. It reads like the dict that a file gives."""
 
-    def __setstate__(self, state: State) -> None:
-        self.update(state)
+    def keys(self) -> Iterable[str]:
+        return vars(self).keys()
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
 
 
 # Pickles also name the estimators' modules, `_lmnn._distance` and `_io.prepare`, which must stay in place.

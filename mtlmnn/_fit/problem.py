@@ -96,7 +96,7 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
     wide = d > n and (known is None or known.projection is None)
     _require_room(n if wide else d, config.n_components, roster.n_blocks)
 
-    transform = known.transform if known else config.transform.fit(data.X)
+    transform = known.transform if known else config.transform.fit(data.X, labels)
     X = transform.apply(data.X)
     outer = Space(np.ones(d), None, transform)
     if wide:

@@ -16,7 +16,7 @@ class Reference:
     """These ascending `rows`, mapped once to `z` and packed for searching. A *position* indexes them."""
 
     def __init__(self, stored: StoredRows, rows: Array, linear_map: LinearMap, threads: int) -> None:
-        self.rows, self._map = rows, linear_map
+        self.rows, self._map = rows.copy(), linear_map  # a view would keep a former model's labels alive
         pieces = list(stored.pieces(rows))
         batch, numbers = pieces[0]
         self._centre = batch[numbers[0]].astype(np.float64)  # keeps a large offset out of the products
@@ -26,7 +26,7 @@ class Reference:
         # What rules derive from these rows. It outlives `add_task`, which may renumber the classes.
         self.derived: dict[Any, Any] = {}
         # The index takes half as much as z, and a rule may keep as much as z again.
-        self.nbytes = 5 * self.z.nbytes // 2 + linear_map.nbytes
+        self.nbytes = 5 * self.z.nbytes // 2 + rows.nbytes + linear_map.nbytes
 
     def mapped(self, X: Array, rows: Array, threads: int) -> Array:
         return self._map.apply(_kernels.Rows(X, rows, self._centre), threads)

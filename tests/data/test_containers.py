@@ -116,6 +116,12 @@ def test_single_columns_serve_as_labels_and_tasks(column):
         model.predict(X, task=column([*task[:3], None, *task[4:]]))
 
 
+def test_a_record_batch_is_a_table_and_a_lazy_frame_is_not():
+    assert LMNN().fit(pa.record_batch(COLUMNS), Y).feature_names_in_.tolist() == ["a", "b"]
+    with pytest.raises(ValueError, match=r"collect\(\)"):
+        LMNN().fit(pl.LazyFrame(COLUMNS), Y)
+
+
 def test_a_list_of_rows_rounds_no_long_task():
     rows = [[*row, LONG + task] for row, task in zip(X.tolist(), TASK.tolist(), strict=True)]
     assert MultiTaskLMNN(task_column=2).fit(rows, Y).tasks_.tolist() == [LONG, LONG + 1]

@@ -73,6 +73,7 @@ def test_settings_and_attributes_find_a_date_in_any_form(unit, tmp_path):
 def test_durations_and_single_nanoseconds():
     model = MultiTaskLMNN().fit(X, Y, task=(1 + TASK).astype("timedelta64[h]").astype("timedelta64[ns]"))
     assert_array_equal(*map(model.get_components, (datetime.timedelta(hours=2), model.tasks_[1])))
+    assert list(MultiTaskLMNN().fit(X, Y, task=TASK.astype("timedelta64[M]")).task_classes_) == [0, 1]
     close = np.datetime64("2024-01-01", "ns") + TASK.astype("timedelta64[ns]")
     assert len(MultiTaskLMNN().fit(X, Y, task=close).add_task(X, Y, task=close.max() + 1).task_classes_) == 3
 

@@ -29,7 +29,7 @@ FILES = {
             centre: np.ndarray
 
             @classmethod
-            def fit(cls, X):
+            def fit(cls, X, labels):
                 return cls(np.median(X, axis=0))
 
             def apply(self, X):

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ..._data.labels import Labels
 from ..._system.arrays import Array
 
 
@@ -19,7 +20,8 @@ class ColumnTransform:
     is_linear: ClassVar[bool] = True
 
     @classmethod
-    def fit(cls, X: Array) -> "ColumnTransform":
+    def fit(cls, X: Array, labels: Labels) -> "ColumnTransform":
+        """Rows of X that are not among `labels.rows` are held out for validation."""
         return cls()
 
     def apply(self, X: Array) -> Array:
