@@ -33,7 +33,7 @@ class Call(NamedTuple):
 def local_client(n_workers: int) -> Iterator[Client]:
     with (
         LocalCluster(
-            n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as cluster,
         Client(cluster, direct_to_workers=True) as client,
     ):

@@ -52,9 +52,8 @@ class Problem:
         found = [
             (self.roster.numbers[t], anchors, targets) for t, anchors, targets in self.shards.target_rows()
         ]
-        return as_tables(
-            self.data.labels, found, self.config.n_neighbors if self.start.targets is None else 0
-        )
+        width = self.config.n_neighbors if self.start.targets is None else 0
+        return as_tables(self.data.labels, found, width)
 
     def snapshot(self, state: Round) -> Snapshot:
         """A round with its maps on the columns of X, which another process can take up."""
@@ -69,16 +68,16 @@ class Problem:
 
     def reweighed(self, weights: Weights) -> "Problem | None":
         """Goes on from the best round under other weights, or is None if those call for other blocks."""
-        if self.solver is None or _pattern(weights, self.config) != _pattern(
-            self.config.weights, self.config
-        ):
+        config = replace(self.config, weights=weights)
+        if self.solver is None or _pattern(config) != _pattern(self.config):
             return None
         self.solver.reweigh(self.roster.weights_of_blocks(weights))
-        return replace(self, config=replace(self.config, weights=weights))
+        return replace(self, config=config)
 
 
-def _pattern(weights: Weights, config: FitConfig) -> list[bool]:
+def _pattern(config: FitConfig) -> list[bool]:
     """Which blocks there are, and whether the solver may stretch their coordinates."""
+    weights = config.weights
     values = np.array(
         [weights.shared, *(weight for weight, _ in weights.groups.values()), *weights.tasks.values()]
     )

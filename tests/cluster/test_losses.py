@@ -1,19 +1,14 @@
+import itertools
 import os
-import signal
-import threading
 from unittest.mock import Mock
 
 import dask.array as da
 import pytest
 from distributed import Client
 
-from cluster import SETTINGS, assert_agree, assert_empty, rows
+from cluster import SETTINGS, assert_agree, assert_empty, eventually, rows
 from mtlmnn import MultiTaskLMNN
 from mtlmnn._cluster.connection import Connection, WorkerLost
-
-
-def at_round(number, action):
-    return lambda record: record["round"] == number and action()
 
 
 def test_an_error_on_a_worker_reaches_the_caller(client):
@@ -33,17 +28,22 @@ def test_an_error_on_a_worker_reaches_the_caller(client):
     assert caught.traceback  # which still refers to the fit's futures
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_ctrl_c_leaves_nothing(client):
-    timer = threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT])
-    model = MultiTaskLMNN(
-        **SETTINGS | {"tol": 0}, max_iter=10**6, client=client, callback=at_round(1, timer.start)
-    )
-    X, y, _ = rows()
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+@pytest.mark.parametrize(
+    ("waiting_for", "count"), [("_wait", 1), ("_wait", 2), ("_reply", 1), ("_reply", 40)]
+)
+def test_ctrl_c_leaves_nothing(client, monkeypatch, waiting_for, count):
+    """It comes at a chosen wait, with work in flight. A timer could hit Dask between two of its own steps."""
+    calls, wait = itertools.count(1), getattr(Connection, waiting_for)
+
+    def interrupted(*arguments):
+        if next(calls) == count:
+            raise KeyboardInterrupt
+        return wait(*arguments)
+
+    monkeypatch.setattr(Connection, waiting_for, interrupted)
+    model, (X, y, _) = MultiTaskLMNN(**SETTINGS | {"tol": 0}, client=client), rows()
     with pytest.raises(KeyboardInterrupt) as caught:
         model.fit(da.from_array(X, 100), y)
-    signal.signal(signal.SIGINT, handler)
     assert_empty(client)
     assert caught.traceback
     assert not hasattr(model, "n_features_in_")
@@ -74,7 +74,7 @@ def test_workers_die_between_calls_and_within_one(client, cluster, caplog):
     X, y, task = rows(n_tasks=2)
     model = MultiTaskLMNN(**SETTINGS | {"tol": 1e-5, "retarget": 1}, client=client, callback=callback)
     model.fit(da.from_array(X, 50), y, task=task)
-    assert len(client.nthreads()) == 1
+    eventually(lambda: len(client.nthreads()) == 1)
     assert caplog.text.count("The fit goes on") == 2
     assert_agree(model, MultiTaskLMNN(**SETTINGS | {"tol": 1e-5, "retarget": 1}).fit(X, y, task=task))
 

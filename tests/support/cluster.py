@@ -1,5 +1,6 @@
 """A Dask cluster of separate processes on this machine, started as the manual says."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -11,11 +12,13 @@ from distributed import Client
 
 import mtlmnn
 
+# Seconds after which a wait counts as a hang. No machine is that busy.
+PATIENCE = 300
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -24,7 +27,7 @@ def eventually(condition, seconds=60):
 class Cluster:
     def __init__(self, folder):
         self._folder, self._file = folder, str(folder / "scheduler.json")
-        self._workers = []
+        self._workers, self._numbers = [], itertools.count()
         self._scheduler = self._start("scheduler", "--port", "0")
 
     def _start(self, *arguments):
@@ -34,14 +37,22 @@ class Cluster:
             return subprocess.Popen(command, env=environment, cwd=self._folder, stdout=log, stderr=log)
 
     def connect(self, **options):
-        return Client(scheduler_file=self._file, set_as_default=False, timeout=60, **options)
+        return Client(scheduler_file=self._file, set_as_default=False, timeout=PATIENCE, **options)
 
     def at_least(self, count, client):
         """Workers have no nanny, so a dead one stays dead until this replaces it."""
-        self._workers = [worker for worker in self._workers if worker.poll() is None]
-        while len(self._workers) < count:
-            self._workers.append(self._start("worker", "--no-nanny", "--nthreads", "1"))
-        eventually(lambda: len(client.nthreads()) == len(self._workers))
+
+        def ready():
+            self._workers = [worker for worker in self._workers if worker.poll() is None]
+            while len(self._workers) < count:
+                name = f"worker{next(self._numbers)}"
+                self._workers.append(self._start("worker", "--no-nanny", "--nthreads", "1", "--name", name))
+                self._workers[-1].name = name
+            # A count would not do: the scheduler may still list a dead worker, and not yet its successor.
+            listed = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.aliases))
+            return set(listed) == {worker.name for worker in self._workers}
+
+        eventually(ready)
 
     def kill(self, count=None):
         for worker in self._workers[:count]:
@@ -77,5 +88,5 @@ def assert_empty(client):
     def held(dask_worker):
         return len(dask_worker.data) + len(dask_worker.state.actors)
 
-    eventually(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) == 0, 20)
-    eventually(lambda: not any(client.run(held).values()), 20)
+    eventually(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) == 0)
+    eventually(lambda: not any(client.run(held).values()))
