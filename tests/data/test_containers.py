@@ -82,7 +82,7 @@ def test_a_column_that_is_no_feature_is_named(table, column, message):
 
 @each_library
 def test_decimals_flags_and_long_counts_are_features(table):
-    more = {"price": [Decimal(int(y)) / 4 for y in Y], "flag": Y == 1, "count": 2**55 * Y}
+    more = {"price": [Decimal(f"{y / 4:.2f}") for y in Y], "flag": Y == 1, "count": 2**55 * Y}
     expected = LMNN().fit(np.column_stack([X, Y / 4, Y == 1, 2.0**55 * Y]), Y).components_
     assert_array_equal(LMNN().fit(table(COLUMNS | more), Y).components_, expected)
 
@@ -117,7 +117,7 @@ def test_single_columns_serve_as_labels_and_tasks(column):
 
 
 def test_a_record_batch_is_a_table_and_a_lazy_frame_is_not():
-    assert LMNN().fit(pa.record_batch(COLUMNS), Y).feature_names_in_.tolist() == ["a", "b"]
+    assert LMNN().fit(pa.table(COLUMNS).to_batches()[0], Y).feature_names_in_.tolist() == ["a", "b"]
     with pytest.raises(ValueError, match=r"collect\(\)"):
         LMNN().fit(pl.LazyFrame(COLUMNS), Y)
 
