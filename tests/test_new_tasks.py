@@ -40,6 +40,7 @@ def test_add_task_leaves_the_others_bit_for_bit(d, settings):
     np.testing.assert_equal(state(), before)
     assert model.tasks_.tolist() == ["a", "b", "c"]
     assert model.classes_.tolist() == [0, 1, 2, 10, 11, 12]
+    assert [own[0] for own in model.task_classes_.values()] == [10, 0, 0]
     assert (model.target_neighbors_[old.sum() :] >= old.sum()).all()
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X[new], task="a"), y[new] + 10)
 

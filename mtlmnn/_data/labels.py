@@ -168,6 +168,15 @@ class Labels(Vocabulary):
     def names_only(self) -> "Labels":
         return self.only(np.zeros(len(self.rows), bool))
 
+    def with_task(self, added: "Labels") -> "Labels":
+        """As `joined`, for a new task. The others' classes are not looked for again among their entries."""
+        labels = Labels.joined([self, added])
+        known = dict(
+            zip(self.task_keys + added.task_keys, self.task_classes + added.task_classes, strict=True)
+        )
+        labels.__dict__["task_classes"] = [known[key] for key in labels.task_keys]
+        return labels
+
     @classmethod
     def joined(cls, parts: Sequence["Labels"]) -> "Labels":
         """The labels of the parts' rows, one part after another."""

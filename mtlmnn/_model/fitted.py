@@ -49,7 +49,7 @@ class FittedModel:
         """This model with one more task. `added` has that task's rows alone, and the whole new metric."""
         rows = self.rows and added.rows and StoredRows(self.rows.batches + added.rows.batches)
         targets = stack_tables(self.targets, added.targets[0], self.labels.multi_label)
-        labels = Labels.joined([self.labels, added.labels])
+        labels = self.labels.with_task(added.labels)
         model = FittedModel(added.metric, labels, rows, targets, added.report, task_gammas, self.tuning)
         model.predictor.inherit(self.predictor)
         return model
