@@ -112,8 +112,8 @@ def of_one_type(arrays: Sequence[Array]) -> list[Array]:
 
 
 def _survives(array: Array, dtype: Any) -> bool:
-    with np.errstate(invalid="ignore"):
-        return array.dtype == dtype or np.array_equal(array.astype(dtype).astype(array.dtype), array)
+    """Python compares an integer with a float exactly, which NumPy does not."""
+    return array.dtype == dtype or keys_of(array.astype(dtype)) == keys_of(array)
 
 
 def union(arrays: Sequence[Array]) -> Array:
