@@ -262,7 +262,7 @@ class MultiTaskLMNN(MetricLearner):
             raise ValueError(
                 f"A fit that goes on must keep its {previous.space.size} components; fit anew instead."
             )
-        self._pooled(data.labels)
+        self._pooled(data.labels)  # which refuses pooling for a 2-D y, better now than at the first predict
         return self._config(data, place, weights, self.n_neighbors, self.push_weight, self.copy_X)
 
     def _weights(self, labels: Labels, tuning: Tuning | None, task_gammas: dict[Any, float]) -> Weights:

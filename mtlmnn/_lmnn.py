@@ -136,23 +136,21 @@ class LMNN(MetricLearner):
             )
         return start
 
-    def _look_up(self) -> Callable[[Any], Any] | None:
-        if self.preprocessor is None or callable(self.preprocessor):
-            return self.preprocessor
-        return np.asarray(self.preprocessor).__getitem__
+    def _look_up(self) -> Callable[[Any], Any]:
+        return self.preprocessor if callable(self.preprocessor) else np.asarray(self.preprocessor).__getitem__
 
     def _looked_up(self, given: Any, dimensions: int) -> Any:
         """`given`, or if it has only so many dimensions, the rows that the preprocessor finds for it."""
-        if (look_up := self._look_up()) is None or np.ndim(given) != dimensions:
+        if self.preprocessor is None or np.ndim(given) != dimensions:
             return given
-        keys = np.asarray(given)
+        look_up, keys = self._look_up(), np.asarray(given)
         return look_up(keys) if dimensions == 1 else np.stack([look_up(column) for column in keys.T], axis=1)
 
     @property
     def preprocessor_(self) -> Callable[[Any], Any] | None:
         """The preprocessor as a function from row numbers to rows."""
         check_is_fitted(self)
-        return self._look_up()
+        return None if self.preprocessor is None else self._look_up()
 
     @property
     def components_(self) -> Array:

@@ -13,7 +13,8 @@ import numpy as np
 
 import mtlmnn
 from bench import problems
-from bench.updates import in_batches
+from bench.knn import percent_wrong, task_errors
+from bench.updates import error, in_batches
 from mtlmnn import LMNN, IdealizedKernel, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 
 # The test error in % or None, and numbers that two versions should agree on.
@@ -23,11 +24,11 @@ _COMPARED_ROWS = 100
 
 
 def _judge(test: problems.Rows, model: Any) -> Judged:
-    error = 100 * (1 - model.score(test.X, test.y, task=test.task)) if hasattr(model, "score") else None
+    wrong = error(model, test) if hasattr(model, "score") else None
     rows = test.X[:_COMPARED_ROWS].astype(np.float64)
     if not hasattr(model, "transform"):
-        return error, model.task_coef_
-    return error, np.array([model.transform(rows, task=task) for task in model.tasks_[:5]])
+        return wrong, model.task_coef_
+    return wrong, np.array([model.transform(rows, task=task) for task in model.tasks_[:5]])
 
 
 def fit(model: Any, name: str, data: Path | None) -> Case:
@@ -42,14 +43,10 @@ def fit_one_task(model: Any, name: str, data: Path | None) -> Case:
 
     def judge(model: Any) -> Judged:
         mapped = [problems.Rows(model.transform(rows.X), rows.y) for rows in (train, test)]
-        return _nearest_neighbour_error(*mapped), model.transform(test.X[:_COMPARED_ROWS].astype(np.float64))
+        wrong = task_errors({0: np.eye(mapped[0].X.shape[1])}, *mapped).item()
+        return wrong, model.transform(test.X[:_COMPARED_ROWS].astype(np.float64))
 
     return partial(model.fit, train.X, train.y), judge
-
-
-def _nearest_neighbour_error(train: problems.Rows, test: problems.Rows) -> float:
-    voter = MultiTaskLMNNClassifier(gamma0=np.inf, gamma=np.inf, scale=None).fit(train.X, train.y)
-    return 100 * (1 - voter.score(test.X, test.y))
 
 
 def fit_on_a_cluster(data: Path | None) -> Case:
@@ -96,7 +93,7 @@ def predict(model: Any, name: str, data: Path | None, *, how: str) -> Case:
             [model.predict(x[None], task=t) for x, t in zip(test.X, test.task, strict=True)]
         ),
     }
-    return calls[how], lambda predicted: (100 * float(np.mean(predicted != test.y)), predicted)
+    return calls[how], lambda predicted: (percent_wrong(predicted, test.y), predicted)
 
 
 def search(data: Path | None) -> Case:

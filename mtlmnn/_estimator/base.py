@@ -26,7 +26,7 @@ class Estimator(BaseEstimator):
         )
 
     def _attributes(self, model: Any) -> dict[str, Any]:
-        """The public fitted attributes. Nothing reads them back: they only show the model."""
+        """The public fitted attributes. They only show the model: answers never come from them."""
         raise NotImplementedError
 
     def _adopt(self, model: Any) -> None:

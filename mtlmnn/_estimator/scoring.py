@@ -73,10 +73,10 @@ def make_scorer(estimator: Any, source: Any, first_row: int) -> Scorer | None:
     if estimator.scoring is None:
         return None
     scorer = get_scorer(estimator.scoring)
+    plain = estimator.task_column is None and as_table(source) is None
 
     def score(exam: Exam, X: Array, probabilities: Array, classify: Classify) -> float:
         model = FoldClassifier()._stand_in(estimator, exam, X, probabilities, classify)
-        plain = estimator.task_column is None and as_table(source) is None
         given = X.copy() if plain else take_rows(source, exam.rows - first_row)
         value = scorer(model, given, model.classes_[exam.truth])
         if math.isnan(value):

@@ -107,10 +107,9 @@ def _metric_model(state: State) -> FittedModel:
         "history": [],
         "best_iteration": 0,
         "n_anchors": 0,
+        "sampled": False,
     }
-    report = Report(
-        **{name: state.pop(f"{name}_", own) for name, own in (unknown | {"sampled": False}).items()}
-    )
+    report = Report(**{name: state.pop(f"{name}_", own) for name, own in unknown.items()})
     tuning = None
     if "best_params_" in state:
         tuning = Tuning(state.pop("cv_results_"), state.pop("best_index_"), state.pop("best_params_"))

@@ -91,7 +91,7 @@ class Solver:
         stretch: Array,
         settings: Settings,
     ) -> None:
-        self._shards, self._coordinates, self.settings = shards, coordinates, settings
+        self._shards, self._coordinates, self._settings = shards, coordinates, settings
         self._slots, self._slot_blocks = first.slots, first.slot_blocks
         self._target_maps, self._retargets = first.maps, first.retargets
         self._evaluations = 0
@@ -130,11 +130,11 @@ class Solver:
         warm = any(block.weight and block.factor is not None for block in objective.free)
         schedule = Schedule.near_optimum() if warm else Schedule()
         self._descent = Descent(
-            self._shards, objective, self._start(objective), schedule, self.settings.threads
+            self._shards, objective, self._start(objective), schedule, self._settings.threads
         )
 
     def _objective(self) -> Objective:
-        return Objective(self._inner_blocks, self._slot_blocks, self._scatter, self.settings.push_weight)
+        return Objective(self._inner_blocks, self._slot_blocks, self._scatter, self._settings.push_weight)
 
     def _start(self, objective: Objective) -> Array:
         scatters = np.maximum(np.einsum("bii->bi", objective.block_scatter), 0)
@@ -162,10 +162,10 @@ class Solver:
         self._scatter, self._pull_weight = self._shards.target_scatter(len(self._slot_blocks))
         self._evaluations += self._descent.evaluations
         del self._descent  # its history is the largest thing in the solver
-        self._descent = Descent(self._shards, self._objective(), factors, schedule, self.settings.threads)
+        self._descent = Descent(self._shards, self._objective(), factors, schedule, self._settings.threads)
 
     def _retarget(self) -> None:
-        factors, threads = self._descent.factors, self.settings.threads
+        factors, threads = self._descent.factors, self._settings.threads
         metrics = self._objective().metrics(_kernels.matmul(factors, factors.transpose(0, 2, 1), threads))
         uppers = _kernels.cholesky(metrics, threads)
         maps = _kernels.matmul(
@@ -193,7 +193,7 @@ class Solver:
     def _with_bound(self, state: Round, bound: float) -> Round:
         if math.isinf(state.objective):
             return state
-        gap = max(state.objective - bound, 0) / max(state.objective, self.settings.push_weight)
+        gap = max(state.objective - bound, 0) / max(state.objective, self._settings.push_weight)
         return replace(state, lower_bound=min(bound, state.objective), gap=gap)
 
     def snapshot(self, state: Round) -> Snapshot:
@@ -225,7 +225,7 @@ class Solver:
 
     def rounds(self, done: int = 0) -> Iterator[Round]:
         """Yields each round after the first `done`, until the gap is proven or `max_iter` is reached."""
-        settings = self.settings
+        settings = self._settings
         if not self._searched:
             self._descent.refresh()
         for number in range(done + 1, settings.max_iter + 1):
@@ -251,7 +251,7 @@ class Solver:
         if state.retargets != self._retargets or math.isinf(state.objective):
             self.resume(state)
             coverage = self._descent.refresh(complete=True)
-            return self._round(state.number, self._descent.certify(self.settings.tol), coverage)
+            return self._round(state.number, self._descent.certify(self._settings.tol), coverage)
         return self._with_bound(state, self._descent.bound)
 
     def block_factors(self, state: Round) -> list[Array]:

@@ -15,11 +15,8 @@ class Vote(Rule):
 
     def probabilities(self, queries: Queries) -> Array:
         labels = queries.codes[queries.positions[:, : self.n_voters]]
-        weights, n, n_classes = (
-            self.weights(queries.distances[:, : self.n_voters]),
-            len(labels),
-            queries.n_classes,
-        )
+        weights = self.weights(queries.distances[:, : self.n_voters])
+        n, n_classes = len(labels), queries.n_classes
         cells = labels + n_classes * np.arange(n)[:, None]
         votes = np.bincount(cells.ravel(), weights.ravel(), n * n_classes).reshape(n, n_classes)
         return as_probabilities(votes, labels)
