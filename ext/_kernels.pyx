@@ -2,7 +2,7 @@
 """The compiled kernels. They check shapes and types; callers keep row numbers in range."""
 
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport INT32_MAX, int32_t
+from libc.stdint cimport INT32_MAX, int32_t, uint64_t
 
 cimport native as c
 from native cimport idx

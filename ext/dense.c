@@ -1,5 +1,6 @@
 #include "dense.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -168,4 +169,43 @@ void class_energies(const Build *build, Team *team, const Reference *reference, 
     idx vectors = reference->d + reference->k + 2 * reference->n_classes + rows + MAX_BLOCK_ROWS;
     run_items(team, &e, 1, count_query_vectors, energy_item, vectors * e.lanes * sizeof(double),
               (double)n * rows * reference->d);
+}
+
+#define SURVEY_PARTS 32
+
+typedef struct {
+    const Build *build;
+    const Rows *rows;
+    idx parts, stride;
+    uint64_t *hashes;
+    double *extremes; /* two padded rows for each part */
+} Survey;
+
+static idx count_survey_parts(void *context, idx job) { return ((Survey *)context)->parts; }
+
+static void survey_item(Team *team, void *context, idx job, idx item, void *scratch)
+{
+    Survey *s = context;
+    double *low = s->extremes + 2 * item * s->stride, *high = low + s->stride;
+    for (idx c = 0; c < s->stride; c++)
+        low[c] = INFINITY, high[c] = -INFINITY;
+    for (idx i = s->rows->n * item / s->parts, end = s->rows->n * (item + 1) / s->parts; i < end; i++) {
+        s->build->typed[1].gather(s->rows, i, i + 1, scratch, s->stride);
+        s->hashes[i] = s->build->survey(scratch, s->rows->d, low, high);
+    }
+}
+
+void survey_rows(const Build *build, Team *team, const Rows *rows, uint64_t *hashes, double *extremes)
+{
+    idx d = rows->d, stride = round_up(d, build->typed[1].lanes), parts = smaller(SURVEY_PARTS, rows->n / 64 + 1);
+    Survey s = {build, rows, parts, stride, hashes, allocate(team, 2 * parts * stride * sizeof(double))};
+    run_items(team, &s, 1, count_survey_parts, survey_item, stride * sizeof(double), 16.0 * rows->n * stride);
+    for (idx part = 0; part < parts && team->status == STATUS_OK; part++) {
+        const double *low = s.extremes + 2 * part * stride, *high = low + stride;
+        for (idx c = 0; c < d; c++) {
+            extremes[c] = part && extremes[c] < low[c] ? extremes[c] : low[c];
+            extremes[d + c] = part && extremes[d + c] > high[c] ? extremes[d + c] : high[c];
+        }
+    }
+    release(s.extremes);
 }

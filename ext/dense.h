@@ -24,6 +24,9 @@ void history_combine(const Build *build, Team *team, const float *history, idx m
 void class_energies(const Build *build, Team *team, const Reference *reference, const double *queries, idx n,
                     double *out);
 
+/* A hash of each row, and in the 2 x d `extremes` each column's least and greatest value. */
+void survey_rows(const Build *build, Team *team, const Rows *rows, uint64_t *hashes, double *extremes);
+
 /* The right-hand side of `multiply`, whose columns are the rows of `matrix`. */
 static inline idx packed_panels(const Typed *typed, idx columns) { return parts_of(columns, 2 * typed->lanes); }
 static inline idx panel_bytes(const Typed *typed, idx depth) { return 2 * typed->lanes * depth * typed->size; }

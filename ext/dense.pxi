@@ -88,7 +88,7 @@ def history_combine(const float[:, ::1] history, weights, vector, int threads):
     return result
 
 
-def class_energies(z, const idx[::1] class_start, reach, double push_weight, queries, int threads):
+def class_energies(z, const idx[::1] class_start, weight, reach, double push_weight, queries, int threads):
     """What each query would add to the loss as a member of each class.
 
     The rows of `z` are sorted by class, and no class is empty. `reach` holds one plus the squared distance
@@ -99,6 +99,7 @@ def class_energies(z, const idx[::1] class_start, reach, double push_weight, que
     cdef idx n = len(queries), n_classes = class_start.shape[0] - 1
     reference.d, reference.k = z.shape[1], reach.shape[1]
     reference.z = <const double *>address(z, np.float64, (class_start[n_classes], reference.d))
+    reference.weight = <const double *>address(weight, np.float64, (len(z),))
     reference.reach = <const double *>address(reach, np.float64, (len(z), reference.k))
     reference.n_classes, reference.class_start = n_classes, &class_start[0]
     reference.push_weight = push_weight
@@ -109,3 +110,15 @@ def class_energies(z, const idx[::1] class_start, reach, double push_weight, que
         c.class_energies(build, &team, &reference, rows, n, &out[0, 0])
     check(&team)
     return result
+
+
+def survey_rows(Rows rows not None, int threads):
+    """A 64-bit hash of each row's values, and each column's least and greatest value as a 2 x d array."""
+    cdef c.Team team = new_team(threads)
+    hashes, extremes = np.empty(len(rows), np.uint64), np.empty((2, rows.rows.d))
+    cdef uint64_t *hash_data = <uint64_t *>address(hashes, np.uint64, hashes.shape)
+    cdef double *extreme_data = <double *>address(extremes, np.float64, extremes.shape)
+    with nogil:
+        c.survey_rows(build, &team, &rows.rows, hash_data, extreme_data)
+    check(&team)
+    return hashes, extremes

@@ -82,7 +82,7 @@ static size_t pair_scratch(const Call *call)
     idx longest = 0;
     for (idx p = 0; p < call->count; p++)
         longest = larger(longest, call->pieces[p].longest);
-    return 3 * longest * call->typed->size;
+    return 4 * longest * call->typed->size;
 }
 
 static void gather_item(Team *team, void *context, idx job, idx item, void *scratch)

@@ -2,7 +2,8 @@ cdef class Pairs:
     """Anchors with their partners, and optionally their targets and weights, as positions in `rows`.
 
     Anchor a's partners are other[start[a]:start[a + 1]]. A row of `targets` ends in -1 where it has fewer
-    than k. `slot` says which of a batch's factors measures these pairs and which sum they add to.
+    than k. `slot` says which of a batch's factors measures these pairs and which sum they add to. A triple
+    counts for its anchor's weight times its partner's `row_weight`.
     """
 
     cdef c.Piece piece
@@ -10,16 +11,19 @@ cdef class Pairs:
     cdef readonly idx slot, n_pairs
     cdef tuple arrays
 
-    def __init__(self, Rows rows not None, idx slot, anchors, start, other, targets=None, anchor_weight=None):
+    def __init__(self, Rows rows not None, idx slot, anchors, start, other, targets=None, anchor_weight=None,
+                 row_weight=None):
         cdef idx n = len(anchors)
         if targets is None:
             targets, anchor_weight = np.empty((n, 0), np.int32), np.empty(n)
         self.rows, self.slot = rows, slot
-        self.arrays = (anchors, start, other, targets, anchor_weight)
+        self.arrays = (anchors, start, other, targets, anchor_weight, row_weight)
         self.piece.rows, self.piece.slot = rows.rows, slot
         self.piece.n_anchors, self.piece.k = n, targets.shape[1]
         self.piece.anchors = <const int32_t *>address(anchors, np.int32, (n,))
         self.piece.anchor_weight = <const double *>address(anchor_weight, np.float64, (n,))
+        if row_weight is not None:
+            self.piece.row_weight = <const double *>address(row_weight, np.float64, (len(rows),))
         self.piece.targets = <const int32_t *>address(targets, np.int32, (n, self.piece.k))
         self.piece.start = <const idx *>address(start, np.intp, (n + 1,))
         self.n_pairs = self.piece.start[n] - self.piece.start[0]

@@ -1,5 +1,5 @@
 # The C interface. The headers beside this file document it.
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint64_t
 
 ctypedef Py_ssize_t idx
 
@@ -29,6 +29,7 @@ cdef extern from "simd.h" nogil:
         idx slot, n_anchors, k
         const int32_t *anchors
         const double *anchor_weight
+        const double *row_weight
         const int32_t *targets
         const idx *start
         const int32_t *other
@@ -38,6 +39,7 @@ cdef extern from "simd.h" nogil:
         const double *z
         idx d, n_classes, k
         const idx *class_start
+        const double *weight
         const double *reach
         double push_weight
     ctypedef struct Build:
@@ -60,6 +62,7 @@ cdef extern from "dense.h" nogil:
                          const double *weights, const double *vector, double *out)
     void class_energies(const Build *build, Team *team, const Reference *reference, const double *queries,
                         idx n, double *out)
+    void survey_rows(const Build *build, Team *team, const Rows *rows, uint64_t *hashes, double *extremes)
 
 
 cdef extern from "gradient.h" nogil:

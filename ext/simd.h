@@ -17,6 +17,7 @@ typedef struct {
     idx n_anchors, k;
     const int32_t *anchors;
     const double *anchor_weight;
+    const double *row_weight; /* what each row counts for as an impostor; NULL for ones */
     const int32_t *targets; /* n_anchors x k, with -1 after the last */
     const idx *start;       /* anchor a's partners are other[start[a] .. start[a + 1]) */
     const int32_t *other;
@@ -69,7 +70,8 @@ typedef struct {
     const double *z; /* n x d */
     idx d, n_classes, k;
     const idx *class_start;
-    const double *reach; /* n x k: one plus each target's squared distance, 0 where missing */
+    const double *weight; /* of each row */
+    const double *reach;  /* n x k: one plus each target's squared distance, 0 where missing */
     double push_weight;
 } Reference;
 
@@ -85,6 +87,7 @@ typedef struct {
     void (*combine)(const float *history, idx m, idx stride, const double *weights, const double *vector, idx n,
                     double *out);
     void (*energies)(const Reference *reference, const double *queries, idx n, double *out, void *scratch);
+    uint64_t (*survey)(const double *row, idx d, double *low, double *high);
 } Build;
 
 /* The builds that this CPU can run, fastest first, then NULL. */

@@ -12,7 +12,6 @@ from ._estimator.answers import Reduce, TaskClassifierMixin
 from ._estimator.base import fitted_model
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._learner import GAMMA, GAMMA0, MultiTaskLMNN
-from ._model.metric import Metric
 from ._model.rules import RULES, Rule
 from ._system.archive import StrPath
 from ._system.arrays import Array
@@ -43,6 +42,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     array([0])
     """
 
+    _needs_rows = True  # they are what it predicts from
+
     __metadata_request__predict_proba: ClassVar = {"task": True}
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -60,6 +61,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         gamma: float | Mapping[Any, float] = GAMMA,
         push_weight: float = 1.0,
         scale: str | None = "auto",
+        class_weight: str | Mapping[Any, Any] | None = None,
         retarget: int = 1,
         tol: float = TOL,
         max_iter: int = 100,
@@ -101,9 +103,6 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
                 "reference='pooled' has no meaning for a 2-D y, whose columns label the same rows."
             )
         return self.reference == "pooled"
-
-    def _needs_rows(self, start: Metric | None = None) -> bool:
-        return True  # they are what it predicts from
 
     def _class_scores(self, X: Array, groups: Groups, reduce: Reduce) -> Array:
         pooled, threads = self._pooled(self._model.labels), thread_count(self.n_jobs)

@@ -66,6 +66,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         scoring: Any = None,
         push_weight: float = 1.0,
         scale: str | None = "auto",
+        class_weight: str | Mapping[Any, Any] | None = None,
         retarget: int = 1,
         tol: float = TOL,
         max_iter: int = 100,
@@ -92,6 +93,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         y: Any,
         *,
         task: Any = None,
+        sample_weight: Any = None,
         groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
@@ -99,7 +101,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     ) -> "MultiTaskLMNNClassifierCV":
         """Search, then refit on all rows. Validation rows, if given, replace `cv` and join the refit."""
         with self._placed_fit() as place:
-            data = place.read(self, X, y, task, reset=True)
+            data = self._whole_set(place.read(self, X, y, task, sample_weight, reset=True))
             config = self._search_config(data, place)
             if X_val is None and y_val is None and task_val is None:
                 validations = self._folds(data, groups, config)
@@ -115,16 +117,19 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
             self._learn(data, config, Start(), partial(replace, tuning=tuning), checkpoint=checkpoint)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, *, task: Any = None) -> Any:
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, *, task: Any = None, sample_weight: Any = None
+    ) -> Any:
         """Go on with the chosen settings. A first call chooses them on its own rows."""
-        return super().partial_fit(X, y, classes, task=task)
+        return super().partial_fit(X, y, classes, task=task, sample_weight=sample_weight)
 
     def _first_tuning(self, data: Dataset, place: Placement) -> Tuning:
+        data.require_classes()
+        data = self._weighted(data)
         config = self._search_config(data, place)
         return self._tune(data, self._folds(data, None, config), config, None)
 
     def _search_config(self, data: Dataset, place: Placement) -> FitConfig:
-        data.require_classes()
         return self._own_config(data, place, Weights(0.0), None)  # the search sets the weights
 
     def _folds(self, data: Dataset, groups: Any, config: FitConfig) -> list[Validation]:

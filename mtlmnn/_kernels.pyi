@@ -32,8 +32,15 @@ def history_combine(
     history: NDArray[np.float32], weights: _Floats, vector: _Floats, threads: int
 ) -> _Floats: ...
 def class_energies(
-    z: _Floats, class_start: _Offsets, reach: _Floats, push_weight: float, queries: _Floats, threads: int
+    z: _Floats,
+    class_start: _Offsets,
+    weight: _Floats,
+    reach: _Floats,
+    push_weight: float,
+    queries: _Floats,
+    threads: int,
 ) -> _Floats: ...
+def survey_rows(rows: Rows, threads: int) -> tuple[NDArray[np.uint64], _Floats]: ...
 
 class Index:
     rows: Rows
@@ -63,6 +70,7 @@ class Pairs:
         other: _Positions,
         targets: _Positions | None = None,
         anchor_weight: _Floats | None = None,
+        row_weight: _Floats | None = None,
     ) -> None: ...
 
 class PairBatch:

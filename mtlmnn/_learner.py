@@ -68,8 +68,12 @@ class MultiTaskLMNN(MetricLearner):
         How strongly the shared metric is held to the identity; `inf` fixes it.
     gamma : float, or mapping from task to float
         How strongly each task's own metric is held to zero; `inf` leaves the shared metric alone.
-    scale : "auto" or None
-        Whether to even out grossly unlike columns and fix the overall units first.
+    scale : "auto", "standard", "asinh" or None
+        The columns' units. "auto" evens out a table of unlike columns, and "standard" any table. "asinh" also
+        draws in long tails, and is not linear. None keeps the units of X.
+    class_weight : None, "balanced" or mapping
+        Multiplies `sample_weight`. "balanced" gives the classes of each task equal weight. A mapping leads
+        from classes to weights, or from tasks to such mappings.
     retarget : int
         How many times to choose the targets again under the learned metric.
     tol : float
@@ -97,8 +101,10 @@ class MultiTaskLMNN(MetricLearner):
     tasks_: Array
     task_classes_: dict[Any, Array]
 
+    _needs_rows: ClassVar = False  # whether rows that are on a cluster have to come to this process
+
     __metadata_request__fit: ClassVar = {"task": True}
-    __metadata_request__partial_fit: ClassVar = {"task": True}
+    __metadata_request__partial_fit: ClassVar = {"task": True, "sample_weight": False}
     __metadata_request__transform: ClassVar = {"task": True}
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -122,6 +128,7 @@ class MultiTaskLMNN(MetricLearner):
         gamma: float | Mapping[Any, float] = GAMMA,
         push_weight: float = 1.0,
         scale: str | None = "auto",
+        class_weight: str | Mapping[Any, Any] | None = None,
         retarget: int = 1,
         tol: float = TOL,
         max_iter: int = 100,
@@ -156,6 +163,7 @@ class MultiTaskLMNN(MetricLearner):
         y: Any,
         *,
         task: Any = None,
+        sample_weight: Any = None,
         target_neighbors: Any = None,
         X_val: Any = None,
         y_val: Any = None,
@@ -163,15 +171,17 @@ class MultiTaskLMNN(MetricLearner):
     ) -> "MultiTaskLMNN":
         """Learn the metrics.
 
-        `task` holds each row's task; each column of a 2-D `y` is a task instead. `target_neighbors` gives
-        each row's targets as row numbers, with -1 for none. With `early_stopping`, `X_val`, `y_val` and
-        `task_val` replace the rows that would be held out, and follow X among the reference rows.
+        `task` holds each row's task; each column of a 2-D `y` is a task instead. A `sample_weight` of w acts
+        as w copies of the row. `target_neighbors` gives each row's targets as row numbers, with -1 for none.
+        With `early_stopping`, `X_val`, `y_val` and `task_val` replace the rows that would be held out, and
+        follow X among the reference rows.
         """
         with self._placed_fit() as place:
             previous = self._model.metric if self.warm_start and hasattr(self, "_model") else None
-            fetch = self.early_stopping or self._needs_rows(previous)
-            data = place.read(self, X, y, task, reset=previous is None, fetch=fetch)
-            data.require_classes()
+            fetch = self.early_stopping or self._needs_rows
+            data = self._whole_set(
+                place.read(self, X, y, task, sample_weight, reset=previous is None, fetch=fetch)
+            )
             n_rows, validation = data.labels.n_rows, None
             if X_val is not None or y_val is not None or task_val is not None:
                 if not self.early_stopping:
@@ -200,7 +210,9 @@ class MultiTaskLMNN(MetricLearner):
         """Fit, then transform each row by its own task's metric."""
         return self.fit(X, y, task=task, **fit_params).transform(X, task=task)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, *, task: Any = None) -> "MultiTaskLMNN":
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, *, task: Any = None, sample_weight: Any = None
+    ) -> "MultiTaskLMNN":
         """Add rows, of old or new tasks and classes, and go on learning from all rows so far.
 
         `classes` may announce labels that are yet to come, so that `classes_` stays the same throughout.
@@ -213,7 +225,7 @@ class MultiTaskLMNN(MetricLearner):
                     "Call fit on all the rows with warm_start=True."
                 )
             known_tasks = old.labels.tasks if old else None
-            data = place.read(self, X, y, task, reset=old is None, known_tasks=known_tasks)
+            data = place.read(self, X, y, task, sample_weight, reset=old is None, known_tasks=known_tasks)
             tuning, gammas = (old.tuning, old.task_gammas) if old else (self._first_tuning(data, place), {})
             data = data if classes is None else data.announcing(classes)
             previous = None
@@ -221,13 +233,16 @@ class MultiTaskLMNN(MetricLearner):
                 data = data.after(old.rows.batches, old.labels)
                 if any((table >= 0).any() for table in old.targets):  # or else its units were a guess
                     previous = old.metric
+            data, start = self._weighted(data), Start(previous, n_old_rows=old.labels.n_rows if old else 0)
             config = self._own_config(data, place, self._weights(data.labels, tuning, gammas), previous)
             # A caller may fill the same buffer with its next batch.
             config = replace(config, copy_rows=True)
-            self._learn(data, config, Start(previous), partial(replace, task_gammas=gammas, tuning=tuning))
+            self._learn(data, config, start, partial(replace, task_gammas=gammas, tuning=tuning))
         return self
 
-    def add_task(self, X: Any, y: Any, *, task: Any = None, gamma: float | None = None) -> "MultiTaskLMNN":
+    def add_task(
+        self, X: Any, y: Any, *, task: Any = None, gamma: float | None = None, sample_weight: Any = None
+    ) -> "MultiTaskLMNN":
         """Learn the metric of one new task from its rows alone. Every other metric stays bit for bit.
 
         `gamma` is the new task's weight, if not the model's. `objective_`, `dual_gap_` and `history_` then
@@ -237,13 +252,15 @@ class MultiTaskLMNN(MetricLearner):
         with self._placed_fit() as place:
             if task is None and self.task_column is None:
                 raise ValueError("add_task needs the new task's name: pass task=.")
-            data = place.read(self, X, y, task, reset=False, fetch=self._needs_rows(old.metric))
+            data = place.read(self, X, y, task, sample_weight, reset=False, fetch=self._needs_rows)
             if len(data.labels.tasks) != 1:
                 raise ValueError(f"add_task takes one task at a time, got {data.labels.listing()}.")
             (key,), (name,) = data.labels.task_keys, data.labels.listing()
             if old.labels.place_of(key) is not None:
                 raise ValueError(f"Task {name!r} exists already. Use partial_fit to add rows to it.")
-            data = replace(data, labels=replace(data.labels, multi_label=old.labels.multi_label))
+            data = self._weighted(
+                replace(data, labels=replace(data.labels, multi_label=old.labels.multi_label))
+            )
             gammas = old.task_gammas | ({} if gamma is None else {key: check_weight(gamma, "gamma")})
             weights = self._weights(data.labels, old.tuning, gammas)
             joined = (group for group, (_, members) in weights.groups.items() if key in members)
@@ -280,8 +297,8 @@ class MultiTaskLMNN(MetricLearner):
         return False
 
     def _validation(self, data: Dataset, split: Split, source: Any, first_row: int = 0) -> Validation:
-        scorer = make_scorer(self, source, first_row)
-        return Validation(data.X, split, self._pooled(data.labels), scorer, thread_count(self.n_jobs))
+        scorer, cleans = make_scorer(self, source, first_row), self._cleans
+        return Validation(data.X, split, self._pooled(data.labels), scorer, cleans, thread_count(self.n_jobs))
 
     def _with_validation_rows(
         self, data: Dataset, place: Placement, X_val: Any, y_val: Any, task_val: Any
@@ -291,8 +308,9 @@ class MultiTaskLMNN(MetricLearner):
             raise ValueError("Validation rows need both X_val and y_val.")
         if task_val is None and self.task_column is None and len(labels.tasks) > 1 and not labels.multi_label:
             raise ValueError("The training rows have several tasks, so the validation rows need task_val.")
-        held = place.read(self, X_val, y_val, task_val, reset=False, known_tasks=labels.tasks[:1])
-        both = held.after([data.X], labels)
+        weight = None if (given := labels.sample_weights) is None else given[given > 0].mean()
+        held = place.read(self, X_val, y_val, task_val, weight, reset=False, known_tasks=labels.tasks[:1])
+        both = self._weighted(held.after([data.X], labels))
         for known, classes in zip(labels.classes, both.labels.classes, strict=False):
             require_like_labels(classes, known, "y_val")
         split = Split.from_mask(both.labels, both.labels.rows >= labels.n_rows)
@@ -318,7 +336,10 @@ class MultiTaskLMNN(MetricLearner):
         return self._model.predictor.transform(rows, groups, thread_count(self.n_jobs))
 
     def get_components(self, task: Any = None, *, shared: bool = False) -> Array:
-        """The matrix L with `transform(X, task=task) == X @ L.T`, or with `shared` that of M0 alone."""
+        """The matrix L with `transform(X, task=task) == X @ L.T`, or with `shared` that of M0 alone.
+
+        After `scale="asinh"`, L and all the other matrices apply to `transform_columns(X)` in place of X.
+        """
         place = self._chosen_task(task, shared)
         return self._model.predictor.linear_map(place).dense()
 

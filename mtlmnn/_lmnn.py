@@ -1,7 +1,7 @@
 """Single-task LMNN, with the vocabulary of metric-learn's class."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -77,6 +77,7 @@ class LMNN(MetricLearner):
         *,
         tol: float = TOL,
         scale: str | None = "auto",
+        class_weight: str | Mapping[Any, Any] | None = None,
         retarget: int = 1,
         max_anchors: int | None = MAX_ANCHORS,
         max_memory: int = MAX_MEMORY,
@@ -91,19 +92,19 @@ class LMNN(MetricLearner):
         """Set parameters. A new `n_neighbors` takes the place of an earlier `k`."""
         return super().set_params(**({"k": "deprecated"} if "n_neighbors" in params else {}) | params)
 
-    def fit(self, X: Any, y: Any, *, target_neighbors: Any = None) -> "LMNN":
+    def fit(self, X: Any, y: Any, *, sample_weight: Any = None, target_neighbors: Any = None) -> "LMNN":
         """Learn the metric. `target_neighbors` gives each row's targets as row numbers, with -1 for none."""
         with self._placed_fit() as place:
             n_neighbors = self.n_neighbors
             if self.k != "deprecated":
                 warnings.warn("k has been renamed to n_neighbors.", FutureWarning, stacklevel=2)
                 n_neighbors = self.k
-            data = place.read(self, self._looked_up(X, 1), y, None, reset=True, fetch=self._needs_rows())
+            data = place.read(self, self._looked_up(X, 1), y, None, sample_weight, reset=True, fetch=False)
             if data.labels.multi_label:
                 raise ValueError(
                     "LMNN takes a 1-D y. For several labels on the same rows, use MultiTaskLMNN."
                 )
-            data.require_classes()
+            data = self._whole_set(data)
             n, d = data.X.shape
             push_weight = (1 - self.regularization) / self.regularization
             config = self._config(data, place, Weights(shared=0.0), n_neighbors, push_weight, copy_rows=False)
@@ -154,7 +155,7 @@ class LMNN(MetricLearner):
 
     @property
     def components_(self) -> Array:
-        """The matrix L with `transform(X) == X @ L.T`."""
+        """The matrix L with `transform(X) == X @ L.T`. After `scale="asinh"`, X is `transform_columns(X)`."""
         return fitted_model(self).predictor.linear_map(None).dense()
 
     def transform(self, X: Any) -> Any:
@@ -162,6 +163,10 @@ class LMNN(MetricLearner):
         predictor = fitted_model(self).predictor
         rows, _ = read_rows(self, self._looked_up(computed(X), 1), None, reset=False)
         return predictor.transform(rows, [(None, np.arange(len(rows)))], thread_count(self.n_jobs))
+
+    def transform_columns(self, X: Any) -> Array:
+        """The columns that `components_` applies to: those of X, unless `scale="asinh"` bends them."""
+        return super().transform_columns(self._looked_up(computed(X), 1))
 
     def get_mahalanobis_matrix(self) -> Array:
         """The learned metric M = L' L."""

@@ -67,7 +67,7 @@ def degenerate_tables():
         "all rows alike": (np.ones((12, 3)), np.arange(12) % 2),
         "every row its own class": (X, np.arange(40)),
         "8 rows of 20 columns": samples.tasks(n=8, d=20, n_classes=2)[:2],
-        "one far outlier": (np.vstack([X[1:], [1e9, 0, 0]]), y),
+        "one far outlier": (np.vstack([X[1:], [3e9, 0, 0]]), y),
     }
 
 

@@ -133,7 +133,7 @@ def test_warm_start_keeps_the_units():
         {"n_components": 5},
         {"max_memory": 0},
         {"n_jobs": 0},
-        {"scale": "standard"},
+        {"scale": "robust"},
         {"task_groups": {"group": [7]}},
         {"task_groups": {"group": "01"}},
     ],

@@ -82,7 +82,7 @@ def test_ctrl_c_stops_a_kernel_in_mid_call():
         _kernels.nearest = nearest
         X, y = np.zeros((600_000, 2), np.float32), np.arange(600_000) % 2
         for call in (
-            lambda: mtlmnn.LMNN(max_anchors=None, n_jobs=1).fit(X, y),
+            lambda: mtlmnn.LMNN(scale=None, retarget=0, max_anchors=None, n_jobs=1).fit(X, y),
             lambda: mtlmnn.kneighbors(X, X, 1, n_jobs=2),
         ):
             try:

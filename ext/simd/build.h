@@ -44,6 +44,7 @@ PRAGMA(GCC target(TARGET))
 #include "pairs.h"
 #include "algebra.h"
 #include "energy.h"
+#include "survey.h"
 
 #define TYPED_TABLE(type)                                                                                   \
     {sizeof(type), VECTOR_BYTES / sizeof(type), gather_##type, pack_##type, multiply_##type, measure_##type, \
@@ -51,7 +52,7 @@ PRAGMA(GCC target(TARGET))
 
 const Build JOIN(build, BUILD) = {
     QUOTE(BUILD), BLOCK_ROWS, 2 * VECTOR_BYTES / sizeof(float), {TYPED_TABLE(float), TYPED_TABLE(double)},
-    scan, squared_distance, cholesky, dots, combine, energies,
+    scan, squared_distance, cholesky, dots, combine, energies, survey,
 };
 
 #if defined(TARGET) && defined(__clang__)

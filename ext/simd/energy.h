@@ -19,16 +19,16 @@ static void squares_to_all(const Reference *reference, const vec *queries, vec *
     }
 }
 
-static vec violations(vec reach, const vec *squares, idx begin, idx end)
+static vec violations(vec reach, const vec *squares, const double *weight, idx begin, idx end)
 {
     vec sum[2] = {{0}};
     idx i = begin;
     for (; i + 2 <= end; i += 2) {
-        sum[0] += positive_double(reach - squares[i]);
-        sum[1] += positive_double(reach - squares[i + 1]);
+        sum[0] += weight[i] * positive_double(reach - squares[i]);
+        sum[1] += weight[i + 1] * positive_double(reach - squares[i + 1]);
     }
     if (i < end)
-        sum[0] += positive_double(reach - squares[i]);
+        sum[0] += weight[i] * positive_double(reach - squares[i]);
     return sum[0] + sum[1];
 }
 
@@ -37,6 +37,7 @@ static void energies(const Reference *reference, const double *rows, idx count, 
 {
     const idx d = reference->d, k = reference->k, n_classes = reference->n_classes;
     const idx *start = reference->class_start, n = start[n_classes];
+    const double *weight = reference->weight;
     vec *queries = scratch, *nearest = queries + d, *own = nearest + k, *invaded = own + n_classes;
     vec *squares = invaded + n_classes, all_invaded = {0};
     for (idx c = 0; c < d; c++) {
@@ -53,15 +54,15 @@ static void energies(const Reference *reference, const double *rows, idx count, 
         for (idx i = start[label]; i < start[label + 1]; i++) {
             vec carried = squares[i];
             for (idx j = 0; j < k; j++) {
-                invasion += positive_double(reference->reach[i * k + j] - squares[i]);
+                invasion += weight[i] * positive_double(reference->reach[i * k + j] - squares[i]);
                 vec kept = least_double(nearest[j], carried);
                 carried = greatest_double(nearest[j], carried);
                 nearest[j] = kept;
             }
         }
         for (idx j = 0; j < n_targets; j++) {
-            vec push = violations(1 + nearest[j], squares, 0, start[label]) +
-                       violations(1 + nearest[j], squares, start[label + 1], n);
+            vec push = violations(1 + nearest[j], squares, weight, 0, start[label]) +
+                       violations(1 + nearest[j], squares, weight, start[label + 1], n);
             energy += nearest[j] + reference->push_weight * push;
         }
         /* A class with fewer than k rows must not win by having fewer terms. */

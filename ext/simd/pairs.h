@@ -58,9 +58,11 @@ static void TYPED(measure)(const Piece *piece, idx begin, idx end, double *reach
 
 /* With violation h, a triple's multiplier is clip(h / smoothing, 0, 1). It adds to the weight of the
  * triple's target pair and subtracts from that of its impostor pair. */
-static void TYPED(hinge)(const Piece *piece, idx begin, idx end, double smoothing, double *sums, void *scratch)
+INLINE void TYPED(hinge_of)(int weighted, const Piece *piece, idx begin, idx end, double smoothing, double *sums,
+                            void *scratch)
 {
     real *squares = scratch, *pushes = squares + piece->longest, *target_squares = pushes + piece->longest;
+    real *row_weights = target_squares + piece->longest;
     const real slope = (real)(1 / smoothing), half_width = (real)(smoothing / 2);
     const vec one = TYPED(splat)(1);
     vec smooth_total = {0}, hinge_total = {0};
@@ -91,6 +93,11 @@ static void TYPED(hinge)(const Piece *piece, idx begin, idx end, double smoothin
         if (active == 0)
             continue;
         *(TYPED(unaligned) *)(squares + active) = TYPED(splat)(reach);
+        if (weighted) {
+            for (idx p = 0; p < active; p++)
+                row_weights[p] = (real)piece->row_weight[active_other[p]];
+            *(TYPED(unaligned) *)(row_weights + active) = one;
+        }
 
         const real weight = (real)piece->anchor_weight[a];
         idx vectors = parts_of(active, LANES), filled = active;
@@ -99,9 +106,13 @@ static void TYPED(hinge)(const Piece *piece, idx begin, idx end, double smoothin
             vec pull = {0};
             for (idx v = 0; v < vectors; v++) {
                 vec violation = TYPED(positive)((1 + target_squares[j]) - ((vec *)squares)[v]);
-                vec multiplier = TYPED(least)(violation * slope, one);
-                smooth += multiplier * (violation - half_width * multiplier);
-                hinge += violation;
+                vec share = TYPED(least)(violation * slope, one);
+                vec counts = one;
+                if (weighted)
+                    counts = ((vec *)row_weights)[v];
+                vec multiplier = share * counts;
+                smooth += multiplier * (violation - half_width * share);
+                hinge += violation * counts;
                 pull += multiplier;
                 if (j > 0)
                     multiplier += ((vec *)pushes)[v];
@@ -122,6 +133,14 @@ static void TYPED(hinge)(const Piece *piece, idx begin, idx end, double smoothin
     sums[SMOOTH_LOSS] = TYPED(total)(smooth_total);
     sums[HINGE_LOSS] = TYPED(total)(hinge_total);
     sums[MULTIPLIER_SUM] = multiplier_total;
+}
+
+static void TYPED(hinge)(const Piece *piece, idx begin, idx end, double smoothing, double *sums, void *scratch)
+{
+    if (piece->row_weight)
+        TYPED(hinge_of)(1, piece, begin, end, smoothing, sums, scratch);
+    else
+        TYPED(hinge_of)(0, piece, begin, end, smoothing, sums, scratch);
 }
 
 static void TYPED(weigh)(const Piece *piece, idx begin, idx end, const double *weights)

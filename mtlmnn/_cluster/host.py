@@ -9,6 +9,7 @@ import numpy as np
 
 from .._search.task_rows import TaskRows
 from .._solver.shards.local import LocalShards
+from .._solver.shards.protocol import Prepare
 from .._solver.shards.shard import Shard
 from .._system.arrays import Array
 from .._system.runtime import serial_blas, thread_count
@@ -43,6 +44,7 @@ class Host:
     def load(
         self,
         X: Array | None,
+        prepare: Prepare | None,
         parts: Sequence[Part],
         tasks: Sequence[HostedTask],
         n_neighbors: int,
@@ -52,6 +54,7 @@ class Host:
         """`X` is None if the rows came as pieces."""
         X, threads = self._X if X is None else X, thread_count(threads)
         assert X is not None
+        self._X = X = X if prepare is None else prepare(X, [task for task, *_ in tasks])
         shards, whole = [], []
         for number, (part, (task, anchors, weights, _)) in enumerate(zip(parts, tasks, strict=True)):
             # Anchors are sorted by class, and some classes cost more, so every part gets some of each.

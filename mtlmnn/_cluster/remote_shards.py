@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from distributed import Actor, Future
 
-from .._search.task_rows import TaskRows
 from .._solver.blocks import Coverage, Loss
+from .._solver.shards.protocol import Prepare
 from .._solver.shards.shard import Shard
 from .._system.arrays import Array
 from .connection import Connection, WorkerLost
@@ -49,12 +49,13 @@ class ClusterShards:
         self,
         connection: Connection,
         X: Array | RemoteRows,
+        prepare: Prepare | None,
         shards: list[Shard],
         n_neighbors: int,
         max_memory: int,
         given_targets: Sequence[Array] | None = None,
     ) -> None:
-        self._connection, self._X, self._shards = connection, X, shards
+        self._connection, self._X, self._prepare, self._shards = connection, X, prepare, shards
         self._k, self._max_memory, self._given_targets = n_neighbors, max_memory, given_targets
         self._groups: list[_Group] = []
         self._replay: dict[str, Arguments] = {}
@@ -68,7 +69,7 @@ class ClusterShards:
             np.unique(np.concatenate([self._shards[part.task].task.rows for part in parts]))
             for parts in plan.values()
         ]
-        pieces = X.pieces(rows, connection) if isinstance(X, RemoteRows) else [[] for _ in rows]
+        pieces = X.pieces(rows) if isinstance(X, RemoteRows) else [[] for _ in rows]
         futures = connection.place(Host, {a: (own, X.dtype) for a, own in zip(plan, pieces, strict=True)})
         del pieces  # so that Dask drops each as soon as its host has a copy
         for (address, parts), own in zip(plan.items(), rows, strict=True):
@@ -85,11 +86,12 @@ class ClusterShards:
         tasks = []
         for number in group.tasks:
             shard = self._shards[number]
-            task = TaskRows(np.searchsorted(group.rows, shard.task.rows), shard.task.class_start)
+            task = replace(shard.task, rows=np.searchsorted(group.rows, shard.task.rows))
             given = None if self._given_targets is None else self._given_targets[number]
             tasks.append((task, shard.anchors, shard.anchor_weight, given))
         X = None if isinstance(self._X, RemoteRows) else self._X[group.rows]
-        self._ask([group], "load", lambda _: (X, parts, tasks, self._k, self._max_memory, threads))
+        arguments = X, self._prepare, parts, tasks, self._k, self._max_memory, threads
+        self._ask([group], "load", lambda _: arguments)
 
     def _ask(self, groups: list[_Group], name: str, arguments: Arguments) -> list[Any]:
         requests = [

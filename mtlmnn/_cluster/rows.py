@@ -1,7 +1,7 @@
-"""Rows that stay on the cluster. The client gets only each row's label, task and checksum."""
+"""Rows that stay on the cluster. The client gets only each row's label, task, weight and checksums."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from distributed import Future
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
+from .. import _kernels
 from .._data.checksums import row_checksums
 from .._data.dataset import Dataset
 from .._data.reading import read_labels, read_rows, read_tasks, task_column_of
@@ -32,6 +33,8 @@ class _Survey(NamedTuple):
     features: Array  # and its feature matrix without them
     checksums: Array
     tasks: tuple[Array, Array] | None
+    hashes: Array
+    extremes: Array
 
 
 def _read(partition: Any, number: int, task_column: Any) -> tuple[Array, tuple[Array, Array] | None]:
@@ -47,7 +50,13 @@ def _survey(partition: Any, number: int, task_column: Any) -> _Survey | None:
     matrix, tasks = _read(partition, number, task_column)
     is_frame = isinstance(partition, pd.DataFrame)
     columns = pd.DataFrame(columns=partition.columns) if is_frame else np.empty((0, partition.shape[1]))
-    return _Survey(columns, matrix[:0].copy(), row_checksums(matrix), tasks)
+    return _Survey(
+        columns,
+        matrix[:0].copy(),
+        row_checksums(matrix),
+        tasks,
+        *_kernels.survey_rows(_kernels.Rows(matrix), 1),
+    )
 
 
 def _read_again(partition: Any, number: int, task_column: Any, checksum: int) -> Array:
@@ -64,6 +73,10 @@ def _take(matrix: Array, bits: Array) -> Array:
     return matrix[np.unpackbits(bits, count=len(matrix)).view(bool)]
 
 
+def _on_joined(function: Callable[[Array], Any], dtype: Any, *pieces: Array) -> Any:
+    return function(np.concatenate(pieces, dtype=dtype))
+
+
 @dataclass(frozen=True)
 class RemoteRows:
     """A feature matrix as delayed partitions, of which number p starts at row `starts[p]`."""
@@ -73,22 +86,31 @@ class RemoteRows:
     checksums: Array
     shape: tuple[int, int]
     dtype: Any
+    survey: tuple[Array, Array]  # as from `survey_rows`
+    connection: Connection
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def pieces(self, selections: Sequence[Array], connection: Connection) -> list[list[Future]]:
+    def _selected(self, rows: Array) -> list[Any]:
+        delayed = []
+        for p, own in enumerate(np.split(rows, np.searchsorted(rows, self.starts[1:]))):
+            if len(own):
+                # Row numbers would make Dask's graph 64 times as large as a mask of bits does.
+                bits = np.packbits(np.bincount(own - self.starts[p]))
+                delayed.append(dask.delayed(_take, pure=False)(self.partitions[p], bits))
+        return delayed
+
+    def pieces(self, selections: Sequence[Array]) -> list[list[Future]]:
         """For each array of ascending row numbers, futures of those rows. Each partition is computed once."""
-        delayed: list[list[Any]] = []
-        for rows in selections:
-            delayed.append([])
-            for p, own in enumerate(np.split(rows, np.searchsorted(rows, self.starts[1:]))):
-                if len(own):
-                    # Row numbers would make Dask's graph 64 times as large as a mask of bits does.
-                    bits = np.packbits(np.bincount(own - self.starts[p]))
-                    delayed[-1].append(dask.delayed(_take, pure=False)(self.partitions[p], bits))
-        futures = iter(connection.start([piece for own in delayed for piece in own]))
+        delayed = list(map(self._selected, selections))
+        futures = iter(self.connection.start([piece for own in delayed for piece in own]))
         return [[next(futures) for _ in own] for own in delayed]
+
+    def summarised(self, rows: Array, function: Callable[[Array], Any]) -> Any:
+        """`function` of a few ascending rows, which one worker computes."""
+        summary = dask.delayed(_on_joined, pure=False)(function, self.dtype, *self._selected(rows))
+        return self.connection.fetch([summary])[0]
 
 
 def _partitions(X: Any) -> list[Any]:
@@ -123,7 +145,12 @@ def read_remote(estimator: Any, X: Any, y: Any, task: Any, reset: bool, connecti
         for p, s in found.items()
     ]
     shape = (len(checksums), features.shape[1])
-    rows: Any = RemoteRows(matrices, np.cumsum(sizes) - sizes, checksums, shape, features.dtype)
+    ends = np.concatenate([survey.extremes for survey in found.values()])
+    hashes = np.concatenate([survey.hashes for survey in found.values()])
+    whole = hashes, np.array([ends.min(axis=0), ends.max(axis=0)])
+    rows: Any = RemoteRows(
+        matrices, np.cumsum(sizes) - sizes, checksums, shape, features.dtype, whole, connection
+    )
     if shape[1] > shape[0]:
         # The fit works in the span of such rows, which together are smaller than one d x d matrix.
         rows = np.concatenate(connection.fetch(matrices))

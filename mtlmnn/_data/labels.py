@@ -94,13 +94,15 @@ class Labels(Vocabulary):
 
     Task t has the entries `task_start[t]:task_start[t + 1]`, in the order of their `rows`. Their `codes` are
     places among the classes of the task's column. Where a method takes None for a task, it means all tasks
-    of a 1-D y together.
+    of a 1-D y together. An entry weighs its sample weight times its class weight; None stands for ones.
     """
 
     n_rows: int
     task_start: Array
     rows: Array
     codes: Array
+    sample_weights: Array | None = None
+    class_weights: Array | None = None
 
     @classmethod
     def from_table(
@@ -129,9 +131,20 @@ class Labels(Vocabulary):
         return self.entries_of(column) if self.multi_label else slice(None)
 
     @cached_property
-    def _pooled(self) -> tuple[Array, Array]:
+    def weights(self) -> Array | None:
+        if self.sample_weights is None or self.class_weights is None:
+            return self.class_weights if self.sample_weights is None else self.sample_weights
+        return self.sample_weights * self.class_weights
+
+    @property
+    def counted(self) -> "Labels":
+        """Without the entries of weight zero."""
+        return self if self.weights is None or self.weights.all() else self.only(self.weights > 0)
+
+    @cached_property
+    def _pooled(self) -> tuple[Array, Array, Array | None]:
         order = np.argsort(self.rows, kind="stable")
-        return self.rows[order], self.codes[order]
+        return self.rows[order], self.codes[order], _taken(self.weights, order)
 
     def rows_of(self, task: int | None) -> Array:
         return self._pooled[0] if task is None else self.rows[self.entries_of(task)]
@@ -139,8 +152,11 @@ class Labels(Vocabulary):
     def codes_of(self, task: int | None) -> Array:
         return self._pooled[1] if task is None else self.codes[self.entries_of(task)]
 
+    def weights_of(self, task: int | None) -> Array | None:
+        return self._pooled[2] if task is None else _taken(self.weights, self.entries_of(task))
+
     def task_rows(self, task: int) -> TaskRows:
-        return TaskRows.from_labels(self.rows_of(task), self.codes_of(task))
+        return TaskRows.from_labels(self.rows_of(task), self.codes_of(task), self.weights_of(task))
 
     @cached_property
     def task_classes(self) -> list[Array]:
@@ -162,8 +178,11 @@ class Labels(Vocabulary):
 
     def only(self, kept: Array) -> "Labels":
         """The same names and rows, with the entries that the mask keeps."""
-        task_start = _starts(kept)[self.task_start]
-        return replace(self, task_start=task_start, rows=self.rows[kept], codes=self.codes[kept])
+        return self._with_entries(_starts(kept)[self.task_start], kept)
+
+    def _with_entries(self, task_start: Array, entries: Array) -> "Labels":
+        taken: dict[str, Any] = {name: _taken(getattr(self, name), entries) for name in _BY_ENTRY}
+        return replace(self, task_start=task_start, **taken)
 
     def names_only(self) -> "Labels":
         return self.only(np.zeros(len(self.rows), bool))
@@ -194,13 +213,31 @@ class Labels(Vocabulary):
             ]
         )
         tasks, sizes = np.concatenate(places), np.concatenate([part.sizes for part in parts])
-        if (np.diff(tasks) < 0).any():
-            order = np.argsort(np.repeat(tasks, sizes), kind="stable")
-            rows, codes = rows[order], codes[order]
         task_start = _starts(np.bincount(tasks, sizes).astype(np.intp))
-        return cls(
-            names.tasks, names.classes, names.multi_label, int(first_rows[-1]), task_start, rows, codes
+        entries = (
+            rows,
+            codes,
+            _joined_weights(parts, "sample_weights"),
+            _joined_weights(parts, "class_weights"),
         )
+        labels = cls(names.tasks, names.classes, names.multi_label, int(first_rows[-1]), task_start, *entries)
+        if (np.diff(tasks) < 0).any():
+            return labels._with_entries(task_start, np.argsort(np.repeat(tasks, sizes), kind="stable"))
+        return labels
+
+
+_BY_ENTRY = ("rows", "codes", "sample_weights", "class_weights")
+
+
+def _taken(values: Array | None, entries: Array | slice) -> Array | None:
+    return None if values is None else values[entries]
+
+
+def _joined_weights(parts: Sequence[Labels], name: str) -> Array | None:
+    weights = [(getattr(part, name), len(part.rows)) for part in parts]
+    if all(own is None for own, _ in weights):
+        return None
+    return np.concatenate([np.ones(count) if own is None else own for own, count in weights])
 
 
 def _starts(sizes: Any) -> Array:

@@ -100,6 +100,15 @@ def read_rows(estimator: Any, X: Any, task: Any, *, reset: bool) -> tuple[Array,
     return matrix, None if task is None else read_tasks(task, len(matrix))
 
 
+def feature_columns(estimator: Any) -> list[Any]:
+    """The names, or else the positions, of the recorded columns of X apart from the task column."""
+    names = getattr(estimator, "feature_names_in_", None)
+    columns = list(range(estimator.n_features_in_)) if names is None else names.tolist()
+    if (task_column := task_column_of(estimator, None)) is not None:
+        del columns[_position(task_column, columns, len(columns))]
+    return columns
+
+
 def take_rows(X: Any, rows: Array) -> Any:
     """These rows of X, with its names and its task column. A table stays in its library."""
     if (table := as_table(X)) is not None:

@@ -30,20 +30,24 @@ class Split:
         return cls(labels.only(~held), labels.only(held))
 
     def __post_init__(self) -> None:
-        if len(self.validation.rows) == 0:
+        if len(self.validation.counted.rows) == 0:
             raise ValueError(
                 "There are no validation rows: the classes are too small to spare any. "
                 "Raise validation_fraction, pass X_val and y_val, or fit without validation."
             )
+        if len(self.train.counted.rows) == 0:
+            raise ValueError("A split has no training rows, or none with a weight above zero.")
 
 
 def hold_out(labels: Labels, begin: float, end: float, seed: int) -> Array:
     """A mask of the entries from share `begin` to share `end` of each shuffled class of each task.
 
-    Every class keeps at least one row outside the mask.
+    Every class keeps at least one row outside the mask, and so do all rows of weight zero.
     """
     generator = np.random.default_rng(seed)
-    entries, held = np.arange(len(labels.rows)), np.zeros(len(labels.rows), bool)
+    held = np.zeros(len(labels.rows), bool)
+    entries = np.arange(len(held)) if labels.weights is None else np.flatnonzero(labels.weights)
+    labels = labels.counted
     for number in range(len(labels.tasks)):
         task = TaskRows.from_labels(entries[labels.entries_of(number)], labels.codes_of(number))
         sizes = np.diff(task.class_start)

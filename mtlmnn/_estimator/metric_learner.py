@@ -1,17 +1,21 @@
 """What all the LMNN estimators share: their settings as a FitConfig, and the call of `fit`."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._data.dataset import Dataset
 from .._data.labels import Labels
+from .._data.reading import feature_columns, read_rows
+from .._data.row_weights import require_known_classes, with_class_weights
 from .._fit.checkpoint import Checkpoint
 from .._fit.config import FitConfig, Start
 from .._fit.fit import fit
@@ -24,7 +28,7 @@ from .._model.fitted import FittedModel
 from .._model.metric import Metric
 from .._system.arrays import Array
 from .._system.runtime import serial_blas, thread_count
-from .base import Estimator
+from .base import Estimator, fitted_model
 
 TOL = 0.2
 MAX_ANCHORS = 40_000
@@ -35,9 +39,13 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     _model_type = FittedModel
     _model: FittedModel
 
+    # Not left unset, since weights that a search routes to its scorer would then be an error.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_neighbors": [Interval(Integral, 1, 10_000, closed="both")],
         "scale": [StrOptions(set(TRANSFORMS) - {None}), None],
+        "class_weight": [StrOptions({"balanced"}), Mapping, None],
         "retarget": [Interval(Integral, 0, None, closed="left")],
         "tol": [Interval(Real, 0, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
@@ -78,6 +86,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
         return {
             **{f"{name}_": value for name, value in vars(model.report).items()},
+            "scale_": model.metric.space.scale_choice,
             "n_iter_": len(model.report.history),
             "target_neighbors_": model.targets if model.labels.multi_label else model.targets[0],
         }
@@ -87,9 +96,24 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         with self._fitting(), serial_blas(), placement(self.client) as place:
             yield place
 
-    def _needs_rows(self, start: Metric | None = None) -> bool:
-        """Whether rows that are on a cluster have to come to this process."""
-        return not (start.space.transform if start else TRANSFORMS[self.scale]).is_linear
+    @property
+    def _cleans(self) -> bool:
+        """The paper's problem has no clipping, and takes copies as targets."""
+        return self.scale is not None or bool(self.retarget)
+
+    def _weighted(self, data: Dataset) -> Dataset:
+        return replace(data, labels=with_class_weights(data.labels, self.class_weight))
+
+    def _whole_set(self, data: Dataset) -> Dataset:
+        """Checks and weights rows that should hold every class, as those of a batch need not."""
+        data.require_classes()
+        require_known_classes(data.labels, self.class_weight)
+        return self._weighted(data)
+
+    def transform_columns(self, X: Any) -> Array:
+        """The columns that the learned map applies to: those of X, unless `scale="asinh"` bends them."""
+        transform = fitted_model(self).metric.space.transform
+        return np.array(transform.apply(read_rows(self, X, None, reset=False)[0]))
 
     def _config(
         self,
@@ -111,6 +135,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             n_neighbors=n_neighbors,
             push_weight=float(push_weight),
             transform=TRANSFORMS[self.scale],
+            cleans=self._cleans,
             n_components=self.n_components,
             retarget=self.retarget,
             tol=self.tol,
@@ -121,6 +146,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             threads=thread_count(self.n_jobs),
             on_cluster=place.shards,
             copy_rows=copy_rows,
+            columns=feature_columns(self),
         )
 
     def _open_checkpoint(self, data: Dataset, others: Sequence[Array] = ()) -> Checkpoint | None:
@@ -153,6 +179,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             # A search that chose to stop early has not run out of rounds.
             ConvergenceCheck() if config.max_iter == self.max_iter else None,
         ]
+        config = checkpoint.continued(config) if checkpoint else config
         self._adopt(complete(fit(data, config, start, list(filter(None, monitors)), train)))
         if checkpoint:
             checkpoint.finish()

@@ -1,5 +1,6 @@
 """Handing validation rows, and a classifier to ask about them, to a scikit-learn scorer."""
 
+import inspect
 import math
 from typing import Any
 
@@ -78,7 +79,9 @@ def make_scorer(estimator: Any, source: Any, first_row: int) -> Scorer | None:
     def score(exam: Exam, X: Array, probabilities: Array, classify: Classify) -> float:
         model = FoldClassifier()._stand_in(estimator, exam, X, probabilities, classify)
         given = X.copy() if plain else take_rows(source, exam.rows - first_row)
-        value = scorer(model, given, model.classes_[exam.truth])
+        weighted = exam.weights is not None and "sample_weight" in inspect.signature(scorer).parameters
+        weights = {"sample_weight": exam.weights} if weighted else {}
+        value = scorer(model, given, model.classes_[exam.truth], **weights)
         if math.isnan(value):
             raise ValueError(f"scoring={estimator.scoring!r} gave NaN on the validation rows.")
         return value

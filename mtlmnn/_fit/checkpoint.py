@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -17,6 +17,7 @@ from .._data.splits import Split
 from .._solver.solver import Snapshot
 from .._system.archive import ArchiveError, StrPath, read_archive, remove, write_archive
 from .._system.arrays import Array
+from .config import FitConfig
 
 _KIND = "mtlmnn checkpoint"
 _VERSION = 1
@@ -45,7 +46,7 @@ class Held:
 
 def _data_digest(data: Dataset, others: Sequence[Array]) -> str:
     X: Any = data.X
-    labels = [own for own in data.labels.as_table() if own is not None]
+    labels = [own for own in (*data.labels.as_table(), data.labels.weights) if own is not None]
     return digest([row_checksums(X) if data.is_local else X.checksums, *labels, *others])
 
 
@@ -76,8 +77,9 @@ class Checkpoint:
         self._data = _data_digest(data, others)
         self._settings = {name: _plain(own) for name, own in parameters.items() if name not in _INCIDENTAL}
         self._scores: dict[str, Array] = {}
+        self._may_clean = True
         self.history: list[dict[str, Any]] = []
-        self.snapshots: list[Snapshot] = []  # the last round, then the one that early stopping would keep
+        self.snapshots: list[Snapshot] = []  # the last round, then the one that the fit would end on
         if os.path.exists(path):
             self._read()
         try:  # better now than after the first round
@@ -94,6 +96,7 @@ class Checkpoint:
                 for name, old in content["settings"].items()
                 if self._settings.get(name) != old
             ] + ["other data"] * (content["data"] != self._data)
+            self._may_clean = bool(content.get("may_clean"))
             self._scores = {key: arrays[f"scores_{key}"] for key in content["scores"]}
             columns = {name: arrays[f"history_{name}"].tolist() for name in content["history"]}
             self.history = [
@@ -109,6 +112,9 @@ class Checkpoint:
                 )
                 for place, own in enumerate(content["snapshots"])
             ]
+            maps = [own for s in self.snapshots for own in (s.maps, s.target_maps) if own is not None]
+            if not all(np.isfinite(own).all() for own in maps):
+                raise ValueError("its metrics hold NaN or infinity")
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ArchiveError(f"{self._path} is damaged: {error!r}") from error
         if differences:
@@ -130,6 +136,7 @@ class Checkpoint:
         content = {
             "data": self._data,
             "settings": self._settings,
+            "may_clean": self._may_clean,
             "history": names,
             "scores": list(self._scores),
             "snapshots": [
@@ -138,6 +145,10 @@ class Checkpoint:
             ],
         }
         write_archive(self._path, _KIND, _VERSION, content, arrays)
+
+    def continued(self, config: FitConfig) -> FitConfig:
+        """A fit that began without clipping or merging, as those of release 747c2c2 did, ends so too."""
+        return replace(config, cleans=config.cleans and self._may_clean)
 
     def save_round(self, history: list[dict[str, Any]], snapshots: list[Snapshot]) -> None:
         self.history, self.snapshots = history, snapshots

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .._model.columns import ColumnTransform
 from .._model.metric import Metric
@@ -16,6 +17,7 @@ class FitConfig:
     n_neighbors: int
     push_weight: float
     transform: type[ColumnTransform]
+    cleans: bool  # whether far cells are clipped and copies merged
     n_components: int | None
     retarget: int
     tol: float
@@ -26,6 +28,7 @@ class FitConfig:
     threads: int
     on_cluster: Callable[..., Shards] | None  # takes the place of LocalShards
     copy_rows: bool  # if the caller could change them after the fit
+    columns: Sequence[Any]  # what messages call the columns of X
 
 
 @dataclass(frozen=True)
@@ -36,3 +39,4 @@ class Start:
     frozen: bool = False  # and with this, so do its blocks
     components: Array | None = None  # for a single block: a map on the columns, of any size
     targets: Sequence[Array] | None = None  # a table for each column of y, which then stays
+    n_old_rows: int = 0  # the first rows, which an earlier fit has seen

@@ -1,6 +1,7 @@
 """One fit, from a Dataset to a FittedModel."""
 
 import time
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,7 +14,9 @@ from .._model.rows import StoredRows
 from .config import FitConfig, Start
 from .loop import Monitor, Progress, run_rounds
 from .monitors import History
-from .problem import set_up
+from .problem import Problem, set_up
+
+_MOST_NAMED = 10
 
 
 def fit(
@@ -32,6 +35,7 @@ def _solve(
 ) -> FittedModel:
     started = time.perf_counter()
     problem = set_up(data, config, start, train)
+    _warn_of_codes(problem)
     with ExitStack() as stack:
         for monitor in monitors:
             stack.callback(monitor.close)
@@ -42,3 +46,20 @@ def _solve(
             for monitor in monitors:
                 monitor.finish(progress, final)
     return progress.model(final)
+
+
+def _warn_of_codes(problem: Problem) -> None:
+    codes, n_old = problem.codes, problem.start.n_old_rows
+    if n_old:
+        codes = [code for code in codes if (problem.data.X[n_old:, code.column] == code.value).any()]
+    if not codes:
+        return
+    named = [f"{value:.10g} in column {problem.config.columns[column]!r}" for column, value in codes]
+    listing = ", ".join(named[:_MOST_NAMED]) + f" and {len(named) - _MOST_NAMED} more" * (
+        len(named) > _MOST_NAMED
+    )
+    warnings.warn(
+        f"Some cells look like a code for a missing value: {listing}. The metric is learned without them, "
+        "but their rows lie far from all others when predicting. Fill such cells in, or drop their rows.",
+        stacklevel=2,
+    )

@@ -40,7 +40,8 @@ class Progress:
         anchors = int(problem.roster.n_anchors.sum()), problem.roster.sampled
         report = Report(float(objective), float(gap), list(self.history), number, *anchors)
         rows = StoredRows((data.X,)) if data.is_local else None
-        return FittedModel(problem.metric(state), data.labels, rows, problem.target_tables(), report)
+        targets = problem.target_tables()
+        return FittedModel(problem.metric(state), data.labels, rows, targets, report, problem.config.cleans)
 
 
 class Monitor:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._data.containers import computed, is_lazy
 from .._data.dataset import Dataset
 from .._data.reading import read_dataset
+from .._data.row_weights import with_sample_weights
 from .._solver.shards.protocol import Shards
 from .._system.arrays import Array
 
@@ -30,6 +32,7 @@ class Placement:
         X: Any,
         y: Any,
         task: Any,
+        sample_weight: Any = None,
         *,
         reset: bool,
         fetch: bool = True,
@@ -39,10 +42,12 @@ class Placement:
         if self._connection is not None and is_lazy(X) and not fetch:
             from .._cluster.rows import read_remote
 
-            y, task = self._computed(y, task)
-            return read_remote(estimator, X, y, task, reset, self._connection)
-        X, y, task = self._computed(X, y, task)
-        return read_dataset(estimator, X, y, task, reset=reset, known_tasks=known_tasks)
+            y, task, sample_weight = self._computed(y, task, sample_weight)
+            data = read_remote(estimator, X, y, task, reset, self._connection)
+        else:
+            X, y, task, sample_weight = self._computed(X, y, task, sample_weight)
+            data = read_dataset(estimator, X, y, task, reset=reset, known_tasks=known_tasks)
+        return replace(data, labels=with_sample_weights(data.labels, sample_weight))
 
     def _computed(self, *values: Any) -> list[Any]:
         lazy = list(filter(is_lazy, values))

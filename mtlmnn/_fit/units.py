@@ -8,7 +8,7 @@ from scipy.linalg import eigh
 
 from .. import _kernels
 from .._model.columns import ColumnTransform
-from .._model.columns.auto import EvenOut
+from .._model.columns.auto import GROSS_RATIO
 from .._model.space import Space
 from .._solver.blocks import Block
 from .._solver.objective import assign_slots
@@ -102,4 +102,8 @@ def solver_stretch(shards: Shards, blocks: Sequence[Block], space: Space, config
     penalised = any(block.weight or block.frozen for block in blocks)
     if penalised or config.transform.sets_size or space.projection is not None:
         return ones
-    return EvenOut().column_scale(shards.column_deviations() * [space.column_scale, ones])
+    total, count = shards.column_deviations()
+    spread = total * space.column_scale / np.maximum(count, 1)
+    if spread.max() <= GROSS_RATIO * spread.min(where=spread > 0, initial=np.inf):
+        return ones
+    return 1 / np.where(spread > 0, spread, spread.max())

@@ -25,6 +25,7 @@ class Exam:
     rows: Array
     truth: Array  # their codes
     groups: Groups  # their tasks, by places in `rows`
+    weights: Array | None
 
 
 # Gives class probabilities for any rows, by their tasks.
@@ -34,18 +35,22 @@ Scorer = Callable[[Exam, Array, Array, Classify], float]
 
 
 class Validation:
-    """Without a `scorer`, the score is the accuracy."""
+    """Without a `scorer`, the score is the weighted accuracy."""
 
-    def __init__(self, X: Array, split: Split, pooled: bool, scorer: Scorer | None, threads: int) -> None:
-        self.split, self._X, self._pooled, self._scorer, self._threads = split, X, pooled, scorer, threads
-        held, self._exams = split.validation, []
+    def __init__(
+        self, X: Array, split: Split, pooled: bool, scorer: Scorer | None, cleans: bool, threads: int
+    ) -> None:
+        self.split, self._X, self._pooled, self._scorer = split, X, pooled, scorer
+        self._cleans, self._threads = cleans, threads
+        train, held, self._exams = split.train.counted, split.validation.counted, []
         tasks = held.task_of_entry
         for column in range(len(held.classes)):
             entries = held.entries_in(column)
             rows, order = held.rows[entries], np.argsort(held.rows[entries], kind="stable")
-            if len(rows) and len(split.train.rows[split.train.entries_in(column)]):
-                groups = grouped(tasks[entries][order])
-                self._exams.append(Exam(split.train, column, rows[order], held.codes[entries][order], groups))
+            if len(rows) and len(train.rows[train.entries_in(column)]):
+                groups, truth = grouped(tasks[entries][order]), held.codes[entries][order]
+                weights = None if held.weights is None else held.weights[entries][order]
+                self._exams.append(Exam(train, column, rows[order], truth, groups, weights))
 
     def score(self, metric: Metric, rule: Rule) -> float:
         return float(self.scores(metric, [rule])[0])
@@ -53,7 +58,7 @@ class Validation:
     def scores(self, metric: Metric, rules: Sequence[Rule]) -> Array:
         """Each rule's score; for a 2-D y, the mean over its columns."""
         # Each index serves once, so only the latest is kept.
-        predictor = Predictor(metric, StoredRows((self._X,)), self.split.train, Cache(budget=0))
+        predictor = Predictor(metric, StoredRows((self._X,)), self.split.train, self._cleans, Cache(budget=0))
 
         def classify(rule: Rule, X: Array, groups: Groups) -> Array:
             return predictor.classify(X, groups, [rule], self._pooled, self._threads)[0]
@@ -64,7 +69,7 @@ class Validation:
             answers = predictor.classify(X, exam.groups, rules, self._pooled, self._threads)
             for r, (rule, probabilities) in enumerate(zip(rules, answers, strict=True)):
                 if self._scorer is None:
-                    scored[r] = np.mean(probabilities.argmax(axis=1) == exam.truth)
+                    scored[r] = np.average(probabilities.argmax(axis=1) == exam.truth, weights=exam.weights)
                 else:
                     scored[r] = self._scorer(exam, X, probabilities, partial(classify, rule))
         return scores.mean(axis=0)

@@ -38,19 +38,22 @@ class FittedModel:
     rows: StoredRows | None  # None for LMNN, and if they stayed on a cluster
     targets: list[Array]  # a table for each column of y
     report: Report
+    cleaned: bool  # whether the fit merged copies and limited far rows, as the energy rule then does
     task_gammas: dict[Any, float] = field(default_factory=dict)  # those given to `add_task`
     tuning: Tuning | None = None
 
     @cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self.metric, self.rows, self.labels)
+        return Predictor(self.metric, self.rows, self.labels, self.cleaned)
 
     def extended(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":
         """This model with one more task. `added` has that task's rows alone, and the whole new metric."""
         rows = self.rows and added.rows and StoredRows(self.rows.batches + added.rows.batches)
         targets = stack_tables(self.targets, added.targets[0], self.labels.multi_label)
         labels = self.labels.with_task(added.labels)
-        model = FittedModel(added.metric, labels, rows, targets, added.report, task_gammas, self.tuning)
+        model = FittedModel(
+            added.metric, labels, rows, targets, added.report, self.cleaned, task_gammas, self.tuning
+        )
         model.predictor.inherit(self.predictor)
         return model
 
@@ -61,6 +64,7 @@ class FittedModel:
             "batches": self.rows and list(self.rows.batches),
             "targets": self.targets,
             "report": dict(vars(self.report)),
+            "cleaned": self.cleaned,
             "task_gammas": [{"task": task, "gamma": gamma} for task, gamma in self.task_gammas.items()],
             "tuning": self.tuning and dict(vars(self.tuning)),
         }
@@ -73,6 +77,7 @@ class FittedModel:
             state["batches"] and StoredRows(tuple(state["batches"])),
             state["targets"],
             Report(**state["report"]),
+            state["cleaned"],
             {own["task"]: own["gamma"] for own in state["task_gammas"]},
             state["tuning"] and Tuning(**state["tuning"]),
         )

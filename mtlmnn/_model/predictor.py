@@ -34,9 +34,15 @@ class Predictor:
     """A task is a place in `labels.tasks`, or None for an unseen one. Nothing here is ever stored."""
 
     def __init__(
-        self, metric: Metric, rows: StoredRows | None, labels: Labels, cache: Cache | None = None
+        self,
+        metric: Metric,
+        rows: StoredRows | None,
+        labels: Labels,
+        cleaned: bool,
+        cache: Cache | None = None,
     ) -> None:
-        self._metric, self._stored, self._labels = metric, rows, labels
+        self._metric, self._stored, self._labels = metric, rows, labels.counted
+        self._cleaned = cleaned
         self.cache = cache or Cache()
 
     def inherit(self, earlier: "Predictor") -> None:
@@ -78,7 +84,9 @@ class Predictor:
         )
 
         def build() -> Reference:
-            return Reference(self._rows, labels.rows_of(own), self.linear_map(task, call), threads)
+            return Reference(
+                self._rows, labels.rows_of(own), labels.weights_of(own), self.linear_map(task, call), threads
+            )
 
         return self.cache.get(key, build, call), labels.codes_of(own)
 
@@ -97,12 +105,12 @@ class Predictor:
         for task, rows in groups:
             reference, codes = self._reference(task, pooled, threads, call)
             n_classes = len(self._labels.classes[self._labels.column(task)])
-            k = min(max(rule.n_nearest for rule in rules), len(codes))
+            k = min(reference.rows_for(max(rule.n_nearest for rule in rules)), len(codes))
             size = max(1, _SLAB_ENTRIES // max(X.shape[1], n_classes, k))
             for slab in (rows[begin : begin + size] for begin in range(0, len(rows), size)):
                 z = reference.mapped(X, slab, threads)
-                distances, positions = reference.nearest(z, k, threads) if k else (z[:, :0], z[:, :0])
-                queries = Queries(z, reference, codes, n_classes, distances, positions, threads)
+                found = reference.nearest(X, slab, z, k, threads) if k else (z[:, :0], z[:, :0])
+                queries = Queries(z, reference, codes, n_classes, *found, self._cleaned, threads)
                 for own, rule in zip(parts, rules, strict=True):
                     own.append((slab, reduce(rule.probabilities(queries))))
         return [fill_rows(len(X), own) for own in parts]
@@ -119,9 +127,8 @@ class Predictor:
             if task is not None and len(tasks) > 1:
                 name += f", for task {names_of(tasks[task : task + 1])[0]!r},"
             check_neighbour_count(k, len(reference.rows) - (X is None), len(queries), name)
-            found = reference.nearest(
-                reference.mapped(queries, rows, threads), k, threads, rows if X is None else None
-            )
+            z = reference.mapped(queries, rows, threads)
+            found = reference.nearest(queries, rows, z, k, threads, leave_out=X is None)
             distances.append((rows, found[0]))
             numbers.append((rows, reference.rows[found[1]]))
         return fill_rows(len(queries), distances), fill_rows(len(queries), numbers)

@@ -22,6 +22,9 @@ class StoredRows:
     def whole(self) -> Array:
         return self.batches[0] if len(self.batches) == 1 else np.concatenate(self.batches)
 
+    def take(self, rows: Array) -> Array:
+        return np.concatenate([batch[numbers] for batch, numbers in self.pieces(rows)])
+
     def pieces(self, rows: Array) -> Iterator[tuple[Array, Array]]:
         """For ascending row numbers: each batch that has some of them, and their numbers within it."""
         first, last = np.searchsorted(self._starts, rows[[0, -1]], side="right") - 1

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from .._system.arrays import Array
 from .columns import TRANSFORMS, ColumnTransform
 
@@ -22,6 +24,13 @@ class Space:
     @property
     def size(self) -> int:
         return len(self.column_scale if self.projection is None else self.projection)
+
+    @property
+    def scale_choice(self) -> str | None:
+        """The value of `scale`, or for "auto" what it came to."""
+        if self.transform.name != "auto":
+            return self.transform.name
+        return "per column" if np.ptp(self.column_scale) else "uniform"
 
     def projected(self, factor: Array) -> Array:
         """A factor on the scaled columns, in these coordinates."""

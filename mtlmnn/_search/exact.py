@@ -12,6 +12,18 @@ from .._system.memory import require_memory
 TIE = 1e-9
 
 
+def few_of(rows: Array) -> Array:
+    """Enough of them for `centre_of`."""
+    return rows[:: len(rows) // 16 + 1]
+
+
+def centre_of(sample: Array) -> Array:
+    """A point to subtract from rows, which keeps a large offset out of products. No few rows can move it."""
+    ordered = np.sort(sample, axis=0)
+    low, high = ordered[(len(sample) - 1) // 2], ordered[len(sample) // 2]
+    return np.where(np.abs(low) < np.abs(high), low, high).astype(np.float64)
+
+
 def visible_ranges(*bounds: Array | int) -> Array:
     """The search kernel's table of which positions each query may see."""
     return np.stack(np.broadcast_arrays(*bounds), axis=1).astype(np.int32)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _kernels
 from .._system.arrays import Array, in_waves
-from .exact import TIE, visible_ranges
+from .exact import TIE, centre_of, few_of, visible_ranges
 from .task_rows import TaskRows
 
 _MAPPED_BYTES = 32 << 20
@@ -39,8 +39,7 @@ def find_targets(
         if maps is None:
             rows = [_kernels.Rows(X, index) for index in numbers]
         else:
-            # Any row of the run serves as a centre that keeps a large offset out of the product.
-            centred = [_kernels.Rows(X, index, X[index[0]].astype(np.float64)) for index in numbers]
+            centred = [_kernels.Rows(X, index, centre_of(X[few_of(index)])) for index in numbers]
             mapped = _kernels.map_rows(centred, [maps[t] for t, _, _ in wave], threads)
             rows = [_kernels.Rows(z) for z in mapped]
         jobs, places = [], []

@@ -89,8 +89,23 @@ def test_class_energies(generator, sizes, n_queries, d, k, kind):
     both, n = awkward.values(generator, sum(sizes) + n_queries, d, kind), sum(sizes)
     reach = generator.uniform(1, 5 * d, (n, k)) * (generator.random((n, k)) < 0.8)
     start, labels = np.cumsum([0, *sizes]).astype(np.intp), np.repeat(np.arange(len(sizes)), sizes)
-    energies = _kernels.class_energies(both[:n], start, reach, 0.6, both[n:], 2)
-    assert_allclose(energies, twins.class_energies(both[:n], labels, reach, 0.6, both[n:]), 1e-11, 1e-10)
+    rest = (generator.uniform(0.1, 3, n), reach, 0.6, both[n:])
+    energies = _kernels.class_energies(both[:n], start, *rest, 2)
+    assert_allclose(energies, twins.class_energies(both[:n], labels, *rest), 1e-11, 1e-10)
+
+
+@awkward.examples(30)
+@given(awkward.generators, awkward.row_counts, awkward.widths, awkward.layouts, awkward.dtypes)
+def test_survey_rows(generator, n, d, layout, dtype):
+    values = generator.standard_normal((n, d)) * generator.integers(2, size=(n, d))  # zeros of either sign
+    table = awkward.laid_out(values.astype(dtype), layout)
+    np.testing.assert_equal(_kernels.survey_rows(_kernels.Rows(table), 2), twins.survey_rows(table))
+
+
+def test_rows_of_small_whole_numbers_all_hash_apart():
+    grid = np.indices((7,) * 7, np.float32).reshape(7, -1).T - 3
+    hashes = np.sort(_kernels.survey_rows(_kernels.Rows(grid), 2)[0])
+    assert (hashes[1:] != hashes[:-1]).all()
 
 
 def test_wrong_shapes_are_refused():

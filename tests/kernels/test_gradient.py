@@ -28,7 +28,8 @@ class Piece:
         self.targets = generator.integers(0, n, (n_anchors, k), np.int32)
         self.targets[np.arange(k) >= generator.integers(0, k + 2, (n_anchors, 1))] = -1
         self.weight = generator.uniform(0.5, 3, n_anchors)
-        self.arrays = (self.anchors, self.start, self.other, self.targets, self.weight)
+        row_weight = generator.uniform(0.1, 4, n) if generator.random() < 0.5 else None
+        self.arrays = (self.anchors, self.start, self.other, self.targets, self.weight, row_weight)
         self.pairs = Pairs(Rows(table, index, centre), slot, *self.arrays)
 
 

@@ -29,7 +29,13 @@ def pair_passes(generator, threads):
     pieces, results = [], []
     for slot, n in ((0, N), (0, 200), (1, 700)):
         other, targets = (generator.integers(0, n, shape, np.int32) for shape in (20 * n, (n, 3)))
-        arrays = (np.arange(n, dtype=np.int32), 20 * np.arange(n + 1), other, targets, generator.random(n))
+        arrays = (
+            np.arange(n, dtype=np.int32),
+            20 * np.arange(n + 1),
+            other,
+            targets,
+            *generator.random((2, n)),
+        )
         pieces.append(_kernels.Pairs(Rows(generator.standard_normal((n, D))), slot, *arrays))
     uppers = np.array([awkward.random_upper(generator, D) for _ in range(2)])
     for dtype in (np.float32, np.float64):
@@ -49,7 +55,10 @@ def dense(generator, threads):
         _kernels.map_rows([Rows(X)], [stack[0]], threads),
         _kernels.history_dots(history, vector, threads),
         _kernels.history_combine(history, vector[:9], vector, threads),
-        _kernels.class_energies(X, np.array([0, 900, N]), 80 * generator.random((N, 2)), 1, X[:50], threads),
+        _kernels.survey_rows(Rows(X), threads),
+        _kernels.class_energies(
+            X, np.array([0, 900, N]), vector[:N], 80 * generator.random((N, 2)), 1, X[:50], threads
+        ),
     ]
 
 

@@ -18,22 +18,22 @@ FILES = {
             def probabilities(self, queries):
                 return np.eye(queries.n_classes)[queries.codes[queries.positions[:, self.n_voters - 1]]]
     """,
-    "columns/asinh.py": """
+    "columns/root.py": """
         from dataclasses import dataclass
         import numpy as np
         from .auto import EvenOut
 
         @dataclass(frozen=True)
-        class Asinh(EvenOut):
-            name, is_linear = "asinh", False
+        class Root(EvenOut):
+            name, is_linear = "root", False
             centre: np.ndarray
 
             @classmethod
-            def fit(cls, X, labels):
-                return cls(np.median(X, axis=0))
+            def fit(cls, sample):
+                return cls(np.median(sample, axis=0))
 
             def apply(self, X):
-                return np.arcsinh(X - self.centre).astype(X.dtype)
+                return np.cbrt(X - self.centre).astype(X.dtype)
     """,
 }
 
@@ -54,8 +54,8 @@ def test_two_new_files_reach_every_entry_point(tmp_path):
 
         for shape in ((90, 4), (24, 40)):
             X, y, task = samples.tasks(0, *shape)
-            bent = np.arcsinh(X - np.median(X, axis=0))
-            ours = MultiTaskLMNNClassifier(scale="asinh", decision="farthest", early_stopping=True)
+            bent = np.cbrt(X - np.median(X, axis=0))
+            ours = MultiTaskLMNNClassifier(scale="root", decision="farthest", early_stopping=True)
             plain = MultiTaskLMNNClassifier(decision="farthest", early_stopping=True)
             for model, rows in ((ours, X), (plain, bent)):
                 model.fit(rows, y, task=task).add_task(rows[:12], y[:12], task=2).partial_fit(rows, y, task=3)
@@ -66,9 +66,9 @@ def test_two_new_files_reach_every_entry_point(tmp_path):
                 assert_array_equal(model.kneighbors(), plain.kneighbors())
                 assert_array_equal(model.predict(X, task=0), y[third])
 
-        single, expected = LMNN(scale="asinh").fit(X, y), LMNN().fit(bent, y).pair_distance([bent[:2]])[0]
+        single, expected = LMNN(scale="root").fit(X, y), LMNN().fit(bent, y).pair_distance([bent[:2]])[0]
         assert_allclose([single.pair_distance([X[:2]])[0], single.get_metric()(*X[:2])], expected)
         pd.DataFrame(X[:, :4]).add_prefix("x").assign(y=y).to_csv("rows.csv", index=False)
-        print(main("fit rows.csv --label y --scale asinh --decision farthest -o cli.npz".split()))
+        print(main("fit rows.csv --label y --scale root --decision farthest -o cli.npz".split()))
     """)
     assert printed.endswith("\n0")

@@ -36,19 +36,20 @@ def measure(z, anchors, start, other, targets):
     return np.array(reaches, float), np.array(squares, float)
 
 
-def hinge(x, upper, anchors, start, other, targets, anchor_weight, smoothing):
+def hinge(x, upper, anchors, start, other, targets, anchor_weight, row_weight, smoothing):
     """(smoothed loss, hinge loss, sum of multipliers), and the smoothed loss's derivative by the metric."""
     sums, gradient = np.zeros(3), np.zeros(upper.shape)
     for anchor, own, others, weight in zip(
         anchors, targets, partners(start, other), anchor_weight, strict=True
     ):
         far = x[anchor] - x[others]
+        counts = weight * (np.ones(len(others)) if row_weight is None else row_weight[others])
         for near in x[anchor] - x[own[own >= 0]]:
             h = np.maximum(1 + np.sum((upper @ near) ** 2) - np.sum((far @ upper.T) ** 2, axis=1), 0)
             smooth = np.where(h < smoothing, h**2 / (2 * smoothing), h - smoothing / 2)
-            multiplier = np.minimum(h / smoothing, 1)
-            sums += weight * np.array([smooth.sum(), h.sum(), multiplier.sum()])
-            gradient += weight * (multiplier.sum() * np.outer(near, near) - (far.T * multiplier) @ far)
+            multiplier = counts * np.minimum(h / smoothing, 1)
+            sums += [counts @ smooth, counts @ h, multiplier.sum()]
+            gradient += multiplier.sum() * np.outer(near, near) - (far.T * multiplier) @ far
     return sums, gradient
 
 
@@ -57,7 +58,7 @@ def outer_sum(x, anchors, start, other, weights):
     return (differences.T * weights) @ differences
 
 
-def class_energies(z, labels, reach, push_weight, queries):
+def class_energies(z, labels, weight, reach, push_weight, queries):
     """Classes are in the order of np.unique."""
     k, classes = reach.shape[1], np.unique(labels)
     energies = np.empty((len(queries), len(classes)))
@@ -65,7 +66,21 @@ def class_energies(z, labels, reach, push_weight, queries):
         for c, label in enumerate(classes):
             others = labels != label
             targets = np.sort(squares[~others])[:k]
-            push = np.maximum(1 + targets[:, None] - squares[others], 0).sum()
-            invasion = np.maximum(reach[others] - squares[others, None], 0).sum()
+            push = np.maximum(1 + targets[:, None] - squares[others], 0).sum(axis=0) @ weight[others]
+            invasion = np.maximum(reach[others] - squares[others, None], 0).sum(axis=1) @ weight[others]
             energies[q, c] = (targets.sum() + push_weight * push) * k / len(targets) + push_weight * invasion
     return energies
+
+
+def survey_rows(rows):
+    rows, hashes = np.asarray(rows, np.float64), []
+    for row in rows:
+        total = 0
+        for column in np.flatnonzero(row).tolist():
+            mixed = (int(row[column].view(np.uint64)) + (column + 1) * 0x9E3779B97F4A7C15) % 2**64
+            for _ in range(2):
+                mixed = (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 % 2**64
+            total += mixed ^ mixed >> 32
+        hashes.append(total % 2**64)
+    extremes = [rows.min(axis=0, initial=np.inf), rows.max(axis=0, initial=-np.inf)]
+    return np.array(hashes, np.uint64), np.array(extremes)

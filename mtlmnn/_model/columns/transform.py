@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..._data.labels import Labels
+from ..._data.profile import Profile
 from ..._system.arrays import Array
 
 
@@ -16,18 +16,18 @@ class ColumnTransform:
     name: ClassVar[str | None] = None
     # Whether one further factor fixes the mean squared distance from a row to its targets.
     sets_size: ClassVar[bool] = False
-    # False if `fit` and `apply` are overridden. They then need the rows in this process.
+    # False if `fit` and `apply` are overridden.
     is_linear: ClassVar[bool] = True
 
     @classmethod
-    def fit(cls, X: Array, labels: Labels) -> "ColumnTransform":
-        """Rows of X that are not among `labels.rows` are held out for validation."""
+    def fit(cls, sample: Array) -> "ColumnTransform":
+        """`sample` has some of the distinct training rows."""
         return cls()
 
     def apply(self, X: Array) -> Array:
-        """The part that is not linear, in the shape and the type of X."""
+        """The part that is not linear, in the shape and the type of X. It keeps each column's order."""
         return X
 
-    def column_scale(self, deviations: Array) -> Array:
-        """A factor for each applied column, given the sum and the count of its distances from the median."""
+    def column_scale(self, deviations: Array, profile: Profile) -> Array:
+        """A factor for each applied column. `deviations` is as `Shards.column_deviations` gives it."""
         return np.ones(deviations.shape[1])

@@ -5,17 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _kernels
+from ..._data.copies import find_copies, relative_weights
 from ..._search.targets import find_targets
 from ..._search.task_rows import TaskRows
 from ..._system.arrays import Array
 from ..reference import Queries
 from .rule import Rule, as_probabilities
 
+# In median squared distances to targets. Every query would otherwise invade the margin of a far row.
+_LONGEST_REACH = 100
+
 
 class _ByClass(NamedTuple):
     first_rows: Array
     z: Array
     class_start: Array
+    weights: Array
     reach: Array
 
 
@@ -30,9 +35,9 @@ class Energy(Rule):
         derived, key = queries.reference.derived, (self.name, self.n_neighbors)
         if key not in derived:
             derived[key] = self._by_class(queries)
-        first_rows, z, class_start, reach = derived[key]
+        first_rows, z, class_start, weights, reach = derived[key]
         energies = _kernels.class_energies(
-            z, class_start, reach, self.push_weight, queries.z, queries.threads
+            z, class_start, weights, reach, self.push_weight, queries.z, queries.threads
         )
         # The softer the spread, the less a ranking by probability loses to underflow.
         excess = (energies - energies.min(axis=1, keepdims=True)) / self.n_neighbors
@@ -43,7 +48,18 @@ class Energy(Rule):
     def _by_class(self, queries: Queries) -> _ByClass:
         # Numbering classes by their first rows makes the result independent of their names.
         _, first, codes = np.unique(queries.codes, return_index=True, return_inverse=True)
-        z, everyone = queries.reference.z, np.arange(len(codes))
-        task = TaskRows.from_labels(everyone, first[codes])
+        z, rows, weights = queries.reference.z, np.arange(len(codes)), queries.reference.weights
+        if queries.cleaned:
+            hashes, _ = _kernels.survey_rows(_kernels.Rows(z), queries.threads)
+            if found := find_copies(hashes, codes, weights):
+                rows, weights = rows[found.is_first], found.weights
+        task = TaskRows.from_labels(rows, first[codes[rows]], weights)
+        everyone = np.arange(len(rows))
         ((targets, squares),) = find_targets(z, [task], [everyone], None, self.n_neighbors, queries.threads)
-        return _ByClass(np.sort(first), z[task.rows], task.class_start, np.where(targets < 0, 0, 1 + squares))
+        if queries.cleaned:
+            (task,) = relative_weights([task])
+            if squares.any():
+                squares = np.minimum(squares, _LONGEST_REACH * np.median(squares[squares > 0]))
+        weights = np.ones(len(rows)) if task.weights is None else task.weights
+        reach = np.where(targets < 0, 0, 1 + squares)
+        return _ByClass(np.sort(first), z[task.rows], task.class_start, weights, reach)

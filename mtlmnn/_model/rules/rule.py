@@ -19,7 +19,7 @@ class Rule:
 
     @property
     def n_nearest(self) -> int:
-        """How many neighbours the rule needs. Several rules share one search."""
+        """How many neighbours of weight 1 the rule needs. Several rules share one search."""
         return self.n_voters
 
     def probabilities(self, queries: Queries) -> Array:

@@ -14,12 +14,20 @@ class Vote(Rule):
         return np.ones(distances.shape)
 
     def probabilities(self, queries: Queries) -> Array:
-        labels = queries.codes[queries.positions[:, : self.n_voters]]
-        weights = self.weights(queries.distances[:, : self.n_voters])
+        count = queries.reference.rows_for(self.n_voters)
+        positions = queries.positions[:, :count]
+        labels, weights = queries.codes[positions], self.weights(queries.distances[:, :count])
+        if queries.reference.weights is not None:
+            weights *= self._places(queries.reference.weights[positions])
         n, n_classes = len(labels), queries.n_classes
         cells = labels + n_classes * np.arange(n)[:, None]
         votes = np.bincount(cells.ravel(), weights.ravel(), n * n_classes).reshape(n, n_classes)
         return as_probabilities(votes, labels)
+
+    def _places(self, row_weights: Array) -> Array:
+        """Nearest first, each row fills as many places as it weighs, just as that many copies would."""
+        filled = np.minimum(np.cumsum(row_weights, axis=1), self.n_voters)
+        return np.diff(filled, axis=1, prepend=0)
 
 
 class DistanceVote(Vote):

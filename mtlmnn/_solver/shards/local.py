@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import _kernels
+from ..._data.profile import real_deviations
 from ..._search.targets import find_targets
 from ..._search.task_rows import TaskRows
 from ..._system.arrays import Array
@@ -34,10 +35,8 @@ def column_deviations(X: Array, tasks: Sequence[TaskRows]) -> Array:
     for task in tasks:
         sample = _sample(X, task)
         median = np.sort(sample, axis=0)[len(sample) // 2]
-        deviations = np.abs(sample - median)
-        # A difference in the last bits of a constant is not a spread.
-        real = deviations > 4 * np.finfo(np.float64).eps * np.abs(median)
-        totals += [deviations.sum(axis=0, where=real), real.sum(axis=0)]
+        deviations = real_deviations(sample, median)
+        totals += [deviations.sum(axis=0), np.count_nonzero(deviations, axis=0)]
     return totals
 
 
@@ -71,9 +70,10 @@ class LocalShards:
             weight = shard.anchor_weight[:, None]
             mean = np.average(rows, axis=0, weights=shard.anchor_weight)
             bounds = np.unique(np.searchsorted(shard.anchors, shard.task.class_start))
-            class_means = np.add.reduceat(rows, bounds[:-1], dtype=np.float64) / np.diff(bounds)[:, None]
+            class_weights = np.add.reduceat(weight, bounds[:-1])
+            class_means = np.add.reduceat(rows * weight, bounds[:-1]) / class_weights
             within = (rows - np.repeat(class_means, np.diff(bounds), axis=0)) * np.sqrt(weight)
-            between = (class_means - mean) * np.sqrt(np.add.reduceat(weight, bounds[:-1]))
+            between = (class_means - mean) * np.sqrt(class_weights)
             for total, part in zip(totals, (within[None], between[None]), strict=True):
                 total += _kernels.matmul(part.transpose(0, 2, 1), part, self._threads)[0]
         return totals

@@ -1,10 +1,14 @@
 """All that the solver sees of the data. Only sums of size d or d x d come out, apart from the targets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from ..._search.task_rows import TaskRows
 from ..._system.arrays import Array
 from ..blocks import Coverage, Loss
+
+# Gives the rows that shards hold, from X or from a part of it that has these tasks whole.
+Prepare = Callable[[Array, Sequence[TaskRows]], Array]
 
 
 class Shards(Protocol):

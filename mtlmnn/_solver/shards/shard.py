@@ -66,7 +66,7 @@ class Shard:
         n, max_rows = len(self.points), WORKSPACE_BYTES // workspace_per_row(self.points.array.shape[1])
         if n <= 4 * len(self.anchors):
             arrays = (self.anchors, self.start, self.other, self.targets, self.anchor_weight)
-            return [Pairs(self.points, self.slot, *arrays)]
+            return [Pairs(self.points, self.slot, *arrays, self.task.weights)]
         # Few anchors among many rows: keep only the rows that they touch. The extra place maps -1 to -1.
         touched = np.zeros(n + 1, bool)
         touched[self.anchors] = touched[self.other] = touched[self.targets] = True
@@ -77,4 +77,5 @@ class Shard:
         local = np.full(n + 1, -1, np.int32)
         local[positions] = np.arange(len(positions))
         arrays = (local[self.anchors], self.start, local[self.other], local[self.targets], self.anchor_weight)
-        return [Pairs(self.rows_at(positions), self.slot, *arrays)]
+        weights = None if self.task.weights is None else self.task.weights[positions]
+        return [Pairs(self.rows_at(positions), self.slot, *arrays, weights)]
