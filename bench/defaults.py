@@ -1,9 +1,12 @@
 """Untuned accuracy on many data sets and arrangements of tasks, beside Euclidean, per-task and union LMNN.
 
+It then spoils the training rows, and compares the error and the time with those of the clean fit.
 Settings other than the defaults can be tried with --set, as in --set gamma=10 retarget=0.
 """
 
 import ast
+import time
+import warnings
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
@@ -24,6 +27,10 @@ ARRANGEMENTS = ("one task", "related", "contradictory", "unrelated", "one column
 SYSTEMS = ("Euclidean", "per-task LMNN", "union LMNN", "mt-LMNN")
 N_TASKS = 3
 FEW = 4
+SPOILS = ("one huge cell", "2% of a column at -99999", "five copies")
+# It is spelt like no code for a missing value, so only the fences can deal with it.
+HUGE = 123_456_789
+TIMINGS = 3
 
 
 def arrange(X: np.ndarray, y: np.ndarray, arrangement: str, rng: np.random.Generator) -> Rows:
@@ -101,6 +108,67 @@ def problems(data: Path | None, seeds: range) -> Iterator[tuple[tuple[str, str, 
             yield (name, arrangement, "few" if few else "plenty"), *split(rows, few, rng)
 
 
+def spoil(rows: Rows, how: str, rng: np.random.Generator) -> Rows:
+    if how == "five copies":
+        return rows[np.repeat(np.arange(len(rows)), 5)]
+    X = rows.X.copy()
+    count, value = (1, HUGE) if how == "one huge cell" else (max(1, round(0.02 * len(X))), -99999)
+    X[rng.choice(len(X), count, replace=False), rng.integers(X.shape[1])] = value
+    return Rows(X, rows.y, rows.task)
+
+
+def clean_and_spoiled(train: Rows, test: Rows, how: str, seed: int, settings: dict[str, Any]) -> list[float]:
+    """Both errors in %, then the least seconds of both fits, which take turns."""
+    versions = train, spoil(train, how, np.random.default_rng([seed, 2]))
+    voters = {"n_voters": 1} if how == "five copies" else {}  # copies fill the places of a wider vote
+    models = [MultiTaskLMNNClassifier(n_jobs=1, **settings | voters) for _ in versions]
+    seconds = np.empty((TIMINGS, 2))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Some cells look like a code")
+        for turn, which in np.ndindex(seconds.shape):
+            rows, started = versions[which], time.perf_counter()
+            models[which].fit(rows.X, rows.y, task=rows.task)
+            seconds[turn, which] = time.perf_counter() - started
+    return [
+        *(100 * (1 - model.score(test.X, test.y, task=test.task)) for model in models),
+        *seconds.min(axis=0),
+    ]
+
+
+def spoiled_results(data: Path | None, seeds: range, settings: dict[str, Any]) -> pd.DataFrame:
+    """Each data set once, in three related tasks or in its own, with plenty of rows."""
+    rows = [
+        [name, how, *clean_and_spoiled(train, test, how, seed, settings)]
+        for seed in seeds
+        for (name, arrangement, size), train, test in problems(data, range(seed, seed + 1))
+        if arrangement in ("related", "its own") and size == "plenty" and "standardised" not in name
+        for how in SPOILS
+    ]
+    return pd.DataFrame(
+        rows, columns=["data", "spoil", "clean", "spoiled", "clean seconds", "spoiled seconds"]
+    )
+
+
+def spoiled_table(results: pd.DataFrame) -> str:
+    def cell(group: pd.DataFrame) -> str:
+        excess, ratio = (
+            group["spoiled"] - group["clean"],
+            group["spoiled seconds"].sum() / group["clean seconds"].sum(),
+        )
+        return f"{excess.mean():+.1f} ± {excess.sem():.1f}, {ratio:.2f} x"
+
+    rows = (
+        [
+            name,
+            f"{own['clean'][own['spoil'] == SPOILS[0]].mean():.1f}",
+            *(cell(own[own["spoil"] == how]) for how in SPOILS),
+        ]
+        for name, own in results.groupby("data", sort=False)
+    )
+    title = "Spoiled training rows: points of test error above the clean fit, and time as a multiple of its"
+    return report.table(title, ["data", "clean error", *SPOILS], rows)
+
+
 def tables(results: pd.DataFrame) -> Iterator[str]:
     keys = ["data", "tasks", "rows"]
     for key in keys:
@@ -137,7 +205,9 @@ def main() -> None:
         for key, train, test in problems(arguments.data, seeds)
     ]
     results = pd.DataFrame(rows, columns=["data", "tasks", "rows", *SYSTEMS])
-    report.publish(arguments.output, "defaults", results.to_dict("records"), tables(results))
+    spoiled = spoiled_results(arguments.data, seeds, settings)
+    records = [*results.to_dict("records"), *spoiled.to_dict("records")]
+    report.publish(arguments.output, "defaults", records, [*tables(results), spoiled_table(spoiled)])
 
 
 if __name__ == "__main__":

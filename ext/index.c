@@ -5,7 +5,7 @@
 
 #include "dense.h"
 
-#define SAMPLE_ROWS 64
+#define SAMPLE_ROWS 9
 #define FIRST_STAGE 16
 /* A row whose squared norm passes this could overflow float32, so it passes every filter instead. */
 #define LARGEST_NORM 1e30
@@ -57,26 +57,40 @@ float round_row(const Index *index, const double *row, double sign, float *out, 
     return INFINITY;
 }
 
-/* Any centre and scale give exact results. These, from a few rows, keep the rounding bound tight. */
-static void choose_frame(Index *index, double *row)
+static double middle_of(double a, double b, double c)
 {
-    const Typed *typed = &index->build->typed[1];
-    idx n = index->rows.n, d = index->rows.d, count = smaller(n, SAMPLE_ROWS);
-    memset(index->centre, 0, d * sizeof(double));
-    for (idx i = 0; i < count; i++) {
-        typed->gather(&index->rows, i * n / count, i * n / count + 1, row, d);
-        for (idx c = 0; c < d; c++)
-            index->centre[c] += row[c] / count;
-    }
-    double largest = 0;
-    for (idx i = 0; i < count && !index->upper; i++) {
-        typed->gather(&index->rows, i * n / count, i * n / count + 1, row, d);
+    double low = a < b ? a : b, high = a < b ? b : a;
+    return c < low ? low : c > high ? high : c;
+}
+
+/* The middle of three middles, among SAMPLE_ROWS values. No three of them can drag it away. */
+static double ninther(const double *values, idx step)
+{
+    double middles[3];
+    for (idx i = 0; i < 3; i++)
+        middles[i] = middle_of(values[i * step], values[(i + 3) * step], values[(i + 6) * step]);
+    return middle_of(middles[0], middles[1], middles[2]);
+}
+
+/* Any centre and scale give exact results. These, from a few rows, keep the rounding bound tight. */
+static void choose_frame(Index *index, double *sample)
+{
+    idx n = index->rows.n, d = index->rows.d;
+    double sizes[SAMPLE_ROWS] = {0}, largest = 0;
+    memset(sample, 0, SAMPLE_ROWS * d * sizeof(double));
+    for (idx i = 0; i < SAMPLE_ROWS && n > 0; i++)
+        index->build->typed[1].gather(&index->rows, i * n / SAMPLE_ROWS, i * n / SAMPLE_ROWS + 1, sample + i * d, d);
+    for (idx c = 0; c < d; c++)
+        index->centre[c] = ninther(sample + c, d);
+    for (idx i = 0; i < SAMPLE_ROWS && !index->upper; i++) {
         for (idx c = 0; c < d; c++) {
-            double size = fabs(row[c] - index->centre[c]);
-            largest = size > largest ? size : largest;
+            double size = fabs(sample[i * d + c] - index->centre[c]);
+            sizes[i] = size > sizes[i] ? size : sizes[i];
         }
+        largest = sizes[i] > largest ? sizes[i] : largest;
     }
-    index->scale = largest > 1e-300 ? 1 / largest : 1;
+    double usual = ninther(sizes, 1);
+    index->scale = usual > 1e-300 ? 1 / usual : largest > 1e-300 ? 1 / largest : 1;
 }
 
 static void plan_item(Team *team, void *context, idx job, idx item, void *scratch)
@@ -131,7 +145,7 @@ void index_open_all(Team *team, Index **indexes, idx count)
         scratch = larger(scratch, convert_scratch(indexes[job]));
         work += 32.0 * indexes[job]->rows.n * indexes[job]->rows.d;
     }
-    run_items(team, indexes, count, one_item, plan_item, scratch / CONVERT_ROWS, work);
+    run_items(team, indexes, count, one_item, plan_item, scratch / CONVERT_ROWS * SAMPLE_ROWS, work);
     run_items(team, indexes, count, count_pack_items, pack_item, scratch, work);
 }
 

@@ -10,7 +10,8 @@ from .profile import Profile
 
 # Runs of one digit, round millions and more, the ends of integer types, and the fill values of floats.
 _SPELLING = re.compile(
-    r"99+[78]?|99+\.9+|7777+|8888+|10{6,}|1e\+\d+|3276[78]|65535|2\.147484e\+09|4\.294967e\+09|.*e\+[3-9]\d"
+    r"99+[78]?|99+\.9+|7777+|8888+|10{6}|(1|9\.9+)e\+\d+"
+    r"|3276[78]|65535|(2\.147484|4\.294967)e\+09|9\.223372e\+18|9\.96921e\+36|3\.402823e\+38"
 )
 _LEAST_CODE = 99
 _LEAST_REPEATS = 3

@@ -1,6 +1,7 @@
 """What a sample of rows tells of each column, in figures that a few far cells do not move."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from .._system.arrays import Array
 
 # A fence stands this many times the 90th percentile of the non-zero deviations from the median.
 _FENCE = 4
+# About the ratio of that percentile to the 75th in normal data. A multiple of it widens the fence by its cube.
+_NORMAL_TAIL = 1.5
+_LONGEST_TAIL = 4
 # A few values that are this many times as far out as all others are not of the column's own making.
 _GAP = 100
 _MOST_STRAY_VALUES = 3
@@ -35,15 +39,7 @@ class Profile:
         median = values[:, n_rows // 2].copy()
         deviations = np.sort(real_deviations(values, median[:, None]), axis=1)
         n_set, n_strays = np.count_nonzero(deviations, axis=1), _count_strays(deviations)
-        n_kept = n_set - n_strays
-        reach = _FENCE * deviations[np.arange(len(values)), n_rows - 1 - n_strays - (n_kept + 5) // 10]
-        # One cell says nothing of its column's unit, so the widest of the other columns lends its fence.
-        if (n_set > 1).any():
-            reach = np.where(
-                n_set > 1, reach, np.minimum(reach[n_set > 1].max(), np.where(n_set, reach, np.inf))
-            )
-        else:
-            reach[:] = np.inf
+        reach = _reach(deviations, n_set, n_strays)
         np.clip(values, (median - reach)[:, None], (median + reach)[:, None], out=values)
         spread = np.minimum(deviations, reach[:, None], out=deviations).sum(axis=1) / np.maximum(n_set, 1)
         n_values = 1 + np.count_nonzero(values[:, 1:] != values[:, :-1], axis=1)
@@ -65,6 +61,23 @@ def real_deviations(values: Array, median: Array) -> Array:
     deviations = np.abs(values - median)
     deviations *= deviations > 4 * np.finfo(np.float64).eps * np.abs(median)
     return deviations
+
+
+def percentile_of_set(deviations: Array, n_set: Array, percent: Any, n_left_out: Any = 0) -> Array:
+    """Of each column's `n_set` non-zero deviations, which ascend, without the last `n_left_out`."""
+    n_above = np.minimum(((n_set - n_left_out) * (100 - percent) + 50) // 100, np.maximum(n_set - 1, 0))
+    return deviations[np.arange(len(deviations)), -1 - n_left_out - n_above]
+
+
+def _reach(deviations: Array, n_set: Array, n_strays: Array) -> Array:
+    quartile, decile = (percentile_of_set(deviations, n_set, percent, n_strays) for percent in (75, 90))
+    # A tail that is long by nature stays whole: new rows will have it too, and the metric has to know.
+    tail = np.clip(decile / np.where(quartile > 0, _NORMAL_TAIL * quartile, 1), 1, _LONGEST_TAIL)
+    reach, known = _FENCE * decile * tail**3, n_set > 1
+    if not known.any():
+        return np.full(len(reach), np.inf)
+    # One cell says nothing of its column's unit, so the widest of the other columns lends its fence.
+    return np.minimum(np.where(n_set, reach, np.inf), reach[known].max())
 
 
 def _count_strays(deviations: Array) -> Array:

@@ -31,7 +31,7 @@ class Progress:
     @property
     def proven(self) -> bool:
         solver = self.problem.solver
-        return solver is None or solver.best.gap <= self.problem.config.tol
+        return solver is None or (solver.best is not None and solver.best.gap <= self.problem.config.tol)
 
     def model(self, state: Round | None) -> FittedModel:
         """The model of a round whose targets the shards hold. Its rows are still the caller's."""

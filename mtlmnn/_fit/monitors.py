@@ -71,15 +71,18 @@ class Checkpointing(Monitor):
         problem = progress.problem
         if self._checkpoint.snapshots and problem.solver is not None:
             states = list(map(problem.restored, self._checkpoint.snapshots))
-            problem.solver.resume(states[0])
             progress.history = self._checkpoint.history
             if "validation_score" in progress.history[-1]:
                 progress.kept = states[-1]
+            elif math.isfinite(progress.history[states[-1].number - 1]["objective"]):
+                problem.solver.best = problem.solver.finish(states[-1])  # for later rounds to beat
+            problem.solver.resume(states[0])
 
     def after_round(self, progress: Progress, state: Round) -> None:
         # The last round is not saved, so that a fit which goes on always has a round to run.
         if not (progress.stopped or progress.proven or state.number == progress.problem.config.max_iter):
-            states = [state] if progress.kept is None or progress.kept is state else [state, progress.kept]
+            best = progress.best
+            states = [state] if best is None or best.number == state.number else [state, best]
             self._checkpoint.save_round(progress.history, list(map(progress.problem.snapshot, states)))
 
 

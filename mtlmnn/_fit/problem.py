@@ -54,7 +54,7 @@ class Problem:
         metric = self.roster.metric(self.inner, factors, self.config.weights).lifted(self.outer)
         if self.start.frozen and (earlier := self.start.metric):
             return replace(earlier, task_factors=earlier.task_factors | metric.task_factors)
-        return metric
+        return metric if self.config.weights.shared else metric.with_like_outside()
 
     def target_tables(self) -> list[Array]:
         found = [

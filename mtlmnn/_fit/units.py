@@ -10,6 +10,7 @@ from .. import _kernels
 from .._model.columns import ColumnTransform
 from .._model.columns.auto import GROSS_RATIO
 from .._model.space import Space
+from .._search.exact import centre_of, few_of
 from .._solver.blocks import Block
 from .._solver.objective import assign_slots
 from .._solver.shards.protocol import Shards
@@ -20,14 +21,21 @@ from .config import FitConfig
 # If the transform sets the size, the mean non-zero squared distance from a row to its targets. A smaller one
 # makes the margin wider, which helps when rows are few, and costs more impostors.
 _TARGET_SQUARE = 3.0
+# The solver forms fourth powers of distances.
+_LARGEST_DISTANCE = 1e70
+_ROUNDING = 1e-13
 
 
 def span_of_rows(X: Array, scale: Array, transform: ColumnTransform, least: int) -> tuple[Space, Array]:
     """With more columns than rows, nothing is learned outside the span of the rows. Returns that span, of
     at least `least` directions, and the rows in it."""
-    centred = (X - X.mean(axis=0, dtype=np.float64)) * scale
+    middle = np.abs((X - centre_of(few_of(X))) * scale).max(axis=1).argmin()
+    centred = (X - X[middle].astype(np.float64)) * scale
     span = np.linalg.qr(np.pad(centred, ((0, max(least - len(X), 0)), (0, 0))).T)[0]
-    return Space(scale, span.T, transform), centred @ span
+    inside = centred @ span
+    # The rows span fewer directions than they are. In the others they differ by rounding alone.
+    inside *= np.abs(inside) > _ROUNDING * np.abs(inside).max(axis=1, keepdims=True)
+    return Space(scale, span.T, transform), inside
 
 
 def choose_units(
@@ -43,10 +51,23 @@ def choose_units(
     else:
         maps = _scaling_maps(space.column_scale, len(slot_blocks))
     squares = shards.choose_targets(slots, maps)
+    if not config.transform.sets_size:
+        _require_workable_units(squares, blocks)
     (scatter,), n_pairs = shards.target_scatter(1)
     if not settled:
         space = _sized_and_reduced(space, shards, scatter, n_pairs, squares, config)
     return space, FirstTargets(slots, slot_blocks, maps, retargets, scatter)
+
+
+def _require_workable_units(squares: Array, blocks: Sequence[Block]) -> None:
+    """A block that no penalty holds grows as the rows shrink."""
+    distance = math.sqrt(squares[0] / squares[1]) if squares[1] else 1
+    least = 0 if all(block.weight or block.frozen for block in blocks) else 1 / _LARGEST_DISTANCE
+    if not least <= distance <= _LARGEST_DISTANCE:
+        raise ValueError(
+            f"Rows lie about {distance:.0e} from their targets, but scale=None needs distances from "
+            f"{least:g} to {_LARGEST_DISTANCE:g}. Set scale='auto', or change the units of X."
+        )
 
 
 def _starting_maps(

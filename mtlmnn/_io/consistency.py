@@ -91,6 +91,7 @@ def _check_metric(metric: Metric, d: int) -> None:
     _require(
         metric.span is None or (space.projection is None and _is_matrix(metric.span, d, None)), "the span"
     )
+    _require(type(metric.outside) is float and 0 < metric.outside < np.inf, "the span")
     factors = [
         metric.shared,
         *metric.task_factors.values(),

@@ -1,5 +1,6 @@
 """A learned metric: a Space, and the factors of its named blocks."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +13,8 @@ from .._system.arrays import Array
 from .linear_map import LinearMap, require_square
 from .space import Space
 
+_UNLIKE = 100
+
 
 class Group(NamedTuple):
     members: list[Any]
@@ -23,7 +26,7 @@ class Metric:
     """Task t measures by the shared block, plus those of its groups and its own. Tasks go by their keys.
 
     After a fit on more columns than rows, the shared block is also the identity outside the orthonormal
-    columns of `span`. A task without a factor adds nothing.
+    columns of `span`, with `outside` times that as its factor. A task without a factor adds nothing.
     """
 
     space: Space
@@ -31,6 +34,7 @@ class Metric:
     span: Array | None = None
     task_factors: dict[Any, Array] = field(default_factory=dict)
     groups: dict[Any, Group] = field(default_factory=dict)
+    outside: float = 1.0
 
     @cached_property
     def _groups_of(self) -> dict[Any, list[Any]]:
@@ -56,11 +60,12 @@ class Metric:
         factor = np.hstack([self.shared, *self.added_factors(task)])
         if self.span is None:
             return LinearMap(self.space.map_on_columns(_upper_factor(factor)))
+        factor /= self.outside
         span = np.linalg.qr(np.hstack([self.span, factor]))[0]
         inside = span.T @ self.span
         identity = np.eye(len(inside))
         upper = _upper_factor(np.hstack([span.T @ factor, identity - inside @ inside.T]))
-        return LinearMap(upper - identity, span, self.space.column_scale)
+        return LinearMap(upper - identity, span, self.outside * self.space.column_scale)
 
     def matrix(self, factors: Iterable[Array], with_shared: bool) -> Array:
         """The sum of these blocks, in the units of the columns."""
@@ -69,8 +74,8 @@ class Metric:
             np.hstack([self.shared if with_shared else self.shared[:, :0], *factors])
         )
         if with_shared and self.span is not None:
-            total -= self.space.matrix_on_columns(self.span)
-            total.flat[:: len(total) + 1] += self.space.column_scale**2
+            total -= self.space.matrix_on_columns(self.outside * self.span)
+            total.flat[:: len(total) + 1] += (self.outside * self.space.column_scale) ** 2
         return total
 
     def similarity(self, tasks: list[Any]) -> Array:
@@ -93,7 +98,7 @@ class Metric:
         if self.span is None:
             return shared
         axes = np.eye(len(self.span)) if subspace.projection is None else subspace.projection
-        return np.hstack([shared, axes - axes @ self.span @ self.span.T])
+        return np.hstack([shared, self.outside * (axes - axes @ self.span @ self.span.T)])
 
     def lifted(self, outer: Space) -> "Metric":
         """A metric that was learned on the coordinates of `outer`, as one on X.
@@ -116,6 +121,13 @@ class Metric:
             {name: Group(members, outer.unprojected(own)) for name, (members, own) in self.groups.items()},
         )
 
+    def with_like_outside(self) -> "Metric":
+        """Without a penalty any size outside the span is optimal, and a very unlike one drowns the rest."""
+        if self.span is None:
+            return self
+        size = float(np.linalg.norm(self.shared)) / math.sqrt(self.span.shape[1])
+        return self if 1 / _UNLIKE <= size <= _UNLIKE or size == 0 else replace(self, outside=size)
+
     def with_member(self, task: Any, groups: Iterable[Any]) -> "Metric":
         """The same blocks, with `task` in each of these groups that has one."""
         joined = {
@@ -130,6 +142,7 @@ class Metric:
             "space": self.space.to_state(),
             "shared": self.shared,
             "span": self.span,
+            "outside": self.outside,
             "task_blocks": [{"task": task, "factor": factor} for task, factor in self.task_factors.items()],
             "group_blocks": [
                 {"name": name, "members": members, "factor": factor}
@@ -145,6 +158,7 @@ class Metric:
             state["span"],
             {block["task"]: block["factor"] for block in state["task_blocks"]},
             {block["name"]: Group(block["members"], block["factor"]) for block in state["group_blocks"]},
+            state["outside"],
         )
 
 

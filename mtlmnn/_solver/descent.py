@@ -22,6 +22,8 @@ _CAUTIOUS_STEPS = 30
 # Below this gap, or on a stall, float32's noise would hide progress.
 _PRECISE_GAP = 3e-4
 _LEAST_SMOOTHING = 1e-12
+_GROWN_SHARE = 0.1
+_ESCAPE_TRIALS = 8
 
 
 @dataclass
@@ -61,6 +63,10 @@ class Descent:
         cautious = np.array([damped(row, 1) for row in curvature])
         if self.schedule.steps > _CAUTIOUS_STEPS:
             least = np.where(objective.weights > 0, 0, NULL * curvature.max(axis=1))
+            # A small task has no scatter in some directions, and its block may have shrunk to nothing there.
+            # That row seems flat, but is steep as soon as it grows towards the size of the other blocks.
+            grown = 4 * objective.weights[:, None] * _GROWN_SHARE * sizes.max(axis=0)
+            curvature = np.maximum(curvature, np.minimum(grown, cautious))
             cautious = np.where(curvature > least[:, None], curvature, cautious)
         self._row_scale = cautious[:, :, None] ** -0.5
         self._x = (factors / self._row_scale).ravel()
@@ -110,6 +116,10 @@ class Descent:
         loss = self._loss(metrics, precise=True)
         rest = objective.without_push(matrices, metrics)
         value = rest + loss.hinge
+        if not math.isfinite(value):
+            raise ValueError(
+                "The objective overflows. Bring X and the weights nearer to 1, or set scale='auto'."
+            )
         unit = max(value, objective.push_weight)
         # The gap comes from smoothing the hinge and from too few steps, and this value parts the two.
         lagrangian = rest + loss.multipliers + float(np.vdot(loss.gradient, metrics))
@@ -144,16 +154,23 @@ class Descent:
             self._escape(step_gap)
 
     def _escape(self, gap: float) -> None:
-        """A factor cannot grow along a direction that it has lost. Add a little of each that would help."""
+        """A factor cannot grow along a direction that it has lost. Add a little of each, if that helps."""
         objective = self._objective
         matrices = self._squares(self.factors)
         metrics = objective.metrics(matrices)
-        gradient = objective.by_block(self._loss(metrics, precise=True).gradient)
-        objective.without_push(matrices, metrics, gradient)
+        loss = self._loss(metrics, precise=True)
+        gradient = objective.by_block(loss.gradient)
+        value = loss.smooth + objective.without_push(matrices, metrics, gradient)
         outer_scale = self._row_scale * self._row_scale.transpose(0, 2, 1)
         values, vectors = np.linalg.eigh(gradient * outer_scale)
         if values.min() >= 0:
             return
         amounts = np.minimum(values, 0) / values.min() * min(gap, 0.1) * (self._x @ self._x) / values.size
         added = (vectors * amounts[:, None, :]) @ vectors.transpose(0, 2, 1) * outer_scale
-        self.restart(_kernels.cholesky(matrices + added, self._threads).transpose(0, 2, 1))
+        for _ in range(_ESCAPE_TRIALS):
+            trial = matrices + added
+            metrics = objective.metrics(trial)
+            if self._loss(metrics, precise=True).smooth + objective.without_push(trial, metrics) < value:
+                self.restart(_kernels.cholesky(trial, self._threads).transpose(0, 2, 1))
+                return
+            added /= 10

@@ -80,7 +80,7 @@ class Solver:
     `stretch` must be all ones if there are any.
     """
 
-    best: Round  # the round with the least objective so far, with the best gap known for it
+    best: Round | None = None  # the round with the least objective so far, with the best gap known for it
 
     def __init__(
         self,
@@ -113,9 +113,10 @@ class Solver:
 
     def reweigh(self, weights: Sequence[float]) -> None:
         """Goes on from the best round under other weights, with the same targets and working set."""
+        assert self.best is not None
         blocks = zip(self._blocks, weights, self.block_factors(self.best), strict=True)
         self._set_blocks([replace(block, weight=weight, factor=factor) for block, weight, factor in blocks])
-        self._searched = True
+        self._searched, self.best = True, None
 
     def _set_blocks(self, blocks: Sequence[Block]) -> None:
         d = len(self._unrotate)
@@ -204,12 +205,14 @@ class Solver:
 
     def restored(self, snapshot: Snapshot) -> Round:
         """A round to `resume` a new solver from. It brings no objective or bound: those are proven anew."""
-        known = asdict(Schedule())
+        known, factors = asdict(Schedule()), self._rotate @ self._coordinates.factor_inside(snapshot.maps)
+        if factors.shape[1] != factors.shape[2]:  # release 747c2c2 spanned copies and held-out rows too
+            factors = _kernels.cholesky(factors @ factors.transpose(0, 2, 1), 1).transpose(0, 2, 1)
         return replace(
             self._round(snapshot.number, math.inf, Coverage(False, 0, False)),
             retargets=snapshot.retargets,
             schedule=Schedule(**{name: snapshot.schedule.get(name, own) for name, own in known.items()}),
-            factors=self._rotate @ self._coordinates.factor_inside(snapshot.maps),
+            factors=factors,
             target_maps=snapshot.target_maps if snapshot.retargets else self._target_maps,
         )
 
@@ -239,7 +242,7 @@ class Solver:
                 self._descent.certify(settings.tol) if coverage.complete and last_targets else math.inf
             )
             state = self._round(number, objective, coverage)
-            if number == done + 1 or state.objective <= self.best.objective:
+            if self.best is None or state.objective <= self.best.objective:
                 self.best = state
             self.best = self._with_bound(self.best, self._descent.bound)
             yield state

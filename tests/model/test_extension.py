@@ -30,7 +30,7 @@ FILES = {
 
             @classmethod
             def fit(cls, sample):
-                return cls(np.median(sample, axis=0))
+                return cls(np.arange(sample.shape[1]) / 8)
 
             def apply(self, X):
                 return np.cbrt(X - self.centre).astype(X.dtype)
@@ -54,7 +54,7 @@ def test_two_new_files_reach_every_entry_point(tmp_path):
 
         for shape in ((90, 4), (24, 40)):
             X, y, task = samples.tasks(0, *shape)
-            bent = np.cbrt(X - np.median(X, axis=0))
+            bent = np.cbrt(X - np.arange(X.shape[1]) / 8)
             ours = MultiTaskLMNNClassifier(scale="root", decision="farthest", early_stopping=True)
             plain = MultiTaskLMNNClassifier(decision="farthest", early_stopping=True)
             for model, rows in ((ours, X), (plain, bent)):

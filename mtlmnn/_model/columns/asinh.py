@@ -1,13 +1,15 @@
 """`scale="asinh"`: draw in the tails of skewed columns."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..._data.profile import real_deviations, sorted_columns
+from ..._data.profile import percentile_of_set, real_deviations, sorted_columns
 from ..._system.arrays import Array
 from .standard import Standard
+
+# A column is skewed if one tail reaches this many times as far from the median as the other.
+_SKEWED = 2
 
 
 @dataclass(frozen=True)
@@ -22,29 +24,16 @@ class Asinh(Standard):
 
     @classmethod
     def fit(cls, sample: Array) -> "Asinh":
+        """A skewed column bends early, from its short end. Any other stays straight for most of its rows."""
         values = sorted_columns(sample)
         n = values.shape[1]
-        mode, q = os.environ.get("AS", "median 0.5").split()
-        low, median, high = (values[:, i] for i in (n // 20, n // 2, n - 1 - n // 20))
-        centre = median
-        if mode == "skew":
-            centre = np.where(
-                high - median > 2 * (median - low),
-                values[:, n // 100],
-                np.where(median - low > 2 * (high - median), values[:, n - 1 - n // 100], median),
-            )
+        floor, low, median, high, ceiling = values[:, [n // 100, n // 20, n // 2, ~(n // 20), ~(n // 100)]].T
+        rises, falls = high - median > _SKEWED * (median - low), median - low > _SKEWED * (high - median)
+        centre = np.select([rises, falls], [floor, ceiling], median)
         deviations = np.sort(real_deviations(values, centre[:, None]), axis=1)
-        count = np.count_nonzero(deviations, axis=1)
-        width = deviations[
-            np.arange(len(values)), np.minimum(n - count + (float(q) * count).astype(int), n - 1)
-        ]
-        if mode == "skew":
-            width = np.where(
-                centre == median,
-                deviations[np.arange(len(values)), np.minimum(n - count + (0.9 * count).astype(int), n - 1)],
-                width,
-            )
-        return cls(centre.copy(), np.where(width > 0, width, 1))
+        n_set = np.count_nonzero(deviations, axis=1)
+        width = percentile_of_set(deviations, n_set, np.where(rises | falls, 25, 90))
+        return cls(centre, np.where(width > 0, width, np.where(centre, np.abs(centre), 1)))
 
     def apply(self, X: Array) -> Array:
         bent = X - self.centre

@@ -6,6 +6,7 @@ import numpy as np
 
 from ... import _kernels
 from ..._data.profile import real_deviations
+from ..._search.exact import centre_of, few_of
 from ..._search.targets import find_targets
 from ..._search.task_rows import TaskRows
 from ..._system.arrays import Array
@@ -14,7 +15,7 @@ from .anchors import sample_anchors
 from .shard import Shard
 from .working_set import PairPasses, WorkingSet
 
-# Centres and spreads need not be exact, so they come from at most this many evenly spaced rows of a task.
+# Spreads need not be exact, so they come from at most this many evenly spaced rows of a task.
 _SAMPLE_ROWS = 512
 
 
@@ -26,14 +27,10 @@ def make_shards(tasks: Sequence[TaskRows], n_anchors: Array, seed: int) -> list[
     ]
 
 
-def _sample(X: Array, task: TaskRows) -> Array:
-    return X[task.rows[:: -(-len(task.rows) // _SAMPLE_ROWS)]].astype(np.float64)
-
-
 def column_deviations(X: Array, tasks: Sequence[TaskRows]) -> Array:
     totals = np.zeros((2, X.shape[1]))
     for task in tasks:
-        sample = _sample(X, task)
+        sample = X[task.rows[:: -(-len(task.rows) // _SAMPLE_ROWS)]].astype(np.float64)
         median = np.sort(sample, axis=0)[len(sample) // 2]
         deviations = real_deviations(sample, median)
         totals += [deviations.sum(axis=0), np.count_nonzero(deviations, axis=0)]
@@ -56,7 +53,7 @@ class LocalShards:
         self._max_memory, self._threads, self._given_targets = max_memory, threads, given_targets
         self._working_set: WorkingSet | None = None
         for shard in shards:
-            shard.points = _kernels.Rows(X, shard.task.rows, _sample(X, shard.task).mean(axis=0))
+            shard.points = _kernels.Rows(X, shard.task.rows, centre_of(X[few_of(shard.task.rows)]))
 
     def column_deviations(self) -> Array:
         return column_deviations(self._X, [shard.task for shard in self._shards])
