@@ -36,25 +36,28 @@ def minimum(objective: cp.Expression) -> float:
 
 
 def solve_optimum(case: Case) -> Case:
-    """The problem in docs/solver.md, with Euclidean targets."""
+    """The problem in docs/solver.md, with Euclidean targets. A case may give each row a `weight`."""
     X, y, task = (np.array(case[name]) for name in ("X", "y", "task"))
-    d = X.shape[1]
+    d, weight = X.shape[1], np.array(case.get("weight", np.ones(len(X))))
     shared, *own = (cp.Variable((d, d), PSD=True) for _ in range(1 + len(case["gamma"])))
     objective = case["gamma0"] * cp.sum_squares(shared - np.eye(d))
     for t, gamma in enumerate(case["gamma"]):
-        pulls, triples = [], []
+        pulls, pull_weights, triples, triple_weights = [], [], [], []
         for i in np.flatnonzero(task == t):
             nearest = np.argsort(((X - X[i]) ** 2).sum(axis=1), kind="stable")
             for j in [j for j in nearest if j != i and task[j] == t and y[j] == y[i]][: case["n_neighbors"]]:
+                others = (task == t) & (y != y[i])
                 pulls.append(X[i] - X[j])
-                triples += [(X[i] - X[j], X[i] - other) for other in X[(task == t) & (y != y[i])]]
+                pull_weights.append(weight[i])
+                triples += [(X[i] - X[j], X[i] - other) for other in X[others]]
+                triple_weights += list(weight[i] * weight[others])
         metric = shared + own[t]
         objective += gamma * cp.sum_squares(own[t])
         if pulls:
-            objective += cp.sum(squares(metric, np.array(pulls)))
+            objective += np.array(pull_weights) @ squares(metric, np.array(pulls))
         if triples:
             near, far = (squares(metric, side) for side in np.array(triples).swapaxes(0, 1))
-            objective += case["push_weight"] * cp.sum(cp.pos(1 + near - far))
+            objective += case["push_weight"] * np.array(triple_weights) @ cp.pos(1 + near - far)
     return {
         "objective": minimum(objective),
         "shared_metric": shared.value.round(8).tolist(),
@@ -94,6 +97,8 @@ def draw_optimum(args: argparse.Namespace, generator: np.random.Generator) -> Ca
     (X, y), n_tasks = draw_rows(args, generator), len(case["gamma"])
     task = np.arange(args.rows) * n_tasks // args.rows
     X *= generator.uniform(0.5, 2, (n_tasks, args.columns))[task]
+    if args.weight_spread:
+        case["weight"] = generator.lognormal(0, args.weight_spread, args.rows).round(3).tolist()
     return case | {"X": X.round(6).tolist(), "y": y.tolist(), "task": task.tolist()}
 
 
@@ -130,6 +135,7 @@ def main() -> int:
     parser.add_argument("--set", type=setting, action="append", default=[], metavar="FIELD=JSON")
     for name, default in {"rows": 48, "columns": 4, "classes": 3, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--weight-spread", type=float, help="of the logarithms of a new case's row weights")
     args = parser.parse_args()
     path, draw, solve = KINDS[args.kind]
     cases = json.loads(path.read_text())

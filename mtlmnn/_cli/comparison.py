@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ def compare(
 ) -> dict[str, Any]:
     """Return the report that `evaluate --json` prints. `prepare` fits a transformer to training rows."""
     check_parameters(classifier)
+    table = _without_weightless_rows(table)
     methods = [name for name in METHODS if name != "union" or (table.task is not None)]
     tasks = list(_tasks(table))
     errors = np.full((len(methods), splits, len(tasks)), np.nan)
@@ -56,7 +58,10 @@ def compare(
                 guesses = _guess(method, table, X, test, classifier, gaps[method])
                 for position, ((_, rows, labels), guess) in enumerate(zip(tasks, guesses, strict=True)):
                     if len(guess):
-                        errors[at, split, position] = 100 * np.mean(guess != labels[rows & test])
+                        wrong = guess != labels[rows & test]
+                        errors[at, split, position] = 100 * np.average(
+                            wrong, weights=table.weights_of(rows & test)
+                        )
                 seconds[method] += (time.perf_counter() - start) / splits
                 bar.update()
     frames = {method: pd.DataFrame(errors[at]) for at, method in enumerate(methods)}
@@ -72,6 +77,15 @@ def compare(
         "seconds": seconds,
         "gap": {method: max(found) for method, found in gaps.items() if found},
     }
+
+
+def _without_weightless_rows(table: TrainingTable) -> TrainingTable:
+    if table.weights is None:
+        return table
+    if not (kept := table.weights > 0).any():
+        raise InputError("--sample-weight is zero in every row")
+    task = None if table.task is None else table.task[kept]
+    return replace(table, X=table.X[kept], y=table.y[kept], task=task, weights=table.weights[kept])
 
 
 def draw_test_rows(table: TrainingTable, fraction: float, random: np.random.Generator) -> np.ndarray:
@@ -96,31 +110,42 @@ def _guess(
     """Yield each task's predictions for its test rows, and add each fit's proven gap to `gaps`."""
     if method == "mt_lmnn":
         train_task, test_task = (None, None) if table.task is None else (table.task[~test], table.task[test])
-        model = clone(classifier).fit(X[~test], table.labels(~test), task=train_task)
+        model = clone(classifier).fit(
+            X[~test], table.labels(~test), task=train_task, sample_weight=table.weights_of(~test)
+        )
         gaps.append(float(model.dual_gap_))
         guesses = model.predict(X[test], task=test_task)
         for at, (_, rows, _) in enumerate(_tasks(table)):
             yield (guesses[:, at] if guesses.ndim == 2 else guesses)[rows[test]]
         return
 
+    def fit(model: Any, rows: np.ndarray, features: np.ndarray, labels: np.ndarray) -> Any:
+        """Fit on the places of the labels among their distinct values, with the classifier's weights."""
+        (codes, classes), weight = pd.factorize(labels[rows]), classifier.class_weight
+        if isinstance(weight, dict):
+            weight = {code: weight[label] for code, label in enumerate(classes)}
+        return model.set_params(class_weight=weight).fit(
+            features, codes, sample_weight=table.weights_of(rows)
+        )
+
     def learn(rows: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         if method == "euclidean" or len(pd.unique(labels[rows])) < 2:
             return np.asarray
         model = _alike(LMNN(regularization=1 / (1 + classifier.push_weight)), classifier, _SOLVER_SETTINGS)
-        gaps.append(float(model.fit(X[rows], pd.factorize(labels[rows])[0]).dual_gap_))
+        gaps.append(float(fit(model, rows, X[rows], labels).dual_gap_))
         return model.transform
 
     union = learn(~test, table.y) if method == "union" else None
     for _, rows, labels in _tasks(table):
         transform = union or learn(rows & ~test, labels)
         reference = ~test if classifier.reference == "pooled" else rows & ~test
-        codes, classes = pd.factorize(labels[reference])
+        classes = pd.unique(labels[reference])
         if len(classes) == 1 or not (rows & test).any():
             yield np.repeat(classes[:1], np.count_nonzero(rows & test))
             continue
         # With both weights infinite the classifier is Euclidean, so all four methods decide by one rule.
         voter = MultiTaskLMNNClassifier(gamma0=np.inf, gamma=np.inf, scale=None, retarget=0)
-        _alike(voter, classifier, _VOTE_SETTINGS).fit(transform(X[reference]), codes)
+        fit(_alike(voter, classifier, _VOTE_SETTINGS), reference, transform(X[reference]), labels)
         yield classes[voter.predict(transform(X[rows & test]))]
 
 

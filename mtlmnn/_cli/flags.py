@@ -78,6 +78,9 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
         "--categorical": "a column to one-hot encode",
     }
     group = add_column_flags(parser, lists)
+    group.add_argument(
+        "--sample-weight", metavar="COLUMN", help="the column that says how many rows each counts for"
+    )
     group.add_argument("--standardize", action="store_true", help="give number columns mean 0 and variance 1")
     add_input_flags(parser)
 
@@ -85,7 +88,9 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
 def training_table(args: argparse.Namespace) -> TrainingTable:
     check_task_flags(args)
     missing = args.missing or "error"
-    choices = ColumnChoices(args.label, args.task, args.task_per_file, args.ignore, args.categorical, missing)
+    choices = ColumnChoices(
+        args.label, args.task, args.task_per_file, args.ignore, args.categorical, missing, args.sample_weight
+    )
     return read_training_table(args.files, read_options(args), choices)
 
 

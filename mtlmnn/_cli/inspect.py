@@ -12,6 +12,14 @@ from .._io.tables.table import InputError, listing
 from .._learner import MultiTaskLMNN
 from .report import add_plot_flag, check_picture, save_picture, show, show_table
 
+_SCALES = {
+    None: "none: the columns keep their units",
+    "uniform": "uniform: one factor for all columns",
+    "per column": "per column: unlike columns were evened out",
+    "standard": "standard: all columns have one standard deviation",
+    "asinh": "asinh: long tails are drawn in, then as standard",
+}
+
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("inspect", help="describe a saved model")
@@ -54,6 +62,7 @@ def _facts(model: TableModel) -> dict[str, Any]:
         "categorical": preparation and listing(preparation.categorical),
         "standardized": preparation and preparation.standardize and "yes",
         "gaps": preparation and preparation.fill and "filled with the median",
+        "scale": hasattr(estimator, "scale_") and _SCALES.get(estimator.scale_, estimator.scale_),
         "settings": _assignments(estimator.get_params()),
         "tuned": _assignments(getattr(estimator, "best_params_", {})),
     }

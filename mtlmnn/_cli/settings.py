@@ -3,9 +3,11 @@
 import argparse
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._classifier import MultiTaskLMNNClassifier
 from .._io.tables.cells import clean
@@ -41,6 +43,14 @@ def _task_weight(text: str) -> tuple[str, float]:
         raise argparse.ArgumentTypeError(f"needs a number or TASK=NUMBER, not {text!r}") from None
 
 
+def _class_weight(text: str) -> str | tuple[str, float]:
+    label, equals, weight = text.rpartition("=")
+    with suppress(ValueError):
+        if equals or text == "balanced":
+            return (clean(label), float(weight)) if equals else text
+    raise argparse.ArgumentTypeError(f"needs 'balanced' or CLASS=NUMBER, not {text!r}")
+
+
 def _task_group(text: str) -> tuple[str, list[str]]:
     name, _, members = text.partition("=")
     if not name or not members:
@@ -61,8 +71,12 @@ _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
         {"type": _task_group, "action": "append", "metavar": "NAME=TASK,TASK"},
     ),
     "scale": (
-        "'none' takes the columns' units as given",
+        "the columns' units: 'standard' evens them all, 'asinh' also draws in long tails, 'none' keeps them",
         {"choices": [name or "none" for name in TRANSFORMS]},
+    ),
+    "class_weight": (
+        "'balanced' gives each task's classes equal weight; or repeat as CLASS=X",
+        {"type": _class_weight, "action": "append", "metavar": "WEIGHT"},
     ),
     "retarget": ("times to choose the targets again under the learned metric", {"type": int}),
     "n_components": ("columns to reduce wide data to", {"type": int}),
@@ -129,8 +143,23 @@ def given_settings(args: argparse.Namespace, table: TrainingTable) -> dict[str, 
         rest = weights.pop("", MultiTaskLMNNClassifier().gamma)
         own = {find(name): weight for name, weight in weights.items()}
         settings["gamma"] = dict.fromkeys(tasks.values(), rest) | own if own else rest
+    if "class_weight" in settings:
+        settings["class_weight"] = _class_weights(settings["class_weight"], table)
     if "task_groups" in settings:
         settings["task_groups"] = {
             name: list(map(find, members)) for name, members in settings["task_groups"]
         }
     return settings
+
+
+def _class_weights(given: list[Any], table: TrainingTable) -> str | dict[Any, float]:
+    if "balanced" in given:
+        if set(given) != {"balanced"}:
+            raise InputError("--class-weight takes either 'balanced' or weights for classes, not both")
+        return "balanced"
+    # Several labels may spell a class alike, as a number in one and as text in another.
+    classes = [label for label in pd.unique(table.y.ravel()).tolist() if label is not None]
+    weights, names = dict(given), list(map(str, classes))
+    if unknown := [name for name in weights if name not in names]:
+        raise InputError(f"there is no class {unknown[0]!r}; the table has {listing(names)}")
+    return {label: weights.get(name, 1.0) for label, name in zip(classes, names, strict=True)}

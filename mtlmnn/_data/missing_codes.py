@@ -29,7 +29,8 @@ def _is_spelt_as_code(value: float) -> bool:
 def find_codes(sample: Array, extremes: Array, profile: Profile) -> list[Code]:
     """Those of the columns' least and greatest values that look like codes.
 
-    Such a value is spelt as codes are, or is a stray that recurs. It also lies far from all ordinary values.
+    Such a value is spelt as codes are, or is a whole number that strays repeatedly. It also lies far
+    from all ordinary values.
     """
     codes = []
     suspects = (np.abs(extremes) >= _LEAST_CODE) | profile.has_strays
@@ -38,7 +39,8 @@ def find_codes(sample: Array, extremes: Array, profile: Profile) -> list[Code]:
         if not (_is_spelt_as_code(value) or profile.has_strays[column]):
             continue
         cells = sample[:, column].astype(np.float64)
-        if not _is_spelt_as_code(value) and np.count_nonzero(cells == value) < _LEAST_REPEATS:
+        recurs = value.is_integer() and np.count_nonzero(cells == value) >= _LEAST_REPEATS
+        if not (recurs or _is_spelt_as_code(value)):
             continue
         others = [own for own in np.unique(cells).tolist() if own != value and not _is_spelt_as_code(own)]
         rest = cells[np.isin(cells, others)]

@@ -9,7 +9,7 @@ from .._system.arrays import Array
 
 # A fence stands this many times the 90th percentile of the non-zero deviations from the median.
 _FENCE = 4
-# About the ratio of that percentile to the 75th in normal data. A multiple of it widens the fence by its cube.
+# About that percentile over the 75th in normal data. A multiple of this widens the fence by its cube.
 _NORMAL_TAIL = 1.5
 _LONGEST_TAIL = 4
 # A few values that are this many times as far out as all others are not of the column's own making.

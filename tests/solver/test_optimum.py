@@ -24,7 +24,7 @@ may_run_out = pytest.mark.filterwarnings("ignore::sklearn.exceptions.Convergence
 def solve(case, **settings):
     given = {name: case[name] for name in ("n_neighbors", "gamma0", "push_weight")}
     model = MultiTaskLMNN(gamma=dict(enumerate(case["gamma"])), **given, **plain.AS_STATED, **settings)
-    return model.fit(case["X"], case["y"], task=case["task"])
+    return model.fit(case["X"], case["y"], task=case["task"], sample_weight=case.get("weight"))
 
 
 def fit(X, y, task=None, **settings):
@@ -55,7 +55,9 @@ def test_no_bound_passes_the_optimum(case, tol, max_iter):
         assert record["lower_bound"] <= optimum * (1 + 1e-7)
         assert record["objective"] >= optimum * (1 - 1e-7)
     data = (np.array(case[name]) for name in ("X", "y", "task"))
-    assert model.objective_ == pytest.approx(plain.objective(model, *data), rel=1e-9)
+    assert model.objective_ == pytest.approx(
+        plain.objective(model, *data, weight=case.get("weight")), rel=1e-9
+    )
 
 
 def test_running_out_of_rounds_warns():

@@ -18,16 +18,16 @@ def targets(X, y, task, k):
     return table
 
 
-def loss(X, y, task, metric_of, table, push_weight=1.0, anchor_weight=None):
+def loss(X, y, task, metric_of, table, push_weight=1.0, anchor_weight=None, weight=None):
     """Pull plus push over all triples. `metric_of` maps each task to its whole metric."""
-    total = 0.0
+    total, weight = 0.0, np.ones(len(X)) if weight is None else np.asarray(weight)
     for i, own in enumerate(table):
         differences = X - X[i]
         squares = np.sum(differences @ metric_of[task[i]] * differences, axis=1)
-        impostors = squares[(task == task[i]) & (y != y[i])]
+        others = (task == task[i]) & (y != y[i])
         for j in own[own >= 0]:
-            term = squares[j] + push_weight * np.maximum(0, 1 + squares[j] - impostors).sum()
-            total += term * (1 if anchor_weight is None else anchor_weight[i])
+            term = squares[j] + push_weight * np.maximum(0, 1 + squares[j] - squares[others]) @ weight[others]
+            total += term * (weight if anchor_weight is None else anchor_weight)[i]
     return total
 
 
@@ -35,7 +35,7 @@ def penalty(weight, excess):
     return 0.0 if np.isinf(weight) else weight * np.sum(excess**2)
 
 
-def objective(model, X, y, task, anchor_weight=None):
+def objective(model, X, y, task, anchor_weight=None, weight=None):
     """The objective of a model fitted with scale=None, from its public attributes."""
     names = model.tasks_.tolist()
     gamma = model.gamma if isinstance(model.gamma, dict) else dict.fromkeys(names, model.gamma)
@@ -46,7 +46,9 @@ def objective(model, X, y, task, anchor_weight=None):
         total += penalty(gamma[group], model.group_metrics_[group])
         for name in members:
             metric_of[name] += model.group_metrics_[group]
-    return total + loss(X, y, task, metric_of, model.target_neighbors_, model.push_weight, anchor_weight)
+    return total + loss(
+        X, y, task, metric_of, model.target_neighbors_, model.push_weight, anchor_weight, weight
+    )
 
 
 def lower_bound(model, push_weight=1.0):

@@ -63,6 +63,20 @@ def read_features(
     return pd.DataFrame(values), gaps
 
 
+def read_weights(chunk: Chunk, name: str, missing: str) -> np.ndarray:
+    """Return the column, with NaN for each unusable cell. A weight is never filled in."""
+    weights = numbers(chunk, name)
+    gaps = ~np.isfinite(weights)
+    if gaps.any():
+        _refuse_misread_column(chunk, name, gaps, training=False)
+        if missing == "error":
+            raise InputError(f"{describe_gap(chunk, [name], gaps[:, None])}; mend it, or use --missing drop")
+    if (negative := (weights < 0) & ~gaps).any():
+        row = int(negative.argmax())
+        raise InputError(f"{chunk.where(row, name)} is {weights[row]:g}, but a weight cannot be negative")
+    return np.where(gaps, np.nan, weights)
+
+
 def _refuse_misread_column(chunk: Chunk, name: str, gaps: np.ndarray, training: bool) -> None:
     """Refuse what `--missing` must not paper over: a column of words, or numbers with the other mark."""
     words = {

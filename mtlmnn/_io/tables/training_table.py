@@ -11,7 +11,7 @@ import pandas as pd
 
 from .cells import texts
 from .columns import TableColumns, align, choose_columns, choose_task_column, describe_columns, names_among
-from .features import Gaps, describe_gap, read_features
+from .features import Gaps, describe_gap, read_features, read_weights
 from .formats import LIBSVM_LABEL
 from .read import read_chunks, task_of_file
 from .suspicions import check_classes, check_features
@@ -30,6 +30,7 @@ class ColumnChoices:
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     missing: str = "error"
+    weight: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class TrainingTable:
     X: pd.DataFrame  # NaN marks the cells to fill in
     y: np.ndarray  # with several labels, a column for each and None where one is missing
     task: np.ndarray | None
+    weights: np.ndarray | None = None
+
+    def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.weights is None else self.weights[rows]
 
     def labels(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray | pd.DataFrame:
         """`y` for an estimator, which names the tasks of several labels after a DataFrame's columns."""
@@ -46,20 +51,20 @@ class TrainingTable:
 
 
 def read_training_table(paths: Sequence[Path], options: ReadOptions, choices: ColumnChoices) -> TrainingTable:
-    expected = names_among([*choices.labels, choices.task, *choices.categorical])
+    expected = names_among([*choices.labels, choices.task, choices.weight, *choices.categorical])
     chunks = (c for c in read_chunks(paths, replace(options, expected_names=expected)) if len(c.cells))
     if (first := next(chunks, None)) is None:
         raise InputError(f"{paths[0]} has no rows of data")
-    columns, categorical = _assign_columns(first, choices)
+    columns, categorical, weighing = _assign_columns(first, choices)
     keys = columns.labels + ([columns.task] if columns.task else [])
     required = keys if len(columns.labels) == 1 else []
     dropped = Gaps("were dropped")
     filled = Gaps("had gaps filled in")
     unlabelled = Gaps("lack a label, and are left out of that label's task")
     frames: list[pd.DataFrame] = []
-    key_blocks, files = [], []
+    key_blocks, weight_blocks, files = [], [], []
     for chunk in chain([first], chunks):
-        chunk = align(chunk, columns, columns.features + keys)
+        chunk = align(chunk, columns, columns.features + keys + weighing)
         if extra := chunk.cells.columns.difference(columns.names, sort=False).tolist():
             if not chunk.sparse:
                 warn(f"{chunk.path}: left out {listing(extra)}, which {first.path} does not have")
@@ -70,13 +75,15 @@ def read_training_table(paths: Sequence[Path], options: ReadOptions, choices: Co
         if choices.missing == "error" and key_gaps.any():
             raise InputError(f"{describe_gap(chunk, required, key_gaps)}; mend it, or use --missing drop")
         X, gaps = read_features(chunk, columns.features, categorical, choices.missing, training=not frames)
-        fatal = np.hstack([gaps & (choices.missing == "drop"), key_gaps])
+        weights = [read_weights(chunk, name, choices.missing) for name in weighing]
+        fatal = np.column_stack([gaps & (choices.missing == "drop"), key_gaps, *map(np.isnan, weights)])
         keep = fatal.sum(axis=1) == 0
-        dropped.add(chunk, columns.features + required, fatal)
+        dropped.add(chunk, columns.features + required + weighing, fatal)
         filled.add(chunk, columns.features, gaps & keep[:, None])
         unlabelled.add(chunk, keys, (key_cells == "") & keep[:, None])
         frames.append(X[keep])
         key_blocks.append(key_cells[keep])
+        weight_blocks += [own[keep] for own in weights]
         files.append(chunk.path)
 
     if first.sparse:
@@ -98,10 +105,13 @@ def read_training_table(paths: Sequence[Path], options: ReadOptions, choices: Co
     task = _as_values(by_key[columns.task], keep_text=False) if columns.task else None
     if columns.task_per_file:
         task = np.repeat(_tasks_of_files(files), [len(frame) for frame in frames])
-    return TrainingTable(columns, categorical, X, _stack(labels), task)
+    return TrainingTable(
+        columns, categorical, X, _stack(labels), task, np.concatenate(weight_blocks) if weighing else None
+    )
 
 
-def _assign_columns(chunk: Chunk, choices: ColumnChoices) -> tuple[TableColumns, list[str]]:
+def _assign_columns(chunk: Chunk, choices: ColumnChoices) -> tuple[TableColumns, list[str], list[str]]:
+    """Return the columns, those of them that are categorical, and the one of weights if there is one."""
     if not choices.labels and not chunk.sparse:
         raise InputError(
             f"use --label to say which column of {chunk.path} to predict; {describe_columns(chunk)}"
@@ -109,9 +119,14 @@ def _assign_columns(chunk: Chunk, choices: ColumnChoices) -> tuple[TableColumns,
     parts = {
         "--label": choose_columns(chunk, choices.labels or [LIBSVM_LABEL], "--label"),
         "--task": [choose_task_column(chunk, choices.task)] if choices.task else [],
+        "--sample-weight": choose_columns(
+            chunk, [choices.weight] if choices.weight else [], "--sample-weight"
+        ),
         "--ignore": choose_columns(chunk, choices.ignore, "--ignore"),
         "--categorical": choose_columns(chunk, choices.categorical, "--categorical"),
     }
+    if len(parts["--sample-weight"]) > 1:
+        raise InputError("--sample-weight takes one column")
     flags: dict[str, str] = {}
     for flag, names in parts.items():
         for name in names:
@@ -128,7 +143,7 @@ def _assign_columns(chunk: Chunk, choices: ColumnChoices) -> tuple[TableColumns,
     columns = TableColumns(
         list(chunk.cells), features, parts["--label"], task, choices.task_per_file, chunk.named
     )
-    return columns, parts["--categorical"]
+    return columns, parts["--categorical"], parts["--sample-weight"]
 
 
 def _as_values(cells: np.ndarray, keep_text: bool) -> np.ndarray:
