@@ -8,9 +8,9 @@ import numpy as np
 from .._system.arrays import Array
 from .profile import Profile
 
-# Runs of one digit, round millions and more, the ends of integer types, and the fill values of floats.
+# Runs of one digit, huge powers of ten, the ends of integer types, and the fill values of floats.
 _SPELLING = re.compile(
-    r"99+[78]?|99+\.9+|7777+|8888+|10{6}|(1|9\.9+)e\+\d+"
+    r"99+[78]?|99+\.9+|7777+|8888+|9\.9+e\+\d+|1e\+(0[89]|[1-9]\d+)"
     r"|3276[78]|65535|(2\.147484|4\.294967)e\+09|9\.223372e\+18|9\.96921e\+36|3\.402823e\+38"
 )
 _LEAST_CODE = 99
@@ -50,7 +50,7 @@ def find_codes(sample: Array, extremes: Array, profile: Profile) -> list[Code]:
 
 
 def _lies_apart(value: float, rest: Array, n_cells: int) -> bool:
-    if np.ptp(rest) == 0:  # then two values that are both common are a flag
-        return 10 * len(rest) >= 9 * n_cells
+    if np.ptp(rest) == 0:  # with a common value, or a 1 in some other unit, the column is a flag
+        return 10 * len(rest) >= 9 * n_cells and not f"{abs(value):e}".startswith("1.000000")
     own = Profile.of(rest[:, None])
     return bool(abs(value - own.median[0]) > max(own.reach[0], 2 * np.abs(rest - own.median[0]).max()))

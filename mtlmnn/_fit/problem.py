@@ -22,7 +22,7 @@ from .._system.memory import require_memory
 from .cleaning import choose_cleaner
 from .config import FitConfig, Start
 from .roster import Roster
-from .units import choose_units, solver_stretch, span_of_rows
+from .units import choose_units, require_workable_spreads, solver_stretch, span_of_rows
 from .weights import Weights
 
 # For each entry of each block: the L-BFGS history, and about twenty float64 arrays.
@@ -118,6 +118,7 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
     cleaner = choose_cleaner(
         data, rows, extremes, known.transform if known else config.transform, config.cleans
     )
+    require_workable_spreads(cleaner.profile.spread, config)
     transform, row_numbers = cleaner.transform, None
     if wide:
         tasks = _in_order_of_content(tasks, hashes)

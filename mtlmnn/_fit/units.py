@@ -23,6 +23,7 @@ from .config import FitConfig
 _TARGET_SQUARE = 3.0
 # The solver forms fourth powers of distances.
 _LARGEST_DISTANCE = 1e70
+_LEAST_SPREAD = 1e-140
 _ROUNDING = 1e-13
 
 
@@ -52,14 +53,24 @@ def choose_units(
         maps = _scaling_maps(space.column_scale, len(slot_blocks))
     squares = shards.choose_targets(slots, maps)
     if not config.transform.sets_size:
-        _require_workable_units(squares, blocks)
+        _require_workable_distances(squares, blocks)
     (scatter,), n_pairs = shards.target_scatter(1)
     if not settled:
         space = _sized_and_reduced(space, shards, scatter, n_pairs, squares, config)
     return space, FirstTargets(slots, slot_blocks, maps, retargets, scatter)
 
 
-def _require_workable_units(squares: Array, blocks: Sequence[Block]) -> None:
+def require_workable_spreads(spreads: Array, config: FitConfig) -> None:
+    tiny = (spreads > 0) & (spreads < _LEAST_SPREAD)
+    if tiny.any() and (config.transform.sets_size or config.weights.shared == 0):
+        column = int(tiny.argmax())
+        raise ValueError(
+            f"Column {config.columns[column]!r} varies by only about {spreads[column]:.0e}, so its "
+            f"weight would overflow; the limit is {_LEAST_SPREAD:g}. Leave it out, or change the units of X."
+        )
+
+
+def _require_workable_distances(squares: Array, blocks: Sequence[Block]) -> None:
     """A block that no penalty holds grows as the rows shrink."""
     distance = math.sqrt(squares[0] / squares[1]) if squares[1] else 1
     least = 0 if all(block.weight or block.frozen for block in blocks) else 1 / _LARGEST_DISTANCE

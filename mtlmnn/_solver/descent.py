@@ -102,9 +102,10 @@ class Descent:
     def step(self) -> None:
         """One round's steps on the working set."""
         noise = 1e-13 if self.schedule.precise else 1e-6
-        self._x, finished = self._lbfgs.minimise(
-            self._value_and_gradient, self._x, self.schedule.steps, noise
-        )
+        with np.errstate(all="ignore"):  # a trial step that overflows is shortened, or given up
+            self._x, finished = self._lbfgs.minimise(
+                self._value_and_gradient, self._x, self.schedule.steps, noise
+            )
         self.schedule.precise |= not finished
 
     def certify(self, tol: float) -> float:

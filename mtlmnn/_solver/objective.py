@@ -56,7 +56,7 @@ class Objective:
 
     def without_push(self, matrices: Array, metrics: Array, gradient: Array | None = None) -> float:
         """The penalties plus the pull. Their derivative by each free block is added to `gradient`."""
-        value = float(np.vdot(self.scatter, metrics))
+        value = max(float(np.vdot(self.scatter, metrics)), 0)  # or descent would chase rounding errors
         if gradient is not None:
             gradient += self.block_scatter
         if self.weights.any():

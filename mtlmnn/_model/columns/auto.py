@@ -26,15 +26,18 @@ class EvenOut(ColumnTransform):
         varies, factors = count > 0, np.ones(len(total))
         if not varies.any():
             return factors
-        coarse = _is_coarse(profile)
         # A pixel at the edge of an image says little about units, so rare columns count only in bulk.
-        telling = varies & (coarse | (profile.n_set >= _RARE_SHARE * profile.n_rows))
-        usual = np.append(spread[telling], np.median(spread[varies]))
+        usual = np.append(
+            spread[varies & (profile.n_set >= _RARE_SHARE * profile.n_rows)], np.median(spread[varies])
+        )
+        widest = usual.max()
+        coarse = varies & _is_coarse(profile) & (spread <= widest)
+        narrowest = spread[coarse].min(initial=usual.min())
         differ_in_kind = coarse.any() or profile.low[varies].max() > profile.high[varies].min()
-        if usual.max() > (_MIXED_RATIO if differ_in_kind else GROSS_RATIO) * usual.min():
+        if widest > (_MIXED_RATIO if differ_in_kind else GROSS_RATIO) * narrowest:
             return 1 / np.where(spread > 0, spread, spread.max())
-        gross = spread > max(GROSS_RATIO * usual.min(), usual.max())
-        factors[gross] = usual.max() / spread[gross]
+        gross = spread > GROSS_RATIO * narrowest
+        factors[gross] = widest / spread[gross]
         return factors
 
 
