@@ -38,6 +38,8 @@ def tables():
         "components of pixels": ("uniform", PCA(45).fit_transform(digits)),
         "components of speech": ("uniform", load_isolet().data[:1500]),
         "embeddings": ("uniform", normal * generator.uniform(1, 3, 64) + 3 * generator.normal(size=64)),
+        "embeddings with a dead column": ("uniform", np.c_[normal, 1e-7 * normal[:, 0]]),
+        "flags that are the widest": ("uniform", np.c_[flags, normal[:, :8] * np.geomspace(0.05, 1, 8)]),
         "one-hot": ("uniform", flags.astype(float)),
     }
 

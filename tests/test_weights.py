@@ -51,6 +51,13 @@ def test_the_stated_problem_and_given_targets_keep_copies_as_targets():
     assert_array_equal(given.target_neighbors_, model.target_neighbors_)
 
 
+def test_given_targets_of_weighted_wide_rows_stay():
+    X, y, task = samples.tasks(n=24, d=30)
+    targets = plain.targets(X[:, :2], y, task, 2)
+    model = MultiTaskLMNN().fit(X, y, task=task, sample_weight=1 + np.arange(24), target_neighbors=targets)
+    assert_array_equal(model.target_neighbors_, targets)
+
+
 def test_equal_rows_of_another_class_or_task_are_no_copies():
     X, y, _ = samples.tasks(n=30)
     model = MultiTaskLMNN().fit(np.tile(X, (4, 1)), np.r_[y, y, y + 1, y], task=np.repeat([0, 0, 0, 1], 30))

@@ -6,14 +6,11 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
-from .._data.copies import Copies, merge_copies, relative_weights
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.missing_codes import Code
-from .._data.targets import as_positions, as_tables
 from .._model.metric import Metric
 from .._model.space import Space
-from .._search.task_rows import TaskRows
 from .._solver.shards.local import LocalShards, column_deviations, make_shards
 from .._solver.shards.protocol import Prepare, Shards
 from .._solver.solver import Round, Settings, Snapshot, Solver
@@ -22,6 +19,7 @@ from .._system.memory import require_memory
 from .cleaning import choose_cleaner
 from .config import FitConfig, Start
 from .roster import Roster
+from .training_rows import TrainingRows
 from .units import choose_units, require_workable_spreads, solver_stretch, span_of_rows
 from .weights import Weights
 
@@ -36,14 +34,16 @@ class Problem:
     data: Dataset
     config: FitConfig
     start: Start
-    roster: Roster
+    rows: TrainingRows
     outer: Space
     inner: Space
     shards: Shards
     solver: Solver | None  # None if there is nothing to learn
-    row_numbers: Array | None  # of the shards' rows in X, unless they are numbered alike
-    copies: Copies | None
-    codes: list[Code]
+    codes: list[Code]  # for missing values, which the fit goes without
+
+    @property
+    def roster(self) -> Roster:
+        return self.rows.roster
 
     def metric(self, state: Round | None) -> Metric:
         """The metric after a round, or for None that of a problem with nothing to learn."""
@@ -57,18 +57,8 @@ class Problem:
         return metric if self.config.weights.shared else metric.with_like_outside()
 
     def target_tables(self) -> list[Array]:
-        found = [
-            (self.roster.numbers[t], anchors, targets) for t, anchors, targets in self.shards.target_rows()
-        ]
-        if (numbers := self.row_numbers) is not None:
-            found = [
-                (t, numbers[own], np.where(targets < 0, -1, numbers[targets])) for t, own, targets in found
-            ]
         width = self.config.n_neighbors if self.start.targets is None else 0
-        tables = as_tables(self.data.labels, found, width)
-        if self.copies is not None:
-            self.copies.give_targets(tables)
-        return tables
+        return self.rows.as_tables(self.shards.target_rows(), width)
 
     def snapshot(self, state: Round) -> Snapshot:
         """A round with its maps on the columns of X, which another process can take up."""
@@ -105,40 +95,35 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
         config = replace(config, retarget=0, cleans=config.cleans and config.transform.sets_size)
     X: Any = data.X
     hashes, extremes = _kernels.survey_rows(_kernels.Rows(X), config.threads) if data.is_local else X.survey
-    labels, copies = (train or data.labels).counted, None
-    if config.cleans and start.targets is None:
-        labels, copies = merge_copies(labels, hashes)
-    roster = Roster.choose(labels, config, start)
-    tasks = list(map(labels.task_rows, roster.numbers))
-    tasks = relative_weights(tasks) if config.cleans else tasks
-    rows, d, known = _rows_in(tasks, len(X)), X.shape[1], start.metric.space if start.metric else None
-    wide = d > len(rows) and data.is_local and (known is None or known.projection is None)
-    _require_room(len(rows) if wide else d, config.n_components, roster.n_blocks)
+    rows = TrainingRows.choose(train or data.labels, hashes, config, start)
+    roster, used, d, known = (
+        rows.roster,
+        rows.used(),
+        X.shape[1],
+        start.metric.space if start.metric else None,
+    )
+    wide = d > len(used) and data.is_local and (known is None or known.projection is None)
+    _require_room(len(used) if wide else d, config.n_components, roster.n_blocks)
 
     cleaner = choose_cleaner(
-        data, rows, extremes, known.transform if known else config.transform, config.cleans
+        data, used, extremes, known.transform if known else config.transform, config.cleans
     )
-    require_workable_spreads(cleaner.profile.spread, config)
-    transform, row_numbers = cleaner.transform, None
+    transform, profile = cleaner.transform, cleaner.profile
+    require_workable_spreads(profile.spread, config)
     if wide:
-        tasks = _in_order_of_content(tasks, hashes)
-    given = _given_positions(start, labels, roster, tasks)
-    if wide:
-        row_numbers, tasks = _renumbered(tasks, len(X))
-        X = cleaner(X[row_numbers], tasks)
+        rows = rows.packed(hashes)
+        X = cleaner(X[rows.numbers], rows.tasks)
         scale = (
-            known.column_scale
-            if known
-            else transform.column_scale(column_deviations(X, tasks), cleaner.profile)
+            known.column_scale if known else transform.column_scale(column_deviations(X, rows.tasks), profile)
         )
         outer, X = span_of_rows(X, scale, transform, config.n_components or 0)
-        shards = _open_shards(X, None, tasks, given, roster, config)
+        shards = _open_shards(X, None, rows, config, start)
         inner = Space(np.ones(outer.size))
     else:
         outer = Space(np.ones(d), None, transform)
-        shards = _open_shards(X, cleaner, tasks, given, roster, config)
-        inner = known or Space(transform.column_scale(shards.column_deviations(), cleaner.profile))
-    del hashes
+        shards = _open_shards(X, cleaner, rows, config, start)
+        inner = known or Space(transform.column_scale(shards.column_deviations(), profile))
+    del hashes, used  # before the solver's memory peaks
     blocks = roster.blocks(config.weights, start, outer)
     inner, first = choose_units(shards, blocks, inner, known is not None, config)
 
@@ -148,53 +133,19 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
         solver = Solver(shards, inner, blocks, first, solver_stretch(shards, blocks, inner, config), settings)
         if start.components is not None:
             solver.start_from(outer.factor_inside(start.components).T)
-    return Problem(
-        data, config, start, roster, outer, inner, shards, solver, row_numbers, copies, list(cleaner.codes)
-    )
-
-
-def _rows_in(tasks: list[TaskRows], n_rows: int) -> Array:
-    used = np.zeros(n_rows, bool)
-    for task in tasks:
-        used[task.rows] = True
-    return np.flatnonzero(used)
-
-
-def _in_order_of_content(tasks: list[TaskRows], hashes: Array) -> list[TaskRows]:
-    return [task if task.weights is None else task.sorted_by(hashes[task.rows]) for task in tasks]
-
-
-def _renumbered(tasks: list[TaskRows], n_rows: int) -> tuple[Array, list[TaskRows]]:
-    """The tasks' rows in the order of their first appearance, and the tasks with numbers among those."""
-    rows = np.concatenate([task.rows for task in tasks])
-    rows = rows[np.sort(np.unique(rows, return_index=True)[1])]
-    places = np.empty(n_rows, np.intp)
-    places[rows] = np.arange(len(rows))
-    return rows, [replace(task, rows=places[task.rows]) for task in tasks]
-
-
-def _given_positions(
-    start: Start, labels: Labels, roster: Roster, tasks: list[TaskRows]
-) -> list[Array] | None:
-    if start.targets is None:
-        return None
-    return list(map(as_positions, (start.targets[labels.column(t)] for t in roster.numbers), tasks))
+    return Problem(data, config, start, rows, outer, inner, shards, solver, list(cleaner.codes))
 
 
 def _open_shards(
-    X: Array,
-    prepare: Prepare | None,
-    tasks: list[TaskRows],
-    given: list[Array] | None,
-    roster: Roster,
-    config: FitConfig,
+    X: Array, prepare: Prepare | None, rows: TrainingRows, config: FitConfig, start: Start
 ) -> Shards:
-    shards = make_shards(tasks, roster.n_anchors, config.seed)
+    given = None if start.targets is None else rows.as_positions(start.targets)
+    shards = make_shards(rows.tasks, rows.roster.n_anchors, config.seed)
     # No row can have more targets than its class has other rows.
-    k = max(1, min(config.n_neighbors, max(int(np.diff(task.class_start).max()) for task in tasks) - 1))
+    k = max(1, min(config.n_neighbors, max(int(np.diff(task.class_start).max()) for task in rows.tasks) - 1))
     if config.on_cluster:
         return config.on_cluster(X, prepare, shards, k, config.max_memory, given)
-    X = X if prepare is None else prepare(X, tasks)
+    X = X if prepare is None else prepare(X, rows.tasks)
     return LocalShards(X, shards, k, config.max_memory, config.threads, given)
 
 

@@ -12,6 +12,8 @@ GROSS_RATIO = 50
 # This is enough if the columns also differ in kind.
 _MIXED_RATIO = 6
 _RARE_SHARE = 0.05
+# Embeddings have a few dead columns, which vary by little more than rounding.
+_DEAD_RATIO, _DEAD_SHARE = 1e5, 0.02
 
 
 class EvenOut(ColumnTransform):
@@ -22,19 +24,21 @@ class EvenOut(ColumnTransform):
         """A spread is the mean distance from the median among rows that are not at it, so that a column which
         is rarely set does not look small."""
         total, count = deviations
-        spread = np.where(count > 0, total / np.maximum(count, 1), profile.spread)
-        varies, factors = count > 0, np.ones(len(total))
-        if not varies.any():
-            return factors
-        # A pixel at the edge of an image says little about units, so rare columns count only in bulk.
-        usual = np.append(
-            spread[varies & (profile.n_set >= _RARE_SHARE * profile.n_rows)], np.median(spread[varies])
+        spread, factors = (
+            np.where(count > 0, total / np.maximum(count, 1), profile.spread),
+            np.ones(len(total)),
         )
-        widest = usual.max()
-        coarse = varies & _is_coarse(profile) & (spread <= widest)
-        narrowest = spread[coarse].min(initial=usual.min())
-        differ_in_kind = coarse.any() or profile.low[varies].max() > profile.high[varies].min()
-        if widest > (_MIXED_RATIO if differ_in_kind else GROSS_RATIO) * narrowest:
+        if not count.any():
+            return factors
+        middle = np.median(spread[count > 0])
+        dead = (count > 0) & (spread < middle / _DEAD_RATIO)
+        varies = (count > 0) & ~(dead & (dead.mean() <= _DEAD_SHARE))
+        # A pixel at the edge of an image says little about units, so rare columns count only in bulk.
+        usual = np.append(spread[varies & (profile.n_set >= _RARE_SHARE * profile.n_rows)], middle)
+        narrowest, widest = usual.min(), usual.max()
+        ranges_apart = profile.low[varies].max() > profile.high[varies].min()
+        drowned = varies & _is_coarse(profile) & (_MIXED_RATIO * spread < widest)
+        if drowned.any() or widest > (_MIXED_RATIO if ranges_apart else GROSS_RATIO) * narrowest:
             return 1 / np.where(spread > 0, spread, spread.max())
         gross = spread > GROSS_RATIO * narrowest
         factors[gross] = widest / spread[gross]
