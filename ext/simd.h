@@ -70,7 +70,7 @@ typedef struct {
     const double *z; /* n x d */
     idx d, n_classes, k;
     const idx *class_start;
-    const double *weight; /* of each row */
+    const double *weight; /* of each row; NULL for ones */
     const double *reach;  /* n x k: one plus each target's squared distance, 0 where missing */
     double push_weight;
 } Reference;

@@ -34,7 +34,7 @@ def history_combine(
 def class_energies(
     z: _Floats,
     class_start: _Offsets,
-    weight: _Floats,
+    weight: _Floats | None,
     reach: _Floats,
     push_weight: float,
     queries: _Floats,

@@ -56,9 +56,7 @@ def test_the_energy_rule_picks_the_class_that_adds_least(data, queries, referenc
     z, labels = model.transform(X[rows], task="north"), y[rows]
     table = plain.targets(z, labels, np.zeros(len(z)), 3)
     reach = np.where(table < 0, 0, 1 + np.take_along_axis(twins.squared_distances(z, z), table, axis=1))
-    energies = twins.class_energies(
-        z, labels, np.ones(len(z)), reach, 0.5, model.transform(queries, task="north")
-    )
+    energies = twins.class_energies(z, labels, None, reach, 0.5, model.transform(queries, task="north"))
     assert_array_equal(model.predict(queries, task="north"), np.unique(labels)[energies.argmin(axis=1)])
 
 

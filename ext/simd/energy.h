@@ -19,25 +19,32 @@ static void squares_to_all(const Reference *reference, const vec *queries, vec *
     }
 }
 
-static vec violations(vec reach, const vec *squares, const double *weight, idx begin, idx end)
+INLINE vec weighted(const double *weight, idx i, vec value)
+{
+    if (weight)
+        value *= weight[i];
+    return value;
+}
+
+INLINE vec violations(vec reach, const vec *squares, const double *weight, idx begin, idx end)
 {
     vec sum[2] = {{0}};
     idx i = begin;
     for (; i + 2 <= end; i += 2) {
-        sum[0] += weight[i] * positive_double(reach - squares[i]);
-        sum[1] += weight[i + 1] * positive_double(reach - squares[i + 1]);
+        sum[0] += weighted(weight, i, positive_double(reach - squares[i]));
+        sum[1] += weighted(weight, i + 1, positive_double(reach - squares[i + 1]));
     }
     if (i < end)
-        sum[0] += weight[i] * positive_double(reach - squares[i]);
+        sum[0] += weighted(weight, i, positive_double(reach - squares[i]));
     return sum[0] + sum[1];
 }
 
 /* The scratch holds d + k + 2 * n_classes + n + BLOCK_ROWS vectors. */
-static void energies(const Reference *reference, const double *rows, idx count, double *out, void *scratch)
+INLINE void energies_with(const double *weight, const Reference *reference, const double *rows, idx count, double *out,
+                          void *scratch)
 {
     const idx d = reference->d, k = reference->k, n_classes = reference->n_classes;
     const idx *start = reference->class_start, n = start[n_classes];
-    const double *weight = reference->weight;
     vec *queries = scratch, *nearest = queries + d, *own = nearest + k, *invaded = own + n_classes;
     vec *squares = invaded + n_classes, all_invaded = {0};
     for (idx c = 0; c < d; c++) {
@@ -54,7 +61,7 @@ static void energies(const Reference *reference, const double *rows, idx count, 
         for (idx i = start[label]; i < start[label + 1]; i++) {
             vec carried = squares[i];
             for (idx j = 0; j < k; j++) {
-                invasion += weight[i] * positive_double(reference->reach[i * k + j] - squares[i]);
+                invasion += weighted(weight, i, positive_double(reference->reach[i * k + j] - squares[i]));
                 vec kept = least_double(nearest[j], carried);
                 carried = greatest_double(nearest[j], carried);
                 nearest[j] = kept;
@@ -75,4 +82,12 @@ static void energies(const Reference *reference, const double *rows, idx count, 
         for (idx lane = 0; lane < count; lane++)
             out[lane * n_classes + label] = energy[lane];
     }
+}
+
+static void energies(const Reference *reference, const double *rows, idx count, double *out, void *scratch)
+{
+    if (reference->weight)
+        energies_with(reference->weight, reference, rows, count, out, scratch);
+    else
+        energies_with(NULL, reference, rows, count, out, scratch);
 }

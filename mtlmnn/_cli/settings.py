@@ -97,7 +97,7 @@ _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "random_state": ("seed of all random choices", {"type": int, "default": 0}),
 }
 _PYTHON_NAME = re.compile(
-    rf"\b({'|'.join(name for name in _SETTINGS if '_' in name)})\b(=['\"]?(\w+)['\"]?)?"
+    rf"\b({'|'.join(name for name in [*_SETTINGS, 'sample_weight'] if '_' in name)})\b(=['\"]?(\w+)['\"]?)?"
 )
 
 

@@ -14,7 +14,9 @@ from .._model.columns import ColumnTransform
 from .._search.task_rows import TaskRows
 from .._system.arrays import Array
 
-_SAMPLE_ROWS = 1000
+_SAMPLE_ROWS = 512
+# Clipping costs a copy of X, so it waits for a cell that is this many times as far out as its fence.
+_WORTH_CLIPPING = 2
 # For normal data this many median deviations reach as far as a fence.
 _MEDIAN_DEVIATIONS = 10
 
@@ -90,8 +92,10 @@ def _examine(
     if codes or not transform.is_linear:
         profile = Profile.of(transform.apply(sample))
     ends = transform.apply(extremes)
+    if not (clips and (np.abs(ends - profile.median) > _WORTH_CLIPPING * profile.reach).any()):
+        return Cleaner(transform, profile, codes)
     fences = np.clip([profile.median - profile.reach, profile.median + profile.reach], *ends)
-    return Cleaner(transform, profile, codes, fences if clips and (fences != ends).any() else None)
+    return Cleaner(transform, profile, codes, fences)
 
 
 def _filling(cells: Array, code: Code, codes: list[Code]) -> float:

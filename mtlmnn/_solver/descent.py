@@ -54,6 +54,7 @@ class Descent:
         self.bound = 0.0
         self._gaps: list[float] = []
         self._smooth_value = math.inf
+        self._stalled_at = 0.0
         self.restart(factors)
 
     def restart(self, factors: Array) -> None:
@@ -101,6 +102,9 @@ class Descent:
 
     def step(self) -> None:
         """One round's steps on the working set."""
+        if self._stalled_at:
+            self._escape(self._stalled_at)
+            self._stalled_at = 0.0
         noise = 1e-13 if self.schedule.precise else 1e-6
         with np.errstate(all="ignore"):  # a trial step that overflows is shortened, or given up
             self._x, finished = self._lbfgs.minimise(
@@ -152,7 +156,7 @@ class Descent:
         schedule.precise |= bool(stalled or gap < _PRECISE_GAP)
         if stalled and step_gap > smoothing_gap:
             self._gaps.clear()
-            self._escape(step_gap)
+            self._stalled_at = step_gap  # the factors stay as they were certified until the next step
 
     def _escape(self, gap: float) -> None:
         """A factor cannot grow along a direction that it has lost. Add a little of each, if that helps."""

@@ -89,9 +89,10 @@ def test_class_energies(generator, sizes, n_queries, d, k, kind):
     both, n = awkward.values(generator, sum(sizes) + n_queries, d, kind), sum(sizes)
     reach = generator.uniform(1, 5 * d, (n, k)) * (generator.random((n, k)) < 0.8)
     start, labels = np.cumsum([0, *sizes]).astype(np.intp), np.repeat(np.arange(len(sizes)), sizes)
-    rest = (generator.uniform(0.1, 3, n), reach, 0.6, both[n:])
-    energies = _kernels.class_energies(both[:n], start, *rest, 2)
-    assert_allclose(energies, twins.class_energies(both[:n], labels, *rest), 1e-11, 1e-10)
+    for weight in (None, generator.uniform(0.1, 3, n)):
+        rest = (weight, reach, 0.6, both[n:])
+        energies = _kernels.class_energies(both[:n], start, *rest, 2)
+        assert_allclose(energies, twins.class_energies(both[:n], labels, *rest), 1e-11, 1e-10)
 
 
 @awkward.examples(30)

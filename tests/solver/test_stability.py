@@ -12,6 +12,7 @@ import plain
 import samples
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier
 from mtlmnn._solver.descent import Descent
+from mtlmnn._system.archive import read_archive, write_archive
 
 may_run_out = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -37,6 +38,22 @@ def test_many_tiny_tasks_of_one_hot_rows_converge(seed):
     X, y, task = pupils(np.random.default_rng(seed), 300, 20)
     model = MultiTaskLMNN(**plain.AS_STATED, tol=0.02, max_iter=20).fit(X, y, task=task)
     assert model.dual_gap_ <= 0.02
+    assert proven(model).max() <= 2 * proven(model)[0]
+
+
+@may_run_out
+def test_a_stalled_fit_keeps_the_models_that_it_proved(monkeypatch):
+    def check(record):
+        if np.isfinite(record["objective"]):
+            assert record["objective"] == pytest.approx(plain.objective(model, X, y, task), rel=1e-9)
+
+    escapes, escape = [], Descent._escape
+    monkeypatch.setattr("mtlmnn._solver.descent._GROWN_SHARE", 0)  # which makes this problem stall
+    monkeypatch.setattr(Descent, "_escape", lambda *arguments: escapes.append(escape(*arguments)))
+    X, y, task = pupils(np.random.default_rng(0), 300, 20)
+    model = MultiTaskLMNN(**plain.AS_STATED, tol=1e-3, max_iter=10, callback=check)
+    model.fit(X, y, task=task)
+    assert escapes
     assert proven(model).max() <= 2 * proven(model)[0]
 
 
@@ -97,6 +114,21 @@ def test_a_resumed_fit_is_no_worse_than_a_round_before_the_interruption(tmp_path
         model.fit(X, y, task=task)
     assert (model.n_iter_, model.best_iteration_) == (3, 1)
     assert model.objective_ == pytest.approx(seen[0], rel=1e-9)
+
+
+def test_a_checkpoint_of_a_wider_span_is_taken_up(tmp_path):
+    def stop(record):
+        raise KeyboardInterrupt
+
+    X, y, _ = samples.tasks(n=12, d=20, separation=0.3)
+    model = MultiTaskLMNN(tol=1e-4, checkpoint=tmp_path / "job.npz")
+    expected = clone(model).fit(X, y)
+    with pytest.raises(KeyboardInterrupt):
+        clone(model).set_params(callback=stop).fit(X, y)
+    version, content, arrays = read_archive(model.checkpoint, "mtlmnn checkpoint", 1)
+    arrays["maps_0"] = np.pad(arrays["maps_0"], ((0, 0), (3, 0), (0, 0)))
+    write_archive(model.checkpoint, "mtlmnn checkpoint", version, content, arrays)
+    plain.assert_same_optimum(model.fit(X, y), expected)
 
 
 def test_a_checkpoint_that_holds_nan_is_refused(tmp_path):

@@ -61,6 +61,7 @@ def outer_sum(x, anchors, start, other, weights):
 def class_energies(z, labels, weight, reach, push_weight, queries):
     """Classes are in the order of np.unique."""
     k, classes = reach.shape[1], np.unique(labels)
+    weight = np.ones(len(z)) if weight is None else weight
     energies = np.empty((len(queries), len(classes)))
     for q, squares in enumerate(squared_distances(queries, z)):
         for c, label in enumerate(classes):

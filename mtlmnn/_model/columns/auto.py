@@ -12,6 +12,7 @@ GROSS_RATIO = 50
 # This is enough if the columns also differ in kind.
 _MIXED_RATIO = 6
 _RARE_SHARE = 0.05
+_MOST_GRADES = 12
 # Embeddings have a few dead columns, which vary by little more than rounding.
 _DEAD_RATIO, _DEAD_SHARE = 1e5, 0.02
 
@@ -47,5 +48,5 @@ class EvenOut(ColumnTransform):
 
 def _is_coarse(profile: Profile) -> Array:
     """Flags and grades: columns that keep to a few values, where another has many."""
-    few = profile.n_values <= profile.n_values.max() / 4
+    few = profile.n_values <= min(_MOST_GRADES, profile.n_values.max() / 4)
     return few & (profile.n_set >= 5 * profile.n_values)

@@ -20,7 +20,7 @@ class _ByClass(NamedTuple):
     first_rows: Array
     z: Array
     class_start: Array
-    weights: Array
+    weights: Array | None
     reach: Array
 
 
@@ -60,6 +60,5 @@ class Energy(Rule):
             (task,) = relative_weights([task])
             if squares.any():
                 squares = np.minimum(squares, _LONGEST_REACH * np.median(squares[squares > 0]))
-        weights = np.ones(len(rows)) if task.weights is None else task.weights
         reach = np.where(targets < 0, 0, 1 + squares)
-        return _ByClass(np.sort(first), z[task.rows], task.class_start, weights, reach)
+        return _ByClass(np.sort(first), z[task.rows], task.class_start, task.weights, reach)
