@@ -103,14 +103,13 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         with self._placed_fit() as place:
             data = self._whole_set(place.read(self, X, y, task, sample_weight, reset=True))
             config = self._search_config(data, place)
-            if X_val is None and y_val is None and task_val is None:
-                validations = self._folds(data, groups, config)
-            elif self.cv is not None or groups is not None:
-                raise ValueError("Give either validation rows, or cv and groups, not both.")
-            else:
-                data, validation = self._with_validation_rows(data, place, X_val, y_val, task_val)
-                validations = [validation]
-            checkpoint = self._open_checkpoint(data)
+            given = None
+            if X_val is not None or y_val is not None or task_val is not None:
+                if self.cv is not None or groups is not None:
+                    raise ValueError("Give either validation rows, or cv and groups, not both.")
+                data, given = self._with_validation_rows(data, place, X_val, y_val, task_val)
+            checkpoint, config = self._open_checkpoint(data, config)
+            validations = [given] if given else self._folds(data, groups, config)
             tuning = self._tune(data, validations, config, checkpoint)
             weights = self._weights(data.labels, tuning, {})
             config = replace(config, weights=weights, max_iter=tuning.best_params["max_iter"])
@@ -134,7 +133,8 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
 
     def _folds(self, data: Dataset, groups: Any, config: FitConfig) -> list[Validation]:
         return [
-            self._validation(data, split, data.source) for split in folds(data, self.cv, groups, config.seed)
+            self._validation(data, split, data.source)
+            for split in folds(data, self.cv, groups, config.seed, config.cleans)
         ]
 
     def _tune(

@@ -189,18 +189,19 @@ class MultiTaskLMNN(MetricLearner):
                 data, validation = self._with_validation_rows(data, place, X_val, y_val, task_val)
             config = self._own_config(data, place, self._weights(data.labels, None, {}), previous)
             config.weights.require_known_groups()
-            if self.early_stopping and validation is None:
-                held = hold_out(data.labels, 0, self.validation_fraction, config.seed)
-                validation = self._validation(data, Split.from_mask(data.labels, held), data.source)
             targets = None
             if target_neighbors is not None:
                 targets = check_given_targets(target_neighbors, data.labels, n_rows)
             started_from = [] if previous is None else [previous.space.column_scale, previous.shared]
+            checkpoint, config = self._open_checkpoint(data, config, [*started_from, *(targets or [])])
+            if self.early_stopping and validation is None:
+                (held,) = hold_out(data, [(0, self.validation_fraction)], config.seed, config.cleans)
+                validation = self._validation(data, Split.from_mask(data.labels, held), data.source)
             self._learn(
                 data,
                 config,
                 Start(previous, targets=targets),
-                checkpoint=self._open_checkpoint(data, [*started_from, *(targets or [])]),
+                checkpoint=checkpoint,
                 train=validation.split.train if validation else None,
                 validate=partial(validation.score, rule=self._rule()) if validation else None,
             )

@@ -112,12 +112,13 @@ class LMNN(MetricLearner):
             targets = (
                 None if target_neighbors is None else check_given_targets(target_neighbors, data.labels, n)
             )
+            checkpoint, config = self._open_checkpoint(data, config, targets or [])
             self._learn(
                 data,
                 config,
                 Start(components=components, targets=targets),
                 lambda model: replace(model, rows=None, labels=model.labels.names_only()),
-                checkpoint=self._open_checkpoint(data, targets or []),
+                checkpoint=checkpoint,
             )
         return self
 

@@ -8,6 +8,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
+from mtlmnn._data.dataset import Dataset
 from mtlmnn._data.reading import read_dataset
 from mtlmnn._data.splits import hold_out
 
@@ -24,7 +25,9 @@ def test_folds_split_each_class_of_each_task_evenly():
     X, y, task = samples.tasks(n=203)
     y[0] = 9
     labels = read_dataset(MultiTaskLMNNClassifier(), X, y, task, reset=True).labels
-    masks = np.array([hold_out(labels, fold / 5, (fold + 1) / 5, 0) for fold in range(5)])
+    masks = np.array(
+        hold_out(Dataset(None, labels), [(fold / 5, (fold + 1) / 5) for fold in range(5)], 0, False)
+    )
     masks = masks[:, np.argsort(labels.rows)]
     assert masks.sum(axis=0).tolist() == [0] + [1] * 202
     cell = (3 * task + y)[1:]

@@ -221,6 +221,22 @@ def test_validation_is_weighted(scoring):
     assert search.best_score_ == pytest.approx(model.score(X[test], y[test], weights[test]))
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        MultiTaskLMNNClassifierCV(gamma0s=[20], gammas=[30], cv=2),
+        MultiTaskLMNNClassifier(early_stopping=True),
+    ],
+    ids=str,
+)
+def test_no_row_is_validated_against_its_own_copy(model):
+    X, y = samples.tasks()[0].repeat(4, axis=0), np.random.default_rng(0).integers(2, size=120).repeat(4)
+    model.fit(X, y)
+    assert (model.best_score_ if hasattr(model, "cv") else model.history_[0]["validation_score"]) < 0.75
+    model.fit(X[[0, 4] * 10], [0, 1] * 10)  # with nothing else, copies have to serve
+    assert model.predict(X[[0, 4]]).tolist() == [0, 1]
+
+
 def test_validation_rows_that_are_given_weigh_the_mean():
     X, y, _ = samples.tasks()
     model, held = MultiTaskLMNNClassifier(early_stopping=True), {"X_val": X[80:], "y_val": y[80:]}

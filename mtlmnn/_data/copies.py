@@ -48,13 +48,17 @@ def find_copies(hashes: Array, groups: Array, weights: Array | None) -> Sets | N
     return Sets(is_first, first_of, np.bincount(first_of, weights, len(keys))[is_first].astype(np.float64))
 
 
+def copies_among(labels: Labels, hashes: Array) -> Sets | None:
+    """The sets of entries that are equal in values, task and class. `hashes` has one for each row."""
+    groups = labels.task_of_entry.astype(np.int64) << 32 | labels.codes
+    return find_copies(hashes[labels.rows], groups, labels.sample_weights)
+
+
 def merge_copies(labels: Labels, hashes: Array) -> tuple[Labels, Copies | None]:
-    """Keeps the first of each set of copies, with the weight of them all. `hashes` has one for each row."""
-    tasks = labels.task_of_entry
-    groups = tasks.astype(np.int64) << 32 | labels.codes
-    if (sets := find_copies(hashes[labels.rows], groups, labels.sample_weights)) is None:
+    """Keeps the first of each set of copies, with the weight of them all."""
+    if (sets := copies_among(labels, hashes)) is None:
         return labels, None
-    later = ~sets.is_first
+    tasks, later = labels.task_of_entry, ~sets.is_first
     copies = Copies(tasks[later] * labels.multi_label, labels.rows[later], labels.rows[sets.first_of[later]])
     return replace(labels.only(sets.is_first), sample_weights=sets.weights), copies
 

@@ -1,7 +1,7 @@
 """Parting labels into those to train on and those to validate on."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GroupKFold, check_cv
 
+from .. import _kernels
 from .._search.task_rows import TaskRows
 from .._system.arrays import Array
+from .copies import copies_among
 from .dataset import Dataset
 from .labels import Labels
 
@@ -39,15 +41,30 @@ class Split:
             raise ValueError("A split has no training rows, or none with a weight above zero.")
 
 
-def hold_out(labels: Labels, begin: float, end: float, seed: int) -> Array:
-    """A mask of the entries from share `begin` to share `end` of each shuffled class of each task.
+def hold_out(
+    data: Dataset, shares: Sequence[tuple[float, float]], seed: int, keep_copies: bool
+) -> list[Array]:
+    """For each (begin, end), a mask of the entries between those shares of each shuffled class of each task.
 
-    Every class keeps at least one row outside the mask, and so do all rows of weight zero.
+    Every class keeps at least one row outside a mask, and rows of weight zero are in none. With
+    `keep_copies`, a row and its copies stay on one side, since they would give each other's answer away.
     """
+    labels, counted = data.labels, data.labels.counted
+    entries = np.arange(len(labels.rows)) if labels.weights is None else np.flatnonzero(labels.weights)
+    masks, sets = np.zeros((len(shares), len(labels.rows)), bool), None
+    if keep_copies:
+        sets = copies_among(counted, _kernels.survey_rows(_kernels.Rows(data.X), 1)[0])
+    if sets is not None:
+        distinct, originals = counted.only(sets.is_first), np.cumsum(sets.is_first)[sets.first_of] - 1
+        masks[:, entries] = [_between(distinct, *own, seed)[originals] for own in shares]
+    if not masks.any():  # there are no copies, or too little else to validate on
+        masks[:, entries] = [_between(counted, *own, seed) for own in shares]
+    return list(masks)
+
+
+def _between(labels: Labels, begin: float, end: float, seed: int) -> Array:
     generator = np.random.default_rng(seed)
-    held = np.zeros(len(labels.rows), bool)
-    entries = np.arange(len(held)) if labels.weights is None else np.flatnonzero(labels.weights)
-    labels = labels.counted
+    entries, held = np.arange(len(labels.rows)), np.zeros(len(labels.rows), bool)
     for number in range(len(labels.tasks)):
         task = TaskRows.from_labels(entries[labels.entries_of(number)], labels.codes_of(number))
         sizes = np.diff(task.class_start)
@@ -62,7 +79,7 @@ def hold_out(labels: Labels, begin: float, end: float, seed: int) -> Array:
     return held
 
 
-def folds(data: Dataset, cv: Any, groups: Any, seed: int) -> Iterator[Split]:
+def folds(data: Dataset, cv: Any, groups: Any, seed: int, keep_copies: bool) -> Iterator[Split]:
     """The splits that the CV class's `cv` and `groups` stand for."""
     labels, counted = data.labels, cv is None or isinstance(cv, Integral)
     if groups is not None and len(groups) != labels.n_rows:
@@ -70,7 +87,9 @@ def folds(data: Dataset, cv: Any, groups: Any, seed: int) -> Iterator[Split]:
     if groups is None and counted:
         count = int(cv or 5)
         used = cv or min(count, math.ceil(_ENOUGH_LABELS * count / len(labels.rows)))
-        masks = [hold_out(labels, fold / count, (fold + 1) / count, seed) for fold in range(used)]
+        masks = hold_out(
+            data, [(fold / count, (fold + 1) / count) for fold in range(used)], seed, keep_copies
+        )
         yield from (Split.from_mask(labels, held) for held in [m for m in masks if m.any()] or masks)
         return
     splitter = GroupKFold(cv or min(5, max(2, len(set(groups))))) if counted else check_cv(cv)

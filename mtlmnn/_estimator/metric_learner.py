@@ -149,10 +149,13 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             columns=feature_columns(self),
         )
 
-    def _open_checkpoint(self, data: Dataset, others: Sequence[Array] = ()) -> Checkpoint | None:
+    def _open_checkpoint(
+        self, data: Dataset, config: FitConfig, others: Sequence[Array] = ()
+    ) -> tuple[Checkpoint | None, FitConfig]:
         if self.checkpoint is None:
-            return None
-        return Checkpoint(self.checkpoint, self.get_params(deep=False), data, others)
+            return None, config
+        checkpoint = Checkpoint(self.checkpoint, self.get_params(deep=False), data, others)
+        return checkpoint, checkpoint.continued(config)
 
     def _learn(
         self,
@@ -179,7 +182,6 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             # A search that chose to stop early has not run out of rounds.
             ConvergenceCheck() if config.max_iter == self.max_iter else None,
         ]
-        config = checkpoint.continued(config) if checkpoint else config
         self._adopt(complete(fit(data, config, start, list(filter(None, monitors)), train)))
         if checkpoint:
             checkpoint.finish()

@@ -37,7 +37,6 @@ def tune(
     """docs/tuning.md describes the steps. The weights in `config` play no part."""
     if not (len(gamma0s) and len(gammas) and validations):
         raise ValueError("gamma0s, gammas and the splits of cv must not be empty.")
-    config = checkpoint.continued(config) if checkpoint else config
     # Back and forth through the grid, so that each point is beside the last.
     grid = [(a, b) for i, a in enumerate(gamma0s) for b in list(gammas)[:: -1 if i % 2 else 1]]
     path = [replace(config, weights=weights_at(*point)) for point in grid]
