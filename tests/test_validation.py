@@ -117,10 +117,11 @@ def test_the_search_frees_the_tasks_when_they_need_it():
     assert model.fit(X, y, task=np.repeat(range(3), 60)).best_params_["gamma"] == 0.1
 
 
-def test_groups_keep_copies_of_a_row_on_one_side():
+def test_groups_keep_near_copies_of_a_row_on_one_side():
     generator = np.random.default_rng(0)
     groups = np.repeat(np.arange(40), 4)
     X, y = generator.standard_normal((40, 5))[groups], generator.integers(0, 4, 40)[groups]
+    X += 1e-3 * generator.standard_normal(X.shape)
     model = MultiTaskLMNNClassifierCV(gamma0s=[10.0], gammas=[np.inf], cv=4)
     assert model.fit(X, y).best_score_ == 1
     assert model.fit(X, y, groups=groups).best_score_ < 0.6
