@@ -87,9 +87,8 @@ def _run(args: argparse.Namespace) -> None:
     X = preparation.transform(table.X) if preparation else table.X
     with _connect(args.scheduler) as client:
         classifier.set_params(client=client, checkpoint=args.checkpoint and Held(args.checkpoint))
-        classifier.fit(X, table.labels(), task=table.task, sample_weight=table.weights).set_params(
-            verbose=False
-        )
+        classifier.fit(X, table.labels(), task=table.task, sample_weight=table.weights)
+        classifier.set_params(verbose=False)
     save(TableModel(classifier, preparation, table.columns).pack(), args.output)
     if args.checkpoint:
         remove(args.checkpoint)

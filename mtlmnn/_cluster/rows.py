@@ -50,13 +50,8 @@ def _survey(partition: Any, number: int, task_column: Any) -> _Survey | None:
     matrix, tasks = _read(partition, number, task_column)
     is_frame = isinstance(partition, pd.DataFrame)
     columns = pd.DataFrame(columns=partition.columns) if is_frame else np.empty((0, partition.shape[1]))
-    return _Survey(
-        columns,
-        matrix[:0].copy(),
-        row_checksums(matrix),
-        tasks,
-        *_kernels.survey_rows(_kernels.Rows(matrix), 1),
-    )
+    hashes, extremes = _kernels.survey_rows(_kernels.Rows(matrix), 1)
+    return _Survey(columns, matrix[:0].copy(), row_checksums(matrix), tasks, hashes, extremes)
 
 
 def _read_again(partition: Any, number: int, task_column: Any, checksum: int) -> Array:

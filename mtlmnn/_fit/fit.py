@@ -55,9 +55,9 @@ def _warn_of_codes(problem: Problem) -> None:
     if not codes:
         return
     named = [f"{value:.10g} in column {problem.config.columns[column]!r}" for column, value in codes]
-    listing = ", ".join(named[:_MOST_NAMED]) + f" and {len(named) - _MOST_NAMED} more" * (
-        len(named) > _MOST_NAMED
-    )
+    listing = ", ".join(named[:_MOST_NAMED])
+    if len(named) > _MOST_NAMED:
+        listing += f" and {len(named) - _MOST_NAMED} more"
     warnings.warn(
         f"Some cells look like a code for a missing value: {listing}. The metric is learned without them, "
         "but their rows lie far from all others when predicting. Fill such cells in, or drop their rows.",

@@ -96,12 +96,8 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
     X: Any = data.X
     hashes, extremes = _kernels.survey_rows(_kernels.Rows(X), config.threads) if data.is_local else X.survey
     rows = TrainingRows.choose(train or data.labels, hashes, config, start)
-    roster, used, d, known = (
-        rows.roster,
-        rows.used(),
-        X.shape[1],
-        start.metric.space if start.metric else None,
-    )
+    roster, used, d = rows.roster, rows.used(), X.shape[1]
+    known = start.metric.space if start.metric else None
     wide = d > len(used) and data.is_local and (known is None or known.projection is None)
     _require_room(len(used) if wide else d, config.n_components, roster.n_blocks)
 

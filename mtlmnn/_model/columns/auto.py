@@ -25,10 +25,8 @@ class EvenOut(ColumnTransform):
         """A spread is the mean distance from the median among rows that are not at it, so that a column which
         is rarely set does not look small."""
         total, count = deviations
-        spread, factors = (
-            np.where(count > 0, total / np.maximum(count, 1), profile.spread),
-            np.ones(len(total)),
-        )
+        spread = np.where(count > 0, total / np.maximum(count, 1), profile.spread)
+        factors = np.ones(len(total))
         if not count.any():
             return factors
         middle = np.median(spread[count > 0])
