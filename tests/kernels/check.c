@@ -1,4 +1,4 @@
-/* Checks the three kernels against plain loops, without Python, so that it can run under an emulator.
+/* Checks the main kernels against plain loops, without Python, so that it can run under an emulator.
  * scripts/check-builds compiles it. Each argument names a build that must be among those checked.
  *
  * The linker routes the allocator through this file, so that each allocation can be made to fail in turn.
@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dense.h"
 #include "gradient.h"
 #include "search.h"
 
@@ -144,13 +145,15 @@ static void add_outer(double *total, double weight, idx a, idx b)
     }
 }
 
-static void check_gradient_in(Team *team, int is_double)
+static void check_gradient_in(Team *team, int is_double, int weighted)
 {
     static int32_t anchors[MAX_ROWS], targets[MAX_ROWS * K], other[MAX_ROWS * 20];
     static idx start[MAX_ROWS + 1];
-    static double weight[MAX_ROWS];
+    static double weight[MAX_ROWS], row_weight[MAX_ROWS];
     double sums[N_SUMS] = {0}, expected_sums[N_SUMS] = {0}, largest = 1;
     double gradient[MAX_COLUMNS * MAX_COLUMNS] = {0}, expected[MAX_COLUMNS * MAX_COLUMNS] = {0};
+    for (idx row = 0; row < n; row++)
+        row_weight[row] = weighted ? 0.5 + draw(3) : 1;
     for (idx a = 0; a < n; a++) {
         anchors[a] = (int32_t)a, weight[a] = 1 + a % 2, start[a + 1] = start[a] + (a + 5) % 20;
         for (idx p = start[a]; p < start[a + 1]; p++)
@@ -161,9 +164,9 @@ static void check_gradient_in(Team *team, int is_double)
             double pull = 0;
             for (idx p = start[a]; p < start[a + 1]; p++) {
                 double h = fmax(1 + square(z, a, *target) - square(z, a, other[p]), 0);
-                double multiplier = weight[a] * fmin(h / SMOOTHING, 1);
-                expected_sums[SMOOTH_LOSS] += weight[a] * (h < SMOOTHING ? h * h / 2 / SMOOTHING : h - SMOOTHING / 2);
-                expected_sums[HINGE_LOSS] += weight[a] * h;
+                double counts = weight[a] * row_weight[other[p]], multiplier = counts * fmin(h / SMOOTHING, 1);
+                expected_sums[SMOOTH_LOSS] += counts * (h < SMOOTHING ? h * h / 2 / SMOOTHING : h - SMOOTHING / 2);
+                expected_sums[HINGE_LOSS] += counts * h;
                 expected_sums[MULTIPLIER_SUM] += multiplier;
                 pull += multiplier;
                 if (h > 0)
@@ -173,7 +176,7 @@ static void check_gradient_in(Team *team, int is_double)
         }
     }
     Piece piece = {.rows = rows, .n_anchors = n, .k = K, .anchors = anchors, .anchor_weight = weight,
-                   .targets = targets, .start = start, .other = other};
+                   .row_weight = weighted ? row_weight : NULL, .targets = targets, .start = start, .other = other};
     Batch batch = {&build->typed[is_double], &piece, 1};
     char *workspace = allocate(team, batch_bytes(&batch));
     if (workspace) {
@@ -196,11 +199,29 @@ static void check_gradient_in(Team *team, int is_double)
 
 static void check_gradient(Team *team)
 {
-    check_gradient_in(team, 0);
-    check_gradient_in(team, 1);
+    for (int kind = 0; kind < 4; kind++)
+        check_gradient_in(team, kind % 2, kind / 2);
 }
 
-static void (*const checks[3])(Team *) = {check_neighbours, check_impostors, check_gradient};
+static void check_survey(Team *team)
+{
+    uint64_t hashes[MAX_ROWS];
+    double extremes[2 * MAX_COLUMNS];
+    survey_rows(build, team, &rows, hashes, extremes);
+    if (team->status != STATUS_OK)
+        return;
+    for (idx i = 0; i < n * n; i++)
+        REQUIRE((hashes[i / n] == hashes[i % n]) == (square(x, i / n, i % n) == 0));
+    for (idx c = 0; c < d; c++) {
+        double low = INFINITY, high = -INFINITY;
+        for (idx row = 0; row < n; row++)
+            low = fmin(low, x[row * d + c]), high = fmax(high, x[row * d + c]);
+        REQUIRE(extremes[c] == low && extremes[d + c] == high);
+    }
+}
+
+#define N_CHECKS 4
+static void (*const checks[N_CHECKS])(Team *) = {check_neighbours, check_impostors, check_gradient, check_survey};
 
 static int run(int check, int threads, long failing)
 {
@@ -230,10 +251,10 @@ int main(int argc, char **argv)
         long failed = 0;
         for (size_t shape = 0; shape < sizeof shapes / sizeof *shapes; shape++) {
             make_problem(shapes[shape][0], shapes[shape][1]);
-            for (int check = 0; check < 3; check++)
+            for (int check = 0; check < N_CHECKS; check++)
                 REQUIRE(run(check, 3, 0) == STATUS_OK);
         }
-        for (int check = 0; check < 3; check++)
+        for (int check = 0; check < N_CHECKS; check++)
             failed += fail_each_allocation(check);
         REQUIRE(failed > 0);
         printf("  %s, %td-byte vectors: right, and survives %ld failed allocations\n", build->name,
