@@ -36,8 +36,16 @@ def assert_released_answers(name, model):
     found = released.answers(name, model)
     for question, wanted in ANSWERS[name].items():
         close = [pytest.approx(own, rel=1e-6, abs=1e-9) if type(own) is float else own for own in wanted]
-        if (name, question) != TURNED:
+        if (name, question) == TURNED:
+            assert_map_keeps_the_metric(model)
+        else:
             assert found[question] == close, question
+
+
+def assert_map_keeps_the_metric(model):
+    mapped = model.transform(np.eye(40), task="east")
+    metric = model.shared_metric_ + model.task_metrics_["east"]
+    np.testing.assert_allclose(mapped @ mapped.T, metric, atol=1e-9)
 
 
 @each_form
@@ -49,15 +57,6 @@ def test_a_released_model_gives_its_answers_also_when_stored_again(name, form, t
     assert_released_answers(name, mtlmnn.load(tmp_path / "model.npz"))
     assert_released_answers(name, pickle.loads(pickle.dumps(model)))
     assert type(clone(model)) is type(model)
-
-
-@each_form
-def test_the_map_whose_axes_may_turn_keeps_the_released_metric(form):
-    model = opened(TURNED[0], form)
-    assert_released_answers(TURNED[0], model)
-    mapped = model.transform(np.eye(40), task="east")
-    metric = model.shared_metric_ + model.task_metrics_["east"]
-    np.testing.assert_allclose(mapped @ mapped.T, metric, atol=1e-9)
 
 
 @each_form
