@@ -12,6 +12,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from interrupts import interrupt
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 from mtlmnn._fit.checkpoint import Held
 from mtlmnn._system.archive import read_archive, write_archive
@@ -26,15 +27,6 @@ def rows(n=150, d=5):
     y = np.arange(n) % 3
     X = generator.normal(size=(n, d)) + generator.normal(size=(3, d))[y]
     return X * np.geomspace(1, 1000, d), y, np.arange(n) % 2
-
-
-def interrupt(model, at, *arguments, **keywords):
-    def press_ctrl_c(record):
-        if record["round"] == at:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        clone(model).set_params(callback=press_ctrl_c).fit(*arguments, **keywords)
 
 
 def rounds_run(model, *arguments, **keywords):

@@ -16,7 +16,7 @@ from sklearn.model_selection import cross_validate
 import awkward
 import plain
 import samples
-from interrupts import fit_one_round
+from interrupts import interrupt
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, load, save
 from mtlmnn._search.task_rows import TaskRows
 from mtlmnn._solver.shards.anchors import sample_anchors
@@ -265,7 +265,7 @@ def test_weights_that_are_routed_to_a_scorer_alone_still_pass():
 def test_other_weights_do_not_take_up_a_checkpoint(tmp_path):
     X, y, _ = samples.tasks()
     model = LMNN(tol=0, checkpoint=tmp_path / "job.npz")
-    fit_one_round(model, X, y)
+    interrupt(model, 1, X, y)
     with pytest.raises(ValueError, match="other data"):
         model.fit(X, y, sample_weight=1 + y)
 

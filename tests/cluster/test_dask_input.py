@@ -11,6 +11,7 @@ from distributed import Future
 from sklearn.base import clone
 
 from cluster import SETTINGS, assert_agree, rows
+from interrupts import interrupt
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, load, save
 
 
@@ -112,12 +113,8 @@ def test_persisted_input_outlives_the_fit(client, frame):
 
 
 def test_a_checkpoint_moves_from_a_cluster_to_one_process(client, frame, tmp_path):
-    def interrupt(record):
-        raise KeyboardInterrupt
-
     model = learner(checkpoint=tmp_path / "checkpoint")
-    with pytest.raises(KeyboardInterrupt):
-        clone(model).set_params(client=client, callback=interrupt).fit(*split(dd.from_pandas(frame, 3)))
+    interrupt(clone(model).set_params(client=client), 1, *split(dd.from_pandas(frame, 3)))
     rounds = []
     model.set_params(callback=lambda record: rounds.append(record["round"])).fit(*split(frame))
     assert rounds[0] == 2

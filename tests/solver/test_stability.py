@@ -10,7 +10,7 @@ from sklearn.base import clone
 import awkward
 import plain
 import samples
-from interrupts import fit_one_round
+from interrupts import interrupt
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier
 from mtlmnn._solver.descent import Descent
 from mtlmnn._system.archive import read_archive, write_archive
@@ -121,7 +121,7 @@ def test_a_checkpoint_of_a_wider_span_is_taken_up(tmp_path):
     X, y, _ = samples.tasks(n=12, d=20, separation=0.3)
     model = MultiTaskLMNN(tol=1e-4, checkpoint=tmp_path / "job.npz")
     expected = clone(model).fit(X, y)
-    fit_one_round(model, X, y)
+    interrupt(model, 1, X, y)
     version, content, arrays = read_archive(model.checkpoint, "mtlmnn checkpoint", 1)
     arrays["maps_0"] = np.pad(arrays["maps_0"], ((0, 0), (3, 0), (0, 0)))
     write_archive(model.checkpoint, "mtlmnn checkpoint", version, content, arrays)
@@ -131,7 +131,7 @@ def test_a_checkpoint_of_a_wider_span_is_taken_up(tmp_path):
 def test_a_checkpoint_that_holds_nan_is_refused(tmp_path):
     X, y, _ = samples.tasks()
     model = LMNN(tol=0, checkpoint=tmp_path / "job.npz")
-    fit_one_round(model, X, y)
+    interrupt(model, 1, X, y)
     with np.load(model.checkpoint) as archive:
         arrays = dict(archive)
     for name in ("maps_0", "target_maps_0"):

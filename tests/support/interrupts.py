@@ -4,9 +4,10 @@ import pytest
 from sklearn.base import clone
 
 
-def fit_one_round(model, X, y):
-    def stop(record):
-        raise KeyboardInterrupt
+def interrupt(model, at, *arguments, **keywords):
+    def press_ctrl_c(record):
+        if record["round"] == at:
+            raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        clone(model).set_params(callback=stop).fit(X, y)
+        clone(model).set_params(callback=press_ctrl_c).fit(*arguments, **keywords)
