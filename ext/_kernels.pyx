@@ -106,6 +106,7 @@ cdef class Rows:
 
 
 include "dense.pxi"
+include "similarity.pxi"
 include "neighbours.pxi"
 include "impostors.pxi"
 include "gradient.pxi"

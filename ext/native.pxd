@@ -65,6 +65,13 @@ cdef extern from "dense.h" nogil:
     void survey_rows(const Build *build, Team *team, const Rows *rows, uint64_t *hashes, double *extremes)
 
 
+cdef extern from "similarity.h" nogil:
+    void squared_distances(const Build *build, Team *team, const double *left, idx n, const double *right,
+                           idx m, idx d, double *out)
+    void decay_all(const Build *build, Team *team, const double *squares, idx n, int root, double rate,
+                   double height, double *out)
+
+
 cdef extern from "gradient.h" nogil:
     ctypedef struct Batch:
         const Typed *typed

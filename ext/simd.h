@@ -88,6 +88,9 @@ typedef struct {
                     double *out);
     void (*energies)(const Reference *reference, const double *queries, idx n, double *out, void *scratch);
     uint64_t (*survey)(const double *row, idx d, double *low, double *high);
+    void (*squares_from_products)(const double *row, const double *others, const double *norms, idx n, idx d,
+                                  const double *products, double *out);
+    void (*decay)(const double *squares, idx n, int root, double rate, double height, double *out);
 } Build;
 
 /* The builds that this CPU can run, fastest first, then NULL. */

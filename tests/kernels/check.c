@@ -11,6 +11,7 @@
 #include "dense.h"
 #include "gradient.h"
 #include "search.h"
+#include "similarity.h"
 
 #define MAX_ROWS 200
 #define MAX_COLUMNS 65
@@ -220,8 +221,20 @@ static void check_survey(Team *team)
     }
 }
 
-#define N_CHECKS 4
-static void (*const checks[N_CHECKS])(Team *) = {check_neighbours, check_impostors, check_gradient, check_survey};
+static void check_similarity(Team *team)
+{
+    static double squares[MAX_ROWS * MAX_ROWS], values[MAX_ROWS * MAX_ROWS];
+    squared_distances(build, team, x, n, x, n, d, squares);
+    decay_all(build, team, squares, n * n, 1, 0.01, 2, values);
+    for (idx i = 0; i < n * n && team->status == STATUS_OK; i++) {
+        REQUIRE(squares[i] == square(x, i / n, i % n));
+        REQUIRE(fabs(values[i] - 2 * exp(-sqrt(0.01 * squares[i]))) < 1e-14);
+    }
+}
+
+#define N_CHECKS 5
+static void (*const checks[N_CHECKS])(Team *) = {check_neighbours, check_impostors, check_gradient, check_survey,
+                                                 check_similarity};
 
 static int run(int check, int threads, long failing)
 {

@@ -56,6 +56,8 @@ def dense(generator, threads):
         _kernels.history_dots(history, vector, threads),
         _kernels.history_combine(history, vector[:9], vector, threads),
         _kernels.survey_rows(Rows(X), threads),
+        _kernels.squared_distances(X[:200], X, threads),
+        _kernels.decay(X**2, True, 0.5, 1, threads),
         _kernels.class_energies(
             X, np.array([0, 900, N]), vector[:N], 80 * generator.random((N, 2)), 1, X[:50], threads
         ),

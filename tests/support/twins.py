@@ -85,3 +85,8 @@ def survey_rows(rows):
         hashes.append(total % 2**64)
     extremes = [rows.min(axis=0, initial=np.inf), rows.max(axis=0, initial=-np.inf)]
     return np.array(hashes, np.uint64), np.array(extremes)
+
+
+def decay(squares, root, rate, height):
+    exponents = np.sqrt(rate * squares) if root else rate * squares
+    return np.where(exponents < 60, height * np.exp(-exponents), 0)

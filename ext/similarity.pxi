@@ -1,0 +1,25 @@
+def squared_distances(left, right, int threads):
+    """From each row of `left` to each of `right`. Both are contiguous float64, and best centred."""
+    cdef c.Team team = new_team(threads)
+    cdef idx n = len(left), m = len(right), d = left.shape[1]
+    cdef const double *rows = <const double *>address(left, np.float64, (n, d))
+    cdef const double *columns = <const double *>address(right, np.float64, (m, d))
+    result = np.empty((n, m))
+    cdef double *out = <double *>address(result, np.float64, (n, m))
+    with nogil:
+        c.squared_distances(build, &team, rows, n, columns, m, d, out)
+    check(&team)
+    return result
+
+
+def decay(squares, bint root, double rate, double height, int threads, out=None):
+    """height * exp(-x), where x is rate * squares, or with `root` the root of that. It is 0 from x = 60."""
+    cdef c.Team team = new_team(threads)
+    cdef idx n = squares.size
+    result = np.empty(squares.shape) if out is None else out
+    cdef const double *given = <const double *>address(squares, np.float64, squares.shape)
+    cdef double *values = <double *>address(result, np.float64, squares.shape)
+    with nogil:
+        c.decay_all(build, &team, given, n, root, rate, height, values)
+    check(&team)
+    return result

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+
+import awkward
+import twins
+from mtlmnn import _kernels
+
+pytestmark = pytest.mark.usefixtures("build")
+
+
+@awkward.examples(40)
+@given(
+    awkward.generators,
+    awkward.row_counts,
+    awkward.row_counts | st.sampled_from([512, 513, 1030]),
+    awkward.widths,
+    st.sampled_from(["normal", "grid", "duplicates", "offset"]),
+)
+def test_squared_distances(generator, n, m, d, kind):
+    both = awkward.values(generator, n + m, d, kind)
+    left, right = both[:n], both[n // 2 : n // 2 + m]
+    assert_allclose(_kernels.squared_distances(left, right, 2), cdist(left, right, "sqeuclidean"), 1e-9)
+
+
+def test_rows_whose_products_overflow_are_still_measured():
+    rows = np.array([[1e200, 0], [1e200, 3], [-1e200, 0]] * 4)
+    assert_array_equal(_kernels.squared_distances(rows[:1], rows, 1), [[0, 9, np.inf] * 4])
+
+
+@awkward.examples(30)
+@given(awkward.generators, awkward.row_counts | st.just(16_390), st.booleans(), st.floats(1e-3, 1e3))
+def test_decay(generator, n, root, rate):
+    squares = np.r_[0, np.inf, 1e300, generator.lognormal(0, 4, n)]
+    expected = twins.decay(squares, root, rate, 2.5)
+    assert_allclose(_kernels.decay(squares, root, rate, 2.5, 2), expected, 1e-13)
+    _kernels.decay(squares, root, rate, 2.5, 2, out=squares)
+    assert_allclose(squares, expected, 1e-13)
