@@ -1,37 +1,64 @@
 """The multi-task nearest-neighbour classifier."""
 
-from collections.abc import Callable, Mapping
-from numbers import Integral
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from ._data.labels import Groups, Labels
+from ._data.dataset import Dataset
+from ._data.labels import Groups
 from ._data.reading import read_tasks
-from ._estimator.answers import Reduce, TaskClassifierMixin
+from ._estimator.answers import Reduce, TaskClassifierMixin, decision_values
 from ._estimator.base import fitted_model
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
+from ._fit.config import FitConfig
+from ._fit.diagonal import learn_columns
+from ._fit.placement import Placement
+from ._fit.validation import Validation
+from ._fit.weights import Weights
 from ._learner import GAMMA, GAMMA0, MultiTaskLMNN
-from ._model.rules import RULES, Rule
+from ._model.blend.importances import column_importances
+from ._model.blend.panel import LearnColumns
+from ._model.blend.recipe import DECISIONS, MOST_DIAGONAL_ROUNDS, RIDGE, Recipe, is_pooled
+from ._model.columns import TRANSFORMS
+from ._model.fitted import FittedModel, Tuning
+from ._model.metric import Metric
 from ._system.archive import StrPath
 from ._system.arrays import Array
 from ._system.runtime import thread_count
 
 
 class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
-    """Classify by nearest neighbours under each task's learned metric.
+    """Classify under each task's learned metric: by default, with three votes among the task's own rows.
 
-    It takes the parameters of `MultiTaskLMNN`, and these. docs/reference.md describes them all.
+    For accuracy without tuning, and calibrated probabilities, use `MultiTaskLMNNClassifierCV`, which chooses
+    the settings of this class. It takes the parameters of `MultiTaskLMNN`, and these; see docs/rules.md.
 
     Parameters
     ----------
-    decision : "vote", "distance" or "energy"
-        A plain vote, a vote weighted by inverse distance, or the class that adds least to the loss.
-        A tied vote goes to the class of the nearest tied neighbour.
+    decision : "vote", "distance", "energy", "soft", "gaussian", "laplace" or "blend"
+        A plain vote; one weighted by inverse distance; the class that adds least to the loss; a vote that
+        fades with distance; a kernel machine of either kind; or the weighted mean of the rules in `blend`.
     n_voters : int or None
-        Neighbours that vote; `n_neighbors` if None.
+        Neighbours in a plain or an inverse-distance vote; `n_neighbors` if None.
     reference : "own" or "pooled"
         Search the task's own rows, or all tasks' rows. Pooling says that equal labels mean the same class.
+    bandwidth, ridge : float
+        How far a soft vote or a kernel reaches, and how smooth a kernel machine is.
+    borrow : float from 0 to 1, or None
+        What other tasks' rows count for in those rules. None is 0 with own rows, and 0.9 with pooled ones.
+    diagonal : int
+        Rounds of learning a weight for each column, before LMNN.
+    calibration : pair of floats, or None
+        The slopes that turn a rule's scores into log-probabilities.
+    blend : list of mappings, or None
+        Each has a rule's settings and a `weight`. With `scale` or `diagonal`, it has a metric of its own.
+    temperature : float, or pair of floats
+        Divides the final log-probabilities. The second of a pair is for unseen tasks.
 
     Examples
     --------
@@ -45,12 +72,21 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     _needs_rows = True  # they are what it predicts from
 
     __metadata_request__predict_proba: ClassVar = {"task": True}
+    __metadata_request__decision_function: ClassVar = {"task": True}
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **MultiTaskLMNN._parameter_constraints,
-        "decision": [StrOptions(set(RULES))],
+        "decision": [StrOptions({*DECISIONS, "blend"})],
         "n_voters": [Interval(Integral, 1, None, closed="left"), None],
         "reference": [StrOptions({"own", "pooled"})],
+        "diagonal": [Interval(Integral, 0, MOST_DIAGONAL_ROUNDS, closed="both")],
+        # `Recipe` checks the rest of these, as it does the same settings within a blend.
+        "bandwidth": [Real, None],
+        "ridge": [Real],
+        "borrow": [Real, None],
+        "calibration": ["array-like", None],
+        "blend": [list, tuple, None],
+        "temperature": [Real, "array-like"],
     }
 
     def __init__(
@@ -70,6 +106,13 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         decision: str = "vote",
         n_voters: int | None = None,
         reference: str = "own",
+        bandwidth: float | None = None,
+        ridge: float = RIDGE,
+        borrow: float | None = None,
+        diagonal: int = 0,
+        calibration: Sequence[float] | None = None,
+        blend: Sequence[Mapping[str, Any]] | None = None,
+        temperature: float | Sequence[float] = 1.0,
         unseen_task: str = "error",
         n_components: int | None = None,
         max_anchors: int | None = MAX_ANCHORS,
@@ -88,30 +131,77 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     ) -> None:
         self._store_parameters(locals())
 
-    def _rule(self) -> Rule:
-        # These may be set after the fit, which is when parameters are otherwise checked.
-        counted = self.n_voters is None or (isinstance(self.n_voters, Integral) and int(self.n_voters) >= 1)
-        if not (isinstance(self.decision, str) and self.decision in RULES and counted):
-            self._validate_params()
-        return RULES[self.decision](self.n_voters or self.n_neighbors, self.n_neighbors, self.push_weight)
+    def _settings(self, tuning: Tuning | None) -> Mapping[str, Any]:
+        """The parameters of this class that are in force."""
+        return vars(self)
 
-    def _pooled(self, labels: Labels) -> bool:
-        if self.reference not in ("own", "pooled"):
-            self._validate_params()
-        if self.reference == "pooled" and labels.multi_label:
-            raise ValueError(
-                "reference='pooled' has no meaning for a 2-D y, whose columns label the same rows."
-            )
-        return self.reference == "pooled"
+    def _recipe(self, model: FittedModel) -> Recipe:
+        """It is read for every answer, since a rule's settings may change after the fit."""
+        return Recipe.read(self._settings(model.tuning), model.labels.multi_label)
+
+    def _own_config(
+        self,
+        data: Dataset,
+        place: Placement,
+        weights: Weights,
+        previous: Metric | None,
+        tuning: Tuning | None,
+    ) -> FitConfig:
+        settings = self._settings(tuning)
+        Recipe.read(settings, data.labels.multi_label)  # better an error now than after the fit
+        if previous is None and settings["blend"] is not None and settings["decision"] != "blend":
+            raise ValueError(f"blend is used only with decision='blend', not {settings['decision']!r}.")
+        return replace(
+            super()._own_config(data, place, weights, previous, tuning),
+            n_neighbors=settings["n_neighbors"],
+            transform=TRANSFORMS[settings["scale"]],
+            diagonal=settings["diagonal"],
+        )
+
+    def _judge(self, validation: Validation) -> Callable[[Metric], float]:
+        return partial(validation.score, recipe=Recipe.read(vars(self), validation.split.train.multi_label))
+
+    def _column_learner(self, model: FittedModel) -> LearnColumns:
+        assert model.rows is not None
+        return partial(learn_columns, model.rows, model.labels, model.cleaned, thread_count(self.n_jobs))
+
+    def _finished(self, model: FittedModel) -> FittedModel:
+        if (recipe := self._recipe(model)).is_plain and not model.fittings.machines:
+            return model
+        fittings = model.panel.fittings(recipe, self._column_learner(model), thread_count(self.n_jobs))
+        return replace(model, fittings=fittings)
 
     def _class_scores(self, X: Array, groups: Groups, reduce: Reduce) -> Array:
-        pooled, threads = self._pooled(self._model.labels), thread_count(self.n_jobs)
-        return self._model.predictor.classify(X, groups, [self._rule()], pooled, threads, reduce)[0]
+        model, threads = self._model, thread_count(self.n_jobs)
+        if (recipe := self._recipe(model)).is_plain:
+            (member,) = recipe.members
+            return model.predictor.classify(X, groups, [recipe.rule(member)], member.pooled, threads, reduce)[
+                0
+            ]
+        return model.panel.classify(X, groups, recipe, self._column_learner(model), threads, reduce)
 
     def predict_proba(self, X: Any, *, task: Any = None) -> Array | list[Array]:
-        """Each class's share of the vote, in the order of `classes_`. After a 2-D y, a list of T arrays."""
+        """Each class's probability, in the order of `classes_`. After a 2-D y, a list of T arrays."""
         columns = list(self._answers(X, task).values())
         return columns[0] if len(columns) == 1 else columns
+
+    def decision_function(self, X: Any, *, task: Any = None) -> Array | list[Array]:
+        """Log-probabilities, or the shares of an uncalibrated "vote", "distance" or "energy".
+
+        With two classes, the second's less the first's. After a 2-D y, a list of T arrays, or an n x T array
+        if every column has two classes.
+        """
+        reduce = partial(decision_values, as_logarithms=not self._recipe(fitted_model(self)).is_plain)
+        columns = list(self._answers(X, task, reduce).values())
+        if len(columns) == 1:
+            return columns[0]
+        return np.stack(columns, axis=1) if all(own.ndim == 1 for own in columns) else columns
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature column's share of the squared distances that the model has learned. They sum to 1."""
+        model = fitted_model(self)
+        return column_importances(model, self._recipe(model), self._column_learner(model))
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True, *, task: Any = None
@@ -129,6 +219,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         else:
             tasks = None if task is None else read_tasks(task, labels.n_rows)
             groups = labels.groups(tasks, labels.n_rows, self.unseen_task)
-        k = self.n_neighbors if n_neighbors is None else n_neighbors
-        found = self._model.predictor.nearest(X, groups, k, self._pooled(labels), thread_count(self.n_jobs))
+        settings = self._settings(self._model.tuning)
+        k = settings["n_neighbors"] if n_neighbors is None else n_neighbors
+        pooled = is_pooled(settings["reference"], labels.multi_label)
+        found = self._model.predictor.nearest(X, groups, k, pooled, thread_count(self.n_jobs))
         return found if return_distance else found[1]

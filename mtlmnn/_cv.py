@@ -6,62 +6,81 @@ from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import Interval, StrOptions
 
 from ._classifier import MultiTaskLMNNClassifier
 from ._data.dataset import Dataset
-from ._data.splits import folds
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
+from ._estimator.scoring import make_scorer
 from ._fit.checkpoint import Checkpoint
 from ._fit.config import FitConfig, Start
+from ._fit.monitors import SearchBar
 from ._fit.placement import Placement
-from ._fit.tuning import tune
+from ._fit.search import released
+from ._fit.search.candidates import Options
+from ._fit.search.search import Search
+from ._fit.search.splits import search_splits, task_splits
 from ._fit.validation import Validation
 from ._fit.weights import Weights, read_weights
+from ._model.blend.recipe import DECISIONS, RULE_DEFAULTS
 from ._model.fitted import FittedModel, Tuning
-from ._model.rules import RULES, Rule
 from ._system.archive import StrPath
+
+_AUTO = StrOptions({"auto"})
+_PLAIN = MultiTaskLMNNClassifier._parameter_constraints
+# What "auto" stands for where no search has chosen.
+_UNCHOSEN = {"n_neighbors": 3, "reference": "own", "decision": "vote", "diagonal": 0}
 
 
 class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
-    """The classifier, choosing its weights, stopping round, `n_voters` and `decision` by validation.
+    """The classifier that tunes itself, and calibrates its probabilities. It is the one to start with.
 
-    It walks the grid of weights, each fit going on from the last. It then follows a fresh fit with the best
-    weights round by round, and refits on all rows. `best_params_` can be passed to `MultiTaskLMNNClassifier`.
+    On validation folds it chooses the columns' units, whether and how to learn a metric, how much the tasks
+    borrow from each other, and a blend of votes and kernel machines. It then refits on all rows. Passing
+    `best_params_` to `MultiTaskLMNNClassifier` makes the same model. docs/tuning.md describes the search.
+
+    A parameter that is "auto" is chosen, and any other value stays fixed.
 
     Parameters
     ----------
-    gamma0s, gammas : sequences of float
-        The weights to try.
+    gamma0s, gammas : "auto", or sequences of float
+        The weights to try. The search can do without LMNN only if both allow `inf`.
+    scale, n_neighbors, diagonal, reference, decision
+        As in `MultiTaskLMNNClassifier`. With `reference="own"`, no task borrows another's rows.
     cv : int, splitter, iterable of (train, test) rows, or None
-        An int gives folds within each task and class, or of whole `groups` if `fit` gets them. None uses
-        as many of five such folds as it takes to validate on 750 rows.
+        An int gives folds within each task and class, or of whole `groups` if `fit` gets them. None suits
+        the folds to the number of rows, and with `unseen_task="shared"` also holds out whole tasks.
     scoring : str, callable or None
-        A scikit-learn scorer; accuracy if None.
+        A scikit-learn scorer. None is the negative Brier score, summed over the classes.
 
     Examples
     --------
     >>> from sklearn.datasets import load_iris
-    >>> model = MultiTaskLMNNClassifierCV(cv=2).fit(*load_iris(return_X_y=True))
-    >>> sorted(model.best_params_)
-    ['decision', 'gamma', 'gamma0', 'max_iter', 'n_voters']
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = MultiTaskLMNNClassifierCV().fit(X, y, task=["north", "south"] * 75)
+    >>> model.predict([[5.0, 3.4, 1.5, 0.2]], task="south")
+    array([0])
     """
 
     __metadata_request__fit: ClassVar = {"task": True, "groups": True}
 
+    _former_defaults = released.DEFAULTS
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **MultiTaskLMNNClassifier._parameter_constraints,
-        "gamma0s": ["array-like"],
-        "gammas": ["array-like"],
+        **_PLAIN,
+        **{name: [*_PLAIN[name], _AUTO] for name in ("n_neighbors", "reference", "diagonal")},
+        "decision": [StrOptions({*DECISIONS, "auto"})],
+        "gamma0s": ["array-like", _AUTO],
+        "gammas": ["array-like", _AUTO],
         "cv": [Interval(Integral, 2, None, closed="left"), "cv_object"],
     }
 
     def __init__(
         self,
-        n_neighbors: int = 3,
+        n_neighbors: int | str = "auto",
         *,
-        gamma0s: Sequence[float] = (20.0, 2.0),
-        gammas: Sequence[float] = (1000.0, 30.0, 1.0),
+        gamma0s: Sequence[float] | str = "auto",
+        gammas: Sequence[float] | str = "auto",
         cv: Any = None,
         scoring: Any = None,
         push_weight: float = 1.0,
@@ -72,7 +91,9 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         max_iter: int = 100,
         task_column: str | int | None = None,
         task_groups: Mapping[Any, Any] | None = None,
-        reference: str = "own",
+        decision: str = "auto",
+        reference: str = "auto",
+        diagonal: int | str = "auto",
         unseen_task: str = "error",
         n_components: int | None = None,
         max_anchors: int | None = MAX_ANCHORS,
@@ -109,11 +130,18 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
                     raise ValueError("Give either validation rows, or cv and groups, not both.")
                 data, given = self._with_validation_rows(data, place, X_val, y_val, task_val)
             checkpoint, config = self._open_checkpoint(data, config)
-            validations = [given] if given else self._folds(data, groups, config)
-            tuning = self._tune(data, validations, config, checkpoint)
-            weights = self._weights(data.labels, tuning, {})
-            config = replace(config, weights=weights, max_iter=tuning.best_params["max_iter"])
-            self._learn(data, config, Start(), partial(replace, tuning=tuning), checkpoint=checkpoint)
+            with SearchBar(bool(self.verbose)) as bar:
+                if checkpoint and checkpoint.is_released:
+                    tuning = self._tune_as_released(data, given, groups, config, checkpoint)
+                else:
+                    tuning = self._tune(data, given, groups, config, checkpoint, bar)
+                chosen = self._own_config(data, place, self._weights(data.labels, tuning, {}), None, tuning)
+                config = replace(
+                    chosen, seed=config.seed, cleans=config.cleans, max_iter=tuning.best_params["max_iter"]
+                )
+                self._learn(
+                    data, config, Start(), partial(replace, tuning=tuning), checkpoint=checkpoint, bar=bar
+                )
         return self
 
     def partial_fit(
@@ -125,23 +153,41 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     def _first_tuning(self, data: Dataset, place: Placement) -> Tuning:
         data.require_classes()
         data = self._weighted(data)
-        config = self._search_config(data, place)
-        return self._tune(data, self._folds(data, None, config), config, None)
+        with SearchBar(bool(self.verbose)) as bar:
+            return self._tune(data, None, None, self._search_config(data, place), None, bar)
 
     def _search_config(self, data: Dataset, place: Placement) -> FitConfig:
-        return self._own_config(data, place, Weights(0.0), None)  # the search sets the weights
-
-    def _folds(self, data: Dataset, groups: Any, config: FitConfig) -> list[Validation]:
-        return [
-            self._validation(data, split, data.source)
-            for split in folds(data, self.cv, groups, config.seed, config.cleans)
-        ]
+        return self._own_config(data, place, Weights(0.0), None, None)  # the search sets the weights
 
     def _tune(
-        self, data: Dataset, validations: list[Validation], config: FitConfig, checkpoint: Checkpoint | None
+        self,
+        data: Dataset,
+        given: Validation | None,
+        groups: Any,
+        config: FitConfig,
+        checkpoint: Checkpoint | None,
+        bar: SearchBar,
     ) -> Tuning:
+        scorer = given.scorer if given else make_scorer(self, data.source, 0)
+        search = Search(data, Options.read(self.get_params(deep=False)), config, scorer, checkpoint, bar)
+        if given:
+            return search.run([given.split], [])
+        by_task = self.unseen_task == "shared" and self.cv is None and groups is None
+        splits = search_splits(data, self.cv, groups, config, scorer is not None)
+        return search.run(splits, task_splits(data.labels, config.seed) if by_task else [])
+
+    def _tune_as_released(
+        self, data: Dataset, given: Validation | None, groups: Any, config: FitConfig, checkpoint: Checkpoint
+    ) -> Tuning:
+        splits = [] if given else released.released_splits(data, self.cv, groups, config.seed)
+        validations = [given] if given else [self._validation(data, own, data.source) for own in splits]
+        options = Options.read(self.get_params(deep=False))
+        gamma0s, gammas = (options.get(name, released.DEFAULTS[name]) for name in ("gamma0s", "gammas"))
         weights_at = partial(read_weights, task_groups=self.task_groups, labels=data.labels, overrides={})
-        return tune(data, validations, self.gamma0s, self.gammas, weights_at, config, checkpoint)
+        pooled = self.reference == "pooled"
+        return released.tune_as_released(
+            data, validations, gamma0s, gammas, weights_at, pooled, config, checkpoint
+        )
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
         tuning = model.tuning
@@ -151,7 +197,10 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
             "best_score_": float(tuning.cv_results["mean_test_score"][tuning.best_index]),
         }
 
-    def _rule(self) -> Rule:
-        assert self._model.tuning is not None
-        chosen = self._model.tuning.best_params
-        return RULES[chosen["decision"]](chosen["n_voters"], self.n_neighbors, self.push_weight)
+    def _settings(self, tuning: Tuning | None) -> Mapping[str, Any]:
+        own = vars(self) | {name: value for name, value in _UNCHOSEN.items() if getattr(self, name) == "auto"}
+        chosen = tuning.best_params if tuning else {}
+        # As in the plain classifier, `reference` may be set after the fit.
+        return (
+            RULE_DEFAULTS | own | chosen | ({} if self.reference == "auto" else {"reference": self.reference})
+        )

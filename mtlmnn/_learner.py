@@ -23,9 +23,9 @@ from ._fit.config import FitConfig, Start
 from ._fit.placement import Placement
 from ._fit.validation import Validation
 from ._fit.weights import Weights, check_weight, read_weights
+from ._model.blend.recipe import RULE_DEFAULTS, Recipe
 from ._model.fitted import FittedModel, Tuning
 from ._model.metric import Metric
-from ._model.rules import RULES, Rule
 from ._system.archive import StrPath
 from ._system.arrays import Array
 from ._system.runtime import thread_count
@@ -68,9 +68,10 @@ class MultiTaskLMNN(MetricLearner):
         How strongly the shared metric is held to the identity; `inf` fixes it.
     gamma : float, or mapping from task to float
         How strongly each task's own metric is held to zero; `inf` leaves the shared metric alone.
-    scale : "auto", "standard", "asinh" or None
-        The columns' units. "auto" evens out a table of unlike columns, and "standard" any table. "asinh" also
-        draws in long tails, and is not linear. None keeps the units of X.
+    scale : "auto", "standard", "uniform", "asinh", "rank" or None
+        The columns' units. "auto" evens out a table of unlike columns, "standard" any table, and "uniform"
+        none. "asinh" also draws in long tails, and "rank" keeps only each column's order; those two are not
+        linear. None keeps the units of X.
     class_weight : None, "balanced" or mapping
         Multiplies `sample_weight`. "balanced" gives the classes of each task equal weight. A mapping leads
         from classes to weights, or from tasks to such mappings.
@@ -187,7 +188,7 @@ class MultiTaskLMNN(MetricLearner):
                 if not self.early_stopping:
                     raise ValueError("X_val, y_val and task_val are used only with early_stopping=True.")
                 data, validation = self._with_validation_rows(data, place, X_val, y_val, task_val)
-            config = self._own_config(data, place, self._weights(data.labels, None, {}), previous)
+            config = self._own_config(data, place, self._weights(data.labels, None, {}), previous, None)
             config.weights.require_known_groups()
             targets = None
             if target_neighbors is not None:
@@ -203,7 +204,7 @@ class MultiTaskLMNN(MetricLearner):
                 Start(previous, targets=targets),
                 checkpoint=checkpoint,
                 train=validation.split.train if validation else None,
-                validate=partial(validation.score, rule=self._rule()) if validation else None,
+                validate=self._judge(validation) if validation else None,
             )
         return self
 
@@ -235,7 +236,9 @@ class MultiTaskLMNN(MetricLearner):
                 if any((table >= 0).any() for table in old.targets):  # or else its units were a guess
                     previous = old.metric
             data, start = self._weighted(data), Start(previous, n_old_rows=old.labels.n_rows if old else 0)
-            config = self._own_config(data, place, self._weights(data.labels, tuning, gammas), previous)
+            config = self._own_config(
+                data, place, self._weights(data.labels, tuning, gammas), previous, tuning
+            )
             # A caller may fill the same buffer with its next batch.
             config = replace(config, copy_rows=True)
             self._learn(data, config, start, partial(replace, task_gammas=gammas, tuning=tuning))
@@ -266,7 +269,7 @@ class MultiTaskLMNN(MetricLearner):
             weights = self._weights(data.labels, old.tuning, gammas)
             joined = (group for group, (_, members) in weights.groups.items() if key in members)
             start = Start(old.metric.with_member(key, joined), frozen=True)
-            config = replace(self._own_config(data, place, weights, old.metric), copy_rows=True)
+            config = replace(self._own_config(data, place, weights, old.metric, old.tuning), copy_rows=True)
             self._learn(data, config, start, lambda added: old.extended(added, gammas))
         return self
 
@@ -274,13 +277,17 @@ class MultiTaskLMNN(MetricLearner):
         return super()._attributes(model) | name_attributes(model.labels, model.labels.task_classes)
 
     def _own_config(
-        self, data: Dataset, place: Placement, weights: Weights, previous: Metric | None
+        self,
+        data: Dataset,
+        place: Placement,
+        weights: Weights,
+        previous: Metric | None,
+        tuning: Tuning | None,
     ) -> FitConfig:
         if previous is not None and (self.n_components or data.X.shape[1]) != previous.space.size:
             raise ValueError(
                 f"A fit that goes on must keep its {previous.space.size} components; fit anew instead."
             )
-        self._pooled(data.labels)  # which refuses pooling for a 2-D y, better now than at the first predict
         return self._config(data, place, weights, self.n_neighbors, self.push_weight, self.copy_X)
 
     def _weights(self, labels: Labels, tuning: Tuning | None, task_gammas: dict[Any, float]) -> Weights:
@@ -291,15 +298,14 @@ class MultiTaskLMNN(MetricLearner):
         """Settings that are chosen on the first batch of `partial_fit`."""
         return None
 
-    def _rule(self) -> Rule:
-        return RULES["vote"](self.n_neighbors, self.n_neighbors, self.push_weight)
-
-    def _pooled(self, labels: Labels) -> bool:
-        return False
+    def _judge(self, validation: Validation) -> Callable[[Metric], float]:
+        """What early stopping goes by."""
+        vote = {"decision": "vote", "n_neighbors": self.n_neighbors, "push_weight": self.push_weight}
+        return partial(validation.score, recipe=Recipe.read(RULE_DEFAULTS | vote, False))
 
     def _validation(self, data: Dataset, split: Split, source: Any, first_row: int = 0) -> Validation:
-        scorer, cleans = make_scorer(self, source, first_row), self._cleans
-        return Validation(data.X, split, self._pooled(data.labels), scorer, cleans, thread_count(self.n_jobs))
+        scorer = make_scorer(self, source, first_row)
+        return Validation(data.X, split, scorer, self._cleans, thread_count(self.n_jobs))
 
     def _with_validation_rows(
         self, data: Dataset, place: Placement, X_val: Any, y_val: Any, task_val: Any
@@ -339,7 +345,7 @@ class MultiTaskLMNN(MetricLearner):
     def get_components(self, task: Any = None, *, shared: bool = False) -> Array:
         """The matrix L with `transform(X, task=task) == X @ L.T`, or with `shared` that of M0 alone.
 
-        After `scale="asinh"`, L and all the other matrices apply to `transform_columns(X)` in place of X.
+        After a `scale` that is not linear, L and all other matrices apply to `transform_columns(X)`.
         """
         place = self._chosen_task(task, shared)
         return self._model.predictor.linear_map(place).dense()

@@ -1,7 +1,6 @@
 """Parting labels into those to train on and those to validate on."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -15,9 +14,6 @@ from .._system.arrays import Array
 from .copies import copies_among
 from .dataset import Dataset
 from .labels import Labels
-
-# Without `cv`, as many of five folds are used as it takes to validate on this many labels.
-_ENOUGH_LABELS = 750
 
 
 @dataclass(frozen=True)
@@ -46,19 +42,25 @@ def hold_out(
 ) -> list[Array]:
     """For each (begin, end), a mask of the entries between those shares of each shuffled class of each task.
 
-    Every class keeps at least one row outside a mask, and rows of weight zero are in none. With
-    `keep_copies`, a row and its copies stay on one side, since they would give each other's answer away.
+    Every class keeps at least one row outside a mask.
     """
-    labels, counted = data.labels, data.labels.counted
-    entries = np.arange(len(labels.rows)) if labels.weights is None else np.flatnonzero(labels.weights)
-    masks, sets = np.zeros((len(shares), len(labels.rows)), bool), None
-    if keep_copies:
-        sets = copies_among(counted, _kernels.survey_rows(_kernels.Rows(data.X), 1)[0])
-    if sets is not None:
-        distinct, originals = counted.only(sets.is_first), np.cumsum(sets.is_first)[sets.first_of] - 1
-        masks[:, entries] = [_between(distinct, *own, seed)[originals] for own in shares]
-    if not masks.any():  # there are no copies, or too little else to validate on
-        masks[:, entries] = [_between(counted, *own, seed) for own in shares]
+    return draw_masks(
+        data, lambda labels: np.array([_between(labels, *own, seed) for own in shares]), keep_copies
+    )
+
+
+def draw_masks(data: Dataset, draw: Callable[[Labels], Array], keep_copies: bool) -> list[Array]:
+    """`draw` gives masks of the entries that it is shown, which leave out those of weight zero.
+
+    With `keep_copies`, a row and its copies stay on one side, since they would give each other's answer away.
+    """
+    labels, counted, drawn = data.labels, data.labels.counted, np.zeros((0, 0), bool)
+    if keep_copies and (sets := copies_among(counted, _kernels.survey_rows(_kernels.Rows(data.X), 1)[0])):
+        drawn = draw(counted.only(sets.is_first))[:, np.cumsum(sets.is_first)[sets.first_of] - 1]
+    if not drawn.any():  # there are no copies, or too little else to validate on
+        drawn = draw(counted)
+    masks = np.zeros((len(drawn), len(labels.rows)), bool)
+    masks[:, slice(None) if labels.weights is None else labels.weights > 0] = drawn
     return list(masks)
 
 
@@ -79,20 +81,21 @@ def _between(labels: Labels, begin: float, end: float, seed: int) -> Array:
     return held
 
 
-def folds(data: Dataset, cv: Any, groups: Any, seed: int, keep_copies: bool) -> Iterator[Split]:
-    """The splits that the CV class's `cv` and `groups` stand for."""
-    labels, counted = data.labels, cv is None or isinstance(cv, Integral)
+def splits_of_masks(labels: Labels, masks: Sequence[Array]) -> list[Split]:
+    return [Split.from_mask(labels, held) for held in [mask for mask in masks if mask.any()] or masks]
+
+
+def splits_of_rows(data: Dataset, cv: Any, groups: Any) -> list[Split]:
+    """By a splitter or a list of splits, or else into so many folds of whole `groups`."""
+    labels, numbers = data.labels, np.arange(data.labels.n_rows)
     if groups is not None and len(groups) != labels.n_rows:
         raise ValueError(f"X has {labels.n_rows} rows, but groups has {len(groups)}.")
-    if groups is None and counted:
-        count = int(cv or 5)
-        used = cv or min(count, math.ceil(_ENOUGH_LABELS * count / len(labels.rows)))
-        masks = hold_out(
-            data, [(fold / count, (fold + 1) / count) for fold in range(used)], seed, keep_copies
-        )
-        yield from (Split.from_mask(labels, held) for held in [m for m in masks if m.any()] or masks)
-        return
-    splitter = GroupKFold(cv or min(5, max(2, len(set(groups))))) if counted else check_cv(cv)
-    numbers = np.arange(labels.n_rows)
-    for parts in splitter.split(data.X, labels.as_table()[0][:, 0], groups):
-        yield Split(*(labels.only(np.isin(labels.rows, numbers[rows])) for rows in parts))
+    splitter = GroupKFold(cv or min(5, max(2, len(set(groups))))) if is_count(cv) else check_cv(cv)
+    return [
+        Split(*(labels.only(np.isin(labels.rows, numbers[rows])) for rows in parts))
+        for parts in splitter.split(data.X, labels.as_table()[0][:, 0], groups)
+    ]
+
+
+def is_count(cv: Any) -> bool:
+    return cv is None or isinstance(cv, Integral)

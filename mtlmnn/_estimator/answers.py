@@ -24,6 +24,12 @@ def name_attributes(labels: Vocabulary, task_classes: list[Array]) -> dict[str, 
     }
 
 
+def decision_values(probabilities: Array, as_logarithms: bool) -> Array:
+    """Finite even for a class that is ruled out."""
+    values = np.log(np.maximum(probabilities, 1e-300)) if as_logarithms else probabilities
+    return values[:, 1] - values[:, 0] if values.shape[1] == 2 else values
+
+
 class TaskClassifierMixin(ClassifierMixin):
     __metadata_request__predict: ClassVar = {"task": True}
     __metadata_request__score: ClassVar = {"task": True}

@@ -38,6 +38,7 @@ MAX_MEMORY = 1 << 30
 class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     _model_type = FittedModel
     _model: FittedModel
+    _former_defaults: ClassVar[Mapping[str, Any]] = {}  # see `Checkpoint`
 
     # Not left unset, since weights that a search routes to its scorer would then be an error.
     __metadata_request__fit: ClassVar = {"sample_weight": False}
@@ -111,7 +112,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return self._weighted(data)
 
     def transform_columns(self, X: Any) -> Array:
-        """The columns that the learned map applies to: those of X, unless `scale="asinh"` bends them."""
+        """The columns that the learned map applies to: those of X, unless `scale` bends or ranks them."""
         transform = fitted_model(self).metric.space.transform
         return np.array(transform.apply(read_rows(self, X, None, reset=False)[0]))
 
@@ -154,8 +155,14 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     ) -> tuple[Checkpoint | None, FitConfig]:
         if self.checkpoint is None:
             return None, config
-        checkpoint = Checkpoint(self.checkpoint, self.get_params(deep=False), data, others)
+        checkpoint = Checkpoint(
+            self.checkpoint, self.get_params(deep=False), data, others, self._former_defaults
+        )
         return checkpoint, checkpoint.continued(config)
+
+    def _finished(self, model: FittedModel) -> FittedModel:
+        """With whatever else is fitted once the metric is."""
+        return model
 
     def _learn(
         self,
@@ -167,6 +174,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         checkpoint: Checkpoint | None = None,
         train: Labels | None = None,
         validate: Callable[[Metric], float] | None = None,
+        bar: Monitor | None = None,
     ) -> None:
         """Fits, and adopts the model. `complete` adds to it what only the entry point knows."""
 
@@ -177,11 +185,11 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         monitors: list[Monitor | None] = [
             EarlyStopping(validate) if validate else None,
             Checkpointing(checkpoint) if checkpoint else None,
-            ProgressBar() if self.verbose else None,
+            (bar or ProgressBar()) if self.verbose else None,
             None if self.callback is None else Callback(callback),
             # A search that chose to stop early has not run out of rounds.
             ConvergenceCheck() if config.max_iter == self.max_iter else None,
         ]
-        self._adopt(complete(fit(data, config, start, list(filter(None, monitors)), train)))
+        self._adopt(self._finished(complete(fit(data, config, start, list(filter(None, monitors)), train))))
         if checkpoint:
             checkpoint.finish()

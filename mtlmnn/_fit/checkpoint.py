@@ -50,6 +50,10 @@ def _data_digest(data: Dataset, others: Sequence[Array]) -> str:
     return digest([row_checksums(X) if data.is_local else X.checksums, *labels, *others])
 
 
+def fingerprint(splits: Sequence[Split]) -> str:
+    return digest([own.as_table()[0] for split in splits for own in (split.train, split.validation)])
+
+
 def _plain(value: Any) -> Any:
     """A setting as JSON that is the same in every process. A function or an object gives its name."""
     if isinstance(value, np.ndarray | np.generic):
@@ -68,35 +72,46 @@ def _plain(value: Any) -> Any:
 
 
 class Checkpoint:
-    """Reads the file if there is one. `others` are any arrays beside the data that define the problem."""
+    """Reads the file if there is one. `others` are any arrays beside the data that define the problem.
+
+    `former_defaults` are what a file of release 747c2c2 has for parameters that are "auto" by default now.
+    """
 
     def __init__(
-        self, path: StrPath, parameters: Mapping[str, Any], data: Dataset, others: Sequence[Array] = ()
+        self,
+        path: StrPath,
+        parameters: Mapping[str, Any],
+        data: Dataset,
+        others: Sequence[Array],
+        former_defaults: Mapping[str, Any],
     ) -> None:
         self._path, self._held = os.path.abspath(path), isinstance(path, Held)
         self._data = _data_digest(data, others)
         self._settings = {name: _plain(own) for name, own in parameters.items() if name not in _INCIDENTAL}
         self._scores: dict[str, Array] = {}
-        self._may_clean = True
+        self.is_released = False  # whether release 747c2c2 began this fit
         self.history: list[dict[str, Any]] = []
         self.snapshots: list[Snapshot] = []  # the last round, then the one that the fit would end on
         if os.path.exists(path):
-            self._read()
+            self._read(former_defaults)
         try:  # better now than after the first round
             tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
         except OSError as error:
             raise OSError(error.errno, f"Cannot write the checkpoint: {error.strerror}", self._path) from None
 
-    def _read(self) -> None:
+    def _read(self, former_defaults: Mapping[str, Any]) -> None:
         _, content, arrays = read_archive(self._path, _KIND, _VERSION)
         try:
+            self.is_released = not content.get("may_clean")
+            for name, former in former_defaults.items():
+                if self.is_released and self._settings[name] == "auto":
+                    self._settings[name] = _plain(former)
             # A setting that a later release adds is not in the file, and so is not compared.
             differences = [
                 f"{name}={str(old)[:60]}, not {str(self._settings.get(name))[:60]}"
                 for name, old in content["settings"].items()
                 if self._settings.get(name) != old
             ] + ["other data"] * (content["data"] != self._data)
-            self._may_clean = bool(content.get("may_clean"))
             self._scores = {key: arrays[f"scores_{key}"] for key in content["scores"]}
             columns = {name: arrays[f"history_{name}"].tolist() for name in content["history"]}
             self.history = [
@@ -136,7 +151,7 @@ class Checkpoint:
         content = {
             "data": self._data,
             "settings": self._settings,
-            "may_clean": self._may_clean,
+            "may_clean": not self.is_released,
             "history": names,
             "scores": list(self._scores),
             "snapshots": [
@@ -148,16 +163,15 @@ class Checkpoint:
 
     def continued(self, config: FitConfig) -> FitConfig:
         """A fit that began without clipping or merging, as those of release 747c2c2 did, ends so too."""
-        return replace(config, cleans=config.cleans and self._may_clean)
+        return replace(config, cleans=config.cleans and not self.is_released)
 
     def save_round(self, history: list[dict[str, Any]], snapshots: list[Snapshot]) -> None:
         self.history, self.snapshots = history, snapshots
         self._write()
 
-    def scores(self, question: Any, split: Split, compute: Callable[[], Array]) -> Array:
-        """One step of a search for settings, computed unless this question was answered for this split."""
-        labels = [own.as_table()[0] for own in (split.train, split.validation)]
-        key = hashlib.sha256(json.dumps([_plain(question), digest(labels)]).encode()).hexdigest()[:32]
+    def scores(self, question: Any, splits: str, compute: Callable[[], Array]) -> Array:
+        """One step of a search, computed unless it was answered for splits of this `fingerprint`."""
+        key = hashlib.sha256(json.dumps([_plain(question), splits]).encode()).hexdigest()[:32]
         if key not in self._scores:
             self._scores[key] = compute()
             self.save_round([], [])  # any rounds in the file followed another search

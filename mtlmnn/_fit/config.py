@@ -29,6 +29,7 @@ class FitConfig:
     on_cluster: Callable[..., Shards] | None  # takes the place of LocalShards
     copy_rows: bool  # if the caller could change them after the fit
     columns: Sequence[Any]  # what messages call the columns of X
+    diagonal: int = 0  # rounds of weighing the columns, for which the rows must be in this process
 
 
 @dataclass(frozen=True)

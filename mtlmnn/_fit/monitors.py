@@ -86,18 +86,23 @@ class Checkpointing(Monitor):
             self._checkpoint.save_round(progress.history, list(map(progress.problem.snapshot, states)))
 
 
+def _new_bar(shown: bool) -> Any:
+    layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+    return tqdm(total=1, desc="mtlmnn", bar_format=layout, disable=not shown)
+
+
 class ProgressBar(Monitor):
     _bar: Any = None
+    _before = 0.0  # the share of the bar that is done before the first round
 
     def start(self, progress: Progress) -> None:
-        self._bar = tqdm(
-            total=1, desc="mtlmnn", bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-        )
+        self._bar = _new_bar(True)
 
     def after_round(self, progress: Progress, state: Round) -> None:
         # A gap falls by about a constant factor a round, so its logarithm measures progress.
         tol = min(max(progress.problem.config.tol, 1e-16), 0.99)
-        self._bar.n = max(self._bar.n, min(math.log(min(max(state.gap, 1e-300), 1)) / math.log(tol), 1))
+        done = min(math.log(min(max(state.gap, 1e-300), 1)) / math.log(tol), 1)
+        self._bar.n = max(self._bar.n, self._before + (1 - self._before) * done)
         self._bar.set_postfix_str(
             f"round {state.number}, objective {state.objective:.6g}, gap {state.gap:.2g}"
         )
@@ -108,6 +113,34 @@ class ProgressBar(Monitor):
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+class SearchBar(ProgressBar):
+    """One bar for a search and for the fit that follows it, which lasts as long as its `with` block."""
+
+    def __init__(self, shown: bool) -> None:
+        self._bar, self._n_trials = _new_bar(shown), 0
+
+    def __enter__(self) -> "SearchBar":
+        return self
+
+    def __exit__(self, error: type | None, *details: object) -> None:
+        if error is None:
+            self.reach(1)
+        self._bar.close()
+
+    def reach(self, share: float) -> None:
+        self._bar.n = self._before = share
+
+    def count_trial(self) -> None:
+        self._n_trials += 1
+        self._bar.set_postfix_str(f"{self._n_trials} settings tried")
+
+    def start(self, progress: Progress) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
 
 
 class Callback(Monitor):

@@ -18,6 +18,7 @@ from .._system.arrays import Array
 from .._system.memory import require_memory
 from .cleaning import choose_cleaner
 from .config import FitConfig, Start
+from .diagonal import diagonal_weights
 from .roster import Roster
 from .training_rows import TrainingRows
 from .units import choose_units, require_workable_spreads, solver_stretch, span_of_rows
@@ -106,19 +107,24 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
     )
     transform, profile = cleaner.transform, cleaner.profile
     require_workable_spreads(profile.spread, config)
+
+    def column_scale(deviations: Array) -> Array:
+        scale = transform.column_scale(deviations, profile)
+        if not config.diagonal:
+            return scale
+        return scale * diagonal_weights(data.X, rows.labels, cleaner, scale, config.diagonal, config.threads)
+
     if wide:
         rows = rows.packed(hashes)
         X = cleaner(X[rows.numbers], rows.tasks)
-        scale = (
-            known.column_scale if known else transform.column_scale(column_deviations(X, rows.tasks), profile)
-        )
+        scale = known.column_scale if known else column_scale(column_deviations(X, rows.tasks))
         outer, X = span_of_rows(X, scale, transform, config.n_components or 0)
         shards = _open_shards(X, None, rows, config, start)
         inner = Space(np.ones(outer.size))
     else:
         outer = Space(np.ones(d), None, transform)
         shards = _open_shards(X, cleaner, rows, config, start)
-        inner = known or Space(transform.column_scale(shards.column_deviations(), profile))
+        inner = known or Space(column_scale(shards.column_deviations()))
     del hashes, used  # before the solver's memory peaks
     blocks = roster.blocks(config.weights, start, outer)
     inner, first = choose_units(shards, blocks, inner, known is not None, config)

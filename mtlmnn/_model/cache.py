@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
 
 from .._system.memory import memory_for_caches
@@ -54,3 +55,14 @@ class Cache:
             cache._entries.update((key, entry) for key, entry in self._entries.items() if wanted(key))
         cache._held = sum(value.nbytes for value, _ in cache._entries.values())
         return cache
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """A share in a cache, for one of several users whose keys could be equal."""
+
+    cache: Cache
+    name: Hashable
+
+    def get(self, key: Hashable, make: Callable[[], Any], call: object) -> Any:
+        return self.cache.get((self.name, key), make, call)

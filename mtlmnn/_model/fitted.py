@@ -6,7 +6,9 @@ from typing import Any
 
 from .._data.labels import Labels
 from .._data.targets import stack_tables
+from .._data.values import places_in
 from .._system.arrays import Array
+from .blend.panel import Fittings, Panel
 from .metric import Metric
 from .predictor import Predictor
 from .rows import StoredRows
@@ -41,18 +43,35 @@ class FittedModel:
     cleaned: bool  # whether the fit merged copies and limited far rows, as the energy rule then does
     task_gammas: dict[Any, float] = field(default_factory=dict)  # those given to `add_task`
     tuning: Tuning | None = None
+    fittings: Fittings = field(default_factory=Fittings)
 
     @cached_property
     def predictor(self) -> Predictor:
         return Predictor(self.metric, self.rows, self.labels, self.cleaned)
+
+    @cached_property
+    def panel(self) -> Panel:
+        assert self.rows is not None
+        return Panel(self.metric, self.rows, self.labels, self.cleaned, self.fittings)
 
     def extended(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":
         """This model with one more task. `added` has that task's rows alone, and the whole new metric."""
         rows = self.rows and added.rows and StoredRows(self.rows.batches + added.rows.batches)
         targets = stack_tables(self.targets, added.targets[0], self.labels.multi_label)
         labels = self.labels.with_task(added.labels)
+        fittings = self.fittings
+        if fittings.machines and len(labels.classes[0]) > len(self.labels.classes[0]):
+            fittings = fittings.recoded(places_in(labels.classes[0], self.labels.classes[0]))
         model = FittedModel(
-            added.metric, labels, rows, targets, added.report, self.cleaned, task_gammas, self.tuning
+            added.metric,
+            labels,
+            rows,
+            targets,
+            added.report,
+            self.cleaned,
+            task_gammas,
+            self.tuning,
+            fittings,
         )
         model.predictor.inherit(self.predictor)
         return model
@@ -67,6 +86,7 @@ class FittedModel:
             "cleaned": self.cleaned,
             "task_gammas": [{"task": task, "gamma": gamma} for task, gamma in self.task_gammas.items()],
             "tuning": self.tuning and dict(vars(self.tuning)),
+            "fittings": self.fittings.to_state(),
         }
 
     @classmethod
@@ -80,4 +100,5 @@ class FittedModel:
             state["cleaned"],
             {own["task"]: own["gamma"] for own in state["task_gammas"]},
             state["tuning"] and Tuning(**state["tuning"]),
+            Fittings.from_state(state["fittings"]) if "fittings" in state else Fittings(),
         )

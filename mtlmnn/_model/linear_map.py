@@ -27,8 +27,9 @@ class LinearMap:
             return _kernels.map_rows([rows], [self.matrix], threads, dtype)[0]
         chosen = rows.array if rows.index is None else rows.array[rows.index]
         scaled = (chosen if rows.centre is None else chosen - rows.centre) * self.column_scale
-        inside = _kernels.map_rows([_kernels.Rows(scaled)], [self.matrix @ self.span.T], threads)[0]
-        scaled += _kernels.map_rows([_kernels.Rows(inside)], [self.span], threads)[0]
+        if self.span.size:
+            inside = _kernels.map_rows([_kernels.Rows(scaled)], [self.matrix @ self.span.T], threads)[0]
+            scaled += _kernels.map_rows([_kernels.Rows(inside)], [self.span], threads)[0]
         return np.ascontiguousarray(scaled, dtype)
 
     def dense(self) -> Array:

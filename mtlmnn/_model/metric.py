@@ -36,6 +36,12 @@ class Metric:
     groups: dict[Any, Group] = field(default_factory=dict)
     outside: float = 1.0
 
+    @classmethod
+    def of_columns(cls, space: Space) -> "Metric":
+        """The identity in a space without a projection. Its span is empty, so that it needs no matrix."""
+        nothing = np.empty((space.size, 0))
+        return cls(space, nothing, nothing)
+
     @cached_property
     def _groups_of(self) -> dict[Any, list[Any]]:
         found: dict[Any, list[Any]] = {}
@@ -60,6 +66,8 @@ class Metric:
         factor = np.hstack([self.shared, *self.added_factors(task)])
         if self.span is None:
             return LinearMap(self.space.map_on_columns(_upper_factor(factor)))
+        if factor.size == 0:
+            return LinearMap(factor[:0], self.span, self.outside * self.space.column_scale)
         factor /= self.outside
         span = np.linalg.qr(np.hstack([self.span, factor]))[0]
         inside = span.T @ self.span
@@ -77,6 +85,18 @@ class Metric:
             total -= self.space.matrix_on_columns(self.outside * self.span)
             total.flat[:: len(total) + 1] += (self.outside * self.space.column_scale) ** 2
         return total
+
+    def column_weights(self, tasks: list[Any]) -> Array:
+        """The diagonal of these tasks' mean metric, in the units of the columns."""
+
+        def diagonal(factor: Array) -> Array:
+            return np.square(self.space.unprojected(factor)).sum(axis=1)
+
+        added = sum(diagonal(factor) for task in tasks for factor in self.added_factors(task))
+        total = diagonal(self.shared) + added / len(tasks)
+        if self.span is not None:
+            total += self.outside**2 * np.maximum(1 - diagonal(self.span), 0)
+        return total * self.space.column_scale**2
 
     def similarity(self, tasks: list[Any]) -> Array:
         """The cosine between each two tasks' own additions to the shared block."""

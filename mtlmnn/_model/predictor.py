@@ -11,7 +11,7 @@ from .._data.labels import Groups, Labels
 from .._data.values import names_of
 from .._search.exact import check_neighbour_count
 from .._system.arrays import Array, fill_rows
-from .cache import Cache
+from .cache import Cache, Shelf
 from .linear_map import LinearMap
 from .metric import Metric
 from .reference import Queries, Reference
@@ -30,6 +30,15 @@ class _Key(NamedTuple):
     task: Any = None
 
 
+class Neighbours(NamedTuple):
+    """A row for each query, nearest first."""
+
+    squares: Array
+    rows: Array
+    codes: Array
+    weights: Array
+
+
 class Predictor:
     """A task is a place in `labels.tasks`, or None for an unseen one. Nothing here is ever stored."""
 
@@ -39,7 +48,7 @@ class Predictor:
         rows: StoredRows | None,
         labels: Labels,
         cleaned: bool,
-        cache: Cache | None = None,
+        cache: Cache | Shelf | None = None,
     ) -> None:
         self._metric, self._stored, self._labels = metric, rows, labels.counted
         self._cleaned = cleaned
@@ -47,6 +56,7 @@ class Predictor:
 
     def inherit(self, earlier: "Predictor") -> None:
         """Takes over what still holds from before a task was added."""
+        assert isinstance(earlier.cache, Cache)
         self.cache = earlier.cache.only(lambda key: key.holds != "pooled rows")
 
     @cached_property
@@ -114,6 +124,17 @@ class Predictor:
                 for own, rule in zip(parts, rules, strict=True):
                     own.append((slab, reduce(rule.probabilities(queries))))
         return [fill_rows(len(X), own) for own in parts]
+
+    def around(
+        self, X: Array, rows: Array, task: int | None, k: int, pooled: bool, threads: int
+    ) -> Neighbours:
+        """Up to k neighbours of these rows of X, which has passed through the column transform."""
+        reference, codes = self._reference(task, pooled, threads, object())
+        z = reference.mapped(X, rows, threads)
+        distances, positions = reference.nearest(X, rows, z, min(k, len(codes)), threads)
+        weights = self._labels.weights_of(None if pooled else task)
+        weights = np.ones(positions.shape) if weights is None else weights[positions]
+        return Neighbours(distances**2, reference.rows[positions], codes[positions], weights)
 
     def nearest(
         self, X: Array | None, groups: Groups, k: int, pooled: bool, threads: int

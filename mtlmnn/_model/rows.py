@@ -25,6 +25,10 @@ class StoredRows:
     def take(self, rows: Array) -> Array:
         return np.concatenate([batch[numbers] for batch, numbers in self.pieces(rows)])
 
+    def take_unsorted(self, rows: Array) -> Array:
+        order = np.argsort(rows)
+        return self.take(rows[order])[np.argsort(order)]
+
     def pieces(self, rows: Array) -> Iterator[tuple[Array, Array]]:
         """For ascending row numbers: each batch that has some of them, and their numbers within it."""
         first, last = np.searchsorted(self._starts, rows[[0, -1]], side="right") - 1

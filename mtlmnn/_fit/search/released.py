@@ -1,42 +1,45 @@
-"""The CV class's search for weights, a stopping round and a decision rule."""
+"""The search of release 747c2c2, by which the checkpoints that it wrote are finished."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 
-from .._data.dataset import Dataset
-from .._data.labels import Labels
-from .._model.fitted import Tuning
-from .._model.metric import Metric
-from .._model.rules import RULES
-from .._solver.solver import Round
-from .._system.arrays import Array
-from .checkpoint import Checkpoint
-from .config import FitConfig, Start
-from .loop import Monitor, Progress, run_rounds
-from .problem import set_up
-from .validation import Validation
-from .weights import Weights
+from ..._data.dataset import Dataset
+from ..._data.labels import Labels
+from ..._data.splits import Split, hold_out, is_count, splits_of_masks, splits_of_rows
+from ..._model.fitted import Tuning
+from ..._model.metric import Metric
+from ..._model.rules import RULES
+from ..._solver.solver import Round
+from ..._system.arrays import Array
+from ..checkpoint import Checkpoint, fingerprint
+from ..config import FitConfig, Start
+from ..loop import Monitor, Progress, run_rounds
+from ..problem import set_up
+from ..validation import Validation
+from ..weights import Weights
+from .report import report
 
+# That release's defaults, where they are "auto" now.
+DEFAULTS = {"n_neighbors": 3, "gamma0s": (20.0, 2.0), "gammas": (1000.0, 30.0, 1.0), "reference": "own"}
 _NAMES = ("gamma0", "gamma", "max_iter", "decision", "n_voters")
 
 
-def tune(
+def tune_as_released(
     data: Dataset,
     validations: Sequence[Validation],
     gamma0s: Sequence[Any],
     gammas: Sequence[Any],
     weights_at: Callable[[Any, Any], Weights],
+    pooled: bool,
     config: FitConfig,
-    checkpoint: Checkpoint | None,
+    checkpoint: Checkpoint,
 ) -> Tuning:
-    """docs/tuning.md describes the steps. The weights in `config` play no part."""
-    if not (len(gamma0s) and len(gammas) and validations):
-        raise ValueError("gamma0s, gammas and the splits of cv must not be empty.")
+    """Walks the grid of weights, then follows a fresh fit with the best of them round by round."""
     # Back and forth through the grid, so that each point is beside the last.
     grid = [(a, b) for i, a in enumerate(gamma0s) for b in list(gammas)[:: -1 if i % 2 else 1]]
     path = [replace(config, weights=weights_at(*point)) for point in grid]
@@ -50,9 +53,11 @@ def tune(
         split = validation.split
 
         def compute() -> Array:
-            return np.array([validation.scores(metric, rules) for metric in fits(data, split.train, configs)])
+            return np.array(
+                [validation.scores(metric, rules, pooled) for metric in fits(data, split.train, configs)]
+            )
 
-        return checkpoint.scores([points, choices], split, compute) if checkpoint else compute()
+        return checkpoint.scores([points, choices], fingerprint([split]), compute)
 
     on_path = np.array([score(validation, grid, _walk, path) for validation in validations])
     best = int(on_path.mean(axis=0).max(axis=1).argmax())
@@ -66,20 +71,17 @@ def tune(
     points += [(*point, config.max_iter) for number, point in enumerate(grid) if number != best]
     scores = np.concatenate([on_rounds[:, ::-1], np.delete(on_path, best, axis=1)], axis=1)
     params = [dict(zip(_NAMES, (*point, *choice), strict=True)) for point, choice in product(points, choices)]
-    return _report(params, scores.reshape(len(validations), -1))
+    return report(params, scores.reshape(len(validations), -1))
 
 
-def _report(params: list[dict[str, Any]], scores: Array) -> Tuning:
-    means = scores.mean(axis=0)
-    results = {
-        "params": params,
-        **{f"param_{name}": np.array([point[name] for point in params]) for name in _NAMES},
-        **{f"split{number}_test_score": own for number, own in enumerate(scores)},
-        "mean_test_score": means,
-        "std_test_score": scores.std(axis=0),
-        "rank_test_score": rankdata(-means, method="min").astype(np.int32),
-    }
-    return Tuning(results, int(means.argmax()), params[means.argmax()])
+def released_splits(data: Dataset, cv: Any, groups: Any, seed: int) -> list[Split]:
+    """Without `cv`, as many of five folds as it takes to validate on 750 labels."""
+    if groups is not None or not is_count(cv):
+        return splits_of_rows(data, cv, groups)
+    count = int(cv or 5)
+    used = cv or min(count, math.ceil(750 * count / len(data.labels.rows)))
+    shares = [(fold / count, (fold + 1) / count) for fold in range(used)]
+    return splits_of_masks(data.labels, hold_out(data, shares, seed, False))
 
 
 class _EveryMetric(Monitor):

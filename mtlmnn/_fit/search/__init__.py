@@ -1,0 +1,1 @@
+"""The CV class's search for settings. docs/tuning.md describes it."""

@@ -1,0 +1,41 @@
+"""How much LMNN a search can afford. Costs come from sizes, never from a clock, so that fits repeat."""
+
+import math
+from collections.abc import Sequence
+
+from ..._data.dataset import Dataset
+from .candidates import View
+from .fold import Fold
+from .splits import n_rows_of
+
+# In about seconds of one core: for the first metric, for all of them, and for all on a sample of larger data.
+_FIRST, _ALL, _ALL_ON_A_SAMPLE = 15.0, 4.5, 12.0
+# With blocks of their own, tasks that borrow each map all the rows.
+_MOST_MAPPED_VALUES = 2e8
+_MOST_BLOCK_VALUES = 5e6
+
+
+class Budget:
+    def __init__(self, data: Dataset, folds: Sequence[Fold], n_components: int | None, sampled: bool) -> None:
+        self._trains, self._width = [fold.train for fold in folds], n_components or data.X.shape[1]
+        self._left, self._is_first = _ALL_ON_A_SAMPLE if sampled else _ALL, True
+        labels, size = data.labels, min(self._width, len(data.X))
+        self._has_room_for_blocks = (
+            len(labels.tasks) * data.X.size <= _MOST_MAPPED_VALUES
+            and len(labels.tasks) * size**2 <= _MOST_BLOCK_VALUES
+        )
+
+    def affords(self, view: View) -> bool:
+        """If so, the cost is counted as spent."""
+        has_blocks, cost = view.gamma != math.inf, 0.0
+        for train in self._trains:
+            n, n_rows = len(train.rows), n_rows_of(train)
+            size, n_blocks = min(self._width, n_rows), 1 + has_blocks * int((train.sizes > 0).sum())
+            fit = 1.2e-8 * n_blocks * size**3 + 1e-8 * n * size**2 + 5e-5 * n + 2e-3 * n_blocks
+            cost += fit + 2e-11 * n * n_rows**2  # and a kernel machine, to judge it by
+        if cost > (_FIRST if self._is_first else self._left) or (
+            has_blocks and not self._has_room_for_blocks
+        ):
+            return False
+        self._left, self._is_first = self._left - cost, False
+        return True

@@ -1,0 +1,149 @@
+"""One split of a search: its metrics, and what any rule under them answers on its validation rows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from ... import _kernels
+from ..._data.copies import merge_copies
+from ..._data.dataset import Dataset
+from ..._data.labels import Groups
+from ..._data.splits import Split
+from ..._model.blend.panel import Fittings, Panel, member_scores
+from ..._model.blend.probabilities import Offers
+from ..._model.blend.recipe import Columns, Member, Recipe
+from ..._model.blend.ridge import fit_machine
+from ..._model.blend.ruler import Ruler
+from ..._model.cache import Cache
+from ..._model.metric import Metric
+from ..._model.rows import StoredRows
+from ..._model.space import Space
+from ..._system.arrays import Array, fill_rows
+from ..config import FitConfig, Start
+from ..diagonal import learn_columns
+from ..loop import Progress, run_rounds
+from ..problem import set_up
+from ..validation import Scorer, exams_of
+from .candidates import Candidate, Choice, View
+from .splits import n_rows_of
+
+# Up to this many rows on both sides, a ruler keeps all the distances that it has measured.
+_MOST_REMEMBERED = 4500
+_INDEX_BYTES = 1 << 28
+
+
+class _RememberingRuler(Ruler):
+    """The rules that are tried under one metric all ask for the same distances."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._answers: dict[Any, Any] = {}
+
+    def _recall(self, method: str, *arguments: Any) -> Any:
+        # A matrix goes by its identity, which holding on to the arguments keeps from being reused.
+        key = method, *(_key_of(own) if isinstance(own, np.ndarray) else own for own in arguments)
+        if key not in self._answers:
+            self._answers[key] = getattr(Ruler, method)(self, *arguments), arguments
+        return self._answers[key][0]
+
+    def columns(self, X: Array) -> Array:
+        return self._recall("columns", X)
+
+    def among(self, *arguments: Any) -> Any:
+        return self._recall("among", *arguments)
+
+    def between(self, *arguments: Any) -> Any:
+        return self._recall("between", *arguments)
+
+    def around(self, *arguments: Any) -> Any:
+        return self._recall("around", *arguments)
+
+
+def _key_of(array: Array) -> Any:
+    return id(array) if array.ndim == 2 else array.tobytes()
+
+
+class Fold:
+    def __init__(
+        self, X: Array, split: Split, config: FitConfig, configure: Callable[[View], FitConfig]
+    ) -> None:
+        self._config, self._configure = config, configure
+        self._numbers = np.union1d(split.train.rows, split.validation.rows)
+        if len(self._numbers) < len(X):  # a fit passes over all the rows that it is given
+            X = X[self._numbers]
+            parts = (split.train, split.validation)
+            split = Split(
+                *(replace(own, n_rows=len(X), rows=self._numbers.searchsorted(own.rows)) for own in parts)
+            )
+        self.train, self.exams = split.train.counted, exams_of(split)
+        self._data, self._stored = Dataset(X, split.train), StoredRows((X,))
+        self._queries, self._offers = [X[exam.rows] for exam in self.exams], Offers(self.train)
+        hashes, _ = _kernels.survey_rows(_kernels.Rows(X), 1)
+        self.n_distinct = len(merge_copies(split.validation.counted, hashes)[0].rows)
+        self._remembers = n_rows_of(self.train) + n_rows_of(split.validation) <= _MOST_REMEMBERED
+        self._metrics: dict[View, Metric] = {}
+        self._latest: tuple[View, Ruler] | None = None
+
+    def _metric(self, view: View) -> Metric:
+        if view not in self._metrics:
+            if view.light:
+                self._metrics[view] = Metric.of_columns(self._learn_columns(view.columns))
+            else:
+                problem = set_up(self._data, self._configure(view), Start())
+                self._metrics[view] = problem.metric(run_rounds(Progress(problem), []).best)
+        return self._metrics[view]
+
+    def _learn_columns(self, columns: Columns) -> Space:
+        return learn_columns(self._stored, self.train, self._config.cleans, self._config.threads, columns)
+
+    def _ruler(self, view: View) -> Ruler:
+        if self._latest is None or self._latest[0] != view:
+            self._latest, kind = None, _RememberingRuler if self._remembers else Ruler
+            ruler = kind(
+                self._metric(view), self._stored, self.train, self._config.cleans, Cache(_INDEX_BYTES)
+            )
+            self._latest = view, ruler
+        return self._latest[1]
+
+    def _recipe(self, choice: Choice) -> Recipe:
+        return Recipe(choice.members, choice.temperature, choice.view.n_neighbors, self._config.push_weight)
+
+    def scores(self, candidate: Candidate) -> list[Array]:
+        """For each exam, before calibration."""
+        ruler, threads = self._ruler(candidate.view), self._config.threads
+        machine = cache(partial(fit_machine, ruler=ruler, threads=threads))
+        recipe = self._recipe(Choice((candidate,)))
+        return [
+            member_scores(candidate.member, recipe, ruler, machine, X, exam.groups, threads)
+            for exam, X in zip(self.exams, self._queries, strict=True)
+        ]
+
+    def offers(self, member: Member) -> list[Array]:
+        """For each exam, with a row for each of its rows."""
+        return [
+            fill_rows(
+                len(exam.rows),
+                [
+                    (rows, np.tile(self._offers.of(task, member), (len(rows), 1)))
+                    for task, rows in exam.groups
+                ],
+            )
+            for exam in self.exams
+        ]
+
+    def judged(self, scorer: Scorer, choice: Choice, probabilities: list[Array]) -> float:
+        """The scorer's mean over the exams, for which the choice has given these probabilities."""
+        spaces = {view.columns: self._metric(view).space for view, _ in choice.candidates if view.light}
+        metric, recipe = self._metric(choice.view), self._recipe(choice)
+        panel = Panel(metric, self._stored, self.train, self._config.cleans, Fittings(spaces))
+
+        def classify(X: Array, groups: Groups) -> Array:
+            return panel.classify(X, groups, recipe, self._learn_columns, self._config.threads)
+
+        exams = (replace(exam, rows=self._numbers[exam.rows]) for exam in self.exams)
+        return float(
+            np.mean([scorer(*own, classify) for own in zip(exams, self._queries, probabilities, strict=True)])
+        )

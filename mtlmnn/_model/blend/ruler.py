@@ -1,0 +1,109 @@
+"""Distances to a model's stored rows under one metric, as the soft vote and the kernel machines need them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import _kernels
+from ..._data.copies import merge_copies
+from ..._data.labels import Labels
+from ..._search.exact import centre_of, few_of
+from ..._system.arrays import Array
+from ..cache import Cache, Shelf
+from ..linear_map import LinearMap
+from ..metric import Metric
+from ..predictor import Neighbours, Predictor
+from ..rows import StoredRows
+
+_ROWS_FOR_A_MEDIAN = 128
+_LEAST_SQUARE = 1e-290
+_LEAST_WEIGHT = 1e-12
+
+
+def distinct(labels: Labels, stored: StoredRows) -> Labels:
+    """Each set of copies as one entry. Every entry has a weight, and those average 1."""
+    labels, hashes = labels.counted, np.zeros(labels.n_rows, np.uint64)
+    rows = np.unique(labels.rows)
+    found = [_kernels.survey_rows(_kernels.Rows(*piece), 1)[0] for piece in stored.pieces(rows)]
+    hashes[rows] = np.concatenate(found)
+    merged, _ = merge_copies(labels, hashes)
+    weights = np.ones(len(merged.rows)) if merged.weights is None else merged.weights
+    weights = np.maximum(weights / weights.mean(), _LEAST_WEIGHT)
+    return replace(merged, sample_weights=weights, class_weights=None)
+
+
+class Gram(NamedTuple):
+    squares: Array
+    unit: float  # the median non-zero square
+
+    @classmethod
+    def of(cls, z: Array, threads: int) -> "Gram":
+        squares, step = _kernels.squared_distances(z, z, threads), -(-len(z) // _ROWS_FOR_A_MEDIAN)
+        some = squares[::step, ::step]
+        apart = some[some > _LEAST_SQUARE]
+        return cls(squares, float(np.median(apart)) if len(apart) else 1.0)
+
+
+@dataclass(frozen=True)
+class _Mapped:
+    linear_map: LinearMap
+    centre: Array
+    z: Array
+
+    @property
+    def nbytes(self) -> int:
+        return self.z.nbytes + self.linear_map.nbytes
+
+
+class Ruler:
+    """A task is a place in `labels.tasks`, and None measures by the shared metric.
+
+    Queries come as rows `picked` from the result of `columns`.
+    """
+
+    def __init__(
+        self, metric: Metric, stored: StoredRows, labels: Labels, cleaned: bool, cache: Cache
+    ) -> None:
+        self.metric, self.stored, self.labels, self._cleaned = metric, stored, labels, cleaned
+        name = object()
+        self._shelves = [Shelf(cache, (name, use)) for use in range(3)]
+        self.predictor = Predictor(metric, stored, labels, cleaned, self._shelves[0])
+
+    @cached_property
+    def distinct(self) -> Labels:
+        return distinct(self.labels, self.stored)
+
+    @cached_property
+    def _voters(self) -> Predictor:
+        return Predictor(self.metric, self.stored, self.distinct, self._cleaned, self._shelves[1])
+
+    def columns(self, X: Array) -> Array:
+        return self.metric.space.transform.apply(X)
+
+    def stored_columns(self, rows: Array) -> Array:
+        return self.metric.space.transform.apply(self.stored.take_unsorted(rows))
+
+    def _mapped(self, task: int | None, rows: Array, threads: int) -> _Mapped:
+        def build() -> _Mapped:
+            X, linear_map = self.stored_columns(rows), self.predictor.linear_map(task)
+            centre = centre_of(few_of(X))
+            return _Mapped(linear_map, centre, linear_map.apply(_kernels.Rows(X, None, centre), threads))
+
+        return self._shelves[2].get((task, rows.tobytes()), build, object())
+
+    def among(self, task: int | None, rows: Array, threads: int) -> Gram:
+        return Gram.of(self._mapped(task, rows, threads).z, threads)
+
+    def between(self, task: int | None, X: Array, picked: Array, rows: Array, threads: int) -> Array:
+        """Squared distances, with a row for each query and a column for each of the stored `rows`."""
+        mapped = self._mapped(task, rows, threads)
+        z = mapped.linear_map.apply(_kernels.Rows(X, picked, mapped.centre), threads)
+        return _kernels.squared_distances(z, mapped.z, threads)
+
+    def around(
+        self, task: int | None, X: Array, picked: Array, k: int, pooled: bool, threads: int
+    ) -> Neighbours:
+        """The nearest distinct rows."""
+        return self._voters.around(X, picked, task, k, pooled, threads)
