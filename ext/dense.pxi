@@ -61,6 +61,19 @@ def cholesky(const double[:, :, ::1] matrices, int threads):
     return result
 
 
+def factor_in_place(matrix, int threads):
+    """Replaces the upper triangle by U, with U.T @ U = matrix. False if that is not positive definite."""
+    cdef c.Team team = new_team(threads)
+    cdef idx n = len(matrix)
+    cdef double *values = <double *>address(matrix, np.float64, (n, n))
+    cdef double[::1] workspace = np.empty(c.factor_workspace(n))
+    cdef bint positive
+    with nogil:
+        positive = c.factor_in_place(build, &team, values, n, &workspace[0])
+    check(&team)
+    return positive
+
+
 def history_dots(const float[:, ::1] history, vector, int threads):
     """history @ vector, in float64."""
     cdef c.Team team = new_team(threads)

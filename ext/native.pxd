@@ -72,6 +72,11 @@ cdef extern from "similarity.h" nogil:
                    double height, double *out)
 
 
+cdef extern from "factor.h" nogil:
+    int factor_in_place(const Build *build, Team *team, double *matrix, idx n, double *workspace)
+    idx factor_workspace(idx n)
+
+
 cdef extern from "gradient.h" nogil:
     ctypedef struct Batch:
         const Typed *typed

@@ -9,6 +9,8 @@
 #define MAX_BLOCK_ROWS 8
 #define MAX_PANEL_ROWS 32
 #define MAX_STAGES 6
+/* A large matrix is factored this many rows at a time. Block heights and two vectors of float64 divide it. */
+#define BAND_ROWS 96
 
 /* Anchors with their targets and other partners, as positions in `rows`. */
 typedef struct {
@@ -91,6 +93,8 @@ typedef struct {
     void (*squares_from_products)(const double *row, const double *others, const double *norms, idx n, idx d,
                                   const double *products, double *out);
     void (*decay)(const double *squares, idx n, int root, double rate, double height, double *out);
+    void (*update_tile)(const double *band, const double *strip, const double *next, double *tile);
+    void (*solve_tile)(const double *upper, double *tile);
 } Build;
 
 /* The builds that this CPU can run, fastest first, then NULL. */

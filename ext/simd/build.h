@@ -46,6 +46,7 @@ PRAGMA(GCC target(TARGET))
 #include "energy.h"
 #include "survey.h"
 #include "similarity.h"
+#include "factor.h"
 
 #define TYPED_TABLE(type)                                                                                   \
     {sizeof(type), VECTOR_BYTES / sizeof(type), gather_##type, pack_##type, multiply_##type, measure_##type, \
@@ -54,6 +55,7 @@ PRAGMA(GCC target(TARGET))
 const Build JOIN(build, BUILD) = {
     QUOTE(BUILD), BLOCK_ROWS, 2 * VECTOR_BYTES / sizeof(float), {TYPED_TABLE(float), TYPED_TABLE(double)},
     scan, squared_distance, cholesky, dots, combine, energies, survey, squares_from_products, decay,
+    update_tile, solve_tile,
 };
 
 #if defined(TARGET) && defined(__clang__)

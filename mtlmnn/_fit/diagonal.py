@@ -79,7 +79,7 @@ class ColumnSample:
             pull = np.divide(system[some], distances, out=np.zeros(distances.shape), where=distances > 0.01)
             system.flat[:: n + 1] += _RIDGE / row_weights
             slopes = np.zeros(len(weights))
-            for output in solve(system, targets).T:
+            for output in solve(system, targets, threads).T:
                 terms = pull * output
                 slopes += np.square(terms @ z - terms.sum(axis=1)[:, None] * z[some]).sum(axis=0)
             slopes *= weights**2

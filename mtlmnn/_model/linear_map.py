@@ -1,6 +1,7 @@
 """A linear map under which Euclidean distance is a learned distance."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,12 @@ class LinearMap:
 
     @property
     def nbytes(self) -> int:
-        return self.matrix.nbytes + (0 if self.span is None else self.span.nbytes)
+        return self.matrix.nbytes + (0 if self.span is None else 2 * self.span.nbytes)
+
+    @cached_property
+    def _inward(self) -> Array:
+        assert self.span is not None
+        return self.matrix @ self.span.T
 
     def apply(self, rows: _kernels.Rows, threads: int, dtype: Any = np.float64) -> Array:
         if self.span is None:
@@ -28,7 +34,7 @@ class LinearMap:
         chosen = rows.array if rows.index is None else rows.array[rows.index]
         scaled = (chosen if rows.centre is None else chosen - rows.centre) * self.column_scale
         if self.span.size:
-            inside = _kernels.map_rows([_kernels.Rows(scaled)], [self.matrix @ self.span.T], threads)[0]
+            inside = _kernels.map_rows([_kernels.Rows(scaled)], [self._inward], threads)[0]
             scaled += _kernels.map_rows([_kernels.Rows(inside)], [self.span], threads)[0]
         return np.ascontiguousarray(scaled, dtype)
 

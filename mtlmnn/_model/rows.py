@@ -26,6 +26,8 @@ class StoredRows:
         return np.concatenate([batch[numbers] for batch, numbers in self.pieces(rows)])
 
     def take_unsorted(self, rows: Array) -> Array:
+        if len(self.batches) == 1:
+            return self.batches[0][rows]
         order = np.argsort(rows)
         return self.take(rows[order])[np.argsort(order)]
 

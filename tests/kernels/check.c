@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "dense.h"
+#include "factor.h"
 #include "gradient.h"
 #include "search.h"
 #include "similarity.h"
@@ -232,9 +233,20 @@ static void check_similarity(Team *team)
     }
 }
 
-#define N_CHECKS 5
+static void check_factor(Team *team)
+{
+    static double matrix[MAX_ROWS * MAX_ROWS], workspace[4 * MAX_ROWS * MAX_ROWS];
+    REQUIRE(factor_workspace(n) <= 4 * MAX_ROWS * MAX_ROWS);
+    for (idx i = 0; i < n * n; i++)
+        matrix[i] = 1 + smaller(i / n, i % n); /* whose factor is all ones */
+    int positive = factor_in_place(build, team, matrix, n, workspace);
+    for (idx i = 0; i < n * n && team->status == STATUS_OK; i++)
+        REQUIRE(positive && (i / n > i % n || fabs(matrix[i] - 1) < 1e-8));
+}
+
+#define N_CHECKS 6
 static void (*const checks[N_CHECKS])(Team *) = {check_neighbours, check_impostors, check_gradient, check_survey,
-                                                 check_similarity};
+                                                 check_similarity, check_factor};
 
 static int run(int check, int threads, long failing)
 {

@@ -39,3 +39,17 @@ def test_decay(generator, n, root, rate):
     assert_allclose(_kernels.decay(squares, root, rate, 2.5, 2), expected, 1e-13)
     _kernels.decay(squares, root, rate, 2.5, 2, out=squares)
     assert_allclose(squares, expected, 1e-13)
+
+
+@awkward.examples(25)
+@given(awkward.generators, awkward.row_counts.filter(bool) | st.sampled_from([240, 300]))
+def test_factor_in_place(generator, n):
+    rows = generator.standard_normal((n, n // 2))
+    matrix = rows @ rows.T + 1e-3 * np.eye(n)
+    given = np.where(np.tri(n, k=-1), np.nan, matrix)
+    assert _kernels.factor_in_place(given, 2)
+    assert_allclose(given, np.where(np.tri(n, k=-1), np.nan, np.linalg.cholesky(matrix).T), atol=1e-9)
+    place = generator.integers(n)
+    for spoiled in (-1, np.nan):
+        matrix[place, place] = spoiled
+        assert not _kernels.factor_in_place(matrix.copy(), 2)

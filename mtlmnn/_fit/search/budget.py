@@ -9,7 +9,7 @@ from .fold import Fold
 from .splits import n_rows_of
 
 # In about seconds of one core: for the first metric, for all of them, and for all on a sample of larger data.
-_FIRST, _ALL, _ALL_ON_A_SAMPLE = 15.0, 4.5, 12.0
+_FIRST, _ALL, _ALL_ON_A_SAMPLE = 8.0, 3.0, 12.0
 # With blocks of their own, tasks that borrow each map all the rows.
 _MOST_MAPPED_VALUES = 2e8
 _MOST_BLOCK_VALUES = 5e6
@@ -31,7 +31,7 @@ class Budget:
         for train in self._trains:
             n, n_rows = len(train.rows), n_rows_of(train)
             size, n_blocks = min(self._width, n_rows), 1 + has_blocks * int((train.sizes > 0).sum())
-            fit = 1.2e-8 * n_blocks * size**3 + 1e-8 * n * size**2 + 5e-5 * n + 2e-3 * n_blocks
+            fit = 1.2e-8 * n_blocks * size**3 + 1e-8 * n * size**2 + 5e-5 * n + 3e-3 * n_blocks + 0.03
             cost += fit + 2e-11 * n * n_rows**2  # and a kernel machine, to judge it by
         if cost > (_FIRST if self._is_first else self._left) or (
             has_blocks and not self._has_room_for_blocks

@@ -18,6 +18,9 @@ class View(NamedTuple):
     gamma: Any = math.inf  # a mapping goes as a tuple of its items
     light: bool = True  # if it only transforms and weighs the columns
 
+    def joins(self, other: "View") -> bool:
+        return self.light or other.light or self == other
+
     @property
     def weights(self) -> tuple[float, Any]:
         return self.gamma0, dict(self.gamma) if isinstance(self.gamma, tuple) else self.gamma

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ... import _kernels
-from ..._data.copies import merge_copies
 from ..._data.dataset import Dataset
-from ..._data.labels import Groups
+from ..._data.labels import Groups, Labels
 from ..._data.splits import Split
 from ..._model.blend.panel import Fittings, Panel, member_scores
 from ..._model.blend.probabilities import Offers
 from ..._model.blend.recipe import Columns, Member, Recipe
 from ..._model.blend.ridge import fit_machine
-from ..._model.blend.ruler import Ruler
+from ..._model.blend.ruler import Ruler, distinct
 from ..._model.cache import Cache
+from ..._model.columns import ColumnTransform
 from ..._model.metric import Metric
 from ..._model.rows import StoredRows
 from ..._model.space import Space
@@ -32,38 +31,43 @@ from .splits import n_rows_of
 
 # Up to this many rows on both sides, a ruler keeps all the distances that it has measured.
 _MOST_REMEMBERED = 4500
-_INDEX_BYTES = 1 << 28
+_INDEX_BYTES, _SCORE_BYTES = 1 << 28, 1 << 26
 
 
-class _RememberingRuler(Ruler):
-    """The rules that are tried under one metric all ask for the same distances."""
+class _FoldRuler(Ruler):
+    """The rules that are tried under one metric all ask for the same distances, so it can keep them."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._answers: dict[Any, Any] = {}
+    def __init__(
+        self, metric: Metric, X: Array, train: Labels, merged: Labels, cleans: bool, keeps: bool
+    ) -> None:
+        """X has passed through the metric's column transform."""
+        metric = replace(metric, space=replace(metric.space, transform=ColumnTransform()))
+        super().__init__(metric, StoredRows((X,)), train, cleans, Cache(_INDEX_BYTES))
+        self.distinct, self._keeps, self._answers = merged, keeps, dict[Any, Any]()
 
-    def _recall(self, method: str, *arguments: Any) -> Any:
-        # A matrix goes by its identity, which holding on to the arguments keeps from being reused.
-        key = method, *(_key_of(own) if isinstance(own, np.ndarray) else own for own in arguments)
+    def _recall(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        if not self._keeps:
+            return method(self, *arguments)
+        key = method, *map(_key_of, arguments)
         if key not in self._answers:
-            self._answers[key] = getattr(Ruler, method)(self, *arguments), arguments
+            # Holding on to the arguments keeps their identities from being reused.
+            self._answers[key] = method(self, *arguments), arguments
         return self._answers[key][0]
 
-    def columns(self, X: Array) -> Array:
-        return self._recall("columns", X)
-
     def among(self, *arguments: Any) -> Any:
-        return self._recall("among", *arguments)
+        return self._recall(Ruler.among, *arguments)
 
     def between(self, *arguments: Any) -> Any:
-        return self._recall("between", *arguments)
+        return self._recall(Ruler.between, *arguments)
 
-    def around(self, *arguments: Any) -> Any:
-        return self._recall("around", *arguments)
+    def ballot(self, *arguments: Any) -> Any:
+        return self._recall(Ruler.ballot, *arguments)
 
 
-def _key_of(array: Array) -> Any:
-    return id(array) if array.ndim == 2 else array.tobytes()
+def _key_of(argument: Any) -> Any:
+    if isinstance(argument, np.ndarray) and argument.ndim == 1:
+        return argument.tobytes()
+    return id(argument) if isinstance(argument, np.ndarray | list) else argument
 
 
 class Fold:
@@ -81,45 +85,51 @@ class Fold:
         self.train, self.exams = split.train.counted, exams_of(split)
         self._data, self._stored = Dataset(X, split.train), StoredRows((X,))
         self._queries, self._offers = [X[exam.rows] for exam in self.exams], Offers(self.train)
-        hashes, _ = _kernels.survey_rows(_kernels.Rows(X), 1)
-        self.n_distinct = len(merge_copies(split.validation.counted, hashes)[0].rows)
-        self._remembers = n_rows_of(self.train) + n_rows_of(split.validation) <= _MOST_REMEMBERED
+        self._merged = distinct(self.train, self._stored)
+        self.n_distinct = len(distinct(split.validation, self._stored).rows)
+        self._keeps = n_rows_of(self.train) + n_rows_of(split.validation) <= _MOST_REMEMBERED
         self._metrics: dict[View, Metric] = {}
-        self._latest: tuple[View, Ruler] | None = None
+        self._latest: tuple[View, Ruler, list[Array]] | None = None
+        self._scores = Cache(_SCORE_BYTES)
 
     def _metric(self, view: View) -> Metric:
         if view not in self._metrics:
             if view.light:
                 self._metrics[view] = Metric.of_columns(self._learn_columns(view.columns))
             else:
-                problem = set_up(self._data, self._configure(view), Start())
+                config = replace(self._configure(view), threads=self._config.threads)
+                problem = set_up(self._data, config, Start())
                 self._metrics[view] = problem.metric(run_rounds(Progress(problem), []).best)
         return self._metrics[view]
 
     def _learn_columns(self, columns: Columns) -> Space:
         return learn_columns(self._stored, self.train, self._config.cleans, self._config.threads, columns)
 
-    def _ruler(self, view: View) -> Ruler:
+    def _ruler(self, view: View) -> tuple[Ruler, list[Array]]:
+        """With each exam's rows, as it takes them. Only the latest is kept."""
         if self._latest is None or self._latest[0] != view:
-            self._latest, kind = None, _RememberingRuler if self._remembers else Ruler
-            ruler = kind(
-                self._metric(view), self._stored, self.train, self._config.cleans, Cache(_INDEX_BYTES)
-            )
-            self._latest = view, ruler
-        return self._latest[1]
+            self._latest, metric = None, self._metric(view)
+            X = metric.space.transform.apply(self._data.X)
+            ruler = _FoldRuler(metric, X, self.train, self._merged, self._config.cleans, self._keeps)
+            self._latest = view, ruler, [X[exam.rows] for exam in self.exams]
+        return self._latest[1:]
 
     def _recipe(self, choice: Choice) -> Recipe:
         return Recipe(choice.members, choice.temperature, choice.view.n_neighbors, self._config.push_weight)
 
-    def scores(self, candidate: Candidate) -> list[Array]:
-        """For each exam, before calibration."""
-        ruler, threads = self._ruler(candidate.view), self._config.threads
-        machine = cache(partial(fit_machine, ruler=ruler, threads=threads))
-        recipe = self._recipe(Choice((candidate,)))
-        return [
-            member_scores(candidate.member, recipe, ruler, machine, X, exam.groups, threads)
-            for exam, X in zip(self.exams, self._queries, strict=True)
-        ]
+    def scores(self, candidate: Candidate) -> Array:
+        """Before calibration: the exams' tables, flattened and joined."""
+
+        def compute() -> Array:
+            (ruler, queries), threads = self._ruler(candidate.view), self._config.threads
+            machine = cache(partial(fit_machine, ruler=ruler, threads=threads))
+            answer = partial(
+                member_scores, candidate.member, self._recipe(Choice((candidate,))), ruler, machine
+            )
+            pairs = zip(self.exams, queries, strict=True)
+            return np.concatenate([answer(X, exam.groups, threads).ravel() for exam, X in pairs])
+
+        return self._scores.get(candidate, compute, object())
 
     def offers(self, member: Member) -> list[Array]:
         """For each exam, with a row for each of its rows."""

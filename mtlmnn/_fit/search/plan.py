@@ -1,7 +1,7 @@
 """The order of a search: units, then rules, then a diagonal metric, and then LMNN."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from typing import Any
 
@@ -20,14 +20,10 @@ _BANDWIDTHS = {
 _RIDGES = (0.0003, 0.003, 0.03, 0.2, 1.0, 4.0, 16.0)
 _KERNEL_BORROWS, _VOTE_BORROWS = (0.0, 0.5, 0.9, 1.0), (0.0, 0.03, 0.2, 1.0)
 _DIAGONAL_ROUNDS = (2, 4)
-_N_NEIGHBORS, _GAMMA0, _GAMMA = 3, 20.0, 100.0
-_MOVES: tuple[tuple[str, str, Any], ...] = (
-    ("gammas", "gamma", _GAMMA),
-    ("gamma0s", "gamma0", 2.0),
-    ("n_neighbors", "n_neighbors", 10),
-    ("gammas", "gamma", 3.0),
-    ("gamma0s", "gamma0", 200.0),
-)
+_N_NEIGHBORS, _MORE_NEIGHBORS = 3, 10
+_GAMMA0S, _GAMMAS = (20.0, 2.0), (100.0, 3.0)
+# LMNN's weights and targets are tuned only if it takes this share off the blend's Brier score.
+_WORTH_TUNING = 0.005
 # A metric whose first Brier score is this many times the best one's is not worth tuning rules for.
 _HOPELESS = 1.1
 # Less than this is rounding.
@@ -169,8 +165,8 @@ class Plan:
         def is_new(view: View) -> bool:
             return view not in merits and not (options.allows_light and view.weights == (math.inf, math.inf))
 
-        gamma = _GAMMA if options.given["task_groups"] else math.inf
-        grid = product(options.weights("gamma0s", _GAMMA0), options.weights("gammas", gamma))
+        gamma = _GAMMAS[0] if options.given["task_groups"] else math.inf
+        grid = product(options.weights("gamma0s", _GAMMA0S[0]), options.weights("gammas", gamma))
         views = [View(columns[0], self._n_neighbors, *weights, light=False) for weights in grid]
         if options.may_decline:
             views.append(View(columns[0], self._n_neighbors, light=False))
@@ -180,17 +176,31 @@ class Plan:
             view for view in dict.fromkeys(views) if is_new(view) and (self._affords(view) or not optional)
         ]
         best = _best_by(merit, tried) if tried else None
-        for name, value in self._moves(columns[1:]):
-            view = (best or views[0])._replace(**{name: value})
+
+        def move(**settings: Any) -> bool:
+            nonlocal best
+            view = (best or views[0])._replace(**settings)
             if is_new(view) and self._affords(view):
                 best = _best_by(merit, [best or view, view])
+            return best == view
+
+        for own in columns[:0:-1]:
+            move(columns=own)
+        for gamma in _GAMMAS if "gammas" in options.free and self._several_tasks else ():
+            if not move(gamma=gamma):
+                break
+        if best and self._is_worth_tuning([rules[0].under(best), rules[-1].under(best)]):
+            if "gamma0s" in options.free:
+                move(gamma0=_GAMMA0S[1])
+            if "n_neighbors" in options.free:
+                move(n_neighbors=_MORE_NEIGHBORS)
         return best
 
-    def _moves(self, columns: list[Columns]) -> Iterator[tuple[str, Any]]:
-        yield from (("columns", own) for own in columns[::-1])
-        for option, name, value in _MOVES:
-            if option in self._options.free and (name != "gamma" or self._several_tasks):
-                yield name, value
+    def _is_worth_tuning(self, probes: list[Candidate]) -> bool:
+        if not (self._blends and self._pool):
+            return True
+        without, with_them = (self._trials.blend(self._pool + own).brier for own in ([], probes))
+        return with_them < (1 - _WORTH_TUNING) * without
 
 
 def _best_by(score: Callable[[Any], float], items: Iterable[Any]) -> Any:

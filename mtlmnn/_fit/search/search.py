@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import accumulate, product
 from typing import Any
@@ -26,11 +27,12 @@ from .fold import Fold
 from .plan import Plan
 from .report import report
 from .splits import is_within, n_rows_of, thinned
-from .trials import Result, Trials
+from .trials import Each, Result, Trials
 
-# Rows to train on and to validate on: while choosing, and for the finalists.
-_CHOOSING, _FINAL = (2000, 2000), (200_000, 5000)
-_ENOUGH_TO_CHOOSE_BY = 1500
+# Settings are chosen on at most this many training rows, and on as many folds as validate on the second.
+_SAMPLE_ROWS, _SCOUTING_ROWS = 2000, 500
+# The finalists are calibrated and blended on at most these.
+_FINAL_ROWS, _FINAL_HELD_ROWS = 200_000, 5000
 
 
 @dataclass(frozen=True)
@@ -48,27 +50,55 @@ class Search:
         self._check_weights()
         if not splits:
             raise ValueError("The splits of cv must not be empty.")
-        choosing = everything = [*splits, *task_splits]
-        if sampled := not all(is_within(split, _CHOOSING[0]) for split in everything):
-            held = list(accumulate(n_rows_of(split.validation) for split in splits))
-            choosing = [*splits[: bisect_left(held, _ENOUGH_TO_CHOOSE_BY) + 1], *task_splits[:1]]
-        trials = self._trials([thinned(split, *_CHOOSING if sampled else _FINAL) for split in choosing])
+        with ThreadPoolExecutor(self.config.threads) as threads:
+            # A cluster takes one fit at a time.
+            each = threads.map if self.config.threads > 1 and not self.config.on_cluster else map
+            if all(is_within(split, _SAMPLE_ROWS) for split in (*splits, *task_splits)):
+                results = self._on_all_rows(splits, task_splits, each)
+            else:
+                results = self._on_a_sample(splits, task_splits, each)
+        params = [self.options.parameters(result.choice) for result in results]
+        return report(params, np.transpose([result.scores for result in results]))
+
+    def _on_all_rows(self, splits: Sequence[Split], task_splits: Sequence[Split], each: Each) -> list[Result]:
+        everything = [thinned(split, _FINAL_ROWS, _FINAL_HELD_ROWS) for split in (*splits, *task_splits)]
+        folds, count = self._folds(everything, 1), _count_for(splits, _SCOUTING_ROWS)
+        places = list(range(len(folds)))
+        if (
+            self.options.given["cv"] is None
+            and {"gamma0s", "gammas"} <= self.options.free
+            and count < len(splits)
+        ):
+            del places[len(splits) + 1 :], places[count : len(splits)]
+        trials = self._trials([folds[at] for at in places], [everything[at] for at in places], each)
+        pool = self._finalists(trials, False, 0.85 if len(places) == len(folds) else 0.55)
+        if len(places) < len(folds):
+            trials = self._trials(folds, everything, each)
+        return self._results(trials, pool, 0.85)
+
+    def _on_a_sample(self, splits: Sequence[Split], task_splits: Sequence[Split], each: Each) -> list[Result]:
+        some = [*splits[: _count_for(splits, _SCOUTING_ROWS)], *task_splits[:1]]
+        some = [thinned(split, _SAMPLE_ROWS, _SAMPLE_ROWS) for split in some]
+        trials = self._trials(self._folds(some, 1), some, each)
+        pool = self._finalists(trials, True, 0.3)
+        best = max(self._results(trials, pool, 0.3), key=lambda result: result.score).choice
+        # The winner's members go on, and so does the best vote, since votes gain most from more rows.
+        votes = [own for own in pool if own.member.decision == SOFT and own.view.joins(best.view)]
+        pool = [own.with_settings(calibration=None, weight=1.0) for own in best.candidates]
+        pool += [votes[np.argmax([trials.result(own).score for own in votes])]] if votes else []
+        del trials  # its folds hold many distances
+        everything = [thinned(split, _FINAL_ROWS, _FINAL_HELD_ROWS) for split in (*splits, *task_splits)]
+        return self._results(
+            self._trials(self._folds(everything, self.config.threads), everything, map), pool, 0.6
+        )
+
+    def _finalists(self, trials: Trials, sampled: bool, share: float) -> list[Candidate]:
+        """`share` is how far along the bar is once they are known."""
         budget = Budget(self.data, trials.folds, self.config.n_components, sampled)
-        share = 0.4 if sampled else 0.85
         plan = Plan(
             self.options, trials, self._may_borrow, budget.affords, lambda done: self.bar.reach(share * done)
         )
-        pool = plan.finalists()
-        results = self._results(trials, pool)
-        if sampled:
-            finalists = self._finalists(trials, pool, max(results, key=lambda result: result.score))
-            del plan, trials, budget  # their folds hold many distances
-            results = self._results(
-                self._trials([thinned(split, *_FINAL) for split in everything]), finalists
-            )
-            self.bar.reach(0.6)
-        params = [self.options.parameters(result.choice) for result in results]
-        return report(params, np.transpose([result.scores for result in results]))
+        return plan.finalists()
 
     @property
     def _may_borrow(self) -> bool:
@@ -91,34 +121,35 @@ class Search:
             diagonal=view.columns.diagonal,
         )
 
-    def _trials(self, splits: Sequence[Split]) -> Trials:
+    def _folds(self, splits: Sequence[Split], threads: int) -> list[Fold]:
+        config = replace(self.config, threads=threads)
+        folds = [Fold(self.data.X, split, config, self._configure) for split in splits]
+        if not all(fold.exams for fold in folds):
+            raise ValueError("A split has no column of y with labels both to train on and to validate on.")
+        return folds
+
+    def _trials(self, folds: Sequence[Fold], splits: Sequence[Split], each: Each) -> Trials:
         checkpoint, given = self.checkpoint, self.options.given
         key = fingerprint(splits) if checkpoint else ""
 
         def remember(question: Any, compute: Callable[[], Array]) -> Array:
             return checkpoint.scores(question, key, compute) if checkpoint else compute()
 
-        folds = [Fold(self.data.X, split, self.config, self._configure) for split in splits]
-        if not all(fold.exams for fold in folds):
-            raise ValueError("A split has no column of y with labels both to train on and to validate on.")
         pooled = self._may_borrow and (given["reference"] == "pooled" or given["decision"] in RULES)
         widest = Member(SOFT, 1, 1, float(self._may_borrow), 1, pooled)
-        return Trials(folds, widest, self.scorer, remember, self.bar.count_trial)
+        return Trials(
+            folds, widest, self.scorer, remember, self.bar.count_trial, each if len(folds) > 1 else map
+        )
 
-    def _results(self, trials: Trials, pool: list[Candidate]) -> list[Result]:
+    def _results(self, trials: Trials, pool: list[Candidate], share: float) -> list[Result]:
         """All that may be chosen. The blend comes first, and so wins a tie."""
-        alone = list(map(trials.result, pool))
-        blends = [trials.blend(pool)] if "decision" in self.options.free and len(alone) > 1 else []
+        for candidate in sorted(pool, key=lambda own: repr(own.view)):  # a fold keeps one metric's distances
+            trials.result(candidate)
+        blends = [trials.blend(pool)] if "decision" in self.options.free else []
+        self.bar.reach(share)
         return blends + [result for own, result in trials.results.items() if self.options.allows(own)]
 
-    def _finalists(self, trials: Trials, pool: list[Candidate], best: Result) -> list[Candidate]:
-        """The winner's members, and the best vote, since votes gain most from more rows."""
-        members = [own.with_settings(calibration=None, weight=1.0) for own in best.choice.candidates]
-        votes = [
-            own
-            for own in pool
-            if own.member.decision == SOFT
-            and (own.view.light or own.view == best.choice.view or best.choice.view.light)
-        ]
-        members += sorted(votes, key=lambda own: -trials.result(own).score)[:1]
-        return sorted(members, key=lambda own: repr(own.view))  # a fold keeps one metric's indexes at a time
+
+def _count_for(splits: Sequence[Split], n_rows: int) -> int:
+    """How many of the first splits it takes to validate on so many rows."""
+    return bisect_left(list(accumulate(n_rows_of(split.validation) for split in splits)), n_rows) + 1

@@ -1,6 +1,6 @@
 """All folds' validation rows as one sheet, on which answers are calibrated, blended and scored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
@@ -36,6 +36,7 @@ class Sheet:
     def __init__(self, folds: Sequence[Fold], widest: Member) -> None:
         self._folds, self._log_offers = folds, dict[tuple[bool, bool], Array]()
         self._open = [[offers > 0 for offers in fold.offers(widest)] for fold in folds]
+        self._cells = np.concatenate([cells.ravel() for own in self._open for cells in own])
         sizes, truth, weights, numbers, unseen = [], [], [], [], []
         for number, fold in enumerate(folds):
             for exam, cells in zip(fold.exams, self._open[number], strict=True):
@@ -62,10 +63,9 @@ class Sheet:
     def _by_cell(self, values: Array) -> Array:
         return np.repeat(values, self._sizes)
 
-    def packed(self, tables: Sequence[Sequence[Array]]) -> Array:
-        """From a table for each exam of each fold."""
-        pairs = (zip(own, cells, strict=True) for own, cells in zip(tables, self._open, strict=True))
-        return np.concatenate([table[cells] for own in pairs for table, cells in own])
+    def packed(self, flat_tables: Iterable[Array]) -> Array:
+        """From the tables of all exams of all folds, flattened."""
+        return np.concatenate(list(flat_tables))[self._cells]
 
     def unpacked(self, values: Array) -> list[list[Array]]:
         tables, end = [[np.zeros(cells.shape) for cells in own] for own in self._open], 0
@@ -78,7 +78,7 @@ class Sheet:
     def _offsets(self, member: Member) -> Array:
         kind = member.borrows, member.pooled
         if kind not in self._log_offers:
-            offers = self.packed([fold.offers(member) for fold in self._folds])
+            offers = self.packed(table.ravel() for fold in self._folds for table in fold.offers(member))
             self._log_offers[kind] = np.log(offers, out=np.full(len(offers), _RULED_OUT), where=offers > 0)
         return self._log_offers[kind]
 

@@ -14,10 +14,12 @@ from .candidates import Candidate, Choice
 from .fold import Fold
 from .sheet import Sheet
 
-_ANSWER_BYTES = 1 << 28
+_ANSWER_BYTES = 1 << 27
 
 # Gives the numbers that answer a question, from a checkpoint or else by the function that it is passed.
 Remember = Callable[[Any, Callable[[], Array]], Array]
+# As `map`, perhaps on several threads.
+Each = Callable[[Callable[[Fold], Array], Sequence[Fold]], Iterable[Array]]
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,16 @@ class Trials:
         scorer: Scorer | None,
         remember: Remember,
         after_each: Callable[[], None],
+        each: Each,
     ) -> None:
         self.folds, self._sheet, self._scorer = folds, Sheet(folds, widest), scorer
         self._remember, self._after_each, self._answers = remember, after_each, Cache(_ANSWER_BYTES)
+        self._each = each
         self.results: dict[Candidate, Result] = {}
 
     def _scores(self, candidate: Candidate) -> Array:
         def compute() -> Array:
-            return self._sheet.packed([fold.scores(candidate) for fold in self.folds])
+            return self._sheet.packed(self._each(lambda fold: fold.scores(candidate), self.folds))
 
         return self._answers.get(candidate, compute, object())
 

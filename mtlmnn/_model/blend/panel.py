@@ -19,7 +19,6 @@ from .probabilities import Offers, calibrated, normalised
 from .recipe import KERNELS, SOFT, Columns, Member, Recipe
 from .ridge import fit_machine
 from .ruler import Ruler
-from .soft_vote import soft_vote
 
 # Queries are answered in slabs of about this many numbers.
 _SLAB_ENTRIES = 1 << 21
@@ -77,9 +76,8 @@ def member_scores(
         return ruler.predictor.classify(X, groups, [recipe.rule(member)], member.pooled, threads)[0]
     X = ruler.columns(X)
     if member.decision == SOFT:
-        return fill_rows(
-            len(X), [(rows, soft_vote(member, ruler, t, X, rows, threads)) for t, rows in groups]
-        )
+        ballot = ruler.ballot(X, groups, member.borrows, threads)
+        return ballot.shares(member.bandwidth, member.borrow, threads)
     by_design: dict[Design, Groups] = {}
     for task, rows in groups:
         # A task without rows has nothing but the others', even if they keep to their own.
@@ -106,8 +104,7 @@ class Panel:
 
     def ruler(self, columns: Columns | None, learn: LearnColumns) -> Ruler:
         if columns is not None and columns not in self._rulers:
-            with serial_blas():
-                space = self._fittings.spaces.get(columns) or learn(columns)
+            space = self._fittings.spaces.get(columns) or learn(columns)
             self._rulers[columns] = self._ruler_of(Metric.of_columns(space))
         return self._rulers[columns]
 
@@ -117,8 +114,7 @@ class Panel:
             return stored
 
         def build() -> Machine:
-            with serial_blas():
-                return fit_machine(design, self._rulers[design.columns], threads, stored)
+            return fit_machine(design, self._rulers[design.columns], threads, stored)
 
         return self._cache.get(design, build, object())
 
@@ -142,7 +138,8 @@ class Panel:
         n_classes = len(self._labels.classes[self._labels.column(groups[0][0])])
         parts: list[tuple[Array, Array]] = []
         for rows, local in _slabs(groups, _SLAB_ENTRIES // max(X.shape[1], n_classes, _LEAST_WIDTH) + 1):
-            answers = reduce(self._probabilities(X[rows], local, recipe, learn, threads))
+            with serial_blas():
+                answers = reduce(self._probabilities(X[rows], local, recipe, learn, threads))
             parts += [(rows[own], answers[own]) for _, own in local]
         return fill_rows(len(X), parts)
 

@@ -120,7 +120,7 @@ class _Fitter:
             block, rates[task] = self._own_system(task, rows.at(own), 1 - borrow)
             system[own, own] += block
         targets, shares = rows.centred_targets(classes)
-        solution, parts = solve(system, targets), {}
+        solution, parts = solve(system, targets, self.threads), {}
         for task, own in rows.by_task():
             offsets = _INTERCEPT * solution[own].sum(axis=0)
             part = self._part(rows.numbers[own], rates[task], 1 - borrow, classes, solution[own], offsets)
@@ -147,11 +147,15 @@ class _Fitter:
             for task, own in wave:
                 noise, _ = self._own_system(task, rows.at(own), 1 - borrow)
                 block, end = slice(end, end + len(own)), end + len(own)
-                table[block] = blas.dtrsm(1, _factor(noise), table[block].T, side=1, lower=1, trans_a=1).T
+                table[block] = blas.dtrsm(
+                    1, _factor(noise, self.threads), table[block].T, side=1, lower=1, trans_a=1
+                ).T
             return table
 
         waves = in_waves(chunks(), lambda chunk: len(chunk[1]), 2 * _CHUNK_ROWS)
-        solution = _least_squares(map(whitened, waves), self._kernel(gram.squares, rate, borrow))
+        solution = _least_squares(
+            map(whitened, waves), self._kernel(gram.squares, rate, borrow), self.threads
+        )
         return self._part(landmarks, rate, borrow, classes, solution, shares)
 
     def own_parts(self, rows: _Rows, shared: Part | None, share: float) -> dict[object, Part]:
@@ -175,7 +179,7 @@ class _Fitter:
             targets, offsets = targets + offsets - scores[:, classes], np.zeros(len(classes))
         if landmarks is None:
             system, rate = self._own_system(task, rows, share)
-            solution = solve(system, targets)
+            solution = solve(system, targets, self.threads)
             offsets += _INTERCEPT * solution.sum(axis=0)
             return self._part(rows.numbers, rate, share, classes, solution, offsets)
         gram, X = self.ruler.among(task, landmarks, self.threads), self.ruler.stored_columns(rows.numbers)
@@ -187,24 +191,23 @@ class _Fitter:
             return table * np.sqrt(rows.weights[picked] / self.design.ridge)[:, None]
 
         slabs = np.array_split(np.arange(len(X)), len(X) // (2 * _CHUNK_ROWS) + 1)
-        solution = _least_squares(map(weighted, slabs), self._kernel(gram.squares, rate, share))
+        solution = _least_squares(map(weighted, slabs), self._kernel(gram.squares, rate, share), self.threads)
         return self._part(landmarks, rate, share, classes, solution, offsets + mean)
 
 
-def _factor(system: Array) -> Array:
+def _factor(system: Array, threads: int) -> Array:
     """The lower Cholesky factor, in the memory of `system`. What lies above its diagonal is of no meaning."""
-    factor, failed = lapack.dpotrf(system.T, lower=1, clean=0, overwrite_a=1)
-    if failed:
+    if not _kernels.factor_in_place(system, threads):
         raise ValueError("The kernel machine's equations are singular. Raise ridge, or lower bandwidth.")
-    return factor
+    return system.T
 
 
-def solve(system: Array, targets: Array) -> Array:
+def solve(system: Array, targets: Array, threads: int) -> Array:
     """For a positive definite `system`, which is overwritten."""
-    return lapack.dpotrs(_factor(system), targets, lower=1)[0]
+    return lapack.dpotrs(_factor(system, threads), targets, lower=1)[0]
 
 
-def _least_squares(tables: Iterable[Array], penalty: Array) -> Array:
+def _least_squares(tables: Iterable[Array], penalty: Array, threads: int) -> Array:
     """The least |targets - features a|^2 + a' penalty a. Each table has rows of features, then targets."""
     m, products = len(penalty), None
     for table in tables:
@@ -213,4 +216,4 @@ def _least_squares(tables: Iterable[Array], penalty: Array) -> Array:
     system = np.add(products[:m, :m].T, penalty, order="C")
     # Normal equations are singular up to their rounding.
     system.flat[:: m + 1] += 8 * np.finfo(np.float64).eps * np.trace(system)
-    return solve(system, products[m:, :m].T)
+    return solve(system, products[m:, :m].T, threads)

@@ -8,14 +8,15 @@ import numpy as np
 
 from ... import _kernels
 from ..._data.copies import merge_copies
-from ..._data.labels import Labels
+from ..._data.labels import Groups, Labels
 from ..._search.exact import centre_of, few_of
 from ..._system.arrays import Array
 from ..cache import Cache, Shelf
 from ..linear_map import LinearMap
 from ..metric import Metric
-from ..predictor import Neighbours, Predictor
+from ..predictor import Predictor
 from ..rows import StoredRows
+from .soft_vote import Ballot
 
 _ROWS_FOR_A_MEDIAN = 128
 _LEAST_SQUARE = 1e-290
@@ -43,7 +44,9 @@ class Gram(NamedTuple):
         squares, step = _kernels.squared_distances(z, z, threads), -(-len(z) // _ROWS_FOR_A_MEDIAN)
         some = squares[::step, ::step]
         apart = some[some > _LEAST_SQUARE]
-        return cls(squares, float(np.median(apart)) if len(apart) else 1.0)
+        return cls(
+            squares, float(np.partition(apart, len(apart) // 2)[len(apart) // 2]) if len(apart) else 1.0
+        )
 
 
 @dataclass(frozen=True)
@@ -102,8 +105,6 @@ class Ruler:
         z = mapped.linear_map.apply(_kernels.Rows(X, picked, mapped.centre), threads)
         return _kernels.squared_distances(z, mapped.z, threads)
 
-    def around(
-        self, task: int | None, X: Array, picked: Array, k: int, pooled: bool, threads: int
-    ) -> Neighbours:
-        """The nearest distinct rows."""
-        return self._voters.around(X, picked, task, k, pooled, threads)
+    def ballot(self, X: Array, groups: Groups, borrows: bool, threads: int) -> Ballot:
+        """Among the distinct rows."""
+        return Ballot.collect(self._voters, self.metric, self.distinct, X, groups, borrows, threads)
