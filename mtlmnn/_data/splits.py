@@ -11,7 +11,7 @@ from sklearn.model_selection import GroupKFold, check_cv
 from .. import _kernels
 from .._search.task_rows import TaskRows
 from .._system.arrays import Array
-from .copies import copies_among
+from .copies import Sets, copies_among
 from .dataset import Dataset
 from .labels import Labels
 
@@ -42,20 +42,25 @@ def hold_out(
 ) -> list[Array]:
     """For each (begin, end), a mask of the entries between those shares of each shuffled class of each task.
 
-    Every class keeps at least one row outside a mask.
+    Every class keeps at least one row outside a mask. With `keep_copies`, a row goes with its copies.
     """
+    sets = copies_among(data.labels.counted, hashes_of(data)) if keep_copies else None
     return draw_masks(
-        data, lambda labels: np.array([_between(labels, *own, seed) for own in shares]), keep_copies
+        data.labels, lambda labels: np.array([_between(labels, *own, seed) for own in shares]), sets
     )
 
 
-def draw_masks(data: Dataset, draw: Callable[[Labels], Array], keep_copies: bool) -> list[Array]:
+def hashes_of(data: Dataset) -> Array:
+    return _kernels.survey_rows(_kernels.Rows(data.X), 1)[0]
+
+
+def draw_masks(labels: Labels, draw: Callable[[Labels], Array], sets: Sets | None) -> list[Array]:
     """`draw` gives masks of the entries that it is shown, which leave out those of weight zero.
 
-    With `keep_copies`, a row and its copies stay on one side, since they would give each other's answer away.
+    Each of the `sets` of equal rows stays on one side, since they would give each other's answer away.
     """
-    labels, counted, drawn = data.labels, data.labels.counted, np.zeros((0, 0), bool)
-    if keep_copies and (sets := copies_among(counted, _kernels.survey_rows(_kernels.Rows(data.X), 1)[0])):
+    counted, drawn = labels.counted, np.zeros((0, 0), bool)
+    if sets is not None:
         drawn = draw(counted.only(sets.is_first))[:, np.cumsum(sets.is_first)[sets.first_of] - 1]
     if not drawn.any():  # there are no copies, or too little else to validate on
         drawn = draw(counted)

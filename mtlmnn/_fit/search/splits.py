@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
+from ..._data.copies import find_copies
 from ..._data.dataset import Dataset
 from ..._data.labels import Labels
 from ..._data.sampling import sample_by_class
-from ..._data.splits import Split, draw_masks, is_count, splits_of_masks, splits_of_rows
+from ..._data.splits import Split, draw_masks, hashes_of, is_count, splits_of_masks, splits_of_rows
 from ..._system.arrays import Array
 from ..config import FitConfig
 
@@ -37,7 +38,10 @@ def search_splits(data: Dataset, cv: Any, groups: Any, config: FitConfig, has_sc
     if groups is not None:
         return _of_groups(data, cv, groups)
     draw = partial(_folds, cv=cv, seed=config.seed, has_scorer=has_scorer)
-    return splits_of_masks(data.labels, draw_masks(data, draw, config.cleans))
+    # Equal rows go together whatever their classes, or those left behind would always point the wrong way.
+    counted = data.labels.counted
+    sets = find_copies(hashes_of(data)[counted.rows], counted.task_of_entry, None) if config.cleans else None
+    return splits_of_masks(data.labels, draw_masks(data.labels, draw, sets))
 
 
 def _of_groups(data: Dataset, cv: Any, groups: Any) -> list[Split]:
