@@ -53,7 +53,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         What other tasks' rows count for in those rules. None is 0 with own rows, and 0.9 with pooled ones.
     diagonal : int
         Rounds of learning a weight for each column, before LMNN.
-    calibration : pair of floats, or None
+    calibration : three floats, or None
         The slopes that turn a rule's scores into log-probabilities.
     blend : list of mappings, or None
         Each has a rule's settings and a `weight`. With `scale` or `diagonal`, it has a metric of its own.

@@ -11,7 +11,7 @@ from ..._data.dataset import Dataset
 from ..._data.labels import Groups, Labels
 from ..._data.splits import Split
 from ..._model.blend.panel import Fittings, Panel, member_scores
-from ..._model.blend.probabilities import Offers
+from ..._model.blend.probabilities import Offers, class_shares
 from ..._model.blend.recipe import Columns, Member, Recipe
 from ..._model.blend.ridge import fit_machine
 from ..._model.blend.ruler import Ruler, distinct
@@ -72,9 +72,11 @@ def _key_of(argument: Any) -> Any:
 
 class Fold:
     def __init__(
-        self, X: Array, split: Split, config: FitConfig, configure: Callable[[View], FitConfig]
+        self, data: Dataset, split: Split, config: FitConfig, configure: Callable[[View], FitConfig]
     ) -> None:
-        self._config, self._configure = config, configure
+        X, self._config, self._configure = data.X, config, configure
+        # Of all rows. The training rows' own shares would tell which classes the others have more of.
+        self.shares = class_shares(data.labels)
         self._numbers = np.union1d(split.train.rows, split.validation.rows)
         if len(self._numbers) < len(X):  # a fit passes over all the rows that it is given
             X = X[self._numbers]
@@ -148,7 +150,7 @@ class Fold:
         """The scorer's mean over the exams, for which the choice has given these probabilities."""
         spaces = {view.columns: self._metric(view).space for view, _ in choice.candidates if view.light}
         metric, recipe = self._metric(choice.view), self._recipe(choice)
-        panel = Panel(metric, self._stored, self.train, self._config.cleans, Fittings(spaces))
+        panel = Panel(metric, self._stored, self.train, self._config.cleans, Fittings(spaces), self.shares)
 
         def classify(X: Array, groups: Groups) -> Array:
             return panel.classify(X, groups, recipe, self._learn_columns, self._config.threads)

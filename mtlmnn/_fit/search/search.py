@@ -123,7 +123,7 @@ class Search:
 
     def _folds(self, splits: Sequence[Split], threads: int) -> list[Fold]:
         config = replace(self.config, threads=threads)
-        folds = [Fold(self.data.X, split, config, self._configure) for split in splits]
+        folds = [Fold(self.data, split, config, self._configure) for split in splits]
         if not all(fold.exams for fold in folds):
             raise ValueError("A split has no column of y with labels both to train on and to validate on.")
         return folds

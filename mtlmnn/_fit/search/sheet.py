@@ -13,7 +13,7 @@ from .fold import Fold
 
 _RULED_OUT = -1e30
 # Holds the slopes of a rule that makes no mistakes, against a loss that is summed over rows.
-_SLOPE_PENALTY = 0.02
+_SLOPE_PENALTIES = np.array([0.02, 0.02, 0.1])
 _MOST_STEPS = 50
 # A blend pays for its squared weights as if for so many more rows. The first that beats every rule is used.
 _EVENNESS = (20, 10, 5, 2, 0)
@@ -24,7 +24,7 @@ _TEMPERATURES = sorted(np.round(2 ** (np.arange(-6, 7) / 12), 2).tolist(), key=l
 
 def rounded(values: Array) -> Array:
     """Settings are for people to read too."""
-    return np.array([float(f"{value:.4g}") for value in values])
+    return np.array([float(f"{round(value, 4):.4g}") + 0.0 for value in values])
 
 
 class Sheet:
@@ -54,6 +54,9 @@ class Sheet:
         self._starts, self._n_rows = (
             np.cumsum(self._sizes) - self._sizes,
             sum(own.n_distinct for own in folds),
+        )
+        self._shares = self.packed(
+            np.tile(own.shares[exam.column], len(exam.rows)) for own in folds for exam in own.exams
         )
         self._hopeless = self._by_row(self._truth * 1.0) == 0
 
@@ -89,25 +92,26 @@ class Sheet:
         sums = self._by_row(values)
         return values / self._by_cell(sums), largest + np.log(sums)
 
+    def _features(self, scores: Array) -> Array:
+        return np.array([scores, log_of_positive(scores), self._shares])
+
     def calibrated(self, scores: Array, member: Member) -> Array:
-        linear, logarithmic = member.calibration or UNCALIBRATED
-        return self._softmax(linear * scores + logarithmic * log_of_positive(scores) + self._offsets(member))[
-            0
-        ]
+        slopes = np.array(member.calibration or UNCALIBRATED)
+        return self._softmax(slopes @ self._features(scores) + self._offsets(member))[0]
 
     def slopes(self, scores: Array, member: Member) -> Array:
-        """The calibration of least log loss, among those that keep the scores' order."""
-        features, offsets = np.array([scores, log_of_positive(scores)]), self._offsets(member)
-        free = np.ones(2, bool)
-        while free.any():
-            slopes = np.zeros(2)
-            slopes[free] = self._newton(features[free], offsets, np.array(UNCALIBRATED)[free])
-            if slopes.min() >= 0:
+        """The calibration of least log loss, among those in which no probability falls as its score rises."""
+        features, offsets, free = self._features(scores), self._offsets(member), np.ones(3, bool)
+        while True:
+            slopes = np.zeros(3)
+            slopes[free] = self._newton(
+                features[free], offsets, np.array(UNCALIBRATED)[free], _SLOPE_PENALTIES[free]
+            )
+            if slopes[:2].min() >= 0:
                 return rounded(slopes)
-            free[slopes.argmin()] = False
-        return np.zeros(2)
+            free[slopes[:2].argmin()] = False
 
-    def _newton(self, features: Array, offsets: Array, usual: Array) -> Array:
+    def _newton(self, features: Array, offsets: Array, usual: Array, penalties: Array) -> Array:
         possible = self._truth & (offsets > _RULED_OUT)
         weights = self._weights * self._by_row(possible * 1.0) * self._n_rows / len(self._folds)
         cell_weights = self._by_cell(weights)
@@ -115,16 +119,16 @@ class Sheet:
 
         def loss_at(slopes: Array) -> tuple[float, Array]:
             probabilities, log_sums = self._softmax(slopes @ features + offsets)
-            penalty = _SLOPE_PENALTY / 2 * np.square(slopes - usual).sum()
+            penalty = penalties @ np.square(slopes - usual) / 2
             return weights @ log_sums - slopes @ wanted + penalty, probabilities
 
         slopes, (loss, probabilities) = usual, loss_at(usual)
         for _ in range(_MOST_STEPS):
             shares = features * probabilities
             means = self._by_row(shares)
-            gradient = means @ weights - wanted + _SLOPE_PENALTY * (slopes - usual)
+            gradient = means @ weights - wanted + penalties * (slopes - usual)
             curvature = (shares * cell_weights) @ features.T - (means * weights) @ means.T
-            step = np.linalg.solve(curvature + _SLOPE_PENALTY * np.eye(len(usual)), gradient)
+            step = np.linalg.solve(curvature + np.diag(penalties), gradient)
             if gradient @ step < 1e-4:
                 return slopes - step
             while (tried := loss_at(slopes - step))[0] > loss:

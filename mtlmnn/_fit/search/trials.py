@@ -76,7 +76,7 @@ class Trials:
 
         if candidate not in self.results:
             found = self._remember(repr(candidate), compute)
-            self.results[candidate] = Result(choice_with(found[:2]), found[2], found[3:])
+            self.results[candidate] = Result(choice_with(found[:3]), found[3], found[4:])
             self._after_each()
         return self.results[candidate]
 

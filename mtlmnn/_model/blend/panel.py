@@ -15,7 +15,7 @@ from ..metric import Metric
 from ..rows import StoredRows
 from ..space import Space
 from .machine import Design, Machine
-from .probabilities import Offers, calibrated, normalised
+from .probabilities import Offers, calibrated, class_shares, normalised
 from .recipe import KERNELS, SOFT, Columns, Member, Recipe
 from .ridge import fit_machine
 from .ruler import Ruler
@@ -92,8 +92,15 @@ class Panel:
     """What `fittings` lacks is fitted on demand, so that the settings of a rule may change after a fit."""
 
     def __init__(
-        self, metric: Metric, stored: StoredRows, labels: Labels, cleaned: bool, fittings: Fittings
+        self,
+        metric: Metric,
+        stored: StoredRows,
+        labels: Labels,
+        cleaned: bool,
+        fittings: Fittings,
+        shares: list[Array] | None = None,
     ) -> None:
+        self._shares = shares or class_shares(labels)
         self._labels, self._fittings, self._cache = labels.counted, fittings, Cache()
         self._ruler_of = partial(
             Ruler, stored=stored, labels=self._labels, cleaned=cleaned, cache=self._cache
@@ -148,12 +155,13 @@ class Panel:
     ) -> Array:
         sizes, machine = [len(rows) for _, rows in groups], partial(self._machine, threads=threads)
         unseen = np.repeat([not has_rows(self._labels, task) for task, _ in groups], sizes)
+        shares = self._shares[self._labels.column(groups[0][0])]
         total: Any = 0
         for member in recipe.members:
             ruler = self.ruler(member.columns, learn)
             scores = member_scores(member, recipe, ruler, machine, X, groups, threads)
             offers = np.repeat([self._offers.of(task, member) for task, _ in groups], sizes, axis=0)
-            total = total + member.weight * calibrated(scores, member.calibration, offers)
+            total = total + member.weight * calibrated(scores, member.calibration, shares, offers)
         temperature = np.where(unseen, recipe.temperature[1], recipe.temperature[0])[:, None]
         return normalised((total / total.max(axis=1, keepdims=True)) ** (1 / temperature))
 

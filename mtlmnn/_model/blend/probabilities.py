@@ -12,7 +12,7 @@ from .recipe import Member
 _BEND = 0.01
 # A task never answers a class that it is less likely than this to have.
 _LEAST_CHANCE = 0.1
-UNCALIBRATED = (0.0, 1.0)
+UNCALIBRATED = (0.0, 1.0, 0.0)
 
 
 def log_of_positive(scores: Array) -> Array:
@@ -20,9 +20,22 @@ def log_of_positive(scores: Array) -> Array:
     return np.arcsinh(scores / (2 * _BEND))
 
 
-def calibrated(scores: Array, slopes: tuple[float, ...] | None, offers: Array) -> Array:
-    linear, logarithmic = slopes or UNCALIBRATED
-    logits = np.where(offers > 0, linear * scores + logarithmic * log_of_positive(scores), -np.inf)
+def class_shares(labels: Labels) -> list[Array]:
+    """For each column of y, each class's share of the weight."""
+    shares = []
+    for column, classes in enumerate(labels.classes):
+        entries = labels.entries_in(column)
+        weights = None if labels.weights is None else labels.weights[entries]
+        totals = np.bincount(labels.codes[entries], weights, len(classes))
+        shares.append(totals / (totals.sum() or 1))
+    return shares
+
+
+def calibrated(scores: Array, slopes: tuple[float, ...] | None, shares: Array, offers: Array) -> Array:
+    linear, logarithmic, prior = slopes or UNCALIBRATED
+    logits = np.where(
+        offers > 0, linear * scores + logarithmic * log_of_positive(scores) + prior * shares, -np.inf
+    )
     return normalised(offers * np.exp(logits - logits.max(axis=1, keepdims=True)))
 
 

@@ -72,7 +72,9 @@ class Recipe:
         else:
             members = [_member({"decision": settings["decision"]}, settings, multi_label, "")]
         given = settings["temperature"]
-        temperature = _pair((given, given) if isinstance(given, Real) else given, "temperature", 0.01, 100)
+        temperature = _numbers(
+            (given, given) if isinstance(given, Real) else given, 2, "temperature", 0.01, 100
+        )
         return cls(tuple(members), temperature, settings["n_neighbors"], settings["push_weight"])
 
     @property
@@ -126,7 +128,7 @@ def _member(own: Mapping[str, Any], settings: Mapping[str, Any], multi_label: bo
         borrow,
         number("n_voters", settings["n_neighbors"], 1, math.inf, Integral),
         pooled,
-        None if calibration is None else _pair(calibration, f"calibration{where}", 0, 1e6),
+        None if calibration is None else _numbers(calibration, 3, f"calibration{where}", -1e6, 1e6),
         number("weight", 1, 0, 1e30),
         columns,
     )
@@ -146,7 +148,7 @@ def _number(value: Any, name: str, least: float, most: float, kind: type = Real)
     return int(plain) if kind is Integral else float(plain)
 
 
-def _pair(value: Any, name: str, least: float, most: float) -> tuple[float, ...]:
-    if not (isinstance(value, Sequence | np.ndarray) and len(value) == 2):
-        raise ValueError(f"{name} must be a pair of numbers, got {value!r}.")
+def _numbers(value: Any, count: int, name: str, least: float, most: float) -> tuple[float, ...]:
+    if not (isinstance(value, Sequence | np.ndarray) and len(value) == count):
+        raise ValueError(f"{name} must be {count} numbers, got {value!r}.")
     return tuple(_number(own, name, least, most) for own in value)
