@@ -15,7 +15,7 @@ OUTPUT = Path(__file__).parent / "output"
 
 def command_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"python -m bench.{name}", description=description)
-    parser.add_argument("--data", type=Path, help="folder with letter.npz, isolet.npz and coil2000.npz")
+    parser.add_argument("--data", type=Path, help="folder with the data files that bench/README.md lists")
     parser.add_argument("--output", type=Path, default=OUTPUT, help="where results go (bench/output)")
     return parser
 

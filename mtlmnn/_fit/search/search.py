@@ -82,10 +82,16 @@ class Search:
         trials = self._trials(self._folds(some, 1), some, each)
         pool = self._finalists(trials, True, 0.3)
         best = max(self._results(trials, pool, 0.3), key=lambda result: result.score).choice
-        # The winner's members go on, and so does the best vote, since votes gain most from more rows.
-        votes = [own for own in pool if own.member.decision == SOFT and own.view.joins(best.view)]
-        pool = [own.with_settings(calibration=None, weight=1.0) for own in best.candidates]
-        pool += [votes[np.argmax([trials.result(own).score for own in votes])]] if votes else []
+        # Votes and LMNN gain most from more rows, so they go on even if the winner has no use for them.
+        pool = [own for own in pool if own.view.joins(best.view)]
+        votes = [own for own in pool if own.member.decision == SOFT]
+        vote = [votes[np.argmax([trials.result(own).score for own in votes])]] if votes else []
+        members = [own.with_settings(calibration=None, weight=1.0) for own in best.candidates]
+        pool = [
+            *members,
+            *vote,
+            *(own for own in pool if not own.view.light and own.member.decision != "laplace"),
+        ]
         del trials  # its folds hold many distances
         everything = [thinned(split, _FINAL_ROWS, _FINAL_HELD_ROWS) for split in (*splits, *task_splits)]
         return self._results(

@@ -25,6 +25,8 @@ _LEAST_EXACT_ROWS = 256
 _CHUNK_ROWS = 512
 # The constant in each task's own kernel, which lets it have base rates of its own.
 _INTERCEPT = 0.1
+# The shared part cannot move towards a task that is added later, so that task needs a kernel of its own.
+_LEAST_LATE_SHARE = 0.1
 
 
 class _Rows(NamedTuple):
@@ -67,8 +69,8 @@ def fit_machine(design: Design, ruler: Ruler, threads: int, earlier: Machine | N
     if earlier:
         is_new = np.array([key not in earlier.own for key in labels.task_keys])
         rows = _Rows.of(distinct(labels.only(is_new[labels.task_of_entry]), ruler.stored))
-        # The shared part can no longer move towards these rows, so their own gets the whole kernel.
-        return Machine(design, earlier.shared, earlier.own | fitter.own_parts(rows, earlier.shared, 1))
+        own = fitter.own_parts(rows, earlier.shared, max(1 - design.borrow, _LEAST_LATE_SHARE))
+        return Machine(design, earlier.shared, earlier.own | own)
     rows = _Rows.of(ruler.distinct)
     if design.borrow and len(rows.numbers) <= MOST_EXACT_ROWS:
         return fitter.jointly(rows)

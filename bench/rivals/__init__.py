@@ -1,0 +1,1 @@
+"""The CV class beside the classifiers that people would otherwise use."""
