@@ -11,7 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from ._data.dataset import Dataset
 from ._data.labels import Groups
-from ._data.reading import read_tasks
+from ._data.reading import read_tasks, task_position
 from ._estimator.answers import Reduce, TaskClassifierMixin, decision_values
 from ._estimator.base import fitted_model
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
@@ -199,9 +199,11 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
 
     @property
     def feature_importances_(self) -> Array:
-        """Each feature column's share of the squared distances that the model has learned. They sum to 1."""
+        """Each column's share of the squared distances that the model has learned. A task column has 0."""
         model = fitted_model(self)
-        return column_importances(model, self._recipe(model), self._column_learner(model))
+        shares = column_importances(model, self._recipe(model), self._column_learner(model))
+        position = task_position(self)
+        return shares if position is None else np.insert(shares, position, 0)
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True, *, task: Any = None

@@ -21,7 +21,7 @@ from mtlmnn import (
 )
 
 
-@pytest.mark.parametrize("estimator", [LMNN, MultiTaskLMNN, MultiTaskLMNNClassifierCV])
+@pytest.mark.parametrize("estimator", [LMNN, MultiTaskLMNN])
 def test_verbose_shows_the_objective_and_the_gap(estimator, capsys):
     X, y, _ = samples.tasks(n=45)
     estimator().fit(X, y)

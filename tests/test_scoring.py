@@ -12,7 +12,7 @@ from mtlmnn import MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifi
 
 X, Y, TASK = samples.tasks(n=150, d=3, separation=0.8)
 SIDES = {"east": (X[:, 0] > 0) * 1, "north": (X[:, 1] > 0) * 1, "up": (X[:, 2] > 1) * 1}
-GRID = {"gamma0s": [20.0], "gammas": [30.0]}
+GRID = {"gamma0s": [20.0], "gammas": [30.0], "scale": "standard", "diagonal": 0, "decision": "soft"}
 
 each_classifier = pytest.mark.parametrize("classifier", [MultiTaskLMNNClassifier, MultiTaskSVC])
 each_library = pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
@@ -91,7 +91,7 @@ def test_x_keeps_its_library_its_names_and_its_task_column(table, given_rows):
         MultiTaskLMNNClassifierCV(task_column="site", scoring=scoring, cv=None if given_rows else 2, **GRID)
         .fit(frame, Y, **held if given_rows else {})
         .cv_results_["mean_test_score"]
-        for scoring in (by_site, None)
+        for scoring in (by_site, "accuracy")
     )
     assert_array_equal(found, expected)
 
@@ -129,7 +129,7 @@ def test_each_column_of_a_2d_y_is_scored_alone():
 
     found, expected = (
         MultiTaskLMNNClassifierCV(scoring=scoring, cv=2, **GRID).fit(X, pd.DataFrame(SIDES)).cv_results_
-        for scoring in (by_halves, None)
+        for scoring in (by_halves, "accuracy")
     )
     assert_array_equal(found["mean_test_score"], expected["mean_test_score"])
 

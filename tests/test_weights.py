@@ -213,19 +213,16 @@ def test_a_sample_of_anchors_is_unbiased_and_has_the_heavy_rows():
 @pytest.mark.parametrize("scoring", [None, "accuracy"])
 def test_validation_is_weighted(scoring):
     X, y, _ = samples.tasks(separation=0.5)
-    weights, (train, test) = np.arange(120) % 5, (np.r_[:80], np.r_[80:120])
-    search = MultiTaskLMNNClassifierCV(gamma0s=[20], gammas=[30], cv=[(train, test)], scoring=scoring)
-    search.fit(X, y, sample_weight=weights)
-    model = MultiTaskLMNNClassifier(**search.best_params_).fit(
-        X[train], y[train], sample_weight=weights[train]
-    )
-    assert search.best_score_ == pytest.approx(model.score(X[test], y[test], weights[test]))
+    model = MultiTaskLMNNClassifier(class_weight={0: 1, 1: 2, 2: 5}, tol=1, retarget=0, scoring=scoring)
+    expected = model.fit(X[:80], y[:80]).score(X[80:], y[80:], np.array([1, 2, 5])[y[80:]])
+    model.set_params(early_stopping=True).fit(X[:80], y[:80], X_val=X[80:], y_val=y[80:])
+    assert model.history_[0]["validation_score"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
     "model",
     [
-        MultiTaskLMNNClassifierCV(gamma0s=[20], gammas=[30], cv=2),
+        MultiTaskLMNNClassifierCV(gamma0s=[20], gammas=[30], cv=2, scoring="accuracy"),
         MultiTaskLMNNClassifier(early_stopping=True),
     ],
     ids=str,

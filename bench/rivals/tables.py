@@ -20,7 +20,7 @@ def sections(results: Results) -> list[str]:
         rivals, ours = [system for system in means if system not in OURS], means["CV class"]
 
         def cells(figure: str, means: dict = means, rivals: list = rivals) -> list[str]:
-            best = min(rivals, key=lambda system: means[system][figure])
+            best = min(rivals, key=lambda own: means[own][figure])
             return [
                 *(f"{means[own][figure]:.1f}" for own in (*OURS, "SVC")),
                 f"{means[best][figure]:.1f}, {best}",

@@ -19,7 +19,9 @@ from .report import progress, show, show_table
 METHODS = {"euclidean": "Euclidean", "per_task": "per-task", "union": "union", "mt_lmnn": "mt-LMNN"}
 
 _SOLVER_SETTINGS = "n_neighbors scale retarget tol max_iter n_components max_anchors max_memory n_jobs"
-_VOTE_SETTINGS = "n_neighbors push_weight n_voters decision n_jobs"
+_VOTE_SETTINGS = (
+    "n_neighbors push_weight n_voters decision bandwidth ridge calibration blend temperature n_jobs"
+)
 
 
 def _tasks(table: TrainingTable) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

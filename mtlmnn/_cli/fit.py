@@ -19,7 +19,7 @@ from .._io.tables.training_table import TrainingTable
 from .._system.archive import remove
 from .flags import add_training_flags, check_output, training_table
 from .report import on_terminal, show
-from .settings import add_setting_flags, flag_of, given_settings
+from .settings import add_setting_flags, as_flags, flag_of, given_settings
 
 
 def add_commands(commands: Any) -> None:
@@ -37,7 +37,9 @@ def add_commands(commands: Any) -> None:
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--tune", action="store_true", help="choose the weights and the vote on validation rows"
+        "--tune",
+        action="store_true",
+        help="choose the units, the metric and the rule on validation rows; slower, and more accurate",
     )
     add_training_flags(parser)
     add_setting_flags(parser)
@@ -97,6 +99,4 @@ def _run(args: argparse.Namespace) -> None:
         f"proven gap {classifier.dual_gap_:.1e} after {classifier.n_iter_} round(s)."
     )
     if args.tune:
-        show(
-            "Chose " + " ".join(f"{flag_of(name)} {value}" for name, value in classifier.best_params_.items())
-        )
+        show(f"Chose {as_flags(classifier.best_params_)}")

@@ -18,6 +18,7 @@ _SCALES = {
     "per column": "per column: unlike columns were evened out",
     "standard": "standard: all columns have one standard deviation",
     "asinh": "asinh: long tails are drawn in, then as standard",
+    "rank": "rank: each cell counts by its place in its column",
 }
 
 

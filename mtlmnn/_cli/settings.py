@@ -1,7 +1,9 @@
 """The estimator's settings as flags."""
 
 import argparse
+import json
 import re
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -13,8 +15,8 @@ from .._classifier import MultiTaskLMNNClassifier
 from .._io.tables.cells import clean
 from .._io.tables.table import InputError, listing
 from .._io.tables.training_table import TrainingTable
+from .._model.blend.recipe import DECISIONS
 from .._model.columns import TRANSFORMS
-from .._model.rules import RULES
 
 
 def _or_word(number: Callable[[str], Any], **words: Any) -> Callable[[str], Any]:
@@ -58,6 +60,20 @@ def _task_group(text: str) -> tuple[str, list[str]]:
     return name, [clean(member) for member in members.split(",")]
 
 
+def _numbers(text: str) -> float | list[float]:
+    try:
+        return list(map(float, text.split(","))) if "," in text else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"needs numbers with commas between, not {text!r}") from None
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"needs JSON ({error})") from None
+
+
 _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "n_neighbors": ("target neighbours of each row", {"type": int}),
     "push_weight": ("weight of the margin violations", {"type": float}),
@@ -71,22 +87,36 @@ _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
         {"type": _task_group, "action": "append", "metavar": "NAME=TASK,TASK"},
     ),
     "scale": (
-        "the columns' units: 'standard' evens them all, 'asinh' also draws in long tails, 'none' keeps them",
+        "the columns' units: 'standard' evens them all, 'asinh' also draws in long tails, "
+        "'rank' goes by order, 'uniform' scales all alike, 'none' keeps them",
         {"choices": [name or "none" for name in TRANSFORMS]},
     ),
     "class_weight": (
         "'balanced' gives each task's classes equal weight; or repeat as CLASS=X",
         {"type": _class_weight, "action": "append", "metavar": "WEIGHT"},
     ),
+    "diagonal": ("rounds of learning a weight for each column", {"type": int}),
     "retarget": ("times to choose the targets again under the learned metric", {"type": int}),
     "n_components": ("columns to reduce wide data to", {"type": int}),
     "tol": ("the relative optimality gap to prove", {"type": float}),
     "max_iter": ("the most rounds", {"type": int}),
     "early_stopping": ("keep the round with the least validation error", {"action": "store_true"}),
     "validation_fraction": ("share of the rows that validates", {"type": float}),
-    "decision": ("how neighbours decide", {"choices": sorted(RULES)}),
+    "decision": ("the rule that answers", {"choices": [*DECISIONS, "blend"]}),
     "n_voters": ("neighbours that vote, if not --n-neighbors", {"type": int}),
     "reference": ("search the task's own rows, or those of all tasks", {"choices": ["own", "pooled"]}),
+    "bandwidth": ("how far a soft vote or a kernel reaches", {"type": float}),
+    "ridge": ("how smooth a kernel machine is", {"type": float}),
+    "borrow": (
+        "what other tasks' rows count for in a soft vote or a kernel machine, 0 to 1",
+        {"type": float},
+    ),
+    "calibration": ("slopes from scores to log-probabilities", {"type": _numbers, "metavar": "A,B,C"}),
+    "blend": ("the rules of --decision blend, as --tune prints them", {"type": _json, "metavar": "JSON"}),
+    "temperature": (
+        "divides the log-probabilities; a second is for unseen tasks",
+        {"type": _numbers, "metavar": "X[,X]"},
+    ),
     "unseen_task": ("refuse new tasks, or use the shared metric", {"choices": ["error", "shared"]}),
     "max_anchors": (
         "the most rows that pull on the metric, or 'none'",
@@ -103,6 +133,20 @@ _PYTHON_NAME = re.compile(
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def as_flags(settings: dict[str, Any]) -> str:
+    """Flags that give the classifier these settings, ready to paste into a shell."""
+    words = []
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            texts = [f"{task}={weight}" for task, weight in value.items()]
+        elif isinstance(value, list):
+            texts = [json.dumps(value) if name == "blend" else ",".join(map(str, value))]
+        else:
+            texts = [] if value is None else [str(value)]
+        words += [word for text in texts for word in (flag_of(name), text)]
+    return shlex.join(words)
 
 
 def spell_as_flags(message: str) -> str:

@@ -100,13 +100,21 @@ def read_rows(estimator: Any, X: Any, task: Any, *, reset: bool) -> tuple[Array,
     return matrix, None if task is None else read_tasks(task, len(matrix))
 
 
+def _recorded_columns(estimator: Any) -> list[Any]:
+    names = getattr(estimator, "feature_names_in_", None)
+    return list(range(estimator.n_features_in_)) if names is None else names.tolist()
+
+
+def task_position(estimator: Any) -> int | None:
+    """Of the task column among the recorded columns of X."""
+    task_column, columns = task_column_of(estimator, None), _recorded_columns(estimator)
+    return None if task_column is None else _position(task_column, columns, len(columns))
+
+
 def feature_columns(estimator: Any) -> list[Any]:
     """The names, or else the positions, of the recorded columns of X apart from the task column."""
-    names = getattr(estimator, "feature_names_in_", None)
-    columns = list(range(estimator.n_features_in_)) if names is None else names.tolist()
-    if (task_column := task_column_of(estimator, None)) is not None:
-        del columns[_position(task_column, columns, len(columns))]
-    return columns
+    position = task_position(estimator)
+    return [name for place, name in enumerate(_recorded_columns(estimator)) if place != position]
 
 
 def take_rows(X: Any, rows: Array) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._data.labels import Labels, Vocabulary
 from .._estimator.base import check_parameters, fitted_model
+from .._model.blend.machine import Machine
 from .._model.fitted import FittedModel
 from .._model.idealized import IdealizedModel
 from .._model.linear import LinearModel
@@ -81,6 +82,30 @@ def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
         batches = model.rows.batches if model.rows else ()
         whole = sum(map(len, batches)) == n > 0 and all(_is_matrix(batch, None, d) for batch in batches)
         _require(whole, "the reference rows")
+    for space in model.fittings.spaces.values():
+        _check_metric(Metric.of_columns(space), d)
+        _require(space.projection is None, "the projection")
+    for machine in model.fittings.machines.values():
+        _check_machine(machine, model.labels)
+
+
+def _check_machine(machine: Machine, labels: Labels) -> None:
+    counted = labels.counted
+    places = {key: place for place, key in enumerate(labels.task_keys) if counted.sizes[place]}
+    _require(machine.own.keys() <= places.keys(), "the kernel machines")
+    _require((machine.shared is None) == (machine.design.borrow == 0), "the kernel machines")
+    for task, part in [(None, machine.shared), *machine.own.items()]:
+        if part is not None:
+            n_classes, shape = len(labels.classes[labels.column(places.get(task))]), part.coefficients.shape
+            _require(
+                (part.classes.shape, part.offsets.shape, part.rows.shape) == (shape[:1], shape[:1], shape[1:])
+                and _is_matrix(part.coefficients, None, None)
+                and _is_matrix(part.offsets[None], 1, None)
+                and _are_codes(part.rows, 0, labels.n_rows)
+                and _are_codes(part.classes, 0, n_classes)
+                and 0 <= part.rate < np.inf,
+                "the kernel machines",
+            )
 
 
 def _check_metric(metric: Metric, d: int) -> None:

@@ -1,3 +1,4 @@
+import shlex
 import tracemalloc
 from pathlib import Path
 
@@ -127,6 +128,14 @@ def test_settings_reach_the_estimator(run, frame):
     assert (wanted | {"task_groups": {"both": [1, 2]}}).items() <= mtlmnn.load(
         "model.npz"
     ).get_params().items()
+
+
+def test_the_flags_that_tuning_prints_make_the_same_model(run, frame):
+    flags = shlex.split(run(f"{FIT} --tune --unseen-task shared").out.partition("Chose")[2])
+    tuned = run("predict model.npz train.csv --proba").table
+    assert "--blend" in flags
+    assert run(" ".join([FIT, *(flag.replace(" ", "") for flag in flags)])).status == 0
+    assert run("predict model.npz train.csv --proba").table.equals(tuned)
 
 
 def test_tuning(run, frame):

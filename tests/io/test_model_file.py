@@ -240,9 +240,15 @@ def keys_in(node):
         yield from keys_in(child)
 
 
-@pytest.mark.parametrize("name", [*ANSWERS, "wide"])
+@pytest.mark.parametrize("name", [*ANSWERS, "wide", "blend"])
 def test_the_schema_is_documented_and_names_nothing_private(name, path):
-    model = load(VERSION_1 / f"{name}.npz") if name in ANSWERS else LMNN().fit(WIDE, Y)
+    model = (
+        load(VERSION_1 / f"{name}.npz")
+        if name in ANSWERS
+        else LMNN().fit(WIDE, Y)
+        if name == "wide"
+        else blended()
+    )
     save(model, path)
     version, content, _ = read_archive(path, "mtlmnn model", 2)
     assert version == 2
@@ -298,7 +304,33 @@ def in_model(*keys, value):
     ],
 )
 def test_a_version_2_file_whose_parts_disagree_is_refused(change, path):
-    save(load(VERSION_1 / "classifier.npz"), path)
+    assert_refused(load(VERSION_1 / "classifier.npz"), change, path)
+
+
+def blended():
+    blend = [{"decision": "laplace", "borrow": 0.5, "scale": "rank"}]
+    return MultiTaskLMNNClassifier(decision="blend", blend=blend).fit(X, np.arange(len(X)) % 3)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        in_model("fittings", "spaces", 0, "space", "column_scale", value=lambda scale: scale[:1]),
+        in_model("fittings", "spaces", 0, "space", "transform", "fields", "knots", value=lambda own: own[:1]),
+        in_model("fittings", "machines", 0, "shared", value=None),
+        in_model("fittings", "machines", 0, "shared", "rows", value=lambda rows: rows + 1),
+        in_model("fittings", "machines", 0, "shared", "classes", value=lambda codes: codes + 1),
+        in_model("fittings", "machines", 0, "shared", "coefficients", value=lambda own: own[:, 1:]),
+        in_model("fittings", "machines", 0, "shared", "rate", value=-1.0),
+        in_model("fittings", "machines", 0, "task_parts", 0, "task", value="other"),
+    ],
+)
+def test_a_file_whose_kernel_machine_disagrees_is_refused(change, path):
+    assert_refused(blended(), change, path)
+
+
+def assert_refused(model, change, path):
+    save(model, path)
     archive = read_archive(path, "mtlmnn model", 2)
     content, encoder = decode(archive.content, archive.arrays), Encoder()
     change(content["model"])

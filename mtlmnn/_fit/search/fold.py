@@ -116,6 +116,9 @@ class Fold:
             self._latest = view, ruler, [X[exam.rows] for exam in self.exams]
         return self._latest[1:]
 
+    def release(self) -> None:
+        self._latest = None
+
     def _recipe(self, choice: Choice) -> Recipe:
         return Recipe(choice.members, choice.temperature, choice.view.n_neighbors, self._config.push_weight)
 

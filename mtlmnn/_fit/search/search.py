@@ -11,7 +11,8 @@ import numpy as np
 
 from ..._data.dataset import Dataset
 from ..._data.splits import Split
-from ..._model.blend.recipe import SOFT, Member
+from ..._model.blend.recipe import KERNELS, SOFT, Member
+from ..._model.blend.ridge import MOST_ROWS
 from ..._model.columns import TRANSFORMS
 from ..._model.fitted import Tuning
 from ..._model.rules import RULES
@@ -22,7 +23,7 @@ from ..monitors import SearchBar
 from ..validation import Scorer
 from ..weights import read_weights
 from .budget import Budget
-from .candidates import Candidate, Options, View
+from .candidates import Candidate, Choice, Options, View
 from .fold import Fold
 from .plan import Plan
 from .report import report
@@ -33,6 +34,7 @@ from .trials import Each, Result, Trials
 _SAMPLE_ROWS, _SCOUTING_ROWS = 2000, 500
 # The finalists are calibrated and blended on at most these.
 _FINAL_ROWS, _FINAL_HELD_ROWS = 200_000, 5000
+_MOST_LARGE_MACHINES = 3
 
 
 @dataclass(frozen=True)
@@ -82,21 +84,23 @@ class Search:
         trials = self._trials(self._folds(some, 1), some, each)
         pool = self._finalists(trials, True, 0.3)
         best = max(self._results(trials, pool, 0.3), key=lambda result: result.score).choice
-        # Votes and LMNN gain most from more rows, so they go on even if the winner has no use for them.
-        pool = [own for own in pool if own.view.joins(best.view)]
-        votes = [own for own in pool if own.member.decision == SOFT]
-        vote = [votes[np.argmax([trials.result(own).score for own in votes])]] if votes else []
-        members = [own.with_settings(calibration=None, weight=1.0) for own in best.candidates]
-        pool = [
-            *members,
-            *vote,
-            *(own for own in pool if not own.view.light and own.member.decision != "laplace"),
-        ]
-        del trials  # its folds hold many distances
+        pool = self._shortlist(sorted(pool, key=lambda own: -trials.result(own).score), best)
+        trials.release()
         everything = [thinned(split, _FINAL_ROWS, _FINAL_HELD_ROWS) for split in (*splits, *task_splits)]
         return self._results(
             self._trials(self._folds(everything, self.config.threads), everything, map), pool, 0.6
         )
+
+    def _shortlist(self, ranked: list[Candidate], best: Choice) -> list[Candidate]:
+        """Votes and LMNN gain most from more rows, so they go on even if the winner has no use for them."""
+        members = [own.with_settings(calibration=None, weight=1.0) for own in best.candidates]
+        others = [own for own in ranked if own.view.joins(best.view)]
+        vote = [own for own in others if own.member.decision == SOFT][:1]
+        learned = [own for own in others if not own.view.light and own.member.decision != "laplace"]
+        pool = list(dict.fromkeys(members + vote + learned))
+        machines = [own for own in pool if own.member.decision in KERNELS]
+        dropped = machines[_MOST_LARGE_MACHINES:] if len(self.data.labels.rows) > MOST_ROWS else []
+        return [own for own in pool if own not in dropped]
 
     def _finalists(self, trials: Trials, sampled: bool, share: float) -> list[Candidate]:
         """`share` is how far along the bar is once they are known."""

@@ -48,6 +48,11 @@ class Trials:
         self._each = each
         self.results: dict[Candidate, Result] = {}
 
+    def release(self) -> None:
+        """Lets go of the distances that the folds keep."""
+        for fold in self.folds:
+            fold.release()
+
     def _scores(self, candidate: Candidate) -> Array:
         def compute() -> Array:
             return self._sheet.packed(self._each(lambda fold: fold.scores(candidate), self.folds))

@@ -33,6 +33,6 @@ class Rank(Standard):
 
     def apply(self, X: Array) -> Array:
         ranked = np.empty(X.shape, X.dtype)
-        for column, (knots, ranks) in enumerate(zip(self.knots, self.ranks, strict=True)):
-            ranked[:, column] = np.interp(X[:, column], knots, ranks)
+        for out, column, knots, ranks in zip(ranked.T, X.T, self.knots, self.ranks, strict=True):
+            out[:] = np.interp(column, knots, ranks)
         return ranked

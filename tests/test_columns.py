@@ -1,0 +1,83 @@
+"""Ranked columns, the diagonal metric, and the columns' importances."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.stats import rankdata
+
+import samples
+from mtlmnn import MultiTaskLMNNClassifier
+
+UNLEARNED = {"gamma0": np.inf, "gamma": np.inf}
+
+
+def test_ranks_are_mid_ranks_that_stay_level_beyond_the_ends():
+    X, y, _ = samples.tasks()
+    X = np.c_[X, X[:, 0].round(), np.ones(120)]
+    model = MultiTaskLMNNClassifier(scale="rank").fit(X, y)
+    ranks = (rankdata(X, axis=0) - 0.5) / 120
+    assert_allclose(model.transform_columns(X), ranks)
+    assert_allclose(model.transform_columns([[-1e9] * 6, [1e9] * 6]), [ranks.min(axis=0), ranks.max(axis=0)])
+    bent = MultiTaskLMNNClassifier(scale="rank").fit(np.exp(X), y)
+    assert_allclose(bent.transform(np.exp(X)), model.transform(X), atol=1e-9)
+
+
+def test_uniform_units_keep_the_columns_proportions():
+    X, y, _ = samples.tasks()
+    model = MultiTaskLMNNClassifier(scale="uniform", **UNLEARNED).fit(X * [1, 1, 1, 1000], y)
+    assert_allclose(model.shared_metric_, model.shared_metric_[0, 0] * np.eye(4))
+
+
+def test_a_round_weighs_each_column_by_the_slopes_of_a_laplace_ridge():
+    X, y, task = samples.tasks(n=60)
+    distances = np.linalg.norm(X[:, None] - X, axis=2)
+    width = 2 * np.sort(distances[distances > 0])[60 * 59 // 2]
+    relation, hot = np.where(task[:, None] == task, 1, 0.5), np.eye(3)[y]
+    solution = np.linalg.solve(
+        relation * np.exp(-distances / width) + 0.05 * np.eye(60), hot - hot.mean(axis=0)
+    )
+
+    def outputs(rows):
+        return relation * np.exp(-np.linalg.norm(rows[:, None] - X, axis=2) / width) @ solution
+
+    slopes = np.array([np.square(outputs(X + step) - outputs(X - step)).sum() for step in 1e-5 * np.eye(4)])
+    model = MultiTaskLMNNClassifier(scale=None, diagonal=1, **UNLEARNED).fit(X, y, task=task)
+    assert_allclose(model.shared_metric_, np.diag(slopes / slopes.mean()), 1e-6)
+
+
+@pytest.mark.parametrize("n", [40, 1500], ids=["wide", "sampled"])
+def test_a_diagonal_metric_finds_the_telling_column(n):
+    X, y = samples.one_telling_column(0, n + 200, 7, d=50)
+    equal, weighted = (
+        MultiTaskLMNNClassifier(scale="standard", diagonal=rounds, **UNLEARNED).fit(X[:n], y[:n])
+        for rounds in (0, 4)
+    )
+    assert weighted.score(X[n:], y[n:]) > 0.98 > equal.score(X[n:], y[n:])
+    assert_allclose(equal.feature_importances_, 1 / 50, 0.3)
+    assert weighted.feature_importances_[7] > 0.8
+
+
+@pytest.mark.parametrize("d", [4, 200])
+def test_importances_are_the_columns_shares_of_the_mean_metric(d):
+    X, y, task = samples.tasks(d=d)
+    table = pd.DataFrame(X).add_prefix("x")
+    table.insert(1, "site", task)
+    model = MultiTaskLMNNClassifier(task_column="site", gamma=1).fit(table, y)
+    weights = sum(model.get_mahalanobis_matrix(own).diagonal() for own in (0, 1)) * X.var(axis=0)
+    assert_allclose(model.feature_importances_, np.insert(weights / weights.sum(), 1, 0), 1e-6)
+
+
+def test_a_blends_importances_leave_out_members_that_learn_nothing():
+    X, y = samples.one_telling_column(0, 100, 2)
+    blend = [{"decision": "soft"}, {"decision": "soft", "scale": "standard", "weight": 9}]
+    blend.append({"decision": "laplace", "scale": "rank", "diagonal": 2, "weight": 3})
+    own, diagonal, both = (
+        MultiTaskLMNNClassifier(**settings).fit(X, y).feature_importances_
+        for settings in (
+            {},
+            {"scale": "rank", "diagonal": 2, **UNLEARNED},
+            {"decision": "blend", "blend": blend},
+        )
+    )
+    assert_allclose(both, (own + 3 * diagonal) / 4)
