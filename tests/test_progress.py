@@ -1,6 +1,7 @@
 """Watching and stopping a fit."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -111,7 +112,9 @@ def test_a_failed_call_leaves_no_trace(estimator):
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit", "add_task"])
-@pytest.mark.parametrize("estimator", [MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV])
+@pytest.mark.parametrize(
+    "estimator", [MultiTaskLMNNClassifier, partial(MultiTaskLMNNClassifierCV, gammas=[30], cv=2)]
+)
 def test_a_callback_has_a_whole_model(estimator, method, tmp_path):
     def store(record):
         save(model, tmp_path / "model.npz")

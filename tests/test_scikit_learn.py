@@ -20,7 +20,7 @@ from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNCl
         LMNN(),
         MultiTaskLMNN(),
         MultiTaskLMNNClassifier(),
-        MultiTaskLMNNClassifierCV(gamma0s=(1.0,), gammas=(10.0,), cv=2),
+        MultiTaskLMNNClassifierCV(3, gamma0s=(1.0,), gammas=(10.0,), cv=2, scale="standard", diagonal=0),
     ]
 )
 def test_estimator_checks(estimator, check):

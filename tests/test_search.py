@@ -58,6 +58,7 @@ def test_the_search_reports_and_refits_on_all_rows(settings):
 
 def test_the_default_search_tries_every_kind_of_setting():
     X, y, task = samples.opposite_tasks()
+    X[:, 0] += np.random.default_rng(2).normal(0, 0.6, 120)
     X = np.c_[X, np.random.default_rng(0).normal(size=(120, 5))] @ np.random.default_rng(1).normal(
         size=(8, 8)
     )
@@ -191,7 +192,7 @@ def test_unseen_tasks_are_validated_and_tempered_apart():
     assert max(scores[5:]) < -0.4 < min(scores[:5])
     seen, unseen = model.best_params_["temperature"]
     assert seen < unseen
-    assert_is_rebuilt(model, X, y, task)
+    assert_is_rebuilt(model, X, y, task, scale="standard")
 
 
 def test_a_scorer_steers_the_search_and_may_ask_about_other_rows():

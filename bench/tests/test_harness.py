@@ -11,6 +11,7 @@ from bench.paper.rivals import train_net
 from bench.paper.splits import make_split
 from bench.peers import worker
 from bench.problems import Rows
+from bench.rivals import cases
 
 
 def test_generating_needs_little_more_memory_than_its_result():
@@ -77,3 +78,22 @@ def test_saving_maps_is_not_counted_as_fitting(tmp_path, monkeypatch):
     assert recorder.save(slow_read) == 2
     now[0] += 3
     assert recorder.save(slow_read) == 5
+
+
+def test_a_rivals_split_keeps_shares_and_fills_gaps_from_training_rows():
+    X = np.where(np.arange(300) % 7, np.arange(300.0), np.nan)[:, None]
+    problem = cases.draw(
+        Rows(np.c_[X, np.arange(300)], 1 * (np.arange(300) % 50 < 10), np.arange(300) // 100), 20, 0
+    )
+    train, test = problem.train, problem.test
+    assert np.bincount(2 * train.task + train.y).tolist() == [16, 4] * 3
+    assert sorted(np.r_[train.X[:, 1], test.X[:, 1]]) == list(range(300))
+    assert set(test.X[test.X[:, 1] % 7 == 0, 0]) == {np.median(train.X[train.X[:, 1] % 7 > 0, 0])}
+
+
+def test_knowing_only_base_rates_is_chance_within_tasks():
+    test = Rows(np.zeros((20, 1)), np.array([0] * 9 + [1] * 10 + [0]), np.arange(20) // 10)
+    scores = np.array([[0.9, 0.1], [0.1, 0.9]])[test.task]
+    assert (cases.loss(scores, test.y), cases.loss_within_tasks(scores, test)) == pytest.approx((10, 50))
+    assert cases.calibration(scores, test, test)["calibration error"] == pytest.approx(0, abs=1e-9)
+    assert cases.calibration(scores.round(), test, test)["calibration error"] == pytest.approx(10)

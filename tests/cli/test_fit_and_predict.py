@@ -131,6 +131,7 @@ def test_settings_reach_the_estimator(run, frame):
 
 
 def test_the_flags_that_tuning_prints_make_the_same_model(run, frame):
+    frame.assign(a=frame["a"] + np.sin(frame["b"] * 99)).to_csv("train.csv", index=False)
     flags = shlex.split(run(f"{FIT} --tune --unseen-task shared").out.partition("Chose")[2])
     tuned = run("predict model.npz train.csv --proba").table
     assert "--blend" in flags

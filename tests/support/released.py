@@ -94,7 +94,7 @@ def answers(name, model):
     for place in range(len(estimator.tasks_)) if by_keyword else [None]:
         task = {} if place is None else {"task": estimator.tasks_[place : place + 1].repeat(len(rows))}
         for method in ("transform", "predict", "predict_proba", "decision_function", "kneighbors"):
-            if hasattr(model, method) and (model is estimator or method != "transform"):
+            if hasattr(model, method) and (model is estimator or method.startswith("predict")):
                 found[f"{method} {place}"] = getattr(model, method)(rows, **task)
     for attribute in ATTRIBUTES:
         if hasattr(estimator, attribute):

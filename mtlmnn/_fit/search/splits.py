@@ -5,13 +5,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import StratifiedGroupKFold
 
+from ..._data.containers import as_values
 from ..._data.copies import find_copies
 from ..._data.dataset import Dataset
 from ..._data.labels import Labels
 from ..._data.sampling import sample_by_class
 from ..._data.splits import Split, draw_masks, hashes_of, is_count, splits_of_masks, splits_of_rows
+from ..._data.values import encode
 from ..._system.arrays import Array
 from ..config import FitConfig
 
@@ -20,8 +21,6 @@ _FEW_ROWS, _MANY_ROWS = 700, 3000
 # Beyond that, as many of five folds as it takes to validate on this many.
 _ENOUGH_ROWS = 2000
 _TASK_FOLDS = 3
-# scikit-learn balances groups one at a time, and among more than this a class is seldom missed.
-_MOST_BALANCED_GROUPS = 5000
 # A sample drops whole tasks before it leaves them fewer rows than this on average.
 _ROWS_FOR_A_TASK = 200
 _MOST_COLUMNS = 8
@@ -45,18 +44,28 @@ def search_splits(data: Dataset, cv: Any, groups: Any, config: FitConfig, has_sc
 
 
 def _of_groups(data: Dataset, cv: Any, groups: Any) -> list[Split]:
+    """scikit-learn's folds of even size, unless one of them lacks a class that it could have."""
     splits, labels = splits_of_rows(data, cv, groups), data.labels
-    if labels.multi_label or len(set(groups)) > _MOST_BALANCED_GROUPS:
+    if labels.multi_label:
         return splits
-    sizes = np.bincount(labels.codes)
-    common = sizes >= len(splits)
-    if all(np.bincount(own.validation.codes, minlength=len(sizes))[common].all() for own in splits):
+    group_of = encode(as_values(groups).ravel())[1][labels.rows] + 1
+    pairs = np.unique(np.c_[group_of, labels.codes], axis=0)
+    n_groups_with = np.bincount(pairs[:, 1])
+    n_folds_with = np.bincount(np.concatenate([np.unique(own.validation.codes) for own in splits]))
+    if np.array_equal(n_folds_with, np.minimum(n_groups_with, len(splits))):
         return splits
-    codes = labels.as_table()[0][:, 0]
-    parts = StratifiedGroupKFold(len(splits)).split(
-        codes, np.where(common[codes], codes, sizes.argmax()), groups
+    numbers, starts = np.unique(pairs[:, 0], return_index=True)
+    classes, sizes = np.split(pairs[:, 1], starts[1:]), np.bincount(group_of)[numbers]
+    lacks, filled = np.tile(1 / np.maximum(n_groups_with, 1), (len(splits), 1)), np.zeros(len(splits))
+    folds = np.empty(len(numbers), int)
+    # Those with the rarest classes first, each to the fold that most lacks them, or else to the smallest.
+    for place in np.lexsort((-sizes, np.minimum.reduceat(n_groups_with[pairs[:, 1]], starts))):
+        fold = folds[place] = np.lexsort((filled, -lacks[:, classes[place]].sum(axis=1)))[0]
+        lacks[fold, classes[place]] = 0
+        filled[fold] += sizes[place]
+    return splits_of_masks(
+        labels, [folds[numbers.searchsorted(group_of)] == own for own in range(len(splits))]
     )
-    return splits_of_rows(data, [part for part in parts if len(part[1])], None)
 
 
 def _folds(labels: Labels, cv: int | None, seed: int, has_scorer: bool) -> Array:
