@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.metaestimators import available_if
 
 from ._data.dataset import Dataset
 from ._data.labels import Groups
@@ -185,17 +186,20 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         columns = list(self._answers(X, task).values())
         return columns[0] if len(columns) == 1 else columns
 
-    def decision_function(self, X: Any, *, task: Any = None) -> Array | list[Array]:
+    def _has_one_label(self) -> bool:
+        """scikit-learn would otherwise expect one array from `predict_proba` after a 2-D y."""
+        if hasattr(self, "_model") and self._model.labels.multi_label:
+            raise AttributeError("There is no decision_function after a 2-D y. Use predict_proba.")
+        return True
+
+    @available_if(_has_one_label)
+    def decision_function(self, X: Any, *, task: Any = None) -> Array:
         """Log-probabilities, or the shares of an uncalibrated "vote", "distance" or "energy".
 
-        With two classes, the second's less the first's. After a 2-D y, a list of T arrays, or an n x T array
-        if every column has two classes.
+        With two classes, the second's less the first's. A model of a 2-D y lacks this method.
         """
         reduce = partial(decision_values, as_logarithms=not self._recipe(fitted_model(self)).is_plain)
-        columns = list(self._answers(X, task, reduce).values())
-        if len(columns) == 1:
-            return columns[0]
-        return np.stack(columns, axis=1) if all(own.ndim == 1 for own in columns) else columns
+        return self._answers(X, task, reduce)[0]
 
     @property
     def feature_importances_(self) -> Array:

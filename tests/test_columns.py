@@ -23,6 +23,14 @@ def test_ranks_are_mid_ranks_that_stay_level_beyond_the_ends():
     assert_allclose(bent.transform(np.exp(X)), model.transform(X), atol=1e-9)
 
 
+@pytest.mark.parametrize(("scale", "d"), [("rank", 4), ("standard", 1), ("asinh", 1), ("uniform", 4)])
+def test_columns_of_equal_factors_still_get_the_usual_size(scale, d):
+    X, y, _ = samples.tasks(d=d)
+    model = MultiTaskLMNNClassifier(scale=scale, **UNLEARNED).fit(1e-100 * X, y)
+    z = model.transform(1e-100 * X)
+    assert np.square(z[:, None] - z[model.target_neighbors_]).sum(axis=2).mean() == pytest.approx(3)
+
+
 def test_uniform_units_keep_the_columns_proportions():
     X, y, _ = samples.tasks()
     model = MultiTaskLMNNClassifier(scale="uniform", **UNLEARNED).fit(X * [1, 1, 1, 1000], y)

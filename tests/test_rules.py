@@ -235,7 +235,7 @@ def test_several_labels_with_gaps_batches_and_a_new_column(rule):
     )
     assert model.score(X[180:], labels[180:]) > 0.85
     assert model.add_task(X[:90], y[:90] == 1, task="one").score(X[180:], y[180:] == 1, task="one") > 0.8
-    assert [own.shape for own in model.decision_function(X[:4])] == [(4, 3), (4,), (4,)]
+    assert [own.shape for own in model.predict_proba(X[:4])] == [(4, 3), (4, 2), (4, 2)]
 
 
 @each_rule

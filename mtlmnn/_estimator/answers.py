@@ -1,6 +1,6 @@
 """From each task's class scores to predictions and an accuracy, for a 1-D and a 2-D y."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,24 +16,10 @@ from .._system.arrays import Array
 Reduce = Callable[[Array], Array]
 
 
-class _ClassesByColumn(list[Array]):
-    """scikit-learn turns decisions into labels by `classes_[codes]`, also after a 2-D y."""
-
-    def __getitem__(self, index: Any) -> Any:
-        return _decoded(self, index.T) if np.ndim(index) == 2 else super().__getitem__(index)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self),)
-
-
-def _decoded(classes: list[Array], codes: Iterable[Array]) -> Array:
-    return np.stack(list(map(np.take, of_one_type(classes), codes)), axis=1)
-
-
 def name_attributes(labels: Vocabulary, task_classes: list[Array]) -> dict[str, Any]:
     return {
         "tasks_": labels.tasks,
-        "classes_": _ClassesByColumn(labels.classes) if labels.multi_label else labels.classes[0],
+        "classes_": labels.classes if labels.multi_label else labels.classes[0],
         "task_classes_": ByName(labels.tasks, task_classes),
     }
 
@@ -86,7 +72,7 @@ class TaskClassifierMixin(ClassifierMixin):
         classes = [self._vocabulary.classes[column] for column in codes]
         if len(codes) == 1:
             return classes[0][codes.popitem()[1]]
-        return _decoded(classes, codes.values())
+        return np.stack(list(map(np.take, of_one_type(classes), codes.values())), axis=1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> float:
         """Accuracy. For a 2-D y, its mean over the tasks, by their names, leaving out missing labels."""

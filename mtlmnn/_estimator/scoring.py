@@ -13,7 +13,7 @@ from .._data.labels import Groups, RowTasks, Vocabulary
 from .._data.reading import take_rows
 from .._fit.validation import Classify, Exam, Scorer
 from .._system.arrays import Array
-from .answers import Reduce, TaskClassifierMixin
+from .answers import Reduce, TaskClassifierMixin, decision_values
 
 _COPIED = ("task_column", "unseen_task", "n_features_in_", "feature_names_in_")
 
@@ -67,6 +67,9 @@ class FoldClassifier(TaskClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any, *, task: Any = None) -> Array:
         (probabilities,) = self._answers(X, task).values()
         return probabilities
+
+    def decision_function(self, X: Any, *, task: Any = None) -> Array:
+        return decision_values(self.predict_proba(X, task=task), as_logarithms=True)
 
 
 def make_scorer(estimator: Any, source: Any, first_row: int) -> Scorer | None:

@@ -52,6 +52,8 @@ def choose_units(
     else:
         maps = _scaling_maps(space.column_scale, len(slot_blocks))
     squares = shards.choose_targets(slots, maps)
+    if maps is None:  # they were measured without the one factor of all columns
+        squares = squares * [space.column_scale[0] ** 2, 1]
     if not config.transform.sets_size:
         _require_workable_distances(squares, blocks)
     (scatter,), n_pairs = shards.target_scatter(1)
