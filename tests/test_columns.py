@@ -31,6 +31,16 @@ def test_columns_of_equal_factors_still_get_the_usual_size(scale, d):
     assert np.square(z[:, None] - z[model.target_neighbors_]).sum(axis=2).mean() == pytest.approx(3)
 
 
+def test_long_tails_get_a_warning_unless_the_units_were_chosen():
+    X, y, _ = samples.tasks(n=300)
+    X[:, 2:] = np.exp(1.5 * X[:, 2:])
+    with pytest.warns(UserWarning, match="2 of the 4 columns have long tails, such as 2.*'rank'"):
+        model = MultiTaskLMNNClassifier().fit(X, y)
+    model.partial_fit(X, y)
+    for settings in ({"scale": "rank"}, {"scale": "standard"}, UNLEARNED):
+        MultiTaskLMNNClassifier(**settings).fit(X, y)
+
+
 def test_uniform_units_keep_the_columns_proportions():
     X, y, _ = samples.tasks()
     model = MultiTaskLMNNClassifier(scale="uniform", **UNLEARNED).fit(X * [1, 1, 1, 1000], y)

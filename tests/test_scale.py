@@ -79,6 +79,7 @@ def skewed(sign=1):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.filterwarnings("ignore:.*long tails")
 def test_asinh_undoes_a_long_tail_on_either_side(sign):
     X, y = skewed(sign)
     linear, bent, ideal = (

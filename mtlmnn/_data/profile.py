@@ -15,6 +15,8 @@ _LONGEST_TAIL = 4
 # A few values that are this many times as far out as all others are not of the column's own making.
 _GAP = 100
 _MOST_STRAY_VALUES = 3
+# The standard deviation over the spread: 1.25 in normal data, and 1.45 in exponential data.
+_LONG_TAILED = 2.1
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ class Profile:
         unit = np.where(n_set, spread, 1)  # in which no square underflows
         deviation = spread * ((values - median[:, None]) / unit[:, None]).std(axis=1)
         return cls(median, reach, n_strays > 0, n_rows, n_set, n_values, spread, deviation, low, high)
+
+    @property
+    def long_tailed(self) -> Array:
+        return self.deviation > _LONG_TAILED * self.spread
 
 
 def sorted_columns(sample: Array) -> Array:

@@ -17,6 +17,7 @@ from .monitors import History
 from .problem import Problem, set_up
 
 _MOST_NAMED = 10
+_MANY_TAILS = 0.25
 
 
 def fit(
@@ -36,6 +37,7 @@ def _solve(
     started = time.perf_counter()
     problem = set_up(data, config, start, train)
     _warn_of_codes(problem)
+    _warn_of_tails(problem)
     with ExitStack() as stack:
         for monitor in monitors:
             stack.callback(monitor.close)
@@ -46,6 +48,19 @@ def _solve(
             for monitor in monitors:
                 monitor.finish(progress, final)
     return progress.model(final)
+
+
+def _warn_of_tails(problem: Problem) -> None:
+    """Only if the units were left to the fit, and it is about to learn in them."""
+    tails = problem.long_tailed
+    chooses = problem.config.transform.name == "auto" and problem.start.metric is None
+    if chooses and problem.solver is not None and tails.mean() >= _MANY_TAILS:
+        warnings.warn(
+            f"{tails.sum()} of the {len(tails)} columns have long tails, such as "
+            f"{problem.config.columns[tails.argmax()]!r}, so a linear metric may do worse than none. "
+            "Set scale to 'rank' or 'asinh', or let MultiTaskLMNNClassifierCV choose.",
+            stacklevel=2,
+        )
 
 
 def _warn_of_codes(problem: Problem) -> None:

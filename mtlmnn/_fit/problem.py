@@ -41,6 +41,7 @@ class Problem:
     shards: Shards
     solver: Solver | None  # None if there is nothing to learn
     codes: list[Code]  # for missing values, which the fit goes without
+    long_tailed: Array  # for each column
 
     @property
     def roster(self) -> Roster:
@@ -135,7 +136,9 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
         solver = Solver(shards, inner, blocks, first, solver_stretch(shards, blocks, inner, config), settings)
         if start.components is not None:
             solver.start_from(outer.factor_inside(start.components).T)
-    return Problem(data, config, start, rows, outer, inner, shards, solver, list(cleaner.codes))
+    return Problem(
+        data, config, start, rows, outer, inner, shards, solver, list(cleaner.codes), profile.long_tailed
+    )
 
 
 def _open_shards(

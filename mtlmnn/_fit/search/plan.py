@@ -119,17 +119,17 @@ class Plan:
             if decision in KERNELS:
                 start = start.with_settings(ridge=min(first.member.ridge, 0.2), borrow=first.member.borrow)
             rules.append(self._climbed(start, "ridge", "bandwidth", *["borrow"] * (decision == SOFT)))
-        self._pool += rules + [own.under(view) for own in rules[1:2] for view in views[2:3]]
+        self._pool += rules
+        if self._blends and "scale" in options.free:  # the nearest thing here to a forest
+            self._pool.append(rules[1].under(views[_SCALES.index("rank")]))
         return rules, self._best(first.under(view) for view in views[:_N_LINEAR]).view.columns
 
     def _under_diagonal_metrics(self, rules: list[Candidate], linear: Columns) -> list[Columns]:
         """Adds to the pool, and returns the best such columns if they do well."""
         if "diagonal" not in self._options.free:
             return []
-        probe, (few, many) = (
-            rules[len(rules) > 1],
-            _DIAGONAL_ROUNDS,
-        )  # the Laplace kernel, if it is among them
+        few, many = _DIAGONAL_ROUNDS
+        probe = next((own for own in rules if own.member.decision == "laplace"), rules[0])
         scales = dict.fromkeys([linear.scale, self._options.get("scale", "rank")])
         tried = [probe.under(self._light(scale, few)) for scale in scales]
         best, self._pool = self._best(tried), self._pool + tried

@@ -66,11 +66,8 @@ class Search:
         everything = [thinned(split, _FINAL_ROWS, _FINAL_HELD_ROWS) for split in (*splits, *task_splits)]
         folds, count = self._folds(everything, 1), _count_for(splits, _SCOUTING_ROWS)
         places = list(range(len(folds)))
-        if (
-            self.options.given["cv"] is None
-            and {"gamma0s", "gammas"} <= self.options.free
-            and count < len(splits)
-        ):
+        # Whoever gives folds or a grid expects every point to be scored on every fold.
+        if self.options.given["cv"] is None and len(self._grid) == 1 and count < len(splits):
             del places[len(splits) + 1 :], places[count : len(splits)]
         trials = self._trials([folds[at] for at in places], [everything[at] for at in places], each)
         pool = self._finalists(trials, False, 0.85 if len(places) == len(folds) else 0.55)
@@ -114,13 +111,17 @@ class Search:
     def _may_borrow(self) -> bool:
         return self.options.given["reference"] != "own" and not self.data.labels.multi_label
 
+    @property
+    def _grid(self) -> list[tuple[Any, Any]]:
+        return list(product(*(self.options.get(name, [1.0]) for name in ("gamma0s", "gammas"))))
+
     def _check_weights(self) -> None:
-        gamma0s, gammas = (self.options.get(name, [1.0]) for name in ("gamma0s", "gammas"))
-        if not (len(gamma0s) and len(gammas)):
+        if not self._grid:
             raise ValueError("gamma0s and gammas must not be empty.")
-        for gamma0, gamma in product(gamma0s, gammas):
-            groups = self.options.given["task_groups"]
-            read_weights(gamma0, gamma, groups, self.data.labels, {}).require_known_groups()
+        for point in self._grid:
+            read_weights(
+                *point, self.options.given["task_groups"], self.data.labels, {}
+            ).require_known_groups()
 
     def _configure(self, view: View) -> FitConfig:
         return replace(
