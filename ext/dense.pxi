@@ -137,3 +137,19 @@ def survey_rows(Rows rows not None, int threads):
         c.survey_rows(build, &team, &rows.rows, hash_data, extreme_data)
     check(&team)
     return hashes, extremes
+
+
+def interpolate_columns(Rows rows not None, knots, values, int threads):
+    """Each column through `numpy.interp` with its row of `knots` and of `values`, in the rows' precision."""
+    cdef c.Team team = new_team(threads)
+    cdef idx m = knots.shape[1]
+    if m == 0:
+        raise ValueError("there are no knots")
+    cdef const double *given = <const double *>address(knots, np.float64, (rows.rows.d, m))
+    cdef const double *wanted = <const double *>address(values, np.float64, (rows.rows.d, m))
+    result = np.empty((len(rows), rows.rows.d), rows.array.dtype)
+    cdef void *out = address(result, result.dtype, result.shape)
+    with nogil:
+        c.interpolate_columns(build, &team, &rows.rows, given, wanted, m, out)
+    check(&team)
+    return result

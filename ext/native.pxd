@@ -77,6 +77,11 @@ cdef extern from "factor.h" nogil:
     idx factor_workspace(idx n)
 
 
+cdef extern from "interpolate.h" nogil:
+    void interpolate_columns(const Build *build, Team *team, const Rows *rows, const double *knots,
+                             const double *values, idx m, void *out)
+
+
 cdef extern from "gradient.h" nogil:
     ctypedef struct Batch:
         const Typed *typed

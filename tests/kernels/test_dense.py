@@ -103,6 +103,24 @@ def test_survey_rows(generator, n, d, layout, dtype):
     np.testing.assert_equal(_kernels.survey_rows(_kernels.Rows(table), 2), twins.survey_rows(table))
 
 
+@awkward.examples(30)
+@given(
+    awkward.generators,
+    awkward.row_counts | st.just(513),
+    awkward.widths,
+    st.integers(1, 40),
+    awkward.layouts,
+    awkward.dtypes,
+)
+def test_interpolate_columns(generator, n, d, m, layout, dtype):
+    knots = np.sort(generator.integers(-9, 9, (d, m)), axis=1) * 1.0
+    X = awkward.laid_out((generator.integers(-44, 44, (n, d)) / 4).astype(dtype), layout)
+    found = _kernels.interpolate_columns(_kernels.Rows(X), knots, np.sin(knots), 2)
+    assert found.dtype == dtype
+    for column, mapped, own in zip(X.T, found.T, knots, strict=True):
+        assert_allclose(mapped, np.interp(column, own, np.sin(own)), atol=4 * np.finfo(dtype).eps)
+
+
 def test_rows_of_small_whole_numbers_all_hash_apart():
     grid = np.indices((7,) * 7, np.float32).reshape(7, -1).T - 3
     hashes = np.sort(_kernels.survey_rows(_kernels.Rows(grid), 2)[0])

@@ -32,6 +32,8 @@ class Budget:
             n, n_rows = len(train.rows), n_rows_of(train)
             size, n_blocks = min(self._width, n_rows), 1 + has_blocks * int((train.sizes > 0).sum())
             fit = 1.2e-8 * n_blocks * size**3 + 1e-8 * n * size**2 + 5e-5 * n + 3e-3 * n_blocks + 0.03
+            if self._width > n_rows:  # each block's map is then factored on all the columns
+                fit += 5e-9 * n_blocks * self._width * size**2
             cost += fit + 2e-11 * n * n_rows**2  # and a kernel machine, to judge it by
         if cost > (_FIRST if self._is_first else self._left) or (
             has_blocks and not self._has_room_for_blocks

@@ -12,7 +12,6 @@ import numpy as np
 from ..._data.dataset import Dataset
 from ..._data.splits import Split
 from ..._model.blend.recipe import KERNELS, SOFT, Member
-from ..._model.blend.ridge import MOST_ROWS
 from ..._model.columns import TRANSFORMS
 from ..._model.fitted import Tuning
 from ..._model.rules import RULES
@@ -34,7 +33,8 @@ from .trials import Each, Result, Trials
 _SAMPLE_ROWS, _SCOUTING_ROWS = 2000, 500
 # The finalists are calibrated and blended on at most these.
 _FINAL_ROWS, _FINAL_HELD_ROWS = 200_000, 5000
-_MOST_LARGE_MACHINES = 3
+# Past so many labels, only so many kernel machines are finalists.
+_MANY_LABELS, _MOST_LARGE_MACHINES = 8000, 3
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Search:
         learned = [own for own in others if not own.view.light and own.member.decision != "laplace"]
         pool = list(dict.fromkeys(members + vote + learned))
         machines = [own for own in pool if own.member.decision in KERNELS]
-        dropped = machines[_MOST_LARGE_MACHINES:] if len(self.data.labels.rows) > MOST_ROWS else []
+        dropped = machines[_MOST_LARGE_MACHINES:] if len(self.data.labels.rows) > _MANY_LABELS else []
         return [own for own in pool if own not in dropped]
 
     def _finalists(self, trials: Trials, sampled: bool, share: float) -> list[Candidate]:

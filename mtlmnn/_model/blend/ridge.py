@@ -16,11 +16,11 @@ from .machine import Design, Machine, Part
 from .ruler import Gram, Ruler, distinct
 
 # No system of equations is larger. Beyond it, at most half as many landmarks stand for the rows.
-MOST_EXACT_ROWS = 4096
+_MOST_EXACT_ROWS = 4096
 # Landmarks gain little from more rows than this.
-MOST_ROWS = 40_000
+_MOST_ROWS = 40_000
 # Rows times the squared size of their system: for the shared part, and summed over the tasks' own.
-_SHARED_WORK, _OWN_WORK = 6e10, 4e11
+_SHARED_WORK, _OWN_WORK = 6e10, 2e11
 _LEAST_EXACT_ROWS = 256
 _CHUNK_ROWS = 512
 # The constant in each task's own kernel, which lets it have base rates of its own.
@@ -72,7 +72,7 @@ def fit_machine(design: Design, ruler: Ruler, threads: int, earlier: Machine | N
         own = fitter.own_parts(rows, earlier.shared, max(1 - design.borrow, _LEAST_LATE_SHARE))
         return Machine(design, earlier.shared, earlier.own | own)
     rows = _Rows.of(ruler.distinct)
-    if design.borrow and len(rows.numbers) <= MOST_EXACT_ROWS:
+    if design.borrow and len(rows.numbers) <= _MOST_EXACT_ROWS:
         return fitter.jointly(rows)
     shared = fitter.shared_part(rows) if design.borrow else None
     return Machine(design, shared, fitter.own_parts(rows, shared, 1 - design.borrow))
@@ -132,8 +132,8 @@ class _Fitter:
     def shared_part(self, rows: _Rows) -> Part:
         """Through landmarks. Within a chunk of one task's rows, what its own kernel can explain is noise."""
         borrow, classes = self.design.borrow, np.unique(rows.codes)
-        count = min(MOST_EXACT_ROWS // 2, int(math.sqrt(_SHARED_WORK / min(len(rows.numbers), MOST_ROWS))))
-        landmarks, rows = rows.sample(count).numbers, rows.sample(MOST_ROWS)
+        count = min(_MOST_EXACT_ROWS // 2, int(math.sqrt(_SHARED_WORK / min(len(rows.numbers), _MOST_ROWS))))
+        landmarks, rows = rows.sample(count).numbers, rows.sample(_MOST_ROWS)
         targets, shares = rows.centred_targets(classes)
         gram = self.ruler.among(None, landmarks, self.threads)
         rate, X = self._rate(gram), self.ruler.stored_columns(rows.numbers)
@@ -162,8 +162,8 @@ class _Fitter:
         return self._part(landmarks, rate, borrow, classes, solution, shares)
 
     def own_parts(self, rows: _Rows, shared: Part | None, share: float) -> dict[object, Part]:
-        n_rows = np.minimum(np.bincount(rows.tasks), MOST_ROWS).sum()
-        limit = min(max(int(math.sqrt(_OWN_WORK / n_rows)), _LEAST_EXACT_ROWS), MOST_EXACT_ROWS)
+        n_rows = np.minimum(np.bincount(rows.tasks), _MOST_ROWS).sum()
+        limit = min(max(int(math.sqrt(_OWN_WORK / n_rows)), _LEAST_EXACT_ROWS), _MOST_EXACT_ROWS)
         return {
             self.ruler.labels.key_at(task): self._own_part(task, rows.at(own), shared, share, limit)
             for task, own in rows.by_task()
@@ -172,7 +172,7 @@ class _Fitter:
     def _own_part(self, task: int, rows: _Rows, shared: Part | None, share: float, limit: int) -> Part:
         classes = np.union1d(rows.codes, shared.classes) if shared else np.unique(rows.codes)
         landmarks = rows.sample(limit // 2).numbers if share and len(rows.numbers) > limit else None
-        rows = rows.sample(limit if landmarks is None else MOST_ROWS)
+        rows = rows.sample(limit if landmarks is None else _MOST_ROWS)
         targets, offsets = rows.centred_targets(classes)
         if shared:
             X, scores = self.ruler.stored_columns(rows.numbers), np.zeros((len(targets), classes[-1] + 1))

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import rankdata
 
+from ... import _kernels
 from ..._data.profile import sorted_columns
 from ..._system.arrays import Array
 from .standard import Standard
@@ -24,15 +26,9 @@ class Rank(Standard):
     @classmethod
     def fit(cls, sample: Array) -> "Rank":
         values, n = sorted_columns(sample), len(sample)
-        knots = values[:, np.linspace(0, n - 1, min(n, _MOST_KNOTS)).round().astype(np.intp)]
-        places = [
-            np.searchsorted(column, own, "left") + np.searchsorted(column, own, "right")
-            for column, own in zip(values, knots, strict=True)
-        ]
-        return cls(knots, np.array(places) / (2 * n))
+        chosen = np.linspace(0, n - 1, min(n, _MOST_KNOTS)).round().astype(np.intp)
+        ranks = (rankdata(values, axis=1) - 0.5) / n
+        return cls(*(np.ascontiguousarray(own[:, chosen]) for own in (values, ranks)))
 
     def apply(self, X: Array) -> Array:
-        ranked = np.empty(X.shape, X.dtype)
-        for out, column, knots, ranks in zip(ranked.T, X.T, self.knots, self.ranks, strict=True):
-            out[:] = np.interp(column, knots, ranks)
-        return ranked
+        return _kernels.interpolate_columns(_kernels.Rows(X), self.knots, self.ranks, 1)
