@@ -223,6 +223,24 @@ def test_many_rows_are_searched_on_a_sample(several_labels, monkeypatch):
     assert len(model.cv_results_["params"]) <= 10
 
 
+@pytest.mark.parametrize("last", [20, -2], ids=["scouting", "finalists"])
+def test_an_interrupted_default_search_ends_as_a_whole_one(last, monkeypatch, tmp_path):
+    def counted(bar):
+        trials.append(1)
+        if len(trials) == limit:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(search, "_SCOUTING_ROWS", 30)
+    monkeypatch.setattr(search.SearchBar, "count_trial", counted)
+    model, trials, limit = MultiTaskLMNNClassifierCV(), [], None
+    expected = model.fit(X[:90], Y[:90], task=TASK[:90]).cv_results_["params"]
+    trials, limit = [], last % len(trials)
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(checkpoint=tmp_path / "checkpoint").fit(X[:90], Y[:90], task=TASK[:90])
+    assert (tmp_path / "checkpoint").exists()
+    assert model.fit(X[:90], Y[:90], task=TASK[:90]).cv_results_["params"] == expected
+
+
 def test_threads_change_nothing():
     one, two = (MultiTaskLMNNClassifierCV(cv=2, n_jobs=own).fit(X[:90], Y[:90]).cv_results_ for own in (1, 2))
     assert one["params"] == two["params"]

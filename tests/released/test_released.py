@@ -127,6 +127,18 @@ def test_a_released_checkpoint_is_taken_up(name, tmp_path):
         assert model.objective_ == pytest.approx(OPTIMA[name]["objective"], rel=2e-4)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_auto_stands_for_the_released_defaults_in_a_released_checkpoint(tmp_path):
+    model, arguments, keywords = released.INTERRUPTED["tuned"]
+    model = clone(model).set_params(
+        checkpoint=shutil.copy(FOLDER / "tuned.checkpoint", tmp_path), gammas="auto"
+    )
+    with pytest.raises(ValueError, match="from a fit with gammas="):
+        model.fit(*arguments, **keywords)
+    model.set_params(gamma0s="auto", gammas=released.SEARCH["gammas"]).fit(*arguments, **keywords)
+    assert model.best_params_ == OPTIMA["tuned"]["best_params"]
+
+
 @pytest.fixture(scope="module")
 def surface():
     return released.surface(released.command_parser())

@@ -8,8 +8,8 @@ from .candidates import View
 from .fold import Fold
 from .splits import n_rows_of
 
-# In about seconds of one core: for the first metric, for all of them, and for all on a sample of larger data.
-_FIRST, _ALL, _ALL_ON_A_SAMPLE = 8.0, 3.0, 12.0
+# In about seconds of one core: for the first metric, and for all. A sample of larger data gets more.
+_SECONDS, _SECONDS_ON_A_SAMPLE = (8.0, 3.0), (30.0, 12.0)
 # With blocks of their own, tasks that borrow each map all the rows.
 _MOST_MAPPED_VALUES = 2e8
 _MOST_BLOCK_VALUES = 5e6
@@ -18,7 +18,7 @@ _MOST_BLOCK_VALUES = 5e6
 class Budget:
     def __init__(self, data: Dataset, folds: Sequence[Fold], n_components: int | None, sampled: bool) -> None:
         self._trains, self._width = [fold.train for fold in folds], n_components or data.X.shape[1]
-        self._left, self._is_first = _ALL_ON_A_SAMPLE if sampled else _ALL, True
+        self._for_next, self._left = _SECONDS_ON_A_SAMPLE if sampled else _SECONDS
         labels, size = data.labels, min(self._width, len(data.X))
         self._has_room_for_blocks = (
             len(labels.tasks) * data.X.size <= _MOST_MAPPED_VALUES
@@ -35,9 +35,7 @@ class Budget:
             if self._width > n_rows:  # each block's map is then factored on all the columns
                 fit += 5e-9 * n_blocks * self._width * size**2
             cost += fit + 2e-11 * n * n_rows**2  # and a kernel machine, to judge it by
-        if cost > (_FIRST if self._is_first else self._left) or (
-            has_blocks and not self._has_room_for_blocks
-        ):
+        if cost > self._for_next or (has_blocks and not self._has_room_for_blocks):
             return False
-        self._left, self._is_first = self._left - cost, False
+        self._for_next = self._left = self._left - cost
         return True
