@@ -37,6 +37,7 @@ def tables():
         "pixels with a faint edge": ("uniform", faint_edge),
         "components of pixels": ("uniform", PCA(45).fit_transform(digits)),
         "components of speech": ("uniform", load_isolet().data[:1500]),
+        "components that were not centred": ("uniform", load_isolet().data[:500] + 50 * (np.arange(169) < 3)),
         "embeddings": ("uniform", normal * generator.uniform(1, 3, 64) + 3 * generator.normal(size=64)),
         "embeddings with a dead column": ("uniform", np.c_[normal, 1e-7 * normal[:, 0]]),
         "flags that are the widest": ("uniform", np.c_[flags, normal[:, :8] * np.geomspace(0.05, 1, 8)]),

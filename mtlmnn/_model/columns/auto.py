@@ -11,6 +11,8 @@ from .transform import ColumnTransform
 GROSS_RATIO = 50
 # This is enough if the columns also differ in kind.
 _MIXED_RATIO = 6
+# Components of rows that were not centred have a few columns far from the rest, which carry the mean.
+_SHIFTED_SHARE = 0.05
 _RARE_SHARE = 0.05
 _MOST_GRADES = 12
 # Embeddings have a few dead columns, which vary by little more than rounding.
@@ -35,7 +37,8 @@ class EvenOut(ColumnTransform):
         # A pixel at the edge of an image says little about units, so rare columns count only in bulk.
         usual = np.append(spread[varies & (profile.n_set >= _RARE_SHARE * profile.n_rows)], middle)
         narrowest, widest = usual.min(), usual.max()
-        ranges_apart = profile.low[varies].max() > profile.high[varies].min()
+        aside = int(_SHIFTED_SHARE * varies.sum())
+        ranges_apart = np.sort(profile.low[varies])[~aside] > np.sort(profile.high[varies])[aside]
         drowned = varies & _is_coarse(profile) & (_MIXED_RATIO * spread < widest)
         if drowned.any() or widest > (_MIXED_RATIO if ranges_apart else GROSS_RATIO) * narrowest:
             return 1 / np.where(spread > 0, spread, spread.max())
