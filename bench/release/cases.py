@@ -117,7 +117,6 @@ CASES: dict[str, Callable[[Path | None], Case]] = {
     "reduced": partial(fit, _Classifier(n_components=64), "generated-20000x768x10"),
     "wide": partial(fit, _Classifier(), "generated-200x1000x2"),
     "early-stopping": partial(fit, _Classifier(early_stopping=True), "isolet-tasks"),
-    "cv": partial(fit, MultiTaskLMNNClassifierCV(), "isolet-tasks"),
     "partial-fit": batches,
     "add-task": add_task,
     "cluster": fit_on_a_cluster,
@@ -139,6 +138,7 @@ CASES: dict[str, Callable[[Path | None], Case]] = {
 }
 # These take minutes, so they run only when named.
 LONG_CASES: dict[str, Callable[[Path | None], Case]] = {
+    "cv": partial(fit, MultiTaskLMNNClassifierCV(), "isolet-tasks"),
     "million-rows": partial(fit, _Classifier(), "generated-1000000x50"),
     "first-predict-10000-tasks": partial(
         predict, _Classifier(**_EUCLIDEAN), "generated-200000x8x10000", how="first"
