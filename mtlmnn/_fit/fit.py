@@ -57,7 +57,7 @@ def _warn_of_tails(problem: Problem) -> None:
     if chooses and problem.solver is not None and tails.mean() >= _MANY_TAILS:
         warnings.warn(
             f"{tails.sum()} of the {len(tails)} columns have long tails, such as "
-            f"{problem.config.columns[tails.argmax()]!r}, so a linear metric may do worse than none. "
+            f"{problem.config.columns[int(tails.argmax())]!r}, so a linear metric may do worse than none. "
             "Set scale to 'rank' or 'asinh', or let MultiTaskLMNNClassifierCV choose.",
             stacklevel=2,
         )
