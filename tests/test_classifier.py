@@ -172,3 +172,10 @@ def test_the_rule_can_change_after_the_fit(data, queries):
     for wrong in ({"decision": "lottery"}, {"decision": "vote", "n_voters": 0}, {"n_voters": 2.5}):
         with pytest.raises(ValueError, match=list(wrong)[-1]):
             model.set_params(**wrong).predict(queries, task="north")
+
+
+def test_a_setting_is_checked_though_an_equal_one_passed(data, queries):
+    X, y, task = data
+    model = MultiTaskLMNNClassifier(n_voters=2).fit(X, y, task=task)
+    with pytest.raises(ValueError, match="n_voters must be a whole number"):
+        model.set_params(n_voters=2.0).predict(queries, task="north")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -28,6 +29,8 @@ RULE_DEFAULTS = {
     "temperature": 1.0,
 }
 
+_SETTINGS = ("decision", "n_neighbors", "push_weight", *RULE_DEFAULTS)
+_IMMUTABLE = frozenset({str, int, float, type(None)})
 _INHERITED = ("bandwidth", "ridge", "borrow", "n_voters", "reference", "calibration")
 _NOT_FOR_SEVERAL_LABELS = "has no meaning for a 2-D y, whose columns label the same rows."
 _KEYS = ("decision", "weight", *_INHERITED, "scale", "diagonal")
@@ -64,18 +67,13 @@ class Recipe:
     n_neighbors: int
     push_weight: float
 
-    @classmethod
-    def read(cls, settings: Mapping[str, Any], multi_label: bool) -> "Recipe":
+    @staticmethod
+    def read(settings: Mapping[str, Any], multi_label: bool) -> "Recipe":
         """From the parameters of `MultiTaskLMNNClassifier`."""
-        if _choice(settings["decision"], "decision", (*DECISIONS, "blend")) == "blend":
-            members = _blend(settings, multi_label)
-        else:
-            members = [_member({"decision": settings["decision"]}, settings, multi_label, "")]
-        given = settings["temperature"]
-        temperature = _numbers(
-            (given, given) if isinstance(given, Real) else given, 2, "temperature", 0.01, 100
-        )
-        return cls(tuple(members), temperature, settings["n_neighbors"], settings["push_weight"])
+        values = [settings[name] for name in _SETTINGS]
+        # Checking takes a twentieth of the time of one row's answer. A list could change in place.
+        read = _read_once if _IMMUTABLE.issuperset(map(type, values)) else _read
+        return read(multi_label, *values)
 
     @property
     def is_plain(self) -> bool:
@@ -86,6 +84,20 @@ class Recipe:
 
     def rule(self, member: Member) -> Rule:
         return RULES[member.decision](member.n_voters, self.n_neighbors, self.push_weight)
+
+
+def _read(multi_label: bool, *values: Any) -> Recipe:
+    settings = dict(zip(_SETTINGS, values, strict=True))
+    if _choice(settings["decision"], "decision", (*DECISIONS, "blend")) == "blend":
+        members = _blend(settings, multi_label)
+    else:
+        members = [_member({"decision": settings["decision"]}, settings, multi_label, "")]
+    given = settings["temperature"]
+    temperature = _numbers((given, given) if isinstance(given, Real) else given, 2, "temperature", 0.01, 100)
+    return Recipe(tuple(members), temperature, settings["n_neighbors"], settings["push_weight"])
+
+
+_read_once = lru_cache(typed=True)(_read)
 
 
 def is_pooled(reference: Any, multi_label: bool, where: str = "") -> bool:
