@@ -48,7 +48,10 @@ def test_factor_in_place(generator, n):
     matrix = rows @ rows.T + 1e-3 * np.eye(n)
     given = np.where(np.tri(n, k=-1), np.nan, matrix)
     assert _kernels.factor_in_place(given, 2)
-    assert_allclose(given, np.where(np.tri(n, k=-1), np.nan, np.linalg.cholesky(matrix).T), atol=1e-9)
+    assert_allclose(given, np.where(np.tri(n, k=-1), np.nan, np.linalg.cholesky(matrix).T), atol=1e-7)
+    # The kernel lifts the diagonal by a few roundings, which a nearly singular matrix magnifies in U alone.
+    upper = np.triu(given)
+    assert_allclose(upper.T @ upper, matrix, rtol=0, atol=1e-13 * matrix.max())
     place = generator.integers(n)
     for spoiled in (-1, np.nan):
         matrix[place, place] = spoiled
