@@ -1,7 +1,5 @@
 #include "candidates.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -9,37 +7,33 @@ typedef struct {
     Hit hit;
 } Settled;
 
-static idx first_capacity(idx k) { return 2 * k + 58; }
+static idx capacity_for(idx k) { return 2 * k + 58; }
 
-void candidates_open(Team *team, Candidates *candidates, idx k)
+size_t candidates_bytes(idx k, idx n) { return n * (sizeof(Candidates) + capacity_for(k) * sizeof(Hit) + k * sizeof(float)); }
+
+void candidates_open(Candidates *candidates, idx k, idx n)
 {
-    candidates->capacity = first_capacity(k);
-    candidates->hits = malloc(candidates->capacity * sizeof(Hit));
-    candidates->best = k ? malloc(k * sizeof(float)) : NULL;
-    if (!candidates->hits || (k && !candidates->best))
-        team_fail(team, STATUS_NO_MEMORY);
+    Hit *hits = (Hit *)(candidates + n);
+    float *best = (float *)(hits + n * capacity_for(k));
+    for (idx i = 0; i < n; i++)
+        candidates[i] = (Candidates){hits + i * capacity_for(k), 0, capacity_for(k), best + i * k, 0};
 }
 
-void candidates_close(Candidates *candidates)
-{
-    free(candidates->hits);
-    free(candidates->best);
-}
-
-static void drop_beyond_limit(Candidates *candidates)
+static void drop_beyond(Candidates *candidates, float limit)
 {
     idx kept = 0;
     for (idx i = 0; i < candidates->count; i++) {
         candidates->hits[kept] = candidates->hits[i];
-        kept += candidates->hits[kept].lower <= candidates->limit;
+        kept += candidates->hits[kept].lower <= limit;
     }
     candidates->count = kept;
 }
 
-/* For capped impostors, where bounds serve as distances: keeps k, giving up rows that tie with the last. */
-static void keep_k(Candidates *candidates, idx k)
+idx keep_nearest(Candidates *candidates, idx k)
 {
-    drop_beyond_limit(candidates);
+    if (candidates->count <= k)
+        return candidates->count;
+    drop_beyond(candidates, candidates->best[0]);
     idx excess = candidates->count - k, kept = 0;
     for (idx i = 0; i < candidates->count; i++) {
         if (excess > 0 && candidates->hits[i].lower >= candidates->best[0])
@@ -47,10 +41,14 @@ static void keep_k(Candidates *candidates, idx k)
         else
             candidates->hits[kept++] = candidates->hits[i];
     }
-    candidates->count = kept;
+    return candidates->count = kept;
 }
 
-/* A stable merge sort, so that ties keep the order of their rows. */
+static int comes_before(const Settled *a, const Settled *b, double tie)
+{
+    return a->hit.row < b->hit.row ? !(b->square * (1 + tie) < a->square) : a->square * (1 + tie) < b->square;
+}
+
 static void sort_by_distance(Settled *items, Settled *spare, idx n, double tie)
 {
     if (n < 2)
@@ -60,12 +58,12 @@ static void sort_by_distance(Settled *items, Settled *spare, idx n, double tie)
     sort_by_distance(items + half, spare, n - half, tie);
     memcpy(spare, items, half * sizeof(Settled));
     while (left < half)
-        items[out++] = right < n && items[right].square * (1 + tie) < spare[left].square ? items[right++] : spare[left++];
+        items[out++] = right < n && comes_before(items + right, spare + left, tie) ? items[right++] : spare[left++];
 }
 
 size_t settle_scratch(const Search *search)
 {
-    return 2 * first_capacity(search->k) * sizeof(Settled) + 2 * search->queries.d * sizeof(double);
+    return 2 * capacity_for(search->k) * sizeof(Settled) + 2 * search->queries.d * sizeof(double);
 }
 
 /* Measures the candidates from their float64 differences and keeps the k nearest, in order. */
@@ -75,6 +73,8 @@ static const Settled *settle(const Search *search, idx query, Candidates *candid
     idx d = search->queries.d;
     double *from = scratch, *to = from + d;
     Settled *settled = (Settled *)(to + d);
+    for (idx i = 0; i < candidates->count; i++)
+        __builtin_prefetch(row_address(&search->index->rows, candidates->hits[i].row));
     build->typed[1].gather(&search->queries, query, query + 1, from, d);
     for (idx i = 0; i < candidates->count; i++) {
         Hit hit = candidates->hits[i];
@@ -88,53 +88,23 @@ static const Settled *settle(const Search *search, idx query, Candidates *candid
     return settled;
 }
 
-int make_room(Team *team, const Search *search, idx query, Candidates *candidates, void *scratch)
+void make_room(const Search *search, idx query, Candidates *candidates, float limit, void *scratch)
 {
-    if (search->k == 0) {
-        Hit *grown = realloc(candidates->hits, 2 * candidates->capacity * sizeof(Hit));
-        if (!grown) {
-            team_fail(team, STATUS_NO_MEMORY);
-            return 0;
-        }
-        candidates->hits = grown;
-        candidates->capacity *= 2;
-    } else if (search->radius) {
-        keep_k(candidates, search->k);
-    } else {
-        drop_beyond_limit(candidates);
-        if (4 * candidates->count > 3 * candidates->capacity) /* too close for float32 to tell apart */
-            settle(search, query, candidates, scratch);
+    if (search->radius) {
+        keep_nearest(candidates, search->k);
+        return;
     }
-    return 1;
+    drop_beyond(candidates, limit);
+    if (4 * candidates->count > 3 * candidates->capacity) /* too close for float32 to tell apart */
+        settle(search, query, candidates, scratch);
 }
 
-void write_neighbours(const Search *search, idx query, Candidates *candidates, void *scratch)
+void write_neighbours(const Search *search, idx query, Candidates *candidates, float limit, void *scratch)
 {
-    drop_beyond_limit(candidates);
+    drop_beyond(candidates, limit);
     const Settled *settled = settle(search, query, candidates, scratch);
     for (idx j = 0; j < search->k; j++) {
         search->squares[query * search->k + j] = j < candidates->count ? settled[j].square : INFINITY;
         search->neighbours[query * search->k + j] = j < candidates->count ? settled[j].hit.row : -1;
     }
-}
-
-idx write_impostors(const Search *search, idx query, Candidates *candidates, int32_t *out)
-{
-    if (search->k)
-        keep_k(candidates, search->k);
-    const Hit *hit = candidates->hits, *last = hit + candidates->count;
-    const double near = search->keep * search->radius[query];
-    idx count = 0;
-    for (idx p = search->old_start[query]; p < search->old_start[query + 1]; p++) {
-        int32_t row = search->old_other[p];
-        while (hit < last && hit->row < row)
-            out[count++] = hit++->row;
-        int found = hit < last && hit->row == row;
-        out[count] = row;
-        count += found | (search->old_squares[p] < near);
-        hit += found;
-    }
-    while (hit < last)
-        out[count++] = hit++->row;
-    return count;
 }

@@ -1,6 +1,8 @@
-/* The rows that may yet be among one query's results, in ascending order of row. */
+/* The rows that may yet be among one query's k nearest. */
 #ifndef MTLMNN_CANDIDATES_H
 #define MTLMNN_CANDIDATES_H
+
+#include <math.h>
 
 #include "search.h"
 
@@ -14,23 +16,21 @@ typedef struct {
     idx count, capacity;
     float *best; /* a max-heap of the k least upper bounds */
     idx n_best;
-    float limit; /* no row beyond this squared distance can be a result */
-    float slack, half_norm[MAX_STAGES];
-    int32_t span[4];
 } Candidates;
 
-void candidates_open(Team *team, Candidates *candidates, idx k);
-void candidates_close(Candidates *candidates);
+/* For n queries, with their lists behind them. */
+size_t candidates_bytes(idx k, idx n);
+void candidates_open(Candidates *candidates, idx k, idx n);
 
+/* No row beyond the squared distance `limit` can be a result. */
 size_t settle_scratch(const Search *search);
-/* Frees at least one place in a full list. Returns 0 if memory ran out. */
-int make_room(Team *team, const Search *search, idx query, Candidates *candidates, void *scratch);
-void write_neighbours(const Search *search, idx query, Candidates *candidates, void *scratch);
-/* Returns how many partners were written to `out`. */
-idx write_impostors(const Search *search, idx query, Candidates *candidates, int32_t *out);
+void make_room(const Search *search, idx query, Candidates *candidates, float limit, void *scratch);
+void write_neighbours(const Search *search, idx query, Candidates *candidates, float limit, void *scratch);
+/* Where bounds serve as distances: keeps k, giving up rows that tie with the last. Returns how many are left. */
+idx keep_nearest(Candidates *candidates, idx k);
 
-/* Returns whether the limit fell. */
-static inline int note_upper_bound(Candidates *candidates, idx k, float upper, float widening)
+/* Returns the k-th least upper bound so far. */
+static inline float note_upper_bound(Candidates *candidates, idx k, float upper)
 {
     float *heap = candidates->best;
     idx place = 0;
@@ -45,13 +45,10 @@ static inline int note_upper_bound(Candidates *candidates, idx k, float upper, f
             heap[place] = heap[child];
         }
     } else {
-        return 0;
+        return heap[0];
     }
     heap[place] = upper;
-    if (candidates->n_best < k || heap[0] * widening >= candidates->limit)
-        return 0;
-    candidates->limit = heap[0] * widening;
-    return 1;
+    return candidates->n_best < k ? INFINITY : heap[0];
 }
 
 #endif

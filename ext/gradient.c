@@ -94,12 +94,6 @@ static void gather_item(Team *team, void *context, idx job, idx item, void *scra
                         (char *)piece->x + begin * piece->stride * call->typed->size, piece->stride);
 }
 
-static void *carve(char *memory, idx *used, idx bytes)
-{
-    *used += round_up(bytes, 64);
-    return memory ? memory + *used - round_up(bytes, 64) : NULL;
-}
-
 /* Points the pieces' workspace into `memory`, which may be NULL, and returns the bytes that it takes. */
 static idx lay_out(Batch *batch, char *memory)
 {

@@ -1,8 +1,8 @@
 def impostors(list jobs, double keep, idx cap, idx max_pairs, int threads):
     """Renews working sets. A job is (index, anchors, spans, radius, old_start, old_other, old_squares).
 
-    An anchor's new partners, in ascending order, are the rows within its squared radius (only the nearest
-    `cap`, unless that is 0) and its old partners within `keep` times that radius.
+    An anchor's new partners are the rows within its squared radius (only the nearest `cap`,
+    unless that is 0) and its old partners within `keep` times that radius.
     Returns (start, other, capped) for each job, or None if with no cap there are over `max_pairs`.
     """
     cdef c.Team team = new_team(threads)
@@ -32,5 +32,4 @@ def impostors(list jobs, double keep, idx cap, idx max_pairs, int threads):
             results.append((starts[job], other, bool(searches[job].capped)))
         return results
     finally:
-        for job in range(count):
-            c.search_close(&searches[job])
+        close_searches(searches, jobs)

@@ -97,10 +97,21 @@ cdef extern from "gradient.h" nogil:
 
 
 cdef extern from "search.h" nogil:
+    enum:
+        LEAF_ROWS, BOX_COLUMNS
+    ctypedef struct Panels:
+        idx d
+    ctypedef struct Tree:
+        const idx *segment_start
+        idx n_segments, columns, n_leaves
+        int32_t *position
     ctypedef struct Index:
         const Build *build
         Rows rows
-        const double *upper
+        const double *map
+        int triangular
+        Tree tree
+        Panels panels
     ctypedef struct Search:
         const Index *index
         Rows queries
@@ -116,6 +127,7 @@ cdef extern from "search.h" nogil:
         double keep
         idx *start
         int capped
+        idx products
     void index_open_all(Team *team, Index **indexes, idx count)
     void index_close(Index *index)
     void search_all(Team *team, Search *searches, idx count, idx max_pairs)

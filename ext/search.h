@@ -1,4 +1,8 @@
-/* The one tiled distance loop, with its two uses: exact nearest neighbours, and impostors within a radius. */
+/* The one pruned distance loop, with its two uses: exact nearest neighbours, and impostors within a radius.
+ *
+ * A tile of queries that lie together walks the tree. Each box, and then each stage of a panel's columns,
+ * shortens the list of those that go on.
+ */
 #ifndef MTLMNN_SEARCH_H
 #define MTLMNN_SEARCH_H
 
@@ -11,12 +15,13 @@ typedef struct {
     idx k;                /* the most rows to find for a query; 0 for no limit */
 
     /* Nearest neighbours, if `radius` is NULL: n x k, nearest first, with -1 and infinity where rows run out.
-     * Squared distances within the factor `1 + tie` are equal, and the lower row comes first. */
+     * Squared distances within the factor `1 + tie` are equal, and the lower row comes first.
+     * They are those of the rows as given, so the index's map must be a rotation. */
     double tie, *squares;
     idx *neighbours;
 
-    /* Impostors: every row within the squared radius, and perhaps a few within rounding of it. They are merged,
-     * in ascending order, with those of a query's older partners that are within `keep` times the radius. */
+    /* Impostors: every row within the squared radius, and perhaps a few within rounding of it. They are followed
+     * by those of a query's older partners that are within `keep` times the radius. */
     const double *radius;
     const idx *old_start;
     const int32_t *old_other;
@@ -25,8 +30,12 @@ typedef struct {
     idx *start;  /* n + 1 offsets into what search_collect writes */
     int capped;  /* set if k left out any row */
 
+    idx products; /* the multiply-adds of queries with rows that it took */
+
     idx tile_rows;
-    int32_t **found; /* one list for each tile of queries */
+    int32_t *order;  /* the queries, tile after tile */
+    int32_t *home;   /* for each query, a leaf that it lies in or near */
+    int32_t **found; /* one list for each tile */
 } Search;
 
 /* Fails with STATUS_TOO_MANY_PAIRS once searches without a limit k have more than `max_pairs` in all. */

@@ -8,7 +8,11 @@
 #define ROW_PADDING 24
 #define MAX_BLOCK_ROWS 8
 #define MAX_PANEL_ROWS 32
-#define MAX_STAGES 6
+#define MAX_STAGES 7
+/* Of a search tree. Every build's panel divides a leaf, and its vector the children of a node. */
+#define LEAF_ROWS 32
+#define FANOUT 16
+#define BOX_COLUMNS 16
 /* A large matrix is factored this many rows at a time. Block heights and two vectors of float64 divide it. */
 #define BAND_ROWS 96
 
@@ -60,12 +64,41 @@ typedef struct {
     void (*add_to)(double *total, const void *values, idx n);
 } Typed;
 
-/* Rows packed for the tile kernel. A panel holds, for each stage, half the squared norms of that stage's
- * columns, and then every column; each of those is `panel_rows` floats. */
+/* Rows packed for the tile kernel. A panel holds, for each stage, half the squared norms of the columns
+ * up to its end, and then every column; each of those is `panel_rows` floats. */
 typedef struct {
     float *data;
     idx d, n_stages, stage_end[MAX_STAGES];
 } Panels;
+
+/* A query as the tile kernel takes it: floats at these offsets. Its columns are negated, so that a sum with
+ * a panel is |row|^2 / 2 - query . row. */
+enum { RECORD_HALF_LIMIT, RECORD_SLACK, RECORD_NORMS, RECORD_COLUMNS = RECORD_NORMS + MAX_STAGES };
+
+/* A list of queries against one panel. `sift` adds the columns from stage `done` (at first -1) to `stage`, and
+ * shortens the list to the queries with a row within their limit. Each has a panel's worth of `sums`, and a
+ * mask of such rows. */
+typedef struct {
+    const Panels *panels;
+    const float *panel, *records;
+    idx record_floats, done, stage, count;
+    int32_t *list;
+    float *sums;
+    uint32_t *masks;
+} Sieve;
+
+typedef struct {
+    int32_t child[FANOUT];               /* a node, or the complement of a leaf */
+    int32_t first[FANOUT], last[FANOUT]; /* the range of its rows' positions, which is empty for no child */
+    int32_t place;                       /* FANOUT times its parent, plus its place among that one's children */
+} Node;
+
+/* A query as the boxes take it. */
+typedef struct {
+    float key[BOX_COLUMNS];
+    float limit;     /* no row at this squared distance or beyond can be a result */
+    int32_t span[4]; /* see `Search` */
+} Probe;
 
 /* Reference rows sorted by class, for the energy rule. */
 typedef struct {
@@ -81,8 +114,14 @@ typedef struct {
     const char *name;
     idx block_rows, panel_rows;
     Typed typed[2]; /* float32, float64 */
-    idx (*scan)(const Panels *panels, idx begin, idx end, const float *block, const float *bounds,
-                float *values, uint32_t *masks);
+    /* For each listed query, FANOUT lower bounds on its squared distances; for each child, how many are in reach. */
+    void (*reach_children)(const Node *node, const float *boxes, idx columns, const Probe *probes, const int32_t *list,
+                           idx count, float *squares, int32_t *n_reaching);
+    void (*sift)(Sieve *sieve);
+    void (*round_query)(const Panels *panels, const double *row, const double *origin, double scale, float *out,
+                        double *norms);
+    void (*round_panel)(const Panels *panels, const double *rows, idx stride, const double *origin, double scale,
+                        float *out, double *norms);
     double (*squared_distance)(const double *a, const double *b, idx d);
     void (*cholesky)(const double *matrix, idx d, double *upper);
     void (*dots)(const float *history, idx m, idx stride, const double *vector, idx n, double *out);

@@ -42,4 +42,11 @@ static inline idx larger(idx a, idx b) { return a > b ? a : b; }
 static inline idx parts_of(idx n, idx size) { return (n + size - 1) / size; }
 static inline idx round_up(idx n, idx size) { return parts_of(n, size) * size; }
 
+/* The next part of `memory`, of which so much is `used`. Without memory it only counts. */
+static inline void *carve(char *memory, idx *used, idx bytes)
+{
+    *used += round_up(bytes, 64);
+    return memory ? memory + *used - round_up(bytes, 64) : NULL;
+}
+
 #endif

@@ -50,8 +50,17 @@ def decay(
 
 class Index:
     rows: Rows
+    products: int
+    def __init__(
+        self,
+        rows: Rows,
+        linear_map: _Floats | None = None,
+        segments: _Offsets | None = None,
+        triangular: bool = False,
+    ) -> None: ...
+    def order(self) -> _Positions: ...
 
-def build_indexes(rows: list[Rows], threads: int, uppers: Sequence[_Floats] | None = None) -> list[Index]: ...
+def open_indexes(indexes: list[Index], threads: int) -> list[Index]: ...
 def nearest(
     jobs: Sequence[tuple[Index, Rows, _Positions | None]], k: int, tie: float, threads: int
 ) -> list[tuple[_Floats, _Offsets]]: ...

@@ -7,6 +7,7 @@ import numpy as np
 from . import _kernels
 from ._data.matrix import as_matrix
 from ._search.exact import check_neighbour_count
+from ._search.index import planned_index
 from ._system.arrays import Array
 from ._system.runtime import thread_count
 
@@ -25,6 +26,6 @@ def kneighbors(X: Any, queries: Any, k: int, *, n_jobs: int | None = -1) -> tupl
         raise ValueError(f"X has {X.shape[1]} columns, but the queries have {queries.shape[1]}.")
     check_neighbour_count(k, len(X), len(queries), "k")
     threads = thread_count(n_jobs)
-    (index,) = _kernels.build_indexes([_kernels.Rows(X)], threads)
+    (index,) = _kernels.open_indexes([planned_index(_kernels.Rows(X), len(X) * len(queries))], threads)
     ((squares, neighbours),) = _kernels.nearest([(index, _kernels.Rows(queries), None)], k, 0, threads)
     return np.sqrt(squares, out=squares), neighbours

@@ -8,5 +8,7 @@
 #define VECTOR_BYTES 64
 #define BLOCK_ROWS 8
 #define SIGN_BITS(v) _mm512_movepi32_mask((__m512i)(v))
+#define FLOAT_MIN _mm512_min_ps
+#define FLOAT_MAX _mm512_max_ps
 #include "build.h"
 #endif

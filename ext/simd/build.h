@@ -1,7 +1,8 @@
 /* One build of every vector kernel, written in the vector extensions of GCC and Clang.
  *
  * The including file sets BUILD (its name), VECTOR_BYTES and BLOCK_ROWS (the register block is
- * BLOCK_ROWS x 2 vectors), and may set TARGET (instruction sets) and SIGN_BITS (one bit a float lane).
+ * BLOCK_ROWS x 2 vectors), and may set TARGET (instruction sets), SIGN_BITS (one bit a float lane),
+ * FLOAT_MIN and FLOAT_MAX.
  */
 #include <float.h>
 #include <math.h>
@@ -43,6 +44,7 @@ PRAGMA(GCC target(TARGET))
 #include "product.h"
 #include "pairs.h"
 #include "algebra.h"
+#include "rounding.h"
 #include "energy.h"
 #include "survey.h"
 #include "similarity.h"
@@ -54,8 +56,8 @@ PRAGMA(GCC target(TARGET))
 
 const Build JOIN(build, BUILD) = {
     QUOTE(BUILD), BLOCK_ROWS, 2 * VECTOR_BYTES / sizeof(float), {TYPED_TABLE(float), TYPED_TABLE(double)},
-    scan, squared_distance, cholesky, dots, combine, energies, survey, squares_from_products, decay,
-    update_tile, solve_tile,
+    reach_children, sift, round_query, round_panel, squared_distance, cholesky, dots, combine, energies, survey,
+    squares_from_products, decay, update_tile, solve_tile,
 };
 
 #if defined(TARGET) && defined(__clang__)

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _kernels
 from .._search.exact import TIE, centre_of, few_of, visible_ranges
+from .._search.index import planned_index
 from .._system.arrays import Array
 from .linear_map import LinearMap
 from .rows import StoredRows
@@ -35,7 +36,8 @@ class Reference:
         self.z = mapped[0] if len(mapped) == 1 else np.concatenate(mapped)
         sizes = sorted(filter(None, _sizes(few_of(self.z)).tolist()))
         self._far_size = _FAR * sizes[(len(sizes) - 1) // 2] if sizes else math.inf
-        (self._index,) = _kernels.build_indexes([_kernels.Rows(self.z)], threads)
+        # An index is kept, so it is planned for as many queries as it has rows.
+        (self._index,) = _kernels.open_indexes([planned_index(_kernels.Rows(self.z), len(rows) ** 2)], threads)
         # What rules derive from these rows. It outlives `add_task`, which may renumber the classes.
         self.derived: dict[Any, Any] = {}
         # The index takes half as much as z, and a rule may keep as much as z again.

@@ -5,6 +5,7 @@ import numpy as np
 from .. import _kernels
 from .._system.arrays import Array
 from .exact import TIE, visible_ranges
+from .index import planned_index
 from .task_rows import TaskRows
 
 
@@ -22,7 +23,7 @@ def nearest_pairs(X: Array, labels: Array, k: int, threads: int) -> tuple[Array,
     task = TaskRows.from_labels(np.arange(n), labels)
     rows, own = _kernels.Rows(X, task.rows), np.arange(n)
     first, last = task.class_bounds(own)
-    (index,) = _kernels.build_indexes([rows], threads)
+    (index,) = _kernels.open_indexes([planned_index(rows, n * n, task.class_start)], threads)
     jobs = [
         (index, rows, visible_ranges(first, own, own + 1, last)),
         (index, rows, visible_ranges(0, first, last, n)),

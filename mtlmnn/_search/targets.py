@@ -7,6 +7,7 @@ import numpy as np
 from .. import _kernels
 from .._system.arrays import Array, in_waves
 from .exact import TIE, centre_of, few_of, visible_ranges
+from .index import planned_index
 from .task_rows import TaskRows
 
 _MAPPED_BYTES = 32 << 20
@@ -43,15 +44,17 @@ def find_targets(
             mapped = _kernels.map_rows(centred, [maps[t] for t, _, _ in wave], threads)
             rows = [_kernels.Rows(z) for z in mapped]
         jobs, places = [], []
-        for (t, begin, end), index in zip(wave, _kernels.build_indexes(rows, threads), strict=True):
+        for (t, begin, end), points in zip(wave, rows, strict=True):
             place = slice(*np.searchsorted(anchors[t], [begin, end]))
             first, last = tasks[t].class_bounds(anchors[t][place])
             own = anchors[t][place].astype(np.intp) - begin
-            queries = _kernels.Rows(
-                index.rows.array, own if index.rows.index is None else index.rows.index[own]
-            )
+            queries = _kernels.Rows(points.array, own if points.index is None else points.index[own])
+            starts = tasks[t].class_start
+            starts = starts[(starts >= begin) & (starts <= end)] - begin
+            index = planned_index(points, float((last - first).sum()), starts)
             jobs.append((index, queries, visible_ranges(first - begin, own, own + 1, last - begin)))
             places.append((*found[t], place, begin))
+        _kernels.open_indexes([index for index, _, _ in jobs], threads)
         results = _kernels.nearest(jobs, k, TIE, threads)
         for (targets, squares, place, begin), (square, nearest) in zip(places, results, strict=True):
             targets[place] = np.where(nearest < 0, -1, nearest + begin)

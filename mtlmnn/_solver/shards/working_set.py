@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ... import _kernels
+from ..._search.index import planned_index
 from ..._system.arrays import Array, in_waves
 from ..blocks import Coverage, Loss
 from .shard import WORKSPACE_BYTES, Shard, workspace_per_row
@@ -100,8 +101,11 @@ class WorkingSet:
         return memory if memory is not None and len(memory) <= WORKSPACE_BYTES // 2 else None
 
     def _index(self, shards: Sequence[Shard], uppers: Array) -> list[_kernels.Index]:
-        factors = [uppers[shard.slot] for shard in shards]
-        return _kernels.build_indexes([shard.points for shard in shards], self._threads, factors)
+        indexes = [
+            planned_index(own.points, len(own.anchors) * len(own.points), own.task.class_start, uppers[own.slot])
+            for own in shards
+        ]
+        return _kernels.open_indexes(indexes, self._threads)
 
     def _search(
         self, uppers: Array, measured: list[tuple[Array, Array]], cap: int, max_pairs: int
