@@ -7,7 +7,7 @@ typedef struct {
     Hit hit;
 } Settled;
 
-static idx capacity_for(idx k) { return 2 * k + 58; }
+static idx capacity_for(idx k) { return 2 * k + 2 * MAX_PANEL_ROWS; }
 
 size_t candidates_bytes(idx k, idx n) { return n * (sizeof(Candidates) + capacity_for(k) * sizeof(Hit) + k * sizeof(float)); }
 
@@ -24,29 +24,26 @@ static void drop_beyond(Candidates *candidates, float limit)
     idx kept = 0;
     for (idx i = 0; i < candidates->count; i++) {
         candidates->hits[kept] = candidates->hits[i];
-        kept += candidates->hits[kept].lower <= limit;
+        kept += key_of(candidates->hits[kept]) <= limit;
     }
     candidates->count = kept;
 }
 
-idx keep_nearest(Candidates *candidates, idx k)
+float keep_nearest(Candidates *candidates, idx k)
 {
-    if (candidates->count <= k)
-        return candidates->count;
-    drop_beyond(candidates, candidates->best[0]);
-    idx excess = candidates->count - k, kept = 0;
-    for (idx i = 0; i < candidates->count; i++) {
-        if (excess > 0 && candidates->hits[i].lower >= candidates->best[0])
-            excess--;
-        else
-            candidates->hits[kept++] = candidates->hits[i];
-    }
-    return candidates->count = kept;
+    if (candidates->count < k)
+        return INFINITY;
+    select_least(candidates->hits, candidates->count, k);
+    Hit last = 0;
+    for (idx i = 0; i < k; i++)
+        last = candidates->hits[i] > last ? candidates->hits[i] : last;
+    candidates->count = k;
+    return key_of(last);
 }
 
 static int comes_before(const Settled *a, const Settled *b, double tie)
 {
-    return a->hit.row < b->hit.row ? !(b->square * (1 + tie) < a->square) : a->square * (1 + tie) < b->square;
+    return row_of(a->hit) < row_of(b->hit) ? !(b->square * (1 + tie) < a->square) : a->square * (1 + tie) < b->square;
 }
 
 static void sort_by_distance(Settled *items, Settled *spare, idx n, double tie)
@@ -74,11 +71,11 @@ static const Settled *settle(const Search *search, idx query, Candidates *candid
     double *from = scratch, *to = from + d;
     Settled *settled = (Settled *)(to + d);
     for (idx i = 0; i < candidates->count; i++)
-        __builtin_prefetch(row_address(&search->index->rows, candidates->hits[i].row));
+        __builtin_prefetch(row_address(&search->index->rows, row_of(candidates->hits[i])));
     build->typed[1].gather(&search->queries, query, query + 1, from, d);
     for (idx i = 0; i < candidates->count; i++) {
         Hit hit = candidates->hits[i];
-        build->typed[1].gather(&search->index->rows, hit.row, hit.row + 1, to, d);
+        build->typed[1].gather(&search->index->rows, row_of(hit), row_of(hit) + 1, to, d);
         settled[i] = (Settled){build->squared_distance(from, to, d), hit};
     }
     sort_by_distance(settled, settled + candidates->count, candidates->count, search->tie);
@@ -90,10 +87,6 @@ static const Settled *settle(const Search *search, idx query, Candidates *candid
 
 void make_room(const Search *search, idx query, Candidates *candidates, float limit, void *scratch)
 {
-    if (search->radius) {
-        keep_nearest(candidates, search->k);
-        return;
-    }
     drop_beyond(candidates, limit);
     if (4 * candidates->count > 3 * candidates->capacity) /* too close for float32 to tell apart */
         settle(search, query, candidates, scratch);
@@ -105,6 +98,6 @@ void write_neighbours(const Search *search, idx query, Candidates *candidates, f
     const Settled *settled = settle(search, query, candidates, scratch);
     for (idx j = 0; j < search->k; j++) {
         search->squares[query * search->k + j] = j < candidates->count ? settled[j].square : INFINITY;
-        search->neighbours[query * search->k + j] = j < candidates->count ? settled[j].hit.row : -1;
+        search->neighbours[query * search->k + j] = j < candidates->count ? row_of(settled[j].hit) : -1;
     }
 }

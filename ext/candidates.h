@@ -5,11 +5,9 @@
 #include <math.h>
 
 #include "search.h"
+#include "select.h"
 
-typedef struct {
-    float lower; /* bound on the squared distance */
-    int32_t row;
-} Hit;
+typedef uint64_t Hit; /* a row, keyed by a lower bound on its squared distance */
 
 typedef struct {
     Hit *hits;
@@ -26,8 +24,8 @@ void candidates_open(Candidates *candidates, idx k, idx n);
 size_t settle_scratch(const Search *search);
 void make_room(const Search *search, idx query, Candidates *candidates, float limit, void *scratch);
 void write_neighbours(const Search *search, idx query, Candidates *candidates, float limit, void *scratch);
-/* Where bounds serve as distances: keeps k, giving up rows that tie with the last. Returns how many are left. */
-idx keep_nearest(Candidates *candidates, idx k);
+/* Where bounds serve as distances: keeps at most k, and returns the k-th, or infinity. */
+float keep_nearest(Candidates *candidates, idx k);
 
 /* Returns the k-th least upper bound so far. */
 static inline float note_upper_bound(Candidates *candidates, idx k, float upper)

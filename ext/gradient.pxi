@@ -112,3 +112,39 @@ cdef class PairBatch:
             c.batch_weigh(&self.batch, &team, <const double **>table)
             c.batch_scatter(&self.batch, &team, 1, out)
         check(&team)
+
+
+def renumber(const int32_t[::1] anchors, const int32_t[:, ::1] targets, const idx[::1] start,
+             const int32_t[::1] other, idx first, idx max_rows, int32_t[::1] places):
+    """Takes anchors from `first` on, until they touch `max_rows` rows, and numbers those as they come.
+
+    Returns the rows, and the anchors, targets and partners in the new numbers. `places` has -1 for each row,
+    before and after.
+    """
+    cdef idx a = first, j, p, count = 0, n = anchors.shape[0], k = targets.shape[1]
+    arrays = [np.empty(places.shape[0], np.intp), np.empty(n - first, np.int32),
+              np.empty((n - first, k), np.int32), np.empty(start[n] - start[first], np.int32)]
+    cdef idx[::1] rows = arrays[0]
+    cdef int32_t[::1] new_anchors = arrays[1], new_other = arrays[3]
+    cdef int32_t[:, ::1] new_targets = arrays[2]
+    with nogil:
+        while a < n and count < max_rows:
+            new_anchors[a - first] = place_of(anchors[a], &places[0], &rows[0], &count)
+            for j in range(k):
+                new_targets[a - first, j] = place_of(targets[a, j], &places[0], &rows[0], &count)
+            for p in range(start[a], start[a + 1]):
+                new_other[p - start[first]] = place_of(other[p], &places[0], &rows[0], &count)
+            a += 1
+        for j in range(count):
+            places[rows[j]] = -1
+    lengths = (count, a - first, a - first, start[a] - start[first])
+    return [array[:length].copy() for array, length in zip(arrays, lengths)]
+
+
+cdef inline int32_t place_of(int32_t row, int32_t *places, idx *rows, idx *count) noexcept nogil:
+    if row < 0:
+        return row
+    if places[row] < 0:
+        places[row], rows[count[0]] = <int32_t>count[0], row
+        count[0] += 1
+    return places[row]

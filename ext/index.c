@@ -3,10 +3,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "codes.h"
 #include "dense.h"
 
 #define SAMPLE_ROWS 9
-#define FIRST_STAGE 8
 /* A row whose squared norm passes this could overflow float32, so it passes every filter instead. */
 #define LARGEST_NORM 1e30
 #define LARGEST_KEY 1e15
@@ -15,6 +15,8 @@
 #define ABSOLUTE_ERROR 1e-30
 /* A leaf gets its own origin once rounding would blur this share of its squared size. */
 #define MOST_BLUR 0x1p-7
+
+static const idx STAGE_ENDS[MAX_STAGES - 1] = {8, 16, 24, 40, 64, 104, 168, 272};
 
 static idx padded(const Index *index, idx columns) { return round_up(columns, index->build->typed[1].lanes); }
 
@@ -145,10 +147,12 @@ static void plan_item(Team *team, void *context, idx job, idx item, void *scratc
         return;
     idx d = panels->d, n_leaves = index->tree.n_leaves, n_slots = n_leaves * LEAF_ROWS;
     panels->n_stages = 0;
-    for (idx end = FIRST_STAGE; 3 * end <= 2 * d && panels->n_stages < MAX_STAGES - 1; end *= 2)
-        panels->stage_end[panels->n_stages++] = end;
+    for (const idx *end = STAGE_ENDS; panels->n_stages < MAX_STAGES - 1 && 3 * *end <= 2 * d; end++)
+        panels->stage_end[panels->n_stages++] = *end;
     panels->stage_end[panels->n_stages++] = d;
+    index->coded_columns = index->build->byte_levels ? smaller(smaller(index->coded_columns, d), MAX_CODED_COLUMNS) : 0;
 
+    index->codes = allocate(team, index->coded_columns ? n_slots * (1 + code_words(index)) * sizeof(int32_t) : 0);
     panels->data = allocate(team, n_slots * (d + panels->n_stages) * sizeof(float));
     index->slack = allocate(team, n_slots * sizeof(float));
     index->centre = allocate(team, index->rows.d * sizeof(double));
@@ -263,6 +267,8 @@ static void pack_leaf(const Index *index, idx leaf, const double *rows)
             for (idx stage = 0; index->tree.position[slot] < 0 && stage < n_stages; stage++)
                 halves[stage * width + i] = -ALWAYS_NEAR;
         }
+        if (index->coded_columns && !origin)
+            encode_panel(index, leaf * LEAF_ROWS + first, columns);
     }
     bound_leaf(index, leaf, rows, most_blur);
 }
@@ -314,6 +320,7 @@ void index_close(Index *index)
     tree_close(&index->tree);
     release(index->panels.data);
     release(index->slack);
+    release(index->codes);
     release(index->centre);
     release(index->origin);
     release(index->leaf_origins);

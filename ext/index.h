@@ -17,12 +17,14 @@ typedef struct {
     int triangular;    /* whether the map is upper triangular */
     Tree tree;         /* the caller sets its segments and columns */
     Panels panels;     /* and d */
+    idx coded_columns; /* how many also get codes, if the build has a use for them */
 
     float *slack;           /* of each slot */
     double *centre;         /* is subtracted before a map */
     double *origin, scale;  /* are applied after it, before rounding to float32 */
     double *leaf_origins;   /* for the leaves that have `own_origin` */
     char *own_origin;
+    int32_t *codes;
     void *packed_map;
     uint64_t *workspace;
 } Index;

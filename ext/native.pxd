@@ -110,6 +110,7 @@ cdef extern from "search.h" nogil:
         Rows rows
         const double *map
         int triangular
+        idx coded_columns
         Tree tree
         Panels panels
     ctypedef struct Search:

@@ -3,7 +3,8 @@ cdef class Index:
 
     Impostors are measured after `linear_map`. For nearest neighbours that must be a rotation, which only
     helps to prune. With `segments`, the positions at which runs of rows begin and end, each run is put in a
-    k-d order of the leading columns. `products` counts the multiply-adds that searches have taken.
+    k-d order of the leading columns. So many `coded_columns` are first compared as bytes. `products` counts
+    the multiply-adds that searches have taken, with four of bytes as one.
     """
 
     cdef c.Index index
@@ -12,7 +13,8 @@ cdef class Index:
     cdef tuple arrays
     cdef bint opened, ready
 
-    def __init__(self, Rows rows not None, linear_map=None, segments=None, bint triangular=False):
+    def __init__(self, Rows rows not None, linear_map=None, segments=None, idx coded_columns=0,
+                 bint triangular=False):
         cdef idx d = rows.rows.d if linear_map is None else len(linear_map)
         self.index.tree.columns = 0 if segments is None else min(d, c.BOX_COLUMNS)
         if segments is None:
@@ -21,6 +23,7 @@ cdef class Index:
             raise ValueError("segments must ascend from 0 to the number of rows")
         self.rows, self.arrays = rows, (linear_map, segments)
         self.index.build, self.index.rows, self.index.panels.d = build, rows.rows, d
+        self.index.coded_columns = max(coded_columns, 0)
         self.index.tree.n_segments = len(segments) - 1
         self.index.tree.segment_start = <const idx *>address(segments, np.intp, (len(segments),))
         if linear_map is not None:

@@ -84,7 +84,8 @@ static int32_t *write_impostors(Tile *tile, uint8_t *marks)
         counts[tile->pairs[p].query]++;
     for (idx i = 0; i < tile->count; i++) {
         if (search->k) {
-            counts[i] = keep_nearest(tile->candidates + i, search->k);
+            keep_nearest(tile->candidates + i, search->k);
+            counts[i] = tile->candidates[i].count;
             if (counts[i] == search->k)
                 __atomic_store_n(&search->capped, 1, __ATOMIC_RELAXED);
         }
@@ -98,7 +99,7 @@ static int32_t *write_impostors(Tile *tile, uint8_t *marks)
         found[next[tile->pairs[p].query]++] = tile->pairs[p].row;
     for (idx i = 0; i < tile->count; i++) {
         for (idx j = 0; search->k && j < counts[i]; j++)
-            found[next[i]++] = tile->candidates[i].hits[j].row;
+            found[next[i]++] = row_of(tile->candidates[i].hits[j]);
         memmove(out, found + next[i] - counts[i], counts[i] * sizeof(int32_t));
         out += search->start[tile->queries[i] + 1] = add_old_partners(search, tile->queries[i], out, counts[i], marks);
     }

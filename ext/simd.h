@@ -8,7 +8,7 @@
 #define ROW_PADDING 24
 #define MAX_BLOCK_ROWS 8
 #define MAX_PANEL_ROWS 32
-#define MAX_STAGES 7
+#define MAX_STAGES 9
 /* Of a search tree. Every build's panel divides a leaf, and its vector the children of a node. */
 #define LEAF_ROWS 32
 #define FANOUT 16
@@ -72,8 +72,11 @@ typedef struct {
 } Panels;
 
 /* A query as the tile kernel takes it: floats at these offsets. Its columns are negated, so that a sum with
- * a panel is |row|^2 / 2 - query . row. */
-enum { RECORD_HALF_LIMIT, RECORD_SLACK, RECORD_NORMS, RECORD_COLUMNS = RECORD_NORMS + MAX_STAGES };
+ * a panel is |row|^2 / 2 - query . row, which each stage compares with its bound. */
+enum { RECORD_SLACK, RECORD_NORMS, RECORD_BOUNDS = RECORD_NORMS + MAX_STAGES, RECORD_COLUMNS = RECORD_BOUNDS + MAX_STAGES };
+
+/* A query rounded to bytes: 32-bit words at these offsets. See codes.h. */
+enum { CODE_BOUND, CODE_BASE, CODE_WORDS };
 
 /* A list of queries against one panel. `sift` adds the columns from stage `done` (at first -1) to `stage`, and
  * shortens the list to the queries with a row within their limit. Each has a panel's worth of `sums`, and a
@@ -98,6 +101,7 @@ typedef struct {
     float key[BOX_COLUMNS];
     float limit;     /* no row at this squared distance or beyond can be a result */
     int32_t span[4]; /* see `Search` */
+    int32_t home[2]; /* the range of leaves that it has been through already */
 } Probe;
 
 /* Reference rows sorted by class, for the energy rule. */
@@ -113,11 +117,18 @@ typedef struct {
 typedef struct {
     const char *name;
     idx block_rows, panel_rows;
+    int byte_levels; /* the largest size of a code; 0 without a kernel for bytes */
     Typed typed[2]; /* float32, float64 */
-    /* For each listed query, FANOUT lower bounds on its squared distances; for each child, how many are in reach. */
+    /* For each listed query, a mask of the children in its reach; for each child, how many reach it. */
     void (*reach_children)(const Node *node, const float *boxes, idx columns, const Probe *probes, const int32_t *list,
-                           idx count, float *squares, int32_t *n_reaching);
+                           idx count, uint32_t *masks, int32_t *n_reaching);
+    idx (*nearest_child)(const Node *node, const float *boxes, idx columns, const Probe *probe);
+    /* Copies the entries whose masks have this bit, and returns how many. */
+    idx (*pick)(const int32_t *list, const uint32_t *masks, idx count, idx bit, int32_t *out);
     void (*sift)(Sieve *sieve);
+    /* Copies the listed queries that some row of the panel may be near to, and returns how many. */
+    idx (*sift_coarsely)(const int32_t *panel, idx words, const int32_t *codes, const int32_t *list, idx count,
+                         int32_t *out);
     void (*round_query)(const Panels *panels, const double *row, const double *origin, double scale, float *out,
                         double *norms);
     void (*round_panel)(const Panels *panels, const double *rows, idx stride, const double *origin, double scale,

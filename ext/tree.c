@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "select.h"
+
 /* A range of fewer leaves is sorted by one thread. */
 #define SHARED_LEAVES 32
 #define SPREAD_SAMPLE 24
@@ -131,38 +133,6 @@ static idx widest_column(const float *keys, idx columns, const int32_t *position
     return widest;
 }
 
-/* Puts the `wanted` least of n distinct values first. The partition has no branch to mispredict. */
-static void select_least(uint64_t *values, idx n, idx wanted)
-{
-    uint64_t random = 1;
-    while (wanted > 0 && wanted < n) {
-        uint64_t three[3];
-        for (int i = 0; i < 3; i++) {
-            random = random * 6364136223846793005u + 1442695040888963407u;
-            three[i] = values[(random >> 32) * n >> 32];
-        }
-        uint64_t low = three[0] < three[1] ? three[0] : three[1], high = three[0] ^ three[1] ^ low;
-        uint64_t pivot = three[2] < low ? low : three[2] > high ? high : three[2];
-        idx below = 0;
-        for (idx i = 0; i < n; i++) {
-            uint64_t value = values[i];
-            values[i] = values[below], values[below] = value;
-            below += value < pivot;
-        }
-        if (below > wanted)
-            n = below;
-        else
-            values += below, n -= below, wanted -= below;
-    }
-}
-
-static uint64_t in_order_of_size(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits ^ (-(bits >> 31) | 0x80000000u);
-}
-
 static void sort_leaves(const Tree *tree, Leaves leaves, int deeply, const float *keys, uint64_t *workspace)
 {
     if (count_leaves(leaves) < 2)
@@ -175,10 +145,10 @@ static void sort_leaves(const Tree *tree, Leaves leaves, int deeply, const float
         uint64_t *values = workspace + leaves.begin * LEAF_ROWS;
         const float *column = keys + widest_column(keys, columns, position, n);
         for (idx i = 0; i < n; i++)
-            values[i] = in_order_of_size(column[position[i] * columns]) << 32 | position[i];
+            values[i] = keyed_row(column[position[i] * columns], position[i]);
         select_least(values, n, (middle - leaves.begin) * LEAF_ROWS);
         for (idx i = 0; i < n; i++)
-            position[i] = (int32_t)(values[i] & INT32_MAX);
+            position[i] = row_of(values[i]);
     }
     if (deeply) {
         sort_leaves(tree, (Leaves){leaves.begin, middle}, 1, keys, workspace);

@@ -8,6 +8,12 @@ typedef struct {
     int32_t query, row;
 } Pair;
 
+/* A filter that does not pay for itself is left out for ever longer, so that rows which cannot be pruned cost
+ * no more than they must. */
+typedef struct {
+    int left, last; /* turns of its rest */
+} Rest;
+
 typedef struct {
     Team *team;
     Search *search;
@@ -20,15 +26,14 @@ typedef struct {
     Pair *pairs;
     idx n_pairs, pair_capacity;
 
-    idx record_floats, home_shift, products;
-    int32_t *homes;
+    idx record_floats, products;
     double *rows;
     float *records, *moved_records; /* from the index's origin, and from a leaf's */
-    float *box_squares, *sums;
-    int32_t *lists;
-    uint32_t *masks;
+    float *sums;
+    int32_t *codes, *lists;
+    uint32_t *row_masks, *child_masks;
     void *scratch;
-    int rest[MAX_STAGES], last_rest[MAX_STAGES]; /* panels for which a stage's check is left out */
+    Rest stage_rest[MAX_STAGES], code_rest, box_rest;
 } Tile;
 
 /* Points the tile's arrays into `memory`, which may be NULL, and returns the bytes that they take. */

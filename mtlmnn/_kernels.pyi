@@ -56,6 +56,7 @@ class Index:
         rows: Rows,
         linear_map: _Floats | None = None,
         segments: _Offsets | None = None,
+        coded_columns: int = 0,
         triangular: bool = False,
     ) -> None: ...
     def order(self) -> _Positions: ...
@@ -96,3 +97,13 @@ class PairBatch:
     def measure(self, uppers: _Floats) -> tuple[list[_Floats], list[_Floats]]: ...
     def hinge(self, uppers: _Floats, smoothing: float, scale: float, gradients: _Floats) -> _Floats: ...
     def outer_sum(self, weights: list[_Floats], totals: _Floats) -> None: ...
+
+def renumber(
+    anchors: _Positions,
+    targets: _Positions,
+    start: _Offsets,
+    other: _Positions,
+    first: int,
+    max_rows: int,
+    places: _Positions,
+) -> list[NDArray[Any]]: ...

@@ -10,5 +10,11 @@
 #define SIGN_BITS(v) _mm256_movemask_ps((__m256)(v))
 #define FLOAT_MIN _mm256_min_ps
 #define FLOAT_MAX _mm256_max_ps
+/* Two products must fit 16 bits. */
+#define BYTE_LEVELS 63
+#define BYTE_BLOCK_ROWS 4
+#define DOT_BYTES(sum, rows, query) \
+    ((sum) + (bits)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)(rows), (__m256i)(query)), _mm256_set1_epi16(1)))
+#define INTEGER_MIN(a, b) ((bits)_mm256_min_epi32((__m256i)(a), (__m256i)(b)))
 #include "build.h"
 #endif

@@ -2,7 +2,8 @@
  *
  * The including file sets BUILD (its name), VECTOR_BYTES and BLOCK_ROWS (the register block is
  * BLOCK_ROWS x 2 vectors), and may set TARGET (instruction sets), SIGN_BITS (one bit a float lane),
- * FLOAT_MIN and FLOAT_MAX.
+ * FLOAT_MIN, FLOAT_MAX and COMPRESS (moves the lanes of a mask to the front).
+ * coarse.h needs DOT_BYTES, INTEGER_MIN, BYTE_LEVELS and BYTE_BLOCK_ROWS.
  */
 #include <float.h>
 #include <math.h>
@@ -35,6 +36,8 @@ PRAGMA(GCC target(TARGET))
 #include "product.h"
 #include "pairs.h"
 #include "tile.h"
+#include "boxes.h"
+#include "coarse.h"
 #undef real
 #undef integer
 
@@ -55,9 +58,9 @@ PRAGMA(GCC target(TARGET))
      hinge_##type, weigh_##type, laplacian_##type, outer_##type, add_to_##type}
 
 const Build JOIN(build, BUILD) = {
-    QUOTE(BUILD), BLOCK_ROWS, 2 * VECTOR_BYTES / sizeof(float), {TYPED_TABLE(float), TYPED_TABLE(double)},
-    reach_children, sift, round_query, round_panel, squared_distance, cholesky, dots, combine, energies, survey,
-    squares_from_products, decay, update_tile, solve_tile,
+    QUOTE(BUILD), BLOCK_ROWS, 2 * VECTOR_BYTES / sizeof(float), BYTE_LEVELS, {TYPED_TABLE(float), TYPED_TABLE(double)},
+    reach_children, nearest_child, pick, sift, sift_coarsely, round_query, round_panel, squared_distance, cholesky,
+    dots, combine, energies, survey, squares_from_products, decay, update_tile, solve_tile,
 };
 
 #if defined(TARGET) && defined(__clang__)

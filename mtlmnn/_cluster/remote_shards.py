@@ -153,10 +153,10 @@ class ClusterShards:
         self._call("set_basis", lambda _: (basis,))
         self._replay["set_basis"] = lambda _: (basis,)
 
-    def refresh(self, metrics: Array, complete: bool) -> Coverage:
-        coverage = reduce(add, self._call("refresh", lambda group: (metrics[group.slots], complete)))
+    def refresh(self, metrics: Array, complete: bool, every: int) -> Coverage:
+        coverage = reduce(add, self._call("refresh", lambda group: (metrics[group.slots], complete, every)))
         # The solver may base a proof on a complete set, so a rebuilt one has to be complete too.
-        self._replay["refresh"] = lambda group: (metrics[group.slots], coverage.complete)
+        self._replay["refresh"] = lambda group: (metrics[group.slots], coverage.complete, every)
         return coverage
 
     def evaluate(self, metrics: Array, smoothing: float, push_weight: float, precise: bool) -> Loss:

@@ -132,7 +132,8 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
 
     solver = None
     if roster.learns:
-        settings = Settings(config.push_weight, config.tol, config.max_iter, config.retarget, config.threads)
+        n_rows = float(np.median([len(task.rows) for task in rows.tasks]))
+        settings = Settings(config.push_weight, config.tol, config.max_iter, config.retarget, config.threads, n_rows)
         solver = Solver(shards, inner, blocks, first, solver_stretch(shards, blocks, inner, config), settings)
         if start.components is not None:
             solver.start_from(outer.factor_inside(start.components).T)

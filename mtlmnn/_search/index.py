@@ -17,6 +17,7 @@ _MOST_AXES = 48
 # The leading axes must hold this many times an even share of the spread.
 _LEAST_LEAD = 1.3
 _LEADING = 8
+_TELLING_SHARE, _LEAST_TELLING = 0.9, 16
 # In median squared distances from the centre. A rotation would spread the rounding of farther rows to all columns.
 _FARTHEST = 1e12
 # Smaller classes share their leaves with the next.
@@ -28,15 +29,16 @@ def planned_index(
 ) -> Index:
     """For a search that could measure so many pairs, after the triangular factor `upper` if there is one."""
     n, d = len(rows), rows.array.shape[1]
-    if n >= _LEAST_ROWS and n_pairs * (d + 8) >= n * _SORTING:
-        # Turning a row costs as much as two queries for each column.
-        affords_axes = n_pairs >= 4 * n * d and n_pairs * d >= _AXES + _AXES_PER_COLUMN * d
-        turned = _turned(rows, upper) if affords_axes else None
-        if turned is not None:
-            return Index(rows, turned, _segments(class_start, n))
-        if d <= _FEW_COLUMNS:
-            return Index(rows, upper, _segments(class_start, n), triangular=True)
-    return Index(rows, upper, triangular=True)
+    if n < _LEAST_ROWS or n_pairs * (d + 8) < n * _SORTING:
+        return Index(rows, upper, triangular=True)
+    # Turning a row costs as much as two queries for each column.
+    affords_axes = n_pairs >= 4 * n * d and n_pairs * d >= _AXES + _AXES_PER_COLUMN * d
+    if affords_axes and (turned := _turned(rows, upper)):
+        linear_map, telling = turned
+        return Index(rows, linear_map, _segments(class_start, n), 0 if d <= _FEW_COLUMNS else telling)
+    if d <= _FEW_COLUMNS:
+        return Index(rows, upper, _segments(class_start, n), triangular=True)
+    return Index(rows, upper, None, d, triangular=True)
 
 
 def _segments(class_start: Array | None, n: int) -> Array:
@@ -46,8 +48,8 @@ def _segments(class_start: Array | None, n: int) -> Array:
     return np.append(class_start[first], n).astype(np.intp)
 
 
-def _turned(rows: Rows, upper: Array | None) -> Array | None:
-    """The map to the principal axes, or None if the rows spread alike in all directions."""
+def _turned(rows: Rows, upper: Array | None) -> tuple[Array, int] | None:
+    """The map to the principal axes, and how many tell rows apart. None if all directions are alike."""
     chosen = np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE_ROWS)).astype(np.intp)
     sample = rows.array[chosen if rows.index is None else rows.index[chosen]]
     with serial_blas(), np.errstate(all="ignore"):
@@ -61,13 +63,13 @@ def _turned(rows: Rows, upper: Array | None) -> Array | None:
         sample -= sample.mean(axis=0)
         # Any sample has leading axes of its own, so other rows judge them.
         judges = sample[::4]
-        axes = _leading_axes(np.delete(sample, slice(None, None, 4), axis=0))
-        leading = min(_LEADING, max(len(axes) // 2, 1))
-        share = np.square(judges @ axes[:, :leading]).sum() / np.square(judges).sum()
-        if not share >= _LEAST_LEAD * leading / len(axes):
+        rotation = np.linalg.qr(_leading_axes(np.delete(sample, slice(None, None, 4), axis=0)), "complete")[0]
+        spread = np.cumsum(np.square(judges @ rotation).sum(axis=0))
+        leading = min(_LEADING, max(len(rotation) // 2, 1))
+        if not spread[leading - 1] >= _LEAST_LEAD * leading / len(rotation) * spread[-1]:
             return None
-        rotation = np.linalg.qr(axes, mode="complete")[0].T
-        return np.ascontiguousarray(rotation if upper is None else rotation @ upper)
+        telling = max(int(np.searchsorted(spread, _TELLING_SHARE * spread[-1])) // 4 * 4 + 4, _LEAST_TELLING)
+        return np.ascontiguousarray(rotation.T if upper is None else rotation.T @ upper), telling
 
 
 def _leading_axes(sample: Array) -> Array:

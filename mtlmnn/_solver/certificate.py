@@ -31,7 +31,7 @@ class Certificate:
             whitener = vectors[:, inside] / np.sqrt(values[inside])
             self._unweighted.append((block, whitener, vectors[:, ~inside], largest))
 
-    def bound(self, matrices: Array, loss: Loss, evaluate: Callable[[Array], Loss], wanted: float) -> float:
+    def bound(self, matrices: Array, loss: Loss, evaluate: Callable[[Array], Loss], wanted: float, finely: bool) -> float:
         """`loss` is that at `matrices`, and `evaluate` gives it at others.
 
         The search over s ends as soon as the bound reaches `wanted`.
@@ -53,7 +53,7 @@ class Certificate:
         if len(self._weighted) == 0:
             return constant + max(limit * slope, 0)
         return constant + self._search(
-            lambda s: s * slope + self._penalty_part(pushes, s), limit, wanted - constant
+            lambda s: s * slope + self._penalty_part(pushes, s), limit, wanted - constant, finely
         )
 
     def _reaches_into_null_space(self, pushes: Array) -> list[tuple[int, Array]]:
@@ -85,7 +85,7 @@ class Certificate:
         clipped = np.minimum(values, 2 * weight * objective.identity_prior[chosen, None])
         return float(np.sum(clipped * (objective.identity_prior[chosen, None] - clipped / (4 * weight))))
 
-    def _search(self, bound_at: Callable[[float], float], limit: float, wanted: float) -> float:
+    def _search(self, bound_at: Callable[[float], float], limit: float, wanted: float, finely: bool) -> float:
         """Walks 1 - s / limit by factors of three from where it last stood, while that pays."""
         best = bound_at(limit * (1 - self._shortfall))
         for factor in (1 / 3, 3.0):
@@ -100,4 +100,10 @@ class Certificate:
                     break
             if moved:
                 break
+        # Where penalties are slight, the bound rises up to an edge and then plunges.
+        for step in (3**0.5, 3**0.25) if finely else ():
+            for shortfall in (self._shortfall / step, self._shortfall * step):
+                if best < wanted and shortfall < 1 and (trial := bound_at(limit * (1 - shortfall))) > best:
+                    best, self._shortfall = trial, shortfall
+                    break
         return best

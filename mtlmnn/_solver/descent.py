@@ -33,6 +33,7 @@ class Schedule:
     smoothing: float = 0.5
     steps: int = _FIRST_STEPS
     precise: bool = False
+    every: int = 1  # one in so many rows stands for all as an impostor
 
     @classmethod
     def near_optimum(cls) -> "Schedule":
@@ -51,7 +52,7 @@ class Descent:
         self._lbfgs = Lbfgs(factors.size, threads)
         self.schedule = schedule
         self.evaluations = 0
-        self.bound = 0.0
+        self.bound, self.after_sample = 0.0, schedule.every > 1
         self._gaps: list[float] = []
         self._smooth_value = math.inf
         self._stalled_at = 0.0
@@ -98,9 +99,10 @@ class Descent:
         return value, gradient.ravel()
 
     def refresh(self, complete: bool = False) -> Coverage:
-        return self._shards.refresh(self._objective.metrics(self._squares(self.factors)), complete)
+        metrics = self._objective.metrics(self._squares(self.factors))
+        return self._shards.refresh(metrics, complete, self.schedule.every)
 
-    def step(self) -> None:
+    def step(self, most: int = _MAX_STEPS) -> None:
         """One round's steps on the working set."""
         if self._stalled_at:
             self._escape(self._stalled_at)
@@ -108,12 +110,15 @@ class Descent:
         noise = 1e-13 if self.schedule.precise else 1e-6
         with np.errstate(all="ignore"):  # a trial step that overflows is shortened, or given up
             self._x, finished = self._lbfgs.minimise(
-                self._value_and_gradient, self._x, self.schedule.steps, noise
+                self._value_and_gradient, self._x, min(self.schedule.steps, most), noise
             )
         self.schedule.precise |= not finished
 
-    def certify(self, tol: float) -> float:
-        """Raises `bound`, sets the next round's schedule, and returns the objective over the working set."""
+    def certify(self, tol: float, to_prove: float = 0) -> float:
+        """Raises `bound`, sets the next round's schedule, and returns the objective over the working set.
+
+        The bound is for that objective, or for a greater one `to_prove`.
+        """
         objective = self._objective
         self._certificate = self._certificate or Certificate(objective, self._threads)
         matrices = self._squares(self.factors)
@@ -131,14 +136,23 @@ class Descent:
         smoothing_gap = value - lagrangian
         # If smoothing alone rules out stopping, a rough bound is enough to steer by.
         wanted = value - (tol * unit if smoothing_gap < tol * unit else 1.5 * smoothing_gap)
+        wanted = max(wanted, (1 - tol) * to_prove)
         bound = self._certificate.bound(
-            matrices, loss, lambda other: self._loss(objective.metrics(other), precise=True), wanted
+            matrices, loss, lambda other: self._loss(objective.metrics(other), precise=True), wanted, self.after_sample
         )
         self.bound = max(self.bound, bound)
         step_gap = max(lagrangian - bound, 0)
         late = max(rest + loss.smooth - self._smooth_value, 0)
         self._adapt(smoothing_gap / unit, step_gap / unit, late / unit, tol)
         return value
+
+    def rehearse(self, tol: float) -> float:
+        """As `certify` for a sample of the impostors, whose bound proves nothing. Returns the sample's own gap."""
+        proven, self.bound = self.bound, 0.0
+        value = self.certify(tol)
+        self.bound, gap = proven, (value - self.bound) / max(value, self._objective.push_weight)
+        self._gaps.clear()
+        return gap
 
     def _adapt(self, smoothing_gap: float, step_gap: float, late: float, tol: float) -> None:
         schedule, gap = self.schedule, smoothing_gap + step_gap

@@ -16,6 +16,12 @@ from .objective import Objective
 from .shards.protocol import Shards
 
 
+_LEAST_SAMPLE, _SAMPLE_PER_COLUMN, _MOST_THINNING = 4000, 400, 12
+# A sample has served once its own gap is this small, or after so many rounds with the last targets.
+_SAMPLE_GAP, _MOST_SAMPLE_ROUNDS = 0.15, 4
+_STEPS_FOR_A_BOUND = 6
+
+
 class Coordinates(Protocol):
     """How the blocks' coordinates relate to the shards' columns. The solver knows no more of units."""
 
@@ -31,6 +37,7 @@ class Settings:
     max_iter: int
     retarget: int
     threads: int
+    rows_per_task: float
 
 
 @dataclass(frozen=True)
@@ -129,10 +136,15 @@ class Solver:
         ]
         objective = self._objective()
         warm = any(block.weight and block.factor is not None for block in objective.free)
-        schedule = Schedule.near_optimum() if warm else Schedule()
+        schedule = Schedule.near_optimum() if warm else Schedule(every=self._thinning())
         self._descent = Descent(
             self._shards, objective, self._start(objective), schedule, self._settings.threads
         )
+
+    def _thinning(self) -> int:
+        """The first rounds make do with as many rows as a metric of this size needs."""
+        needed = max(_LEAST_SAMPLE, _SAMPLE_PER_COLUMN * len(self._unrotate))
+        return max(1, min(int(self._settings.rows_per_task / needed), _MOST_THINNING))
 
     def _objective(self) -> Objective:
         return Objective(self._inner_blocks, self._slot_blocks, self._scatter, self._settings.push_weight)
@@ -235,13 +247,7 @@ class Solver:
             self._descent.step()
             if self._retargets < settings.retarget:
                 self._retarget()
-            coverage = self._descent.refresh()
-            # A bound is of use only for the last targets, and only beside the true objective.
-            last_targets = self._retargets == settings.retarget
-            objective = (
-                self._descent.certify(settings.tol) if coverage.complete and last_targets else math.inf
-            )
-            state = self._round(number, objective, coverage)
+            state = self._search_and_prove(number)
             if self.best is None or state.objective <= self.best.objective:
                 self.best = state
             self.best = self._with_bound(self.best, self._descent.bound)
@@ -249,10 +255,31 @@ class Solver:
             if self.best.gap <= settings.tol:
                 return
 
+    def _search_and_prove(self, number: int) -> Round:
+        descent, tol = self._descent, self._settings.tol
+        coverage, on_sample = descent.refresh(), descent.schedule.every > 1
+        # A bound is of use only for the last targets, and only beside the true objective.
+        last_targets = self._retargets == self._settings.retarget
+        if on_sample:
+            served = last_targets and coverage.complete and descent.rehearse(_SAMPLE_GAP) <= _SAMPLE_GAP
+            if not served and number < self._settings.retarget + _MOST_SAMPLE_ROUNDS:
+                return self._round(number, math.inf, replace(coverage, complete=False))
+            descent.schedule.every = 1
+            coverage = descent.refresh()
+        proves = coverage.complete and last_targets
+        state = self._round(number, descent.certify(tol) if proves else math.inf, coverage)
+        if on_sample and proves and state.gap > tol:
+            # The sample's optimum is near the whole one, but its multipliers are not. Any others give a
+            # bound too, so a few steps can prove this round without another search.
+            descent.step(_STEPS_FOR_A_BOUND)
+            descent.certify(tol, state.objective)
+            state = replace(state, evaluations=self._evaluations + descent.evaluations)
+        return self._with_bound(state, descent.bound)
+
     def finish(self, state: Round) -> Round:
         """`state` with its true objective and the best gap known for it. The shards then hold its targets."""
         if state.retargets != self._retargets or math.isinf(state.objective):
-            self.resume(state)
+            self.resume(replace(state, schedule=replace(state.schedule, every=1)))
             coverage = self._descent.refresh(complete=True)
             return self._round(state.number, self._descent.certify(self._settings.tol), coverage)
         return self._with_bound(state, self._descent.bound)

@@ -90,7 +90,7 @@ class LocalShards:
             shard.targets = targets
             totals += squares.sum(), np.count_nonzero(squares)
         if self._working_set is not None:
-            self._working_set.reload(self._working_set.give_up_memory())
+            self._working_set.take_new_targets()
         return totals
 
     def _measure_given(self, given: Sequence[Array], shard: Shard, maps: Array | None) -> tuple[Array, Array]:
@@ -124,9 +124,9 @@ class LocalShards:
                 shard.points = _kernels.Rows(points, shard.task.rows)
         self._working_set = WorkingSet(shards, self._max_memory, self._threads)
 
-    def refresh(self, metrics: Array, complete: bool) -> Coverage:
+    def refresh(self, metrics: Array, complete: bool, every: int) -> Coverage:
         assert self._working_set is not None
-        return self._working_set.refresh(metrics, complete)
+        return self._working_set.refresh(metrics, complete, every)
 
     def evaluate(self, metrics: Array, smoothing: float, push_weight: float, precise: bool) -> Loss:
         assert self._working_set is not None

@@ -35,8 +35,11 @@ class Shards(Protocol):
     def set_basis(self, basis: Array) -> None:
         """From now on, metrics and gradients refer to the rows `X @ basis.T`."""
 
-    def refresh(self, metrics: Array, complete: bool) -> Coverage:
-        """Renews the working set. Unless `complete`, it may hold only each anchor's nearest impostors."""
+    def refresh(self, metrics: Array, complete: bool, every: int) -> Coverage:
+        """Renews the working set. Unless `complete`, it may hold only each anchor's nearest impostors.
+
+        Until the next call, one in `every` rows stands for all as an impostor.
+        """
 
     def evaluate(self, metrics: Array, smoothing: float, push_weight: float, precise: bool) -> Loss:
         """The loss over the working set, in float64 if `precise`."""

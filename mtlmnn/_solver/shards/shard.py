@@ -4,8 +4,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..._kernels import Index, Pairs, Rows
+from ..._kernels import Index, Pairs, Rows, renumber
 from ..._search.exact import visible_ranges
+from ..._search.index import planned_index
 from ..._search.task_rows import TaskRows
 from ..._system.arrays import Array
 
@@ -26,6 +27,7 @@ class Shard:
     number: int  # of the task
     anchors: Array
     anchor_weight: Array
+    every: int = 1  # impostors come from the positions that this divides
     slot: int = 0  # tasks with the same blocks share a metric, and so a slot
     targets: Array = field(default_factory=lambda: np.empty((0, 0), np.int32))
     start: Array = field(default_factory=lambda: np.zeros(1, np.intp))
@@ -45,6 +47,13 @@ class Shard:
             other=self.other[self.start[begin] : self.start[end]],
         )
 
+    def reordered(self, order: Array, every: int) -> "Shard":
+        """With the anchors in this order and no impostors yet, which will come from one in `every` rows."""
+        anchors, weights = self.anchors[order], every * self.anchor_weight[order]
+        shard = replace(self, anchors=anchors, anchor_weight=weights, targets=self.targets[order], every=every)
+        shard.forget_impostors()
+        return shard
+
     def with_targets_as_pairs(self, slot: int) -> "Shard":
         present = self.targets >= 0
         start = np.concatenate([[0], np.cumsum(present.sum(axis=1))]).astype(np.intp)
@@ -55,11 +64,25 @@ class Shard:
         numbers = positions.astype(np.intp) if index is None else index[positions]
         return Rows(self.points.array, numbers, self.points.centre)
 
+    def index(self, uppers: Array) -> Index:
+        rows = self.points if self.every == 1 else self.rows_at(np.arange(0, len(self.points), self.every))
+        class_start = -(-self.task.class_start // self.every)
+        return planned_index(rows, len(self.anchors) * len(rows), class_start, uppers[self.slot])
+
+    def index_of_anchors(self, uppers: Array) -> Index:
+        class_start = np.searchsorted(self.anchors, self.task.class_start)
+        return planned_index(self.rows_at(self.anchors), np.inf, class_start, uppers[self.slot])
+
     def search_job(
         self, index: Index, radius: Array, old_squares: Array
     ) -> tuple[Index, Rows, Array, Array, Array, Array, Array]:
-        other_classes = visible_ranges(0, *self.task.class_bounds(self.anchors), len(self.points))
-        return index, self.rows_at(self.anchors), other_classes, radius, self.start, self.other, old_squares
+        bounds = (*self.task.class_bounds(self.anchors), len(self.points))
+        other_classes = visible_ranges(0, *(-(-own // self.every) for own in bounds))
+        old = self.other if self.every == 1 else self.other // self.every
+        return index, self.rows_at(self.anchors), other_classes, radius, self.start, old, old_squares
+
+    def take_impostors(self, start: Array, found: Array) -> None:
+        self.start, self.other = start, found if self.every == 1 else found * self.every
 
     def pieces(self) -> list[Pairs]:
         """The pairs for the kernels, in the order of the anchors."""
@@ -67,15 +90,15 @@ class Shard:
         if n <= 4 * len(self.anchors):
             arrays = (self.anchors, self.start, self.other, self.targets, self.anchor_weight)
             return [Pairs(self.points, self.slot, *arrays, self.task.weights)]
-        # Few anchors among many rows: keep only the rows that they touch. The extra place maps -1 to -1.
-        touched = np.zeros(n + 1, bool)
-        touched[self.anchors] = touched[self.other] = touched[self.targets] = True
-        positions = np.flatnonzero(touched[:n])
-        if len(positions) > max_rows and len(self.anchors) > 1:
-            half = len(self.anchors) // 2
-            return self.part(0, half).pieces() + self.part(half, len(self.anchors)).pieces()
-        local = np.full(n + 1, -1, np.int32)
-        local[positions] = np.arange(len(positions))
-        arrays = (local[self.anchors], self.start, local[self.other], local[self.targets], self.anchor_weight)
-        weights = None if self.task.weights is None else self.task.weights[positions]
-        return [Pairs(self.rows_at(positions), self.slot, *arrays, weights)]
+        # Few anchors among many rows: keep only the rows that they touch.
+        pieces, first, places = [], 0, np.full(n, -1, np.int32)
+        while first < len(self.anchors):
+            rows, anchors, targets, other = renumber(
+                self.anchors, self.targets, self.start, self.other, first, max_rows, places
+            )
+            end = first + len(anchors)
+            start, weights = self.start[first : end + 1] - self.start[first], self.anchor_weight[first:end]
+            row_weights = None if self.task.weights is None else self.task.weights[rows]
+            pieces.append(Pairs(self.rows_at(rows), self.slot, anchors, start, other, targets, weights, row_weights))
+            first = end
+        return pieces

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ... import _kernels
-from ..._search.index import planned_index
 from ..._system.arrays import Array, in_waves
 from ..blocks import Coverage, Loss
 from .shard import WORKSPACE_BYTES, Shard, workspace_per_row
@@ -17,9 +16,11 @@ _KEEP = 1.3
 BYTES_PER_PAIR = 40
 # While the metric is poor, an anchor may have very many impostors and the nearest few serve as well.
 # Those are taken from any distance, since an anchor with no pair only pulls, and collapses the metric.
-_FIRST_CAP = 24
+_FIRST_CAP, _LEAST_CAP = 24, 1
 _CAPPED_RADIUS = 1e6
 _FIRST_ALLOWANCE = 200
+# Anchors in smaller classes lie close enough together as they are.
+_LEAST_ORDERED = 256
 
 
 class PairPasses:
@@ -75,7 +76,9 @@ class WorkingSet:
     slab of anchors' pairs before it drops them."""
 
     def __init__(self, shards: list[Shard], max_memory: int, threads: int) -> None:
-        self._shards, self._threads = shards, threads
+        self._whole, self._threads = list(shards), threads
+        self._shards: list[Shard] = []  # the same with their anchors in `_orders`, from the first search on
+        self._orders: list[Array] = []
         self._n_anchors = sum(len(shard.anchors) for shard in shards)
         self._budget = max(max_memory // BYTES_PER_PAIR, 1)
         self._allowance = (
@@ -83,29 +86,43 @@ class WorkingSet:
         )
         self._streamed = False
         self._slab = self._n_anchors
-        self._hold_nothing()
+
+    def _start_anew(self, uppers: Array, every: int) -> None:
+        """Anchors that lie together follow each other, so that they find their impostors in the cache."""
+        self._orders = [np.arange(len(shard.anchors)) for shard in self._whole]
+        many = [
+            place
+            for place, shard in enumerate(self._whole)
+            if len(shard.anchors) >= _LEAST_ORDERED * (len(shard.task.class_start) - 1)
+        ]
+        indexes = [self._whole[place].index_of_anchors(uppers) for place in many]
+        for place, index in zip(many, _kernels.open_indexes(indexes, self._threads), strict=True):
+            self._orders[place] = index.order()
+        self._shards = [own.reordered(order, every) for own, order in zip(self._whole, self._orders, strict=True)]
+        self._reload()
+
+    def take_new_targets(self) -> None:
+        if self._shards:
+            for shard, whole, order in zip(self._shards, self._whole, self._orders, strict=True):
+                shard.targets = whole.targets[order]
+            self._reload(self._give_up_memory())
 
     def _hold_nothing(self) -> None:
         for shard in self._shards:
             shard.forget_impostors()
-        self.reload()
+        self._reload()
 
-    def reload(self, memory: Array | None = None) -> None:
-        """Call after the shards' targets or points change."""
+    def _reload(self, memory: Array | None = None) -> None:
         self._passes = PairPasses(self._shards, self._threads, memory)
 
-    def give_up_memory(self) -> Array | None:
-        """The kernels' workspace, unless it is too large to keep idle. Call `reload` before going on."""
+    def _give_up_memory(self) -> Array | None:
+        """The kernels' workspace, unless it is too large to keep idle. Call `_reload` before going on."""
         memory = self._passes.memory
         del self._passes
         return memory if memory is not None and len(memory) <= WORKSPACE_BYTES // 2 else None
 
     def _index(self, shards: Sequence[Shard], uppers: Array) -> list[_kernels.Index]:
-        indexes = [
-            planned_index(own.points, len(own.anchors) * len(own.points), own.task.class_start, uppers[own.slot])
-            for own in shards
-        ]
-        return _kernels.open_indexes(indexes, self._threads)
+        return _kernels.open_indexes([shard.index(uppers) for shard in shards], self._threads)
 
     def _search(
         self, uppers: Array, measured: list[tuple[Array, Array]], cap: int, max_pairs: int
@@ -127,14 +144,17 @@ class WorkingSet:
             max_pairs -= sum(len(other) for _, other, _ in results)
         return found
 
-    def refresh(self, metrics: Array, complete: bool) -> Coverage:
-        """Searches all pairs at these metrics. Unless `complete`, it may keep only the nearest."""
+    def refresh(self, metrics: Array, complete: bool, every: int) -> Coverage:
+        """As `Shards.refresh`."""
         uppers = _kernels.cholesky(metrics, self._threads)
+        if not self._shards or every != self._shards[0].every:
+            self._start_anew(uppers, every)
         measured = self._passes.measure(uppers)
-        memory = self.give_up_memory()
+        memory = self._give_up_memory()
         allowed = self._budget if complete else min(self._budget, self._allowance * self._n_anchors)
         found = self._search(uppers, measured, 0, allowed) if allowed else None
-        cap = min(max(_FIRST_CAP, self._allowance // 4), self._budget // self._n_anchors)
+        cap = max(max(_FIRST_CAP, self._allowance // 4) // every, _LEAST_CAP)
+        cap = min(cap, self._budget // self._n_anchors)
         if found is None and allowed < self._budget and cap > 0:
             found = self._search(uppers, measured, cap, 0)
             self._allowance = max(_FIRST_ALLOWANCE, 3 * self._allowance)
@@ -145,8 +165,8 @@ class WorkingSet:
             self._hold_nothing()
             return Coverage(complete=True, n_pairs=0, streamed=True)
         for shard, (start, other, _) in zip(self._shards, found, strict=True):
-            shard.start, shard.other = start, other
-        self.reload(memory)
+            shard.take_impostors(start, other)
+        self._reload(memory)
         return Coverage(not any(capped for _, _, capped in found), n_pairs, streamed=False)
 
     def _stream(self, uppers: Array) -> Iterator[Shard]:
@@ -163,7 +183,7 @@ class WorkingSet:
                 if found is None:
                     self._slab = (end - begin) // 2
                     continue
-                slab.start, slab.other, _ = found[0]
+                slab.take_impostors(*found[0][:2])
                 if 4 * len(slab.other) < self._budget:
                     self._slab = min(2 * self._slab, self._n_anchors)
                 yield slab
