@@ -105,8 +105,11 @@ cdef class Rows:
         return self.rows.n
 
 
+include "products.pxi"
+include "sparse.pxi"
 include "dense.pxi"
 include "similarity.pxi"
 include "neighbours.pxi"
 include "impostors.pxi"
 include "gradient.pxi"
+include "mapped.pxi"

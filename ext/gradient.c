@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "dense.h"
+#include "products.h"
 
 #define ITEM_ROWS (4 * ROW_PADDING)
 #define ITEM_ANCHORS 128
@@ -82,7 +83,7 @@ static size_t pair_scratch(const Call *call)
     idx longest = 0;
     for (idx p = 0; p < call->count; p++)
         longest = larger(longest, call->pieces[p].longest);
-    return 4 * longest * call->typed->size;
+    return 5 * longest * call->typed->size;
 }
 
 static void gather_item(Team *team, void *context, idx job, idx item, void *scratch)
@@ -100,10 +101,10 @@ static idx lay_out(Batch *batch, char *memory)
     idx size = batch->typed->size, used = 0;
     for (Piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++) {
         piece->stride = round_up(piece->rows.d, batch->typed->lanes);
-        /* A register block reads up to a block of rows, or of columns, past the last. */
-        idx bytes = (piece->rows.n + MAX_BLOCK_ROWS) * piece->stride * size;
-        piece->x = carve(memory, &used, bytes);
-        piece->z = carve(memory, &used, bytes);
+        if (!piece->pulls) { /* a register block reads up to a block of rows, or of columns, past the last */
+            piece->x = carve(memory, &used, (piece->rows.n + MAX_BLOCK_ROWS) * piece->stride * size);
+            piece->z = carve(memory, &used, (piece->rows.n + MAX_BLOCK_ROWS) * piece->stride * size);
+        }
         piece->n_active = carve(memory, &used, piece->n_anchors * sizeof(int32_t));
         piece->active_other = carve(memory, &used, n_pairs(piece) * sizeof(int32_t));
         piece->active_weight = carve(memory, &used, n_pairs(piece) * size);
@@ -122,10 +123,12 @@ void batch_open(Batch *batch, Team *team, char *memory)
         for (idx a = 0; a < piece->n_anchors; a++)
             longest = larger(longest, piece->start[a + 1] - piece->start[a]);
         piece->longest = round_up(longest + lanes + 4, lanes);
-        memset((char *)piece->x + piece->rows.n * row_bytes, 0, MAX_BLOCK_ROWS * row_bytes);
+        if (!piece->pulls)
+            memset((char *)piece->x + piece->rows.n * row_bytes, 0, MAX_BLOCK_ROWS * row_bytes);
     }
     Call call = new_call(batch);
-    run_items(team, &call, call.count, count_row_items, gather_item, 0, 16.0 * call.rows * call.stride);
+    if (!batch->pieces->pulls)
+        run_items(team, &call, call.count, count_row_items, gather_item, 0, 16.0 * call.rows * call.stride);
 }
 
 static int opens_slot(const Call *call, idx p) { return p == 0 || call->pieces[p].slot != call->pieces[p - 1].slot; }
@@ -230,6 +233,13 @@ static void laplacian_item(Team *team, void *context, idx job, idx item, void *s
     call->typed->laplacian(call->pieces + job, n * item / owners, n * (item + 1) / owners);
 }
 
+void batch_spread(Batch *batch, Team *team)
+{
+    Call call = new_call(batch);
+    call.threads = team->threads;
+    run_items(team, &call, call.count, count_owners, laplacian_item, 0, pair_work(&call));
+}
+
 /* Depends on the shape alone, since each segment is a partial sum. */
 static idx count_segments(void *context, idx job)
 {
@@ -278,8 +288,7 @@ void batch_scatter(Batch *batch, Team *team, double scale, double *out)
     Call call = new_call(batch);
     call.scale = scale;
     call.out = out;
-    call.threads = team->threads;
-    run_items(team, &call, call.count, count_owners, laplacian_item, 0, pair_work(&call));
+    batch_spread(batch, team);
     if (share_out(&call, team, count_segments, (call.d + MAX_BLOCK_ROWS) * call.stride * call.typed->size)) {
         run_items(team, &call, call.count, count_segments, outer_item, 0, row_work(&call));
         run_items(team, &call, call.count, count_merges, merge_item, MERGE_ROWS * call.d * sizeof(double),

@@ -5,6 +5,9 @@
  *
  * The calls come in this order: batch_open; any number of batch_project, then batch_measure or batch_hinge;
  * after batch_hinge or batch_weigh, one batch_scatter, which overwrites the projection.
+ *
+ * Pieces that have `pulls` come mapped. The caller points their z at those rows for batch_measure or batch_hinge,
+ * and their x for batch_spread.
  */
 #ifndef MTLMNN_GRADIENT_H
 #define MTLMNN_GRADIENT_H
@@ -28,6 +31,8 @@ void batch_measure(Batch *batch, Team *team, double **reach, double **distances)
 /* Adds to the N_SUMS sums, and gives each pair its derivative as a weight. */
 void batch_hinge(Batch *batch, Team *team, double smoothing, double *sums);
 void batch_weigh(Batch *batch, Team *team, const double **weights);
+/* z = L x. */
+void batch_spread(Batch *batch, Team *team);
 /* Adds `scale` times each piece's weighted sum of outer products to its slot's symmetric d x d matrix. */
 void batch_scatter(Batch *batch, Team *team, double scale, double *out);
 

@@ -3,7 +3,8 @@ cdef class Pairs:
 
     Anchor a's partners are other[start[a]:start[a + 1]]. A row of `targets` ends in -1 where it has fewer
     than k. `slot` says which of a batch's factors measures these pairs and which sum they add to. A triple
-    counts for its anchor's weight times its partner's `row_weight`.
+    counts for its anchor's weight times its partner's `row_weight`. `bases` are for a `MappedBatch`: a square
+    for each partner, and a table of them for the targets.
     """
 
     cdef c.Piece piece
@@ -12,12 +13,12 @@ cdef class Pairs:
     cdef tuple arrays
 
     def __init__(self, Rows rows not None, idx slot, anchors, start, other, targets=None, anchor_weight=None,
-                 row_weight=None):
+                 row_weight=None, bases=None):
         cdef idx n = len(anchors)
         if targets is None:
             targets, anchor_weight = np.empty((n, 0), np.int32), np.empty(n)
         self.rows, self.slot = rows, slot
-        self.arrays = (anchors, start, other, targets, anchor_weight, row_weight)
+        self.arrays = (anchors, start, other, targets, anchor_weight, row_weight, bases)
         self.piece.rows, self.piece.slot = rows.rows, slot
         self.piece.n_anchors, self.piece.k = n, targets.shape[1]
         self.piece.anchors = <const int32_t *>address(anchors, np.int32, (n,))
@@ -28,6 +29,9 @@ cdef class Pairs:
         self.piece.start = <const idx *>address(start, np.intp, (n + 1,))
         self.n_pairs = self.piece.start[n] - self.piece.start[0]
         self.piece.other = <const int32_t *>address(other, np.int32, (self.piece.start[n],))
+        if bases is not None:
+            self.piece.base = <const double *>address(bases[0], np.float64, other.shape)
+            self.piece.target_base = <const double *>address(bases[1], np.float64, targets.shape)
 
 
 cdef class PairBatch:
@@ -54,6 +58,7 @@ cdef class PairBatch:
             if pairs.piece.rows.d != self.d or pairs.slot < max(self.n_slots - 1, 0):
                 raise ValueError("pieces must have the same columns and be sorted by slot")
             self.batch.pieces[p], self.n_slots = pairs.piece, pairs.slot + 1
+            self.batch.pieces[p].pulls = isinstance(self, MappedBatch)
         self.batch.count = len(pieces)
         needed = c.batch_bytes(&self.batch)
         self.memory = memory if memory is not None and len(memory) >= needed else np.empty(needed, np.uint8)
@@ -76,15 +81,19 @@ cdef class PairBatch:
         distance, or 0 without targets) and each piece's squared pair distances."""
         cdef c.Team team = new_team(self.threads)
         cdef const double *factors = self.stack(uppers)
+        with nogil:
+            c.batch_project(&self.batch, &team, factors)
+        return self.measured(&team)
+
+    cdef tuple measured(self, c.Team *team):
         n_anchors = [(<Pairs>pairs).piece.n_anchors for pairs in self.pieces]
         n_pairs = [pairs.n_pairs for pairs in self.pieces]
         owner, reaches, squares = [], [np.empty(n) for n in n_anchors], [np.empty(n) for n in n_pairs]
         cdef double **reach_table = self.pointers(owner, reaches, n_anchors)
         cdef double **square_table = self.pointers(owner, squares, n_pairs)
         with nogil:
-            c.batch_project(&self.batch, &team, factors)
-            c.batch_measure(&self.batch, &team, reach_table, square_table)
-        check(&team)
+            c.batch_measure(&self.batch, team, reach_table, square_table)
+        check(team)
         return reaches, squares
 
     def hinge(self, uppers, double smoothing, double scale, gradients):
@@ -100,7 +109,7 @@ cdef class PairBatch:
             c.batch_hinge(&self.batch, &team, smoothing, &sums[0])
             c.batch_scatter(&self.batch, &team, scale, out)
         check(&team)
-        return scale * result
+        return scale * result[:3]
 
     def outer_sum(self, list weights, totals):
         """Adds the sum of weight * outer(v, v) over each piece's pair differences v to totals[slot]."""

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "codes.h"
-#include "dense.h"
+#include "products.h"
 
 #define SAMPLE_ROWS 9
 /* A row whose squared norm passes this could overflow float32, so it passes every filter instead. */

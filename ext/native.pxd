@@ -33,8 +33,18 @@ cdef extern from "simd.h" nogil:
         const int32_t *targets
         const idx *start
         const int32_t *other
+        int pulls
+        double pull, floor
+        const double *base
+        const double *target_base
+        void *x
+        void *z
+        int32_t *n_active
+        int32_t *active_other
+        void *active_weight
+    idx active_offset(const Piece *piece, idx a)
     ctypedef struct Typed:
-        pass
+        idx size, lanes
     ctypedef struct Reference:
         const double *z
         idx d, n_classes, k
@@ -48,12 +58,33 @@ cdef extern from "simd.h" nogil:
     const Build *runnable_build(int number)
 
 
-cdef extern from "dense.h" nogil:
+cdef extern from "products.h" nogil:
     ctypedef struct Product:
         Rows left, right
-        void *out
+        int transposed
+        char *out
+        idx out_row_bytes
         int out_is_double
-    void multiply_all(const Build *build, Team *team, Product *products, idx count)
+    void multiply_all(const Typed *typed, Team *team, Product *products, idx count)
+
+
+cdef extern from "sparse.h" nogil:
+    ctypedef struct Sparse:
+        idx n, d
+        const idx *start
+        const int32_t *column
+        const double *value
+    void sparse_times_dense(const Typed *typed, Team *team, const Sparse *left, const Rows *right, char *out,
+                            idx out_row_bytes)
+    void sparse_pair_squares(Team *team, const Sparse *rows, const idx *first, const idx *second, idx n,
+                             double *out)
+    void add_sparse_squares(Team *team, const Sparse *queries, const Sparse *rows, const Sparse *columns,
+                            const double *norms, double *out)
+    void triple_product_norms(Team *team, const Sparse *first, const Sparse *second, const Sparse *third,
+                              double *out)
+
+
+cdef extern from "dense.h" nogil:
     void cholesky_all(const Build *build, Team *team, const double *matrices, idx count, idx d,
                       double *uppers)
     void history_dots(const Build *build, Team *team, const float *history, idx m, idx n,
@@ -93,6 +124,7 @@ cdef extern from "gradient.h" nogil:
     void batch_measure(Batch *batch, Team *team, double **reach, double **distances)
     void batch_hinge(Batch *batch, Team *team, double smoothing, double *sums)
     void batch_weigh(Batch *batch, Team *team, const double **weights)
+    void batch_spread(Batch *batch, Team *team)
     void batch_scatter(Batch *batch, Team *team, double scale, double *out)
 
 

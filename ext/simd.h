@@ -28,6 +28,12 @@ typedef struct {
     const idx *start;       /* anchor a's partners are other[start[a] .. start[a + 1]) */
     const int32_t *other;
 
+    /* For rows that come mapped. `floor` times its base square is added to each squared distance, unless those are
+     * NULL, and each target pair's weight gains `pull` times its anchor's. */
+    int pulls;
+    double pull, floor;
+    const double *base, *target_base;
+
     /* Workspace, in the batch's precision. */
     idx stride, longest;
     void *x; /* the rows, padded */
@@ -42,7 +48,18 @@ static inline idx active_offset(const Piece *piece, idx a)
     return piece->start[a] - piece->start[0] + a * piece->k;
 }
 
-enum { SMOOTH_LOSS, HINGE_LOSS, MULTIPLIER_SUM, N_SUMS };
+/* LINEAR_LOSS is the sum of multipliers times violations. The last two are only for a piece that has `pulls`:
+ * the weighted squares to the targets, and the derivative by `floor` of what the pairs' weights stand for. */
+enum { SMOOTH_LOSS, HINGE_LOSS, MULTIPLIER_SUM, LINEAR_LOSS, PULL_LOSS, FLOOR_SLOPE, N_SUMS };
+
+/* n rows of a product, over some of its depth. */
+typedef struct {
+    const void *left;
+    idx transposed_stride; /* 0 if `left` lies row by row */
+    idx n, depth, packed_depth, columns;
+    int add;
+    const void *packed;
+} Part;
 
 /* Kernels that exist in float32 and in float64. Padded buffers are 64-byte aligned. */
 typedef struct {
@@ -54,6 +71,10 @@ typedef struct {
     /* out = a . packed. If `triangular`, column c of the product starts from column c of a. */
     void (*multiply)(const void *a, idx a_stride, idx n, idx depth, const void *packed, idx columns,
                      int triangular, void *out, idx out_stride);
+    void (*multiply_part)(const Part *part, void *out, idx out_stride);
+    /* out = the sum of weight[p] times row which[p]. */
+    void (*combine_rows)(const char *rows, idx row_bytes, idx d, const int32_t *which, const double *weight, idx count,
+                         void *out);
     void (*measure)(const Piece *piece, idx begin, idx end, double *reach, double *distances, void *scratch);
     void (*hinge)(const Piece *piece, idx begin, idx end, double smoothing, double *sums, void *scratch);
     void (*weigh)(const Piece *piece, idx begin, idx end, const double *weights);

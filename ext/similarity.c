@@ -1,6 +1,6 @@
 #include "similarity.h"
 
-#include "dense.h"
+#include "products.h"
 
 /* An item's products stay in the second cache until they are turned into squares. */
 #define ITEM_ROWS (2 * ROW_PADDING)

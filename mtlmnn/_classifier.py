@@ -71,6 +71,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     """
 
     _needs_rows = True  # they are what it predicts from
+    _takes_sparse_rows = True
 
     __metadata_request__predict_proba: ClassVar = {"task": True}
     __metadata_request__decision_function: ClassVar = {"task": True}

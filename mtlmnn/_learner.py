@@ -325,7 +325,7 @@ class MultiTaskLMNN(MetricLearner):
 
     def _queries(self, X: Any, task: Any) -> tuple[Array, Groups]:
         labels = fitted_model(self).labels
-        rows, tasks = read_rows(self, X, task, reset=False)
+        rows, tasks = read_rows(self, X, task, reset=False, keep_sparse=True)
         return rows, labels.groups(tasks, len(rows), self.unseen_task)
 
     def _chosen_task(self, task: Any, shared: bool) -> int | None:

@@ -11,7 +11,6 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from . import _kernels
 from ._data.containers import computed
 from ._data.matrix import as_matrix
 from ._data.reading import read_rows
@@ -162,7 +161,7 @@ class LMNN(MetricLearner):
     def transform(self, X: Any) -> Any:
         """Map rows so that Euclidean distance is the learned distance. float32 stays float32."""
         predictor = fitted_model(self).predictor
-        rows, _ = read_rows(self, self._looked_up(computed(X), 1), None, reset=False)
+        rows, _ = read_rows(self, self._looked_up(computed(X), 1), None, reset=False, keep_sparse=True)
         return predictor.transform(rows, [(None, np.arange(len(rows)))], thread_count(self.n_jobs))
 
     def transform_columns(self, X: Any) -> Array:
@@ -187,9 +186,9 @@ class LMNN(MetricLearner):
         first, second = (
             model.metric.space.transform.apply(as_matrix(pairs[:, side], "pairs")) for side in (0, 1)
         )
-        differences = _kernels.Rows(second.astype(np.float64) - first)
+        differences = second.astype(np.float64) - first
         return np.linalg.norm(
-            model.predictor.linear_map(None).apply(differences, thread_count(self.n_jobs)), axis=1
+            model.predictor.linear_map(None).apply(differences, None, None, thread_count(self.n_jobs)), axis=1
         )
 
     def pair_score(self, pairs: Any) -> Array:

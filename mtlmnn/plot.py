@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._data.dataset import Dataset
 from ._data.reading import read_dataset, read_rows, read_tasks
+from ._data.sparse_rows import as_dense
 from ._data.values import names_of
 from ._estimator.base import fitted_model
 
@@ -84,7 +85,7 @@ def embedding(
         groups = known.groups(read_tasks(name, len(rows)), len(rows), getattr(model, "unseen_task", "shared"))
         mapped = fitted.predictor.transform(data.X[rows], groups, 1)
         classes = labels.classes[labels.column(number)]
-        for axes, points in ((before, data.X[rows]), (after, mapped)):
+        for axes, points in ((before, as_dense(data.X[rows])), (after, mapped)):
             plane = _principal_plane(points)
             for code in np.unique(codes):
                 style = {"color": f"C{code % 10}", "marker": "o^sDv"[code // 10 % 5], "linewidths": 0}
@@ -113,7 +114,7 @@ def column_weights(model: Any, X: Any = None, *, figure: Any = None) -> Any:
     so it does not depend on the column's units. The mean task's weights sum to 100.
     """
     fitted = fitted_model(model)
-    rows = _fitted_rows(model).X if X is None else read_rows(model, X, None, reset=False)[0]
+    rows = as_dense(_fitted_rows(model).X) if X is None else read_rows(model, X, None, reset=False)[0]
     metric, labels = fitted.metric, fitted.labels
     variance, tasks = metric.space.transform.apply(rows).var(axis=0, dtype=np.float64), names_of(labels.tasks)
     shared = metric.matrix([], with_shared=True).diagonal() * variance

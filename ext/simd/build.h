@@ -54,7 +54,8 @@ PRAGMA(GCC target(TARGET))
 #include "factor.h"
 
 #define TYPED_TABLE(type)                                                                                   \
-    {sizeof(type), VECTOR_BYTES / sizeof(type), gather_##type, pack_##type, multiply_##type, measure_##type, \
+    {sizeof(type), VECTOR_BYTES / sizeof(type), gather_##type, pack_##type, multiply_##type,                 \
+     multiply_part_##type, combine_rows_##type, measure_##type,                                             \
      hinge_##type, weigh_##type, laplacian_##type, outer_##type, add_to_##type}
 
 const Build JOIN(build, BUILD) = {

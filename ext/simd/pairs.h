@@ -38,6 +38,18 @@ INLINE idx TYPED(target_distances)(const Piece *piece, idx a, real *out)
     while (count > 0 && targets[count - 1] < 0)
         count--;
     TYPED(distances)(piece, piece->anchors[a], targets, count, out);
+    for (idx j = 0; piece->base && j < count; j++)
+        out[j] += (real)(piece->floor * piece->target_base[a * piece->k + j]);
+    return count;
+}
+
+/* Returns how many partners it has. */
+INLINE idx TYPED(partner_distances)(const Piece *piece, idx a, real *restrict out)
+{
+    const idx first = piece->start[a], count = piece->start[a + 1] - first;
+    TYPED(distances)(piece, piece->anchors[a], piece->other + first, count, out);
+    for (idx p = 0; piece->base && p < count; p++)
+        out[p] += (real)(piece->floor * piece->base[first + p]);
     return count;
 }
 
@@ -49,8 +61,7 @@ static void TYPED(measure)(const Piece *piece, idx begin, idx end, double *reach
         reach[a] = 0;
         for (idx j = 0; j < count; j++)
             reach[a] = 1.0 + squares[j] > reach[a] ? 1.0 + squares[j] : reach[a];
-        count = piece->start[a + 1] - piece->start[a];
-        TYPED(distances)(piece, piece->anchors[a], piece->other + piece->start[a], count, squares);
+        count = TYPED(partner_distances)(piece, a, squares);
         for (idx p = 0; p < count; p++)
             out[piece->start[a] - piece->start[0] + p] = squares[p];
     }
@@ -58,23 +69,22 @@ static void TYPED(measure)(const Piece *piece, idx begin, idx end, double *reach
 
 /* With violation h, a triple's multiplier is clip(h / smoothing, 0, 1). It adds to the weight of the
  * triple's target pair and subtracts from that of its impostor pair. */
-INLINE void TYPED(hinge_of)(int weighted, const Piece *piece, idx begin, idx end, double smoothing, double *sums,
-                            void *scratch)
+INLINE void TYPED(hinge_of)(int weighted, int pulls, const Piece *piece, idx begin, idx end, double smoothing,
+                            double *sums, void *scratch)
 {
     real *squares = scratch, *pushes = squares + piece->longest, *target_squares = pushes + piece->longest;
-    real *row_weights = target_squares + piece->longest;
+    real *row_weights = target_squares + piece->longest, *bases = row_weights + piece->longest;
     const real slope = (real)(1 / smoothing), half_width = (real)(smoothing / 2);
     const vec one = TYPED(splat)(1);
-    vec smooth_total = {0}, hinge_total = {0};
-    double multiplier_total = 0;
+    vec smooth_total = {0}, hinge_total = {0}, linear_total = {0};
+    double multiplier_total = 0, pull_total = 0, floor_slope = 0;
 
     for (idx a = begin; a < end; a++) {
         const int32_t *other = piece->other + piece->start[a];
-        idx count = piece->start[a + 1] - piece->start[a];
+        idx count = TYPED(partner_distances)(piece, a, squares);
         piece->n_active[a] = 0;
-        if (count == 0)
+        if (count == 0 && !pulls)
             continue;
-        TYPED(distances)(piece, piece->anchors[a], other, count, squares);
         idx n_targets = TYPED(target_distances)(piece, a, target_squares);
 
         /* Most of the working set is outside the margin, so go on with the rest alone. */
@@ -88,9 +98,11 @@ INLINE void TYPED(hinge_of)(int weighted, const Piece *piece, idx begin, idx end
             real square = squares[p];
             squares[active] = square;
             active_other[active] = other[p];
+            if (pulls && piece->base)
+                bases[active] = (real)piece->base[piece->start[a] + p];
             active += square < reach;
         }
-        if (active == 0)
+        if (active == 0 && !pulls)
             continue;
         *(TYPED(unaligned) *)(squares + active) = TYPED(splat)(reach);
         if (weighted) {
@@ -101,7 +113,7 @@ INLINE void TYPED(hinge_of)(int weighted, const Piece *piece, idx begin, idx end
 
         const real weight = (real)piece->anchor_weight[a];
         idx vectors = parts_of(active, LANES), filled = active;
-        vec smooth = {0}, hinge = {0};
+        vec smooth = {0}, hinge = {0}, linear = {0};
         for (idx j = 0; j < n_targets; j++) {
             vec pull = {0};
             for (idx v = 0; v < vectors; v++) {
@@ -113,6 +125,7 @@ INLINE void TYPED(hinge_of)(int weighted, const Piece *piece, idx begin, idx end
                 vec multiplier = share * counts;
                 smooth += multiplier * (violation - half_width * share);
                 hinge += violation * counts;
+                linear += violation * multiplier;
                 pull += multiplier;
                 if (j > 0)
                     multiplier += ((vec *)pushes)[v];
@@ -120,27 +133,39 @@ INLINE void TYPED(hinge_of)(int weighted, const Piece *piece, idx begin, idx end
             }
             real pull_weight = weight * TYPED(total)(pull);
             multiplier_total += pull_weight;
+            if (pulls) {
+                pull_weight += weight * (real)piece->pull;
+                pull_total += weight * target_squares[j];
+                floor_slope += piece->base ? pull_weight * piece->target_base[a * piece->k + j] : 0;
+            }
             active_other[filled] = piece->targets[a * piece->k + j];
             active_weight[filled] = pull_weight;
             filled += pull_weight > 0;
         }
         for (idx p = 0; p < active; p++)
             active_weight[p] = -weight * pushes[p];
+        for (idx p = 0; pulls && piece->base && p < active; p++)
+            floor_slope += active_weight[p] * bases[p];
         piece->n_active[a] = (int32_t)filled;
         smooth_total += weight * smooth;
         hinge_total += weight * hinge;
+        linear_total += weight * linear;
     }
     sums[SMOOTH_LOSS] = TYPED(total)(smooth_total);
     sums[HINGE_LOSS] = TYPED(total)(hinge_total);
     sums[MULTIPLIER_SUM] = multiplier_total;
+    sums[LINEAR_LOSS] = TYPED(total)(linear_total);
+    sums[PULL_LOSS] = pull_total, sums[FLOOR_SLOPE] = floor_slope;
 }
 
 static void TYPED(hinge)(const Piece *piece, idx begin, idx end, double smoothing, double *sums, void *scratch)
 {
-    if (piece->row_weight)
-        TYPED(hinge_of)(1, piece, begin, end, smoothing, sums, scratch);
+    if (piece->pulls)
+        TYPED(hinge_of)(piece->row_weight != NULL, 1, piece, begin, end, smoothing, sums, scratch);
+    else if (piece->row_weight)
+        TYPED(hinge_of)(1, 0, piece, begin, end, smoothing, sums, scratch);
     else
-        TYPED(hinge_of)(0, piece, begin, end, smoothing, sums, scratch);
+        TYPED(hinge_of)(0, 0, piece, begin, end, smoothing, sums, scratch);
 }
 
 static void TYPED(weigh)(const Piece *piece, idx begin, idx end, const double *weights)

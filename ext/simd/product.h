@@ -40,10 +40,9 @@ static void TYPED(pack)(const Rows *rows, idx begin, void *buffer)
     idx count = smaller(2 * LANES, rows->n - begin);
     if (count < 2 * LANES)
         memset(panel, 0, rows->d * 2 * sizeof(vec));
-    if (rows->is_double && rows->row_bytes == sizeof(double) && !rows->index && !rows->centre) {
-        for (idx c = 0; c < rows->d; c++)
-            TYPED(read_row)(row_address(rows, begin) + c * rows->column_bytes, sizeof(double), 1, NULL, count,
-                            panel + c * 2 * LANES, 1);
+    if (rows->row_bytes == (idx)(rows->is_double ? sizeof(double) : sizeof(float)) && !rows->index && !rows->centre) {
+        Rows columns = {row_address(rows, begin), rows->column_bytes, rows->row_bytes, rows->d, count, rows->is_double};
+        TYPED(gather)(&columns, 0, rows->d, panel, 2 * LANES);
         return;
     }
     for (idx i = 0; i < count; i++)
@@ -82,6 +81,59 @@ static void TYPED(multiply)(const void *rows, idx a_stride, idx n, idx depth, co
             else
                 TYPED(product_block)(1, a, a_stride, 1, panel, 2 * LANES, depth - skip, 0, out, out_stride);
         }
+    }
+}
+
+INLINE void TYPED(part_with)(idx a_row, idx a_column, const Part *part, real *result, idx stride)
+{
+    for (idx c = 0; c < part->columns; c += 2 * LANES) {
+        const real *panel = (const real *)part->packed + c * part->packed_depth;
+        for (idx i = 0; i < part->n; i += BLOCK_ROWS) {
+            const real *a = (const real *)part->left + i * a_row;
+            real *out = result + i * stride + c;
+            if (part->columns - c > LANES)
+                TYPED(product_block)(2, a, a_row, a_column, panel, 2 * LANES, part->depth, part->add, out, stride);
+            else
+                TYPED(product_block)(1, a, a_row, a_column, panel, 2 * LANES, part->depth, part->add, out, stride);
+        }
+    }
+}
+
+static void TYPED(multiply_part)(const Part *part, void *result, idx stride)
+{
+    if (part->transposed_stride)
+        TYPED(part_with)(1, part->transposed_stride, part, result, stride);
+    else
+        TYPED(part_with)(part->depth, 1, part, result, stride);
+}
+
+INLINE void TYPED(combine_columns)(int width, const char *rows, idx row_bytes, const int32_t *which, const double *weight,
+                                   idx count, real *out)
+{
+    vec sum[4] = {{0}};
+    for (idx p = 0; p < count; p++) {
+        UNROLLED for (int v = 0; v < width; v++)
+            sum[v] += (real)weight[p] * ((const TYPED(unaligned) *)(rows + which[p] * row_bytes))[v];
+    }
+    UNROLLED for (int v = 0; v < width; v++)
+        ((TYPED(unaligned) *)out)[v] = sum[v];
+}
+
+static void TYPED(combine_rows)(const char *rows, idx row_bytes, idx d, const int32_t *which, const double *weight,
+                                idx count, void *result)
+{
+    real *out = result;
+    idx c = 0;
+    for (; c + 4 * LANES <= d; c += 4 * LANES)
+        TYPED(combine_columns)(4, rows + c * sizeof(real), row_bytes, which, weight, count, out + c);
+    for (; c < d && d >= LANES; c += LANES) { /* the last vector overlaps the one before */
+        idx at = smaller(c, d - LANES);
+        TYPED(combine_columns)(1, rows + at * sizeof(real), row_bytes, which, weight, count, out + at);
+    }
+    for (; c < d; c++) {
+        out[c] = 0;
+        for (idx p = 0; p < count; p++)
+            out[c] += (real)weight[p] * ((const real *)(rows + which[p] * row_bytes))[c];
     }
 }
 

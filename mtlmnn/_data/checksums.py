@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._system.arrays import Array
+from .sparse_rows import as_dense
 
 _SLAB_ENTRIES = 1 << 20
 
@@ -16,7 +17,7 @@ def row_checksums(X: Array) -> Array:
     """One for each row, so that they do not depend on how the rows are stored or partitioned."""
     checksums, size = np.empty(len(X), "<u4"), max(1, _SLAB_ENTRIES // X.shape[1])
     for begin in range(0, len(X), size):
-        slab: Any = np.ascontiguousarray(X[begin : begin + size], "<f8")
+        slab: Any = np.ascontiguousarray(as_dense(X[begin : begin + size]), "<f8")
         checksums[begin : begin + size] = list(map(zlib.crc32, slab))
     return checksums
 

@@ -25,10 +25,10 @@ def computed(value: Any) -> Any:
     return value.compute() if is_lazy(value) else value
 
 
-def densified(table: Any, name: str) -> Array:
+def densified(table: Any, name: str, advice: str = "Use TruncatedSVD first") -> Array:
     """A sparse matrix, or a pandas frame with sparse columns, as an array."""
     needed = 8 * np.prod(table.shape, dtype=float)
-    require_memory(needed, f"A dense copy of the sparse {name}", "Use TruncatedSVD")
+    require_memory(needed, f"A dense copy of the sparse {name}", advice)
     return table.toarray() if sparse.issparse(table) else table.to_numpy()
 
 
@@ -139,7 +139,7 @@ def as_table(given: Any) -> Table | None:
 
 def can_change(matrix: Array, source: Any) -> bool:
     """Whether whoever holds `source` could change `matrix`, which was read from it."""
-    if source is None or isinstance(source, list | tuple) or sparse.issparse(source):
+    if source is None or isinstance(source, list | tuple) or sparse.issparse(source):  # those were copied
         return False
     if isinstance(source, np.ndarray) and not np.may_share_memory(matrix, source):
         return False

@@ -9,22 +9,23 @@ import numpy as np
 from .._system.arrays import Array
 from .containers import as_values
 from .labels import Labels
+from .sparse_rows import SparseRows, stacked
 from .values import names_of, union
 
 
 @dataclass(frozen=True)
 class Dataset:
-    X: Array  # on a cluster, a stand-in with its `shape`
+    X: Array  # or `SparseRows`; on a cluster, a stand-in with its `shape`
     labels: Labels
     source: Any = None  # the X that the user gave, while these are still its rows
 
     @property
     def is_local(self) -> bool:
-        return isinstance(self.X, np.ndarray)
+        return isinstance(self.X, np.ndarray | SparseRows)
 
     def after(self, batches: Sequence[Array], labels: Labels) -> "Dataset":
         """Earlier rows with their labels, followed by these."""
-        return Dataset(np.concatenate([*batches, self.X]), Labels.joined([labels, self.labels]))
+        return Dataset(stacked([*batches, self.X]), Labels.joined([labels, self.labels]))
 
     def announcing(self, classes: Any) -> "Dataset":
         """The same rows, with the names of classes that are yet to come."""

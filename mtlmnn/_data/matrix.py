@@ -9,17 +9,26 @@ from sklearn.utils.validation import check_array
 
 from .._system.arrays import Array
 from .containers import Table, as_table, densified
+from .sparse_rows import SparseRows, stays_sparse
 
 # Squares of larger numbers, summed over many rows, could overflow.
 _LARGEST = 1e100
 _ADVICE = "Encode it as numbers, or name it as task_column."
 
 
-def as_matrix(X: Any, name: str = "X", columns: Sequence[Any] | None = None, min_rows: int = 1) -> Array:
+def as_matrix(
+    X: Any,
+    name: str = "X",
+    columns: Sequence[Any] | None = None,
+    min_rows: int = 1,
+    keep_sparse: bool = False,
+) -> Array:
     """A finite float32 or float64 matrix. Such a matrix is not copied, whatever its layout.
 
-    `columns` says what errors call the columns of an array.
+    `columns` says what errors call the columns of an array. With `keep_sparse`, it may be `SparseRows`.
     """
+    if keep_sparse and stays_sparse(X):
+        return _checked_sparse(SparseRows.of(X), name, columns)
     table = X if isinstance(X, Table) else as_table(X)
     columns = columns if table is None else table.names
     if columns is not None and len(columns) == 0:
@@ -30,13 +39,21 @@ def as_matrix(X: Any, name: str = "X", columns: Sequence[Any] | None = None, min
         matrix = _as_floats(densified(X, name) if sparse.issparse(X) else X, name, min_rows)
     if matrix.size and not max(-float(matrix.min()), float(matrix.max())) <= _LARGEST:
         row, column = np.argwhere(~(np.abs(matrix) <= np.float64(_LARGEST)))[0]
-        value = matrix[row, column]
-        what = (
-            "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, over {_LARGEST:g},"
-        )
-        label = column if columns is None else repr(columns[column])
-        raise ValueError(f"{name} contains {what} in row {row}, column {label}.")
+        raise _unusable(matrix[row, column], name, row, column, columns)
     return matrix
+
+
+def _checked_sparse(rows: SparseRows, name: str, columns: Sequence[Any] | None) -> Any:
+    for place in np.flatnonzero(~(np.abs(rows.data) <= np.float64(_LARGEST)))[:1]:
+        row = np.searchsorted(rows.indptr, place, side="right") - 1
+        raise _unusable(rows.data[place], name, row, rows.indices[place], columns)
+    return rows
+
+
+def _unusable(value: float, name: str, row: Any, column: int, columns: Sequence[Any] | None) -> ValueError:
+    what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, over {_LARGEST:g},"
+    label = column if columns is None else repr(columns[column])
+    return ValueError(f"{name} contains {what} in row {row}, column {label}.")
 
 
 def _as_floats(X: Any, name: str, min_rows: int) -> Array:

@@ -63,10 +63,10 @@ def _position(task_column: Any, names: list[Any] | None, width: int) -> int:
     return names.index(task_column)
 
 
-def _split_off_task(X: Any, table: Table | None, task_column: Any) -> tuple[Array, Array]:
+def _split_off_task(X: Any, table: Table | None, task_column: Any, keep_sparse: bool) -> tuple[Array, Array]:
     """The matrix of the other columns, and the tasks."""
     if table is None:
-        X = as_matrix(X) if sparse.issparse(X) else as_values(X)
+        X = as_matrix(X, keep_sparse=keep_sparse) if sparse.issparse(X) else as_values(X)
         if X.ndim != 2:
             raise ValueError(f"X must be a table with rows and columns; it has shape {X.shape}.")
     names, width = (None, X.shape[1]) if table is None else (table.names, len(table.names))
@@ -74,11 +74,15 @@ def _split_off_task(X: Any, table: Table | None, task_column: Any) -> tuple[Arra
     others = [c for c in range(width) if c != position]
     if table is not None:
         return as_matrix(table.columns(others)), table.column(position)
+    if sparse.issparse(X):
+        return as_matrix(X[:, others], keep_sparse=True), X[:, [position]].toarray()
     features = X[:, others].astype(float) if X.dtype.kind in "US" else X[:, others]
     return as_matrix(features, columns=others), X[:, position]
 
 
-def read_rows(estimator: Any, X: Any, task: Any, *, reset: bool) -> tuple[Array, RowTasks | None]:
+def read_rows(
+    estimator: Any, X: Any, task: Any, *, reset: bool, keep_sparse: bool = False
+) -> tuple[Array, RowTasks | None]:
     """The feature columns, and the result of `read_tasks` if tasks were given.
 
     With `reset`, the estimator records the columns of X; otherwise they must match that record.
@@ -92,9 +96,9 @@ def read_rows(estimator: Any, X: Any, task: Any, *, reset: bool) -> tuple[Array,
     if table is not None and not reset:  # wrong columns explain other errors
         validate_data(estimator, table.heading(), reset=False, skip_check_array=True)
     if (task_column := task_column_of(estimator, task)) is None:
-        matrix = as_matrix(X if table is None else table)
+        matrix = as_matrix(X if table is None else table, keep_sparse=keep_sparse)
     else:
-        matrix, task = _split_off_task(X, table, task_column)
+        matrix, task = _split_off_task(X, table, task_column, keep_sparse)
     if table is None or reset:
         validate_data(estimator, X if table is None else table.heading(), reset=reset, skip_check_array=True)
     return matrix, None if task is None else read_tasks(task, len(matrix))
@@ -177,8 +181,15 @@ def read_labels(y: Any, tasks: RowTasks | None, n_rows: int, known_tasks: Array 
 
 
 def read_dataset(
-    estimator: Any, X: Any, y: Any, task: Any, *, reset: bool, known_tasks: Array | None = None
+    estimator: Any,
+    X: Any,
+    y: Any,
+    task: Any,
+    *,
+    reset: bool,
+    known_tasks: Array | None = None,
+    keep_sparse: bool = False,
 ) -> Dataset:
     X = computed(X)
-    matrix, tasks = read_rows(estimator, X, task, reset=reset)
+    matrix, tasks = read_rows(estimator, X, task, reset=reset, keep_sparse=keep_sparse)
     return Dataset(matrix, read_labels(y, tasks, len(matrix), known_tasks), X)

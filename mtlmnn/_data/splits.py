@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GroupKFold, check_cv
 
-from .. import _kernels
 from .._search.task_rows import TaskRows
 from .._system.arrays import Array
 from .copies import Sets, copies_among
 from .dataset import Dataset
 from .labels import Labels
+from .sparse_rows import row_hashes
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def hold_out(
 
 
 def hashes_of(data: Dataset) -> Array:
-    return _kernels.survey_rows(_kernels.Rows(data.X), 1)[0]
+    return row_hashes(data.X)
 
 
 def draw_masks(labels: Labels, draw: Callable[[Labels], Array], sets: Sets | None) -> list[Array]:

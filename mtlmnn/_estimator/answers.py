@@ -31,6 +31,8 @@ def decision_values(probabilities: Array, as_logarithms: bool) -> Array:
 
 
 class TaskClassifierMixin(ClassifierMixin):
+    _takes_sparse_rows: ClassVar = False
+
     __metadata_request__predict: ClassVar = {"task": True}
     __metadata_request__score: ClassVar = {"task": True}
 
@@ -57,7 +59,7 @@ class TaskClassifierMixin(ClassifierMixin):
     def _answers(self, X: Any, task: Any, reduce: Reduce = np.asarray) -> dict[int, Array]:
         """`reduce` of the class scores, by the number of the column of y."""
         check_is_fitted(self)
-        rows, tasks = read_rows(self, X, task, reset=False)
+        rows, tasks = read_rows(self, X, task, reset=False, keep_sparse=self._takes_sparse_rows)
         column = self._vocabulary.column
         return {
             column(own[0][0]): self._class_scores(rows, own, reduce) for own in self._questions(rows, tasks)

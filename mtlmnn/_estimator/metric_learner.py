@@ -158,7 +158,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         checkpoint = Checkpoint(
             self.checkpoint, self.get_params(deep=False), data, others, self._former_defaults
         )
-        return checkpoint, checkpoint.continued(config)
+        return checkpoint, checkpoint.continued(config, data.is_local)
 
     def _finished(self, model: FittedModel) -> FittedModel:
         """With whatever else is fitted once the metric is."""

@@ -11,6 +11,7 @@ from sklearn.metrics import get_scorer
 from .._data.containers import as_table
 from .._data.labels import Groups, RowTasks, Vocabulary
 from .._data.reading import take_rows
+from .._data.sparse_rows import as_dense
 from .._fit.validation import Classify, Exam, Scorer
 from .._system.arrays import Array
 from .answers import Reduce, TaskClassifierMixin, decision_values
@@ -80,6 +81,7 @@ def make_scorer(estimator: Any, source: Any, first_row: int) -> Scorer | None:
     plain = estimator.task_column is None and as_table(source) is None
 
     def score(exam: Exam, X: Array, probabilities: Array, classify: Classify) -> float:
+        X = as_dense(X, "Leave scoring at None")
         model = FoldClassifier()._stand_in(estimator, exam, X, probabilities, classify)
         given = X.copy() if plain else take_rows(source, exam.rows - first_row)
         weighted = exam.weights is not None and "sample_weight" in inspect.signature(scorer).parameters

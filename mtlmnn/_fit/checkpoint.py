@@ -20,7 +20,7 @@ from .._system.arrays import Array
 from .config import FitConfig
 
 _KIND = "mtlmnn checkpoint"
-_VERSION = 1
+_VERSION = 2
 # These change how a fit runs, but not what it solves. The preprocessor's rows count as data.
 _INCIDENTAL = {
     "callback",
@@ -69,6 +69,17 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Sequence):
         return [_plain(item) for item in value]
     return getattr(value, "__name__", type(value).__name__)
+
+
+def _read_maps(arrays: Mapping[str, Array], place: int, n_blocks: int | None) -> tuple[Any, Any]:
+    """A snapshot's maps and target maps: a stack of each, or for thin factors an array for each block."""
+    own, for_targets = f"maps_{place}", f"target_maps_{place}"
+    if n_blocks is None:
+        return arrays[own], arrays.get(for_targets)
+    targets = (
+        [arrays[f"{for_targets}_{b}"] for b in range(n_blocks)] if f"{for_targets}_0" in arrays else None
+    )
+    return [arrays[f"{own}_{b}"] for b in range(n_blocks)], targets
 
 
 class Checkpoint:
@@ -122,13 +133,15 @@ class Checkpoint:
                     own["round"],
                     own["retargets"],
                     own["schedule"],
-                    arrays[f"maps_{place}"],
-                    arrays.get(f"target_maps_{place}"),
+                    *_read_maps(arrays, place, own.get("blocks")),
+                    own.get("floors") and tuple(map(float, own["floors"])),
                 )
                 for place, own in enumerate(content["snapshots"])
             ]
-            maps = [own for s in self.snapshots for own in (s.maps, s.target_maps) if own is not None]
-            if not all(np.isfinite(own).all() for own in maps):
+            numbers = [array for name, array in arrays.items() if "maps_" in name]
+            if not all(
+                np.isfinite(own).all() for own in [*numbers, *(s.floors or 0 for s in self.snapshots)]
+            ):
                 raise ValueError("its metrics hold NaN or infinity")
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ArchiveError(f"{self._path} is damaged: {error!r}") from error
@@ -145,9 +158,16 @@ class Checkpoint:
         }
         arrays |= {f"scores_{key}": scores for key, scores in self._scores.items()}
         for place, snapshot in enumerate(self.snapshots):
-            arrays[f"maps_{place}"] = snapshot.maps
-            if snapshot.target_maps is not None:
-                arrays[f"target_maps_{place}"] = snapshot.target_maps
+            for name, maps in (
+                (f"maps_{place}", snapshot.maps),
+                (f"target_maps_{place}", snapshot.target_maps),
+            ):
+                if maps is not None:
+                    arrays |= (
+                        {f"{name}_{b}": own for b, own in enumerate(maps)}
+                        if snapshot.floors
+                        else {name: maps}
+                    )
         content = {
             "data": self._data,
             "settings": self._settings,
@@ -156,14 +176,21 @@ class Checkpoint:
             "scores": list(self._scores),
             "snapshots": [
                 {"round": own.number, "retargets": own.retargets, "schedule": own.schedule}
+                | ({"blocks": len(own.maps), "floors": own.floors} if own.floors else {})
                 for own in self.snapshots
             ],
         }
         write_archive(self._path, _KIND, _VERSION, content, arrays)
 
-    def continued(self, config: FitConfig) -> FitConfig:
+    def continued(self, config: FitConfig, is_local: bool) -> FitConfig:
         """A fit that began without clipping or merging, as those of release 747c2c2 did, ends so too."""
-        return replace(config, cleans=config.cleans and not self.is_released)
+        thin = self.snapshots[0].floors is not None if self.snapshots else False if self.is_released else None
+        if thin and not is_local:
+            raise ValueError(
+                f"The checkpoint {self._path} is from a fit in one process, on thin factors. "
+                "Go on without client=, or delete the file."
+            )
+        return replace(config, cleans=config.cleans and not self.is_released, thin=thin)
 
     def save_round(self, history: list[dict[str, Any]], snapshots: list[Snapshot]) -> None:
         self.history, self.snapshots = history, snapshots

@@ -30,6 +30,7 @@ class FitConfig:
     copy_rows: bool  # if the caller could change them after the fit
     columns: Sequence[Any]  # what messages call the columns of X
     diagonal: int = 0  # rounds of weighing the columns, for which the rows must be in this process
+    thin: bool | None = None  # the form of the factors in a checkpoint, which the fit then keeps
 
 
 @dataclass(frozen=True)

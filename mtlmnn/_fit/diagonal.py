@@ -1,6 +1,7 @@
 """A diagonal metric: each column weighs as much as a kernel machine's answers change along it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from .. import _kernels
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.sampling import sample_by_class
+from .._data.sparse_rows import SparseRows, as_dense
 from .._model.blend.recipe import Columns
 from .._model.blend.ridge import solve
 from .._model.blend.ruler import Gram, distinct
@@ -18,6 +20,7 @@ from .._search.task_rows import TaskRows
 from .._solver.shards.local import column_deviations
 from .._system.arrays import Array
 from .cleaning import Cleaner, choose_cleaner
+from .sparse_units import sparse_column_scale
 
 _MOST_ROWS = 1000
 _SLOPE_ROWS = 400
@@ -97,6 +100,10 @@ def diagonal_weights(
 def learn_columns(stored: StoredRows, labels: Labels, cleans: bool, threads: int, columns: Columns) -> Space:
     """The space in which a fit with these settings would start, up to its size."""
     data, labels = Dataset(stored.whole(), labels), distinct(labels, stored)
+    if isinstance(data.X, SparseRows) and TRANSFORMS[columns.scale].is_linear and not columns.diagonal:
+        transform = TRANSFORMS[columns.scale]()
+        return Space(sparse_column_scale(data.X, np.unique(labels.rows), transform), None, transform)
+    data = replace(data, X=as_dense(data.X, "Keep scale linear and diagonal at 0"))
     _, extremes = _kernels.survey_rows(_kernels.Rows(data.X), threads)
     cleaner = choose_cleaner(data, np.unique(labels.rows), extremes, TRANSFORMS[columns.scale], cleans)
     sample = ColumnSample(data.X, labels, cleaner)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from .._data.containers import can_change
 from .._data.dataset import Dataset
 from .._data.labels import Labels
+from .._data.sparse_rows import as_dense
 from .._model.fitted import FittedModel
 from .._model.rows import StoredRows
 from .config import FitConfig, Start
@@ -52,7 +53,7 @@ def _solve(
 
 def _warn_of_tails(problem: Problem) -> None:
     """Only if the units were left to the fit, and it is about to learn in them."""
-    tails = problem.long_tailed
+    tails = problem.findings.long_tailed
     chooses = problem.config.transform.name == "auto" and problem.start.metric is None
     if chooses and problem.solver is not None and tails.mean() >= _MANY_TAILS:
         warnings.warn(
@@ -64,9 +65,11 @@ def _warn_of_tails(problem: Problem) -> None:
 
 
 def _warn_of_codes(problem: Problem) -> None:
-    codes, n_old = problem.codes, problem.start.n_old_rows
+    codes, n_old = problem.findings.codes, problem.start.n_old_rows
     if n_old:
-        codes = [code for code in codes if (problem.data.X[n_old:, code.column] == code.value).any()]
+        codes = [
+            code for code in codes if (as_dense(problem.data.X[n_old:, [code.column]]) == code.value).any()
+        ]
     if not codes:
         return
     named = [f"{value:.10g} in column {problem.config.columns[column]!r}" for column, value in codes]

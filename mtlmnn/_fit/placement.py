@@ -46,7 +46,7 @@ class Placement:
             data = read_remote(estimator, X, y, task, reset, self._connection)
         else:
             X, y, task, sample_weight = self._computed(X, y, task, sample_weight)
-            data = read_dataset(estimator, X, y, task, reset=reset, known_tasks=known_tasks)
+            data = read_dataset(estimator, X, y, task, reset=reset, known_tasks=known_tasks, keep_sparse=True)
         return replace(data, labels=with_sample_weights(data.labels, sample_weight))
 
     def _computed(self, *values: Any) -> list[Any]:

@@ -4,28 +4,29 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from .. import _kernels
 from .._data.dataset import Dataset
 from .._data.labels import Labels
-from .._data.missing_codes import Code
+from .._data.sparse_rows import row_hashes
 from .._model.metric import Metric
 from .._model.space import Space
-from .._solver.shards.local import LocalShards, column_deviations, make_shards
-from .._solver.shards.protocol import Prepare, Shards
+from .._solver.shards.local import LocalShards, make_shards
+from .._solver.shards.protocol import Shards
+from .._solver.shards.shard import Shard
+from .._solver.shards.sparse import SparseShards
 from .._solver.solver import Round, Settings, Snapshot, Solver
+from .._solver.square.solver import SquareSolver
+from .._solver.thin.solver import ThinSolver
 from .._system.arrays import Array
-from .._system.memory import require_memory
-from .cleaning import choose_cleaner
 from .config import FitConfig, Start
-from .diagonal import diagonal_weights
+from .form import Form, choose_form
+from .held_rows import Findings, HeldRows, held_rows
 from .roster import Roster
 from .training_rows import TrainingRows
-from .units import choose_units, require_workable_spreads, solver_stretch, span_of_rows
+from .units import choose_units, solver_stretch
 from .weights import Weights
-
-# For each entry of each block: the L-BFGS history, and about twenty float64 arrays.
-_BYTES_PER_ENTRY = 220
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,12 @@ class Problem:
     config: FitConfig
     start: Start
     rows: TrainingRows
+    form: Form
     outer: Space
     inner: Space
     shards: Shards
     solver: Solver | None  # None if there is nothing to learn
-    codes: list[Code]  # for missing values, which the fit goes without
-    long_tailed: Array  # for each column
+    findings: Findings
 
     @property
     def roster(self) -> Roster:
@@ -49,11 +50,15 @@ class Problem:
 
     def metric(self, state: Round | None) -> Metric:
         """The metric after a round, or for None that of a problem with nothing to learn."""
-        if self.solver is None or state is None:
-            factors = [np.eye(self.inner.size)] * self.roster.n_blocks
+        factors: list[Any]
+        if self.solver is not None and state is not None:
+            blocks = self.solver.solved_blocks(state)
+            factors, floor = [block.factor for block in blocks], blocks[0].floor
+        elif self.form.has_floor:
+            factors, floor = [np.empty((self.inner.size, 0))] * self.roster.n_blocks, 1
         else:
-            factors = self.solver.block_factors(state)
-        metric = self.roster.metric(self.inner, factors, self.config.weights).lifted(self.outer)
+            factors, floor = [np.eye(self.inner.size)] * self.roster.n_blocks, 0
+        metric = self.roster.metric(self.inner, factors, floor, self.config.weights).lifted(self.outer)
         if self.start.frozen and (earlier := self.start.metric):
             return replace(earlier, task_factors=earlier.task_factors | metric.task_factors)
         return metric if self.config.weights.shared else metric.with_like_outside()
@@ -78,6 +83,8 @@ class Problem:
         config = replace(self.config, weights=weights)
         if self.solver is None or _pattern(config) != _pattern(self.config):
             return None
+        if self.form.thin and not all(self.roster.weights_of_blocks(weights)):
+            return None
         self.solver.reweigh(self.roster.weights_of_blocks(weights))
         return replace(self, config=config)
 
@@ -96,71 +103,51 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
     if start.targets is not None:
         config = replace(config, retarget=0, cleans=config.cleans and config.transform.sets_size)
     X: Any = data.X
-    hashes, extremes = _kernels.survey_rows(_kernels.Rows(X), config.threads) if data.is_local else X.survey
-    rows = TrainingRows.choose(train or data.labels, hashes, config, start)
-    roster, used, d = rows.roster, rows.used(), X.shape[1]
-    known = start.metric.space if start.metric else None
-    wide = d > len(used) and data.is_local and (known is None or known.projection is None)
-    _require_room(len(used) if wide else d, config.n_components, roster.n_blocks)
-
-    cleaner = choose_cleaner(
-        data, used, extremes, known.transform if known else config.transform, config.cleans
-    )
-    transform, profile = cleaner.transform, cleaner.profile
-    require_workable_spreads(profile.spread, config)
-
-    def column_scale(deviations: Array) -> Array:
-        scale = transform.column_scale(deviations, profile)
-        if not config.diagonal:
-            return scale
-        return scale * diagonal_weights(data.X, rows.labels, cleaner, scale, config.diagonal, config.threads)
-
-    if wide:
-        rows = rows.packed(hashes)
-        X = cleaner(X[rows.numbers], rows.tasks)
-        scale = known.column_scale if known else column_scale(column_deviations(X, rows.tasks))
-        outer, X = span_of_rows(X, scale, transform, config.n_components or 0)
-        shards = _open_shards(X, None, rows, config, start)
-        inner = Space(np.ones(outer.size))
+    if sparse.issparse(X):
+        hashes, extremes = row_hashes(X), None
     else:
-        outer = Space(np.ones(d), None, transform)
-        shards = _open_shards(X, cleaner, rows, config, start)
-        inner = known or Space(column_scale(shards.column_deviations()))
+        hashes, extremes = (
+            _kernels.survey_rows(_kernels.Rows(X), config.threads) if data.is_local else X.survey
+        )
+    rows = TrainingRows.choose(train or data.labels, hashes, config, start)
+    roster, used = rows.roster, rows.used()
+    form = choose_form(data, rows, len(used), config, start)
+    if form.columns == "span":
+        rows = rows.packed(hashes)
+    held = held_rows(data, rows, used, extremes, form, config, start)
     del hashes, used  # before the solver's memory peaks
-    blocks = roster.blocks(config.weights, start, outer)
-    inner, first = choose_units(shards, blocks, inner, known is not None, config)
+    own_shards = make_shards(rows.tasks, roster.n_anchors, config.seed)
+    X, shards = _open_shards(held, list(own_shards), rows, form, config, start)
+    # Factors in a range are in its coordinates already.
+    basis = Space(np.ones(form.size)) if form.columns == "range" else held.outer
+    blocks = roster.blocks(config.weights, start, basis, form.has_floor)
+    inner, first = choose_units(shards, blocks, held.inner(shards), start.metric is not None, form, config)
 
-    solver = None
-    if roster.learns:
-        n_rows = float(np.median([len(task.rows) for task in rows.tasks]))
-        settings = Settings(config.push_weight, config.tol, config.max_iter, config.retarget, config.threads, n_rows)
-        solver = Solver(shards, inner, blocks, first, solver_stretch(shards, blocks, inner, config), settings)
-        if start.components is not None:
-            solver.start_from(outer.factor_inside(start.components).T)
-    return Problem(
-        data, config, start, rows, outer, inner, shards, solver, list(cleaner.codes), profile.long_tailed
+    solver: Solver | None = None
+    n_rows = float(np.median([len(task.rows) for task in rows.tasks]))
+    settings = Settings(
+        config.push_weight, config.tol, config.max_iter, config.retarget, config.threads, n_rows
     )
+    if roster.learns and form.thin:
+        solver = ThinSolver(X, own_shards, inner, blocks, first, settings, config.max_memory)
+    elif roster.learns:
+        solver = SquareSolver(
+            shards, inner, blocks, first, solver_stretch(shards, blocks, inner, config), settings
+        )
+        if start.components is not None:
+            solver.start_from(held.outer.factor_inside(start.components).T)
+    return Problem(data, config, start, rows, form, held.outer, inner, shards, solver, held.findings)
 
 
 def _open_shards(
-    X: Array, prepare: Prepare | None, rows: TrainingRows, config: FitConfig, start: Start
-) -> Shards:
+    held: HeldRows, shards: list[Shard], rows: TrainingRows, form: Form, config: FitConfig, start: Start
+) -> tuple[Any, Shards]:
+    """With the rows that they hold, if those are in this process."""
     given = None if start.targets is None else rows.as_positions(start.targets)
-    shards = make_shards(rows.tasks, rows.roster.n_anchors, config.seed)
     # No row can have more targets than its class has other rows.
     k = max(1, min(config.n_neighbors, max(int(np.diff(task.class_start).max()) for task in rows.tasks) - 1))
-    if config.on_cluster:
-        return config.on_cluster(X, prepare, shards, k, config.max_memory, given)
-    X = X if prepare is None else prepare(X, rows.tasks)
-    return LocalShards(X, shards, k, config.max_memory, config.threads, given)
-
-
-def _require_room(d: int, n_components: int | None, n_blocks: int) -> None:
-    r = d if n_components is None else min(d, n_components)
-    advice = "Set n_components" if n_components is None else "Lower n_components, or reduce the columns first"
-    if n_blocks > 1:
-        advice += ", or set gamma=inf to learn the shared metric alone"
-    needed = _BYTES_PER_ENTRY * n_blocks * float(r) ** 2 + 100 * float(d) ** 2
-    require_memory(
-        needed, f"Learning {n_blocks} metric{'s' * (n_blocks > 1)} of {r} x {r} on {d} columns", advice
-    )
+    if config.on_cluster and not form.thin:
+        return None, config.on_cluster(held.X, held.prepare, shards, k, config.max_memory, given)
+    X = held.X if held.prepare is None else held.prepare(held.X, rows.tasks)
+    kind = SparseShards if form.columns == "sparse" else LocalShards
+    return X, kind(X, shards, k, config.max_memory, config.threads, given)

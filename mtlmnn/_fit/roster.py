@@ -60,29 +60,37 @@ class Roster:
         own = (weights.of_task(self.keys[task]) for task in self.with_own_block)
         return [weights.shared, *(weights.groups[name][0] for name in self.groups), *own]
 
-    def blocks(self, weights: Weights, start: Start, outer: Space) -> list[Block]:
-        """Factors to go on from come in the coordinates of `outer`."""
+    def blocks(self, weights: Weights, start: Start, outer: Space, has_floor: bool) -> list[Block]:
+        """Factors to go on from come in the coordinates of `outer`. The shared one may keep a floor."""
         factors: list[Array | None] = [None] * self.n_blocks
+        floor = 0.0
         if metric := start.metric:
             added = [metric.groups[name].factor if name in metric.groups else None for name in self.groups]
             added += [metric.task_factors.get(self.keys[task]) for task in self.with_own_block]
-            shared = metric.shared_within(outer) if start.frozen or math.isfinite(weights.shared) else None
-            factors = [shared, *(None if own is None else outer.projected(own) for own in added)]
+            factors = [None, *(None if own is None else outer.projected(own) for own in added)]
+            if start.frozen or math.isfinite(weights.shared):
+                if has_floor and metric.span is not None and not (start.frozen and metric.has_span):
+                    # Of a span, only what has grown beyond the floor would be of use, so it starts anew.
+                    factors[0] = outer.projected(metric.shared[:, : 0 if metric.has_span else None])
+                    floor = metric.outside**2
+                else:
+                    factors[0] = metric.shared_within(outer)
         tasks = [tuple(range(len(self.keys))), *self.groups.values(), *((t,) for t in self.with_own_block)]
         n_frozen = 1 + len(self.groups) if start.frozen else int(math.isinf(weights.shared))
         return [
-            Block(weight, b == 0, tasks[b], b < n_frozen, factors[b])
+            Block(weight, b == 0, tasks[b], b < n_frozen, factors[b], floor * (b == 0))
             for b, weight in enumerate(self.weights_of_blocks(weights))
         ]
 
-    def metric(self, space: Space, factors: list[Array], weights: Weights) -> Metric:
+    def metric(self, space: Space, factors: list[Array], floor: float, weights: Weights) -> Metric:
         """The blocks' factors under their names."""
         shared, *added = factors
         groups = {
             name: Group(weights.groups[name][1], own) for name, own in zip(self.groups, added, strict=False)
         }
         tasks = (self.keys[task] for task in self.with_own_block)
-        return Metric(space, shared, None, dict(zip(tasks, added[len(groups) :], strict=True)), groups)
+        own = dict(zip(tasks, added[len(groups) :], strict=True))
+        return Metric(space, shared, shared[:, :0] if floor else None, own, groups, math.sqrt(floor or 1))
 
 
 def _can_move(keys: list[Any], weights: Weights, frozen: bool) -> list[bool]:

@@ -11,12 +11,12 @@ from .._model.columns import ColumnTransform
 from .._model.columns.auto import GROSS_RATIO
 from .._model.space import Space
 from .._search.exact import centre_of, few_of
-from .._solver.blocks import Block
-from .._solver.objective import assign_slots
+from .._solver.blocks import Block, assign_slots
 from .._solver.shards.protocol import Shards
 from .._solver.solver import FirstTargets
 from .._system.arrays import Array
 from .config import FitConfig
+from .form import Form
 
 # If the transform sets the size, the mean non-zero squared distance from a row to its targets. A smaller one
 # makes the margin wider, which helps when rows are few, and costs more impostors.
@@ -40,12 +40,13 @@ def span_of_rows(X: Array, scale: Array, transform: ColumnTransform, least: int)
 
 
 def choose_units(
-    shards: Shards, blocks: Sequence[Block], space: Space, settled: bool, config: FitConfig
+    shards: Shards, blocks: Sequence[Block], space: Space, settled: bool, form: Form, config: FitConfig
 ) -> tuple[Space, FirstTargets]:
     """Chooses the first targets in `space`. Unless it is `settled`, they fix its size and reduction."""
     slots, slot_blocks = assign_slots(blocks, len(blocks[0].tasks))
     # A metric to go on from stands in for the rounds that would have come before the last targets.
-    retargets = config.retarget if any(block.factor is not None for block in blocks) else 0
+    # Thin factors have no square maps, so their solver sees to that itself.
+    retargets = config.retarget if any(block.factor is not None for block in blocks) and not form.thin else 0
     maps: Array | None
     if retargets:
         maps = space.map_on_columns(_starting_maps(blocks, slot_blocks, space.size, config.threads))
@@ -56,10 +57,12 @@ def choose_units(
         squares = squares * [space.column_scale[0] ** 2, 1]
     if not config.transform.sets_size:
         _require_workable_distances(squares, blocks)
-    (scatter,), n_pairs = shards.target_scatter(1)
+    scatter, n_pairs = None, 0.0
+    if form.size < len(space.column_scale) or not form.has_floor:
+        (scatter,), n_pairs = shards.target_scatter(1)
     if not settled:
         space = _sized_and_reduced(space, shards, scatter, n_pairs, squares, config)
-    return space, FirstTargets(slots, slot_blocks, maps, retargets, scatter)
+    return space, FirstTargets(slots, slot_blocks, maps, retargets, None if form.has_floor else scatter)
 
 
 def require_workable_spreads(spreads: Array, config: FitConfig) -> None:
@@ -99,11 +102,11 @@ def _scaling_maps(scale: Array, n_slots: int) -> Array | None:
 
 
 def _sized_and_reduced(
-    space: Space, shards: Shards, scatter: Array, n_pairs: float, squares: Array, config: FitConfig
+    space: Space, shards: Shards, scatter: Array | None, n_pairs: float, squares: Array, config: FitConfig
 ) -> Space:
     """`squares` holds the sum and the count of the first targets' non-zero squared distances in `space`."""
     scale, projection, (total, count) = space.column_scale, None, squares
-    if config.n_components is not None and config.n_components < len(scale):
+    if scatter is not None and config.n_components is not None and config.n_components < len(scale):
         within, between = map(space.scatter_inside, shards.class_scatters())
         targets = space.scatter_inside(scatter)
         projection = _reduction(within, between, targets, n_pairs, config.n_components)

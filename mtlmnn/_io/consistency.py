@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._data.labels import Labels, Vocabulary
+from .._data.sparse_rows import SparseRows
 from .._estimator.base import check_parameters, fitted_model
 from .._model.blend.machine import Machine
 from .._model.fitted import FittedModel
@@ -43,6 +44,7 @@ def _require(holds: Any, what: str) -> None:
 def _is_matrix(array: np.ndarray, rows: int | None, columns: int | None) -> bool:
     """Whether `array` is finite and has this shape, in which None stands for any size."""
     height, width = array.shape
+    array = array.data if isinstance(array, SparseRows) else array
     fits = array.dtype in (np.float32, np.float64) and rows in (None, height) and columns in (None, width)
     return bool(fits and (array.size == 0 or np.isfinite([array.min(), array.max()]).all()))
 

@@ -80,7 +80,7 @@ class FittedModel:
         return {
             "metric": self.metric.to_state(),
             "labels": self.labels.to_state(),
-            "batches": self.rows and list(self.rows.batches),
+            "batches": self.rows and self.rows.to_state(),
             "targets": self.targets,
             "report": dict(vars(self.report)),
             "cleaned": self.cleaned,
@@ -94,7 +94,7 @@ class FittedModel:
         return cls(
             Metric.from_state(state["metric"]),
             Labels.from_state(state["labels"]),
-            state["batches"] and StoredRows(tuple(state["batches"])),
+            state["batches"] and StoredRows.from_state(state["batches"]),
             state["targets"],
             Report(**state["report"]),
             state["cleaned"],

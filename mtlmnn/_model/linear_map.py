@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from .. import _kernels
 from .._system.arrays import Array
@@ -24,15 +25,35 @@ class LinearMap:
         return self.matrix.nbytes + (0 if self.span is None else 2 * self.span.nbytes)
 
     @cached_property
+    def _by_column(self) -> Array:
+        return np.ascontiguousarray(self.matrix.T)
+
+    @cached_property
     def _inward(self) -> Array:
         assert self.span is not None
         return self.matrix @ self.span.T
 
-    def apply(self, rows: _kernels.Rows, threads: int, dtype: Any = np.float64) -> Array:
+    def apply(
+        self, X: Any, rows: Array | None, centre: Array | None, threads: int, dtype: Any = np.float64
+    ) -> Array:
+        """To these rows of X (or all), less `centre`."""
+        if self.span is None and not sparse.issparse(X):
+            return _kernels.map_rows([_kernels.Rows(X, rows, centre)], [self.matrix], threads, dtype)[0]
+        chosen = X if rows is None else X[rows]
         if self.span is None:
-            return _kernels.map_rows([rows], [self.matrix], threads, dtype)[0]
-        chosen = rows.array if rows.index is None else rows.array[rows.index]
-        scaled = (chosen if rows.centre is None else chosen - rows.centre) * self.column_scale
+            mapped = _kernels.Sparse(chosen).times(
+                self._by_column, np.empty((len(chosen), len(self.matrix))), threads
+            )
+            return np.asarray(mapped if centre is None else mapped - self.matrix @ centre, dtype)
+        if sparse.issparse(chosen):
+            what = f"Mapping {len(chosen):,} sparse rows to {len(self.span):,} dense columns"
+            require_memory(
+                32.0 * len(chosen) * len(self.span),
+                what,
+                "Fit with n_components, or map fewer rows at a time",
+            )
+            chosen = chosen.toarray()
+        scaled = (chosen if centre is None else chosen - centre) * self.column_scale
         if self.span.size:
             inside = _kernels.map_rows([_kernels.Rows(scaled)], [self._inward], threads)[0]
             scaled += _kernels.map_rows([_kernels.Rows(inside)], [self.span], threads)[0]
@@ -46,4 +67,6 @@ class LinearMap:
 
 
 def require_square(d: int) -> None:
-    require_memory(16.0 * d * d, f"A {d} x {d} matrix", "Use transform, or fit with n_components")
+    require_memory(
+        16.0 * d * d, f"A {d} x {d} matrix", "Use transform on a few rows at a time, or fit with n_components"
+    )

@@ -11,9 +11,11 @@ import numpy as np
 from .. import _kernels
 from .._system.arrays import Array
 from .linear_map import LinearMap, require_square
+from .search_map import SearchMap
 from .space import Space
 
 _UNLIKE = 100
+_MOST_FLAT = 1 << 26
 
 
 class Group(NamedTuple):
@@ -26,7 +28,8 @@ class Metric:
     """Task t measures by the shared block, plus those of its groups and its own. Tasks go by their keys.
 
     After a fit on more columns than rows, the shared block is also the identity outside the orthonormal
-    columns of `span`, with `outside` times that as its factor. A task without a factor adds nothing.
+    columns of `span`, with `outside` times that as its factor. An empty span thus gives it a multiple of I,
+    beside a thin factor. A task without a factor adds nothing.
     """
 
     space: Space
@@ -41,6 +44,10 @@ class Metric:
         """The identity in a space without a projection. Its span is empty, so that it needs no matrix."""
         nothing = np.empty((space.size, 0))
         return cls(space, nothing, nothing)
+
+    @property
+    def has_span(self) -> bool:
+        return self.span is not None and self.span.size > 0
 
     @cached_property
     def _groups_of(self) -> dict[Any, list[Any]]:
@@ -75,6 +82,23 @@ class Metric:
         upper = _upper_factor(np.hstack([span.T @ factor, identity - inside @ inside.T]))
         return LinearMap(upper - identity, span, self.outside * self.space.column_scale)
 
+    def search_map(self, task: Any) -> SearchMap:
+        """Thin factors stay as they are, so that no task needs a square matrix of its own."""
+        added = np.hstack([self.shared[:, :0], *self.added_factors(task)])
+        if self.has_span or (self.span is None and 2 * added.shape[1] > self.space.size):
+            return SearchMap([self.linear_map(task)])
+        maps = [self._shared_map, LinearMap(self.space.map_on_columns(added.T))]
+        scale = None if self.span is None else self.outside * self.space.column_scale
+        return SearchMap([own for own in maps if len(own.matrix)], scale, n_shared=int(self.shared.size > 0))
+
+    @cached_property
+    def _shared_map(self) -> LinearMap:
+        return (
+            self.linear_map(None)
+            if self.span is None
+            else LinearMap(self.space.map_on_columns(self.shared.T))
+        )
+
     def matrix(self, factors: Iterable[Array], with_shared: bool) -> Array:
         """The sum of these blocks, in the units of the columns."""
         require_square(len(self.space.column_scale))
@@ -101,13 +125,10 @@ class Metric:
     def similarity(self, tasks: list[Any]) -> Array:
         """The cosine between each two tasks' own additions to the shared block."""
         factors = [np.hstack([self.shared[:, :0], *self.added_factors(task)]) for task in tasks]
-        if self.span is not None:
-            span = np.linalg.qr(np.hstack([self.span, *factors]))[0]
-            factors = [span.T @ factor for factor in factors]
-        flat = np.array([(factor @ factor.T).ravel() for factor in factors])
-        flat /= np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), np.finfo(float).tiny)
-        cosines = np.clip(flat @ flat.T, 0, 1)
-        nothing = ~flat.any(axis=1)
+        products = _inner_products(factors)
+        sizes = np.sqrt(products.diagonal())
+        nothing = sizes == 0
+        cosines = np.clip(products / np.where(nothing, 1, sizes) / np.where(nothing, 1, sizes)[:, None], 0, 1)
         cosines[np.ix_(nothing, nothing)] = 1
         np.fill_diagonal(cosines, 1)
         return cosines
@@ -125,6 +146,10 @@ class Metric:
 
         If `outer` projects, this metric's own columns must have one scale.
         """
+        if self.span is not None and not (outer.projection is None and self.space.projection is None):
+            return replace(
+                self, shared=self.shared_within(Space(self.space.column_scale)), span=None, outside=1.0
+            ).lifted(outer)
         if outer.projection is None:
             scale = outer.column_scale * self.space.column_scale
             return replace(self, space=Space(scale, self.space.projection, outer.transform))
@@ -143,7 +168,7 @@ class Metric:
 
     def with_like_outside(self) -> "Metric":
         """Without a penalty any size outside the span is optimal, and a very unlike one drowns the rest."""
-        if self.span is None:
+        if self.span is None or not self.has_span:
             return self
         size = float(np.linalg.norm(self.shared)) / math.sqrt(self.span.shape[1])
         return self if 1 / _UNLIKE <= size <= _UNLIKE or size == 0 else replace(self, outside=size)
@@ -180,6 +205,18 @@ class Metric:
             {block["name"]: Group(block["members"], block["factor"]) for block in state["group_blocks"]},
             state["outside"],
         )
+
+
+def _inner_products(factors: list[Array]) -> Array:
+    """Between their blocks, by way of the blocks or of the factors, whichever are smaller."""
+    ranks, size = [factor.shape[1] for factor in factors], len(factors[0])
+    if size <= np.mean(ranks) ** 2 and len(factors) * size**2 <= _MOST_FLAT:
+        flat = np.array([(factor @ factor.T).ravel() for factor in factors])
+        return flat @ flat.T
+    every, owners = np.hstack(factors), np.repeat(np.arange(len(ranks)), ranks)
+    return np.array(
+        [np.bincount(owners, np.square(own.T @ every).sum(axis=0), len(ranks)) for own in factors]
+    )
 
 
 def _upper_factor(factor: Array) -> Array:

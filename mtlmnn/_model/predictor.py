@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _kernels
 from .._data.labels import Groups, Labels
 from .._data.values import names_of
 from .._search.exact import check_neighbour_count
@@ -17,6 +16,7 @@ from .metric import Metric
 from .reference import Queries, Reference
 from .rows import StoredRows
 from .rules import Rule
+from .search_map import SearchMap
 
 # Queries are classified in slabs of about this many numbers.
 _SLAB_ENTRIES = 1 << 22
@@ -25,7 +25,7 @@ _SLAB_ENTRIES = 1 << 22
 class _Key(NamedTuple):
     """Tasks with the same blocks share their map, and their index of the pooled rows."""
 
-    holds: str  # "map", "own rows" or "pooled rows"
+    holds: str  # "map", "search map", "own rows" or "pooled rows"
     blocks: tuple[Any, ...]
     task: Any = None
 
@@ -69,10 +69,15 @@ class Predictor:
         key = _Key("map", self._metric.blocks_of(name))
         return self.cache.get(key, lambda: self._metric.linear_map(name), call or object())
 
+    def search_map(self, task: int | None, call: object = None) -> SearchMap:
+        name = self._labels.key_at(task)
+        key = _Key("search map", self._metric.blocks_of(name))
+        return self.cache.get(key, lambda: self._metric.search_map(name), call or object())
+
     def transform(self, X: Array, groups: Groups, threads: int) -> Array:
         call, X = object(), self._metric.space.transform.apply(X)
         parts = [
-            (rows, self.linear_map(task, call).apply(_kernels.Rows(X, rows), threads, X.dtype))
+            (rows, self.linear_map(task, call).apply(X, rows, None, threads, X.dtype))
             for task, rows in groups
         ]
         return fill_rows(len(X), parts)
@@ -95,7 +100,7 @@ class Predictor:
 
         def build() -> Reference:
             return Reference(
-                self._rows, labels.rows_of(own), labels.weights_of(own), self.linear_map(task, call), threads
+                self._rows, labels.rows_of(own), labels.weights_of(own), self.search_map(task, call), threads
             )
 
         return self.cache.get(key, build, call), labels.codes_of(own)
@@ -116,10 +121,10 @@ class Predictor:
             reference, codes = self._reference(task, pooled, threads, call)
             n_classes = len(self._labels.classes[self._labels.column(task)])
             k = min(reference.rows_for(max(rule.n_nearest for rule in rules)), len(codes))
-            size = max(1, _SLAB_ENTRIES // max(X.shape[1], n_classes, k))
+            size = max(1, _SLAB_ENTRIES // max(reference.width, n_classes, k))
             for slab in (rows[begin : begin + size] for begin in range(0, len(rows), size)):
                 z = reference.mapped(X, slab, threads)
-                found = reference.nearest(X, slab, z, k, threads) if k else (z[:, :0], z[:, :0])
+                found = reference.nearest(X, slab, z, k, threads) if k else (np.empty((len(z), 0)),) * 2
                 queries = Queries(z, reference, codes, n_classes, *found, self._cleaned, threads)
                 for own, rule in zip(parts, rules, strict=True):
                     own.append((slab, reduce(rule.probabilities(queries))))

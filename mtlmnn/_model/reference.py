@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels
-from .._search.exact import TIE, centre_of, few_of, visible_ranges
+from .._search.exact import TIE, few_of, visible_ranges
 from .._search.index import planned_index
+from .._search.sparse import SparsePoints
 from .._system.arrays import Array
-from .linear_map import LinearMap
 from .rows import StoredRows
+from .search_map import SearchMap
 
 # However light the rows are, a vote looks at no more than this many for each of its places.
 _MOST_ROWS_FOR_A_PLACE = 32
@@ -25,26 +26,31 @@ class Reference:
     """These ascending `rows`, mapped once to `z` and packed for searching. A *position* indexes them."""
 
     def __init__(
-        self, stored: StoredRows, rows: Array, weights: Array | None, linear_map: LinearMap, threads: int
+        self, stored: StoredRows, rows: Array, weights: Array | None, search_map: SearchMap, threads: int
     ) -> None:
-        self.rows, self._map = rows.copy(), linear_map  # a view would keep a former model's labels alive
+        self.rows, self._map = rows.copy(), search_map  # a view would keep a former model's labels alive
         self._stored = stored
         # Weights that average under 1 would spread a vote over ever more rows.
         self.weights = None if weights is None else weights / min(1, weights.mean())
-        self._centre = centre_of(stored.take(few_of(rows)))
+        self._centre = search_map.centre(stored.take(few_of(rows)))
         mapped = [self.mapped(batch, numbers, threads) for batch, numbers in stored.pieces(rows)]
-        self.z = mapped[0] if len(mapped) == 1 else np.concatenate(mapped)
-        sizes = sorted(filter(None, _sizes(few_of(self.z)).tolist()))
-        self._far_size = _FAR * sizes[(len(sizes) - 1) // 2] if sizes else math.inf
-        # An index is kept, so it is planned for as many queries as it has rows.
-        (self._index,) = _kernels.open_indexes([planned_index(_kernels.Rows(self.z), len(rows) ** 2)], threads)
+        if self._centre is None:
+            self.z: Any = SparsePoints.joined(mapped)
+        else:
+            self.z = mapped[0] if len(mapped) == 1 else np.concatenate(mapped)
+            sizes = sorted(filter(None, _sizes(few_of(self.z)).tolist()))
+            self._far_size = _FAR * sizes[(len(sizes) - 1) // 2] if sizes else math.inf
+            # An index is kept, so it is planned for as many queries as it has rows.
+            index = planned_index(_kernels.Rows(self.z), len(rows) ** 2)
+            (self._index,) = _kernels.open_indexes([index], threads)
+        self.width = self.z.nbytes // (8 * len(rows)) + 1  # in numbers, of a mapped row
         # What rules derive from these rows. It outlives `add_task`, which may renumber the classes.
         self.derived: dict[Any, Any] = {}
         # The index takes half as much as z, and a rule may keep as much as z again.
-        self.nbytes = 5 * self.z.nbytes // 2 + 2 * rows.nbytes + linear_map.nbytes
+        self.nbytes = 5 * self.z.nbytes // 2 + 2 * rows.nbytes + search_map.nbytes
 
-    def mapped(self, X: Array, rows: Array, threads: int) -> Array:
-        return self._map.apply(_kernels.Rows(X, rows, self._centre), threads)
+    def mapped(self, X: Array, rows: Array, threads: int) -> Any:
+        return self._map.apply(X, rows, self._centre, threads)
 
     def rows_for(self, places: int) -> int:
         """How many neighbours it may take to fill so many places, of which each row fills its weight."""
@@ -55,7 +61,7 @@ class Reference:
         return 1 if self.weights is None else np.clip(self.weights.min(), 1 / _MOST_ROWS_FOR_A_PLACE, 1)
 
     def nearest(
-        self, X: Array, rows: Array, z: Array, k: int, threads: int, leave_out: bool = False
+        self, X: Array, rows: Array, z: Any, k: int, threads: int, leave_out: bool = False
     ) -> tuple[Array, Array]:
         """Distances and positions for these rows of X, which `mapped` has turned into `z`.
 
@@ -65,6 +71,9 @@ class Reference:
         if leave_out:
             begin, end = np.searchsorted(self.rows, [rows, rows + 1])
             visible = visible_ranges(0, begin, end, len(self.rows))
+        if self._centre is None:
+            squares, positions = self.z.nearest(z, visible, k, TIE, threads)
+            return np.sqrt(squares), positions
         ((squares, positions),) = _kernels.nearest(
             [(self._index, _kernels.Rows(z), visible)], k, TIE, threads
         )
@@ -104,7 +113,7 @@ def _sizes(z: Array) -> Array:
 class Queries:
     """What a decision rule goes by."""
 
-    z: Array  # the queries, mapped as the reference rows are
+    z: Any  # the queries, mapped as the reference rows are
     reference: Reference
     codes: Array  # the class of each reference row
     n_classes: int

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from .._data.sparse_rows import SparseRows, stacked
 from .._system.arrays import Array
 
 
@@ -19,11 +21,18 @@ class StoredRows:
     def _starts(self) -> Array:
         return np.cumsum([0, *map(len, self.batches)])
 
+    def to_state(self) -> list[Any]:
+        return [own.to_state() if isinstance(own, SparseRows) else own for own in self.batches]
+
+    @classmethod
+    def from_state(cls, state: list[Any]) -> "StoredRows":
+        return cls(tuple(SparseRows.from_state(own) if isinstance(own, dict) else own for own in state))
+
     def whole(self) -> Array:
-        return self.batches[0] if len(self.batches) == 1 else np.concatenate(self.batches)
+        return self.batches[0] if len(self.batches) == 1 else stacked(self.batches)
 
     def take(self, rows: Array) -> Array:
-        return np.concatenate([batch[numbers] for batch, numbers in self.pieces(rows)])
+        return stacked([batch[numbers] for batch, numbers in self.pieces(rows)])
 
     def take_unsorted(self, rows: Array) -> Array:
         if len(self.batches) == 1:

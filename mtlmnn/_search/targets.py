@@ -1,6 +1,7 @@
 """Finding each anchor's nearest rows of its own class."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,9 +9,11 @@ from .. import _kernels
 from .._system.arrays import Array, in_waves
 from .exact import TIE, centre_of, few_of, visible_ranges
 from .index import planned_index
+from .sparse import SparsePoints
 from .task_rows import TaskRows
 
 _MAPPED_BYTES = 32 << 20
+_SPARSE_ROWS = 512
 
 
 def _class_runs(task: TaskRows, max_rows: int) -> list[tuple[int, int]]:
@@ -20,8 +23,26 @@ def _class_runs(task: TaskRows, max_rows: int) -> list[tuple[int, int]]:
     return [(run[0][0], run[-1][1]) for run in in_waves(classes, lambda span: span[1] - span[0], max_rows)]
 
 
+class _Job(NamedTuple):
+    """Among a run of classes."""
+
+    anchors: Array
+    spans: Array
+    class_start: Array
+
+
+def _nearest(rows: list[_kernels.Rows], jobs: list[_Job], k: int, threads: int) -> list[tuple[Array, Array]]:
+    searches = []
+    for points, (own, spans, class_start) in zip(rows, jobs, strict=True):
+        queries = _kernels.Rows(points.array, own if points.index is None else points.index[own])
+        index = planned_index(points, float((spans[:, 3] - spans[:, 0]).sum()), class_start)
+        searches.append((index, queries, spans))
+    _kernels.open_indexes([index for index, _, _ in searches], threads)
+    return _kernels.nearest(searches, k, TIE, threads)
+
+
 def find_targets(
-    X: Array,
+    X: Any,
     tasks: Sequence[TaskRows],
     anchors: Sequence[Array],
     maps: Sequence[Array] | None,
@@ -30,32 +51,31 @@ def find_targets(
 ) -> list[tuple[Array, Array]]:
     """For each task, its anchors' targets as positions (-1 where missing) and their squared distances (0).
 
-    Distances are taken after the task's map, or in X itself if there are no maps.
+    Distances are taken after the task's map, or in X itself if there are no maps, as `SparsePoints` have none.
     """
-    max_rows = _MAPPED_BYTES // (8 * X.shape[1])
+    is_sparse = isinstance(X, SparsePoints)
+    max_rows = _SPARSE_ROWS if is_sparse else _MAPPED_BYTES // (8 * X.shape[1])
     found = [(np.empty((len(mine), k), np.int32), np.empty((len(mine), k))) for mine in anchors]
     runs = [(t, *run) for t, task in enumerate(tasks) for run in _class_runs(task, max_rows)]
     for wave in in_waves(runs, lambda run: run[2] - run[1], max_rows):
         numbers = [tasks[t].rows[begin:end] for t, begin, end in wave]
-        if maps is None:
-            rows = [_kernels.Rows(X, index) for index in numbers]
+        jobs, places = [], []
+        for t, begin, end in wave:
+            place = slice(*np.searchsorted(anchors[t], [begin, end]))
+            first, last = tasks[t].class_bounds(anchors[t][place])
+            own, starts = anchors[t][place].astype(np.intp) - begin, tasks[t].class_start
+            starts = starts[(starts >= begin) & (starts <= end)] - begin
+            jobs.append(_Job(own, visible_ranges(first - begin, own, own + 1, last - begin), starts))
+            places.append((*found[t], place, begin))
+        if is_sparse:
+            both = zip((X[own] for own in numbers), jobs, strict=True)
+            results = [rows.nearest(rows[job.anchors], job.spans, k, TIE, threads) for rows, job in both]
+        elif maps is None:
+            results = _nearest([_kernels.Rows(X, index) for index in numbers], jobs, k, threads)
         else:
             centred = [_kernels.Rows(X, index, centre_of(X[few_of(index)])) for index in numbers]
             mapped = _kernels.map_rows(centred, [maps[t] for t, _, _ in wave], threads)
-            rows = [_kernels.Rows(z) for z in mapped]
-        jobs, places = [], []
-        for (t, begin, end), points in zip(wave, rows, strict=True):
-            place = slice(*np.searchsorted(anchors[t], [begin, end]))
-            first, last = tasks[t].class_bounds(anchors[t][place])
-            own = anchors[t][place].astype(np.intp) - begin
-            queries = _kernels.Rows(points.array, own if points.index is None else points.index[own])
-            starts = tasks[t].class_start
-            starts = starts[(starts >= begin) & (starts <= end)] - begin
-            index = planned_index(points, float((last - first).sum()), starts)
-            jobs.append((index, queries, visible_ranges(first - begin, own, own + 1, last - begin)))
-            places.append((*found[t], place, begin))
-        _kernels.open_indexes([index for index, _, _ in jobs], threads)
-        results = _kernels.nearest(jobs, k, TIE, threads)
+            results = _nearest(list(map(_kernels.Rows, mapped)), jobs, k, threads)
         for (targets, squares, place, begin), (square, nearest) in zip(places, results, strict=True):
             targets[place] = np.where(nearest < 0, -1, nearest + begin)
             squares[place] = np.where(nearest < 0, 0, square)

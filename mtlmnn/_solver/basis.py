@@ -30,3 +30,10 @@ def starting_diagonal(spread: Array) -> Array:
     """A first metric, given each coordinate's mean squared target difference: partly whitened."""
     diagonal = 1 / damped(spread, 5)
     return diagonal * (_START_SQUARE / (diagonal @ spread)) if spread.any() else diagonal
+
+
+def trusted_diagonal(scatter: Array, natural: Array, weight: float, identity_prior: bool) -> Array:
+    """A block's first diagonal: what the data suggest, weighed against the prior, each by its curvature."""
+    trust = (scatter + 1e-6 * (scatter.mean() or 1)) / natural
+    share = 1.0 if identity_prior else 0.1
+    return (trust * share * natural + weight * identity_prior) / (trust + weight)

@@ -1,5 +1,6 @@
 """Metrics as sums of blocks, and what the shards report about them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._system.arrays import Array
@@ -10,7 +11,7 @@ class Block:
     """A positive semidefinite matrix M that adds to the metric of each of `tasks`.
 
     It costs `weight * ||M - I||^2` if `identity_prior`, else `weight * ||M||^2`. `factor` is an F with
-    M = F F' to start from, or to keep if the block is `frozen`.
+    M = F F' + `floor` I to start from, or to keep if the block is `frozen`.
     """
 
     weight: float
@@ -18,6 +19,17 @@ class Block:
     tasks: tuple[int, ...]
     frozen: bool = False
     factor: Array | None = None
+    floor: float = 0.0
+
+
+def assign_slots(blocks: Sequence[Block], n_tasks: int) -> tuple[list[int], list[tuple[int, ...]]]:
+    """Each task's slot, and each slot's blocks. Tasks with the same blocks share a slot."""
+    used: list[list[int]] = [[] for _ in range(n_tasks)]
+    for number, block in enumerate(blocks):
+        for task in block.tasks:
+            used[task].append(number)
+    slots: dict[tuple[int, ...], int] = {}
+    return [slots.setdefault(tuple(numbers), len(slots)) for numbers in used], list(slots)
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,17 @@
 """Rounds of descent and new searches, until the gap is proven."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from .. import _kernels
 from .._system.arrays import Array
-from . import basis
 from .blocks import Block, Coverage
 from .descent import Descent, Schedule
-from .objective import Objective
-from .shards.protocol import Shards
 
-
-_LEAST_SAMPLE, _SAMPLE_PER_COLUMN, _MOST_THINNING = 4000, 400, 12
 # A sample has served once its own gap is this small, or after so many rounds with the last targets.
 _SAMPLE_GAP, _MOST_SAMPLE_ROUNDS = 0.15, 4
 _STEPS_FOR_A_BOUND = 6
@@ -25,6 +20,12 @@ _STEPS_FOR_A_BOUND = 6
 class Coordinates(Protocol):
     """How the blocks' coordinates relate to the shards' columns. The solver knows no more of units."""
 
+    @property
+    def column_scale(self) -> Array: ...
+    @property
+    def projection(self) -> Array | None: ...
+    @property
+    def size(self) -> int: ...
     def factor_inside(self, maps: Array) -> Array: ...
     def map_on_columns(self, maps: Array) -> Array: ...
     def scatter_inside(self, scatter: Array) -> Array: ...
@@ -46,7 +47,7 @@ class FirstTargets:
     slot_blocks: list[tuple[int, ...]]
     maps: Array | None  # what they were chosen under
     retargets: int  # how many choices they stand for
-    scatter: Array  # over all slots, in the shards' columns
+    scatter: Array | None  # over all slots, in the shards' columns; None if there are too many of those
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class Round:
     coverage: Coverage
     retargets: int
     schedule: Schedule
-    factors: Array = field(repr=False)  # of the free blocks, in the solver's basis
-    target_maps: Array | None = field(repr=False)  # what the targets were chosen under
+    factors: Any = field(repr=False)  # of the free blocks, in the solver's basis
+    target_maps: Any = field(repr=False)  # what the targets were chosen under
 
 
 @dataclass(frozen=True)
@@ -72,119 +73,61 @@ class Snapshot:
     number: int
     retargets: int
     schedule: dict[str, Any]
-    maps: Array  # an L for each free block, which is L'L
-    target_maps: Array | None  # None while the targets are the first ones
+    maps: Any  # an L for each free block, which is L'L: a stack, or for thin factors a list of all blocks'
+    target_maps: Any  # None while the targets are the first ones
+    floors: tuple[float, float] | None = None  # of those two, if they are thin
 
     def converted(self, convert: Callable[[Array], Array]) -> "Snapshot":
-        target_maps = None if self.target_maps is None else convert(self.target_maps)
-        return replace(self, maps=convert(self.maps), target_maps=target_maps)
+        def each(maps: Any) -> Any:
+            return (
+                None if maps is None else convert(maps) if self.floors is None else list(map(convert, maps))
+            )
+
+        return replace(self, maps=each(self.maps), target_maps=each(self.target_maps))
 
 
-class Solver:
-    """Takes shards whose first targets have been chosen. Blocks' factors refer to `coordinates`.
-
-    It works in a rotation of those, after stretching each by `stretch`. That changes the penalties, so
-    `stretch` must be all ones if there are any.
-    """
+class Solver(ABC):
+    """The rounds of a fit, whatever form its blocks have. Their factors refer to some `Coordinates`."""
 
     best: Round | None = None  # the round with the least objective so far, with the best gap known for it
+    _blocks: list[Block]
+    _descent: Descent[Any]
 
-    def __init__(
-        self,
-        shards: Shards,
-        coordinates: Coordinates,
-        blocks: Sequence[Block],
-        first: FirstTargets,
-        stretch: Array,
-        settings: Settings,
-    ) -> None:
-        self._shards, self._coordinates, self._settings = shards, coordinates, settings
-        self._slots, self._slot_blocks = first.slots, first.slot_blocks
-        self._target_maps, self._retargets = first.maps, first.retargets
+    def __init__(self, settings: Settings, retargets: int, target_maps: Any) -> None:
+        self._settings, self._retargets, self._target_maps = settings, retargets, target_maps
         self._evaluations = 0
         self._searched = False  # whether the working set suits the current factors
-        rotation = basis.rotation(coordinates.scatter_inside(first.scatter) * stretch * stretch[:, None])
-        self._unrotate, self._rotate = stretch[:, None] * rotation.T, rotation / stretch
-        self._basis = coordinates.map_on_columns(self._unrotate.T)
-        shards.set_basis(self._basis)
-        self._scatter, self._pull_weight = shards.target_scatter(len(self._slot_blocks))
-        self._set_blocks(blocks)
 
-    def start_from(self, components: Array) -> None:
-        """Starts the only block from a map on the shards' columns, resized to the solver's own start."""
-        factor = self._coordinates.factor_inside(components)
-        own, given = self._descent.factors[0], self._rotate @ factor
-        wanted, found = (np.vdot(self._scatter[0] @ f, f) for f in (own, given))
-        if wanted > 0 and found > 0:
-            self._set_blocks([replace(self._blocks[0], factor=factor * math.sqrt(wanted / found))])
+    @abstractmethod
+    def solved_blocks(self, state: Round) -> list[Block]:
+        """Every block with its factor, in the coordinates that the solver was given."""
+
+    @abstractmethod
+    def _set_blocks(self, blocks: Sequence[Block]) -> None: ...
+
+    @abstractmethod
+    def _present_maps(self) -> Any:
+        """What targets would now be chosen under."""
+
+    @abstractmethod
+    def _choose_targets(self, maps: Any, factors: Any, schedule: Schedule) -> None: ...
+
+    @abstractmethod
+    def _with_maps(self, snapshot: Snapshot, state: Round) -> Snapshot: ...
+
+    @abstractmethod
+    def _maps_of(self, snapshot: Snapshot) -> tuple[Any, Any]:
+        """Its factors, and what its targets were chosen under."""
 
     def reweigh(self, weights: Sequence[float]) -> None:
         """Goes on from the best round under other weights, with the same targets and working set."""
         assert self.best is not None
-        blocks = zip(self._blocks, weights, self.block_factors(self.best), strict=True)
-        self._set_blocks([replace(block, weight=weight, factor=factor) for block, weight, factor in blocks])
+        blocks = zip(self.solved_blocks(self.best), weights, strict=True)
+        self._set_blocks([replace(block, weight=weight) for block, weight in blocks])
         self._searched, self.best = True, None
 
-    def _set_blocks(self, blocks: Sequence[Block]) -> None:
-        d = len(self._unrotate)
-        self._blocks = list(blocks)
-        self._inner_blocks = [
-            replace(block, factor=np.eye(d) if block.frozen else None)
-            if block.factor is None
-            else replace(block, factor=self._rotate @ block.factor)
-            for block in blocks
-        ]
-        objective = self._objective()
-        warm = any(block.weight and block.factor is not None for block in objective.free)
-        schedule = Schedule.near_optimum() if warm else Schedule(every=self._thinning())
-        self._descent = Descent(
-            self._shards, objective, self._start(objective), schedule, self._settings.threads
-        )
-
-    def _thinning(self) -> int:
-        """The first rounds make do with as many rows as a metric of this size needs."""
-        needed = max(_LEAST_SAMPLE, _SAMPLE_PER_COLUMN * len(self._unrotate))
-        return max(1, min(int(self._settings.rows_per_task / needed), _MOST_THINNING))
-
-    def _objective(self) -> Objective:
-        return Objective(self._inner_blocks, self._slot_blocks, self._scatter, self._settings.push_weight)
-
-    def _start(self, objective: Objective) -> Array:
-        scatters = np.maximum(np.einsum("bii->bi", objective.block_scatter), 0)
-        natural = basis.starting_diagonal(
-            np.einsum("sii->i", self._scatter).clip(0) / max(self._pull_weight, 1)
-        )
-        factors = np.zeros(objective.block_scatter.shape)
-        for factor, block, scatter in zip(factors, objective.free, scatters, strict=True):
-            # Weigh what the data suggest against the prior, each by its curvature.
-            trust = (scatter + 1e-6 * (scatter.mean() or 1)) / natural
-            share = 1.0 if block.identity_prior else 0.1
-            diagonal = (trust * share * natural + block.weight * block.identity_prior) / (
-                trust + block.weight
-            )
-            if block.factor is None:
-                np.fill_diagonal(factor, np.sqrt(diagonal))
-            else:  # a trace of every direction, since descent cannot regain one that is missing
-                square = block.factor @ block.factor.T + np.diag(1e-4 * diagonal)
-                factor[:] = _kernels.cholesky(square[None], 1)[0].T
-        return factors
-
-    def _choose_targets(self, maps: Array | None, factors: Array, schedule: Schedule) -> None:
-        self._shards.choose_targets(self._slots, maps)
-        self._target_maps = maps
-        self._scatter, self._pull_weight = self._shards.target_scatter(len(self._slot_blocks))
-        self._evaluations += self._descent.evaluations
-        del self._descent  # its history is the largest thing in the solver
-        self._descent = Descent(self._shards, self._objective(), factors, schedule, self._settings.threads)
-
     def _retarget(self) -> None:
-        factors, threads = self._descent.factors, self._settings.threads
-        metrics = self._objective().metrics(_kernels.matmul(factors, factors.transpose(0, 2, 1), threads))
-        uppers = _kernels.cholesky(metrics, threads)
-        maps = _kernels.matmul(
-            uppers, np.broadcast_to(self._basis, (len(uppers), *self._basis.shape)), threads
-        )
-        self._choose_targets(maps, factors, self._descent.schedule)
+        self._choose_targets(self._present_maps(), self._descent.factors, self._descent.schedule)
         self._retargets += 1
 
     def _round(self, number: int, objective: float, coverage: Coverage) -> Round:
@@ -210,22 +153,18 @@ class Solver:
         return replace(state, lower_bound=min(bound, state.objective), gap=gap)
 
     def snapshot(self, state: Round) -> Snapshot:
-        maps = state.factors.transpose(0, 2, 1) @ self._basis
-        target_maps = state.target_maps if state.retargets else None
         schedule = {name: np.asarray(own).item() for name, own in asdict(state.schedule).items()}
-        return Snapshot(state.number, int(state.retargets), schedule, maps, target_maps)
+        return self._with_maps(Snapshot(state.number, int(state.retargets), schedule, None, None), state)
 
     def restored(self, snapshot: Snapshot) -> Round:
         """A round to `resume` a new solver from. It brings no objective or bound: those are proven anew."""
-        known, factors = asdict(Schedule()), self._rotate @ self._coordinates.factor_inside(snapshot.maps)
-        if factors.shape[1] != factors.shape[2]:  # release 747c2c2 spanned copies and held-out rows too
-            factors = _kernels.cholesky(factors @ factors.transpose(0, 2, 1), 1).transpose(0, 2, 1)
+        known, (factors, target_maps) = asdict(Schedule()), self._maps_of(snapshot)
         return replace(
             self._round(snapshot.number, math.inf, Coverage(False, 0, False)),
             retargets=snapshot.retargets,
             schedule=Schedule(**{name: snapshot.schedule.get(name, own) for name, own in known.items()}),
             factors=factors,
-            target_maps=snapshot.target_maps if snapshot.retargets else self._target_maps,
+            target_maps=target_maps if snapshot.retargets else self._target_maps,
         )
 
     def resume(self, state: Round) -> None:
@@ -283,15 +222,3 @@ class Solver:
             coverage = self._descent.refresh(complete=True)
             return self._round(state.number, self._descent.certify(self._settings.tol), coverage)
         return self._with_bound(state, self._descent.bound)
-
-    def block_factors(self, state: Round) -> list[Array]:
-        """Every block's factor, in the coordinates that the solver was given."""
-        identity, free = np.eye(len(self._unrotate)), iter(state.factors)
-        return [
-            self._unrotate @ next(free)
-            if not block.frozen
-            else identity
-            if block.factor is None
-            else block.factor
-            for block in self._blocks
-        ]

@@ -1,5 +1,6 @@
 """Working on arrays a part at a time."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -32,3 +33,11 @@ def fill_rows(n_rows: int, parts: list[tuple[Array, Array]]) -> Array:
     for rows, values in parts:
         result[rows] = values
     return result
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """It begins at a multiple of 64 bytes, as the widest vectors need."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    first = -memory.ctypes.data % 64
+    return memory[first : first + size].view(dtype).reshape(shape)

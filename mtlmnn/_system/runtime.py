@@ -5,7 +5,8 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.metadata import version
 from numbers import Integral
@@ -48,6 +49,14 @@ def thread_count(n_jobs: int | None = -1) -> int:
     if not os.environ.get("OMP_NUM_THREADS"):
         allowed = min(allowed, _physical_cores())
     return max(1, allowed + 1 + int(n_jobs))
+
+
+def side_by_side(function: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
+    """As `map`, for work that LAPACK does on one thread and without the GIL."""
+    if min(threads, len(items)) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))
 
 
 @functools.cache

@@ -38,6 +38,7 @@ class Plan:
         options: Options,
         trials: Trials,
         may_borrow: bool,
+        is_sparse: bool,
         affords: Callable[[View], bool],
         reached: Callable[[float], None],
     ) -> None:
@@ -46,6 +47,8 @@ class Plan:
         self._blends = "decision" in options.free
         self._n_neighbors = options.get("n_neighbors", _N_NEIGHBORS)
         self._pool: list[Candidate] = []
+        # Whatever else is done to columns would fill their zeros in.
+        self._is_sparse, self._scales = is_sparse, _SCALES[:_N_LINEAR] if is_sparse else _SCALES
 
     def finalists(self) -> list[Candidate]:
         """The candidates that the answer is to be made of."""
@@ -107,7 +110,7 @@ class Plan:
     def _under_plain_columns(self) -> tuple[list[Candidate], Columns]:
         """A tuned candidate for each rule, and the best columns that are linear in X."""
         options, given = self._options, self._options.given["decision"]
-        scales = _SCALES if "scale" in options.free else [options.given["scale"]]
+        scales = self._scales if "scale" in options.free else [options.given["scale"]]
         views = [self._light(scale, options.get("diagonal", 0)) for scale in scales]
         lead, *others = (*KERNELS, SOFT) if self._blends else [SOFT if given in RULES else given]
         first = self._best(self._first(lead, view) for view in views)
@@ -120,13 +123,15 @@ class Plan:
                 start = start.with_settings(ridge=min(first.member.ridge, 0.2), borrow=first.member.borrow)
             rules.append(self._climbed(start, "ridge", "bandwidth", *["borrow"] * (decision == SOFT)))
         self._pool += rules
-        if self._blends and "scale" in options.free:  # the nearest thing here to a forest
+        if (
+            self._blends and "scale" in options.free and "rank" in scales
+        ):  # the nearest thing here to a forest
             self._pool.append(rules[1].under(views[_SCALES.index("rank")]))
         return rules, self._best(first.under(view) for view in views[:_N_LINEAR]).view.columns
 
     def _under_diagonal_metrics(self, rules: list[Candidate], linear: Columns) -> list[Columns]:
         """Adds to the pool, and returns the best such columns if they do well."""
-        if "diagonal" not in self._options.free:
+        if "diagonal" not in self._options.free or self._is_sparse:
             return []
         few, many = _DIAGONAL_ROUNDS
         probe = next((own for own in rules if own.member.decision == "laplace"), rules[0])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._data.dataset import Dataset
+from ..._data.sparse_rows import SparseRows
 from ..._data.splits import Split
 from ..._model.blend.recipe import KERNELS, SOFT, Member
 from ..._model.columns import TRANSFORMS
@@ -103,7 +104,12 @@ class Search:
         """`share` is how far along the bar is once they are known."""
         budget = Budget(self.data, trials.folds, self.config.n_components, sampled)
         plan = Plan(
-            self.options, trials, self._may_borrow, budget.affords, lambda done: self.bar.reach(share * done)
+            self.options,
+            trials,
+            self._may_borrow,
+            isinstance(self.data.X, SparseRows),
+            budget.affords,
+            lambda done: self.bar.reach(share * done),
         )
         return plan.finalists()
 

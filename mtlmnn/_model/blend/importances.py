@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._data.profile import Profile
 from ..._data.sampling import sample_by_class
+from ..._data.sparse_rows import SparseRows, standard_deviations
 from ..._system.arrays import Array
 from ..fitted import FittedModel
 from .panel import LearnColumns
@@ -21,7 +22,10 @@ def column_importances(model: FittedModel, recipe: Recipe, learn: LearnColumns) 
     total = []
     for member in learned or recipe.members:
         ruler = model.panel.ruler(member.columns, learn)
-        deviation = Profile.of(ruler.stored_columns(rows)).deviation
+        sample = ruler.stored_columns(rows)
+        deviation = (
+            standard_deviations(sample) if isinstance(sample, SparseRows) else Profile.of(sample).deviation
+        )
         shares = ruler.metric.column_weights(labels.task_keys) * deviation**2
         total.append(member.weight * _shares(shares))
     return _shares(np.sum(total, axis=0))

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ..._data.labels import Groups, Labels
 from ..._system.arrays import Array, fill_rows, in_waves
@@ -144,7 +145,8 @@ class Panel:
         """`reduce` of the rows' class probabilities. All these tasks are of one column of y."""
         n_classes = len(self._labels.classes[self._labels.column(groups[0][0])])
         parts: list[tuple[Array, Array]] = []
-        for rows, local in _slabs(groups, _SLAB_ENTRIES // max(X.shape[1], n_classes, _LEAST_WIDTH) + 1):
+        width = 0 if sparse.issparse(X) else X.shape[1]
+        for rows, local in _slabs(groups, _SLAB_ENTRIES // max(width, n_classes, _LEAST_WIDTH) + 1):
             with serial_blas():
                 answers = reduce(self._probabilities(X[rows], local, recipe, learn, threads))
             parts += [(rows[own], answers[own]) for _, own in local]

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ... import _kernels
 from ..._data.copies import merge_copies
 from ..._data.labels import Groups, Labels
-from ..._search.exact import centre_of, few_of
+from ..._data.sparse_rows import row_hashes
+from ..._search.exact import few_of
 from ..._system.arrays import Array
 from ..cache import Cache, Shelf
-from ..linear_map import LinearMap
 from ..metric import Metric
 from ..predictor import Predictor
 from ..rows import StoredRows
+from ..search_map import Points, SearchMap, squares_between
 from .soft_vote import Ballot
 
 _ROWS_FOR_A_MEDIAN = 128
@@ -27,7 +27,7 @@ def distinct(labels: Labels, stored: StoredRows) -> Labels:
     """Each set of copies as one entry. Every entry has a weight, and those average 1."""
     labels, hashes = labels.counted, np.zeros(labels.n_rows, np.uint64)
     rows = np.unique(labels.rows)
-    found = [_kernels.survey_rows(_kernels.Rows(*piece), 1)[0] for piece in stored.pieces(rows)]
+    found = [row_hashes(*piece) for piece in stored.pieces(rows)]
     hashes[rows] = np.concatenate(found)
     merged, _ = merge_copies(labels, hashes)
     weights = np.ones(len(merged.rows)) if merged.weights is None else merged.weights
@@ -40,8 +40,8 @@ class Gram(NamedTuple):
     unit: float  # the median non-zero square
 
     @classmethod
-    def of(cls, z: Array, threads: int) -> "Gram":
-        squares, step = _kernels.squared_distances(z, z, threads), -(-len(z) // _ROWS_FOR_A_MEDIAN)
+    def of(cls, z: Points, threads: int) -> "Gram":
+        squares, step = squares_between(z, z, threads), -(-len(z) // _ROWS_FOR_A_MEDIAN)
         some = squares[::step, ::step]
         apart = some[some > _LEAST_SQUARE]
         return cls(
@@ -51,13 +51,13 @@ class Gram(NamedTuple):
 
 @dataclass(frozen=True)
 class _Mapped:
-    linear_map: LinearMap
-    centre: Array
-    z: Array
+    search_map: SearchMap
+    centre: Array | None
+    z: Points
 
     @property
     def nbytes(self) -> int:
-        return self.z.nbytes + self.linear_map.nbytes
+        return self.z.nbytes + self.search_map.nbytes
 
 
 class Ruler:
@@ -90,9 +90,9 @@ class Ruler:
 
     def _mapped(self, task: int | None, rows: Array, threads: int) -> _Mapped:
         def build() -> _Mapped:
-            X, linear_map = self.stored_columns(rows), self.predictor.linear_map(task)
-            centre = centre_of(few_of(X))
-            return _Mapped(linear_map, centre, linear_map.apply(_kernels.Rows(X, None, centre), threads))
+            X, search_map = self.stored_columns(rows), self.predictor.search_map(task)
+            centre = search_map.centre(few_of(X))
+            return _Mapped(search_map, centre, search_map.apply(X, None, centre, threads))
 
         return self._shelves[2].get((task, rows.tobytes()), build, object())
 
@@ -102,8 +102,8 @@ class Ruler:
     def between(self, task: int | None, X: Array, picked: Array, rows: Array, threads: int) -> Array:
         """Squared distances, with a row for each query and a column for each of the stored `rows`."""
         mapped = self._mapped(task, rows, threads)
-        z = mapped.linear_map.apply(_kernels.Rows(X, picked, mapped.centre), threads)
-        return _kernels.squared_distances(z, mapped.z, threads)
+        z = mapped.search_map.apply(X, picked, mapped.centre, threads)
+        return squares_between(z, mapped.z, threads)
 
     def ballot(self, X: Array, groups: Groups, borrows: bool, threads: int) -> Ballot:
         """Among the distinct rows."""

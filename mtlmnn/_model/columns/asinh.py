@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._data.profile import percentile_of_set, real_deviations, sorted_columns
+from ..._data.sparse_rows import as_dense
 from ..._system.arrays import Array
 from .standard import Standard
 
@@ -36,6 +37,7 @@ class Asinh(Standard):
         return cls(centre, np.where(width > 0, width, np.where(centre, np.abs(centre), 1)))
 
     def apply(self, X: Array) -> Array:
+        X = as_dense(X, "Choose a scale that is linear")
         bent = X - self.centre
         bent /= self.width
         return np.arcsinh(bent, out=bent).astype(X.dtype, copy=False)

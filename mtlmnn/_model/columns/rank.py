@@ -7,6 +7,7 @@ from scipy.stats import rankdata
 
 from ... import _kernels
 from ..._data.profile import sorted_columns
+from ..._data.sparse_rows import as_dense
 from ..._system.arrays import Array
 from .standard import Standard
 
@@ -31,4 +32,6 @@ class Rank(Standard):
         return cls(*(np.ascontiguousarray(own[:, chosen]) for own in (values, ranks)))
 
     def apply(self, X: Array) -> Array:
-        return _kernels.interpolate_columns(_kernels.Rows(X), self.knots, self.ranks, 1)
+        return _kernels.interpolate_columns(
+            _kernels.Rows(as_dense(X, "Choose a scale that is linear")), self.knots, self.ranks, 1
+        )

@@ -1,6 +1,7 @@
 """Shards in this process."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ..._system.arrays import Array
 from ..blocks import Coverage, Loss
 from .anchors import sample_anchors
 from .shard import Shard
-from .working_set import PairPasses, WorkingSet
+from .square_set import PairPasses, SquareWorkingSet
 
 # Spreads need not be exact, so they come from at most this many evenly spaced rows of a task.
 _SAMPLE_ROWS = 512
@@ -51,9 +52,16 @@ class LocalShards:
     ) -> None:
         self._X, self._shards, self._k = X, shards, n_neighbors
         self._max_memory, self._threads, self._given_targets = max_memory, threads, given_targets
-        self._working_set: WorkingSet | None = None
-        for shard in shards:
-            shard.points = _kernels.Rows(X, shard.task.rows, centre_of(X[few_of(shard.task.rows)]))
+        self._working_set: SquareWorkingSet | None = None
+        self._point_at_rows()
+
+    def _point_at_rows(self) -> None:
+        for shard in self._shards:
+            rows = shard.task.rows
+            shard.points = _kernels.Rows(self._X, rows, centre_of(self._X[few_of(rows)]))
+
+    def _searched_rows(self) -> Any:
+        return self._X
 
     def column_deviations(self) -> Array:
         return column_deviations(self._X, [shard.task for shard in self._shards])
@@ -82,7 +90,7 @@ class LocalShards:
         task_maps = None if maps is None else [maps[shard.slot] for shard in self._shards]
         if self._given_targets is None:
             tasks, anchors = [shard.task for shard in self._shards], [shard.anchors for shard in self._shards]
-            found = find_targets(self._X, tasks, anchors, task_maps, self._k, self._threads)
+            found = find_targets(self._searched_rows(), tasks, anchors, task_maps, self._k, self._threads)
         else:
             found = [self._measure_given(self._given_targets, shard, maps) for shard in self._shards]
         totals = np.zeros(2)
@@ -122,11 +130,11 @@ class LocalShards:
             (points,) = _kernels.map_rows([centred], [basis], self._threads, X.dtype)
             for shard in shards:
                 shard.points = _kernels.Rows(points, shard.task.rows)
-        self._working_set = WorkingSet(shards, self._max_memory, self._threads)
+        self._working_set = SquareWorkingSet(shards, self._max_memory, self._threads)
 
     def refresh(self, metrics: Array, complete: bool, every: int) -> Coverage:
         assert self._working_set is not None
-        return self._working_set.refresh(metrics, complete, every)
+        return self._working_set.refresh(_kernels.cholesky(metrics, self._threads), complete, every)
 
     def evaluate(self, metrics: Array, smoothing: float, push_weight: float, precise: bool) -> Loss:
         assert self._working_set is not None

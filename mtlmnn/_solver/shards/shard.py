@@ -18,6 +18,11 @@ def workspace_per_row(d: int) -> int:
     return 16 * (d + 15)
 
 
+def shaped_rows(n: int, d: int) -> Rows:
+    """Stands in for rows of which only the shape counts."""
+    return Rows(np.broadcast_to(np.float32(0), (n, d)))
+
+
 @dataclass
 class Shard:
     """All numbers of rows here are positions in the task. Anchor a's impostors are
@@ -50,7 +55,9 @@ class Shard:
     def reordered(self, order: Array, every: int) -> "Shard":
         """With the anchors in this order and no impostors yet, which will come from one in `every` rows."""
         anchors, weights = self.anchors[order], every * self.anchor_weight[order]
-        shard = replace(self, anchors=anchors, anchor_weight=weights, targets=self.targets[order], every=every)
+        shard = replace(
+            self, anchors=anchors, anchor_weight=weights, targets=self.targets[order], every=every
+        )
         shard.forget_impostors()
         return shard
 
@@ -99,6 +106,8 @@ class Shard:
             end = first + len(anchors)
             start, weights = self.start[first : end + 1] - self.start[first], self.anchor_weight[first:end]
             row_weights = None if self.task.weights is None else self.task.weights[rows]
-            pieces.append(Pairs(self.rows_at(rows), self.slot, anchors, start, other, targets, weights, row_weights))
+            pieces.append(
+                Pairs(self.rows_at(rows), self.slot, anchors, start, other, targets, weights, row_weights)
+            )
             first = end
         return pieces

@@ -5,18 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from .._system.arrays import Array
-from .blocks import Block
-
-
-def assign_slots(blocks: Sequence[Block], n_tasks: int) -> tuple[list[int], list[tuple[int, ...]]]:
-    """Each task's slot, and each slot's blocks. Tasks with the same blocks share a slot."""
-    used: list[list[int]] = [[] for _ in range(n_tasks)]
-    for number, block in enumerate(blocks):
-        for task in block.tasks:
-            used[task].append(number)
-    slots: dict[tuple[int, ...], int] = {}
-    return [slots.setdefault(tuple(numbers), len(slots)) for numbers in used], list(slots)
+from ..._system.arrays import Array
+from ..blocks import Block
 
 
 class Objective:

@@ -5,24 +5,26 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import eigh
 
-from .. import _kernels
-from .._system.arrays import Array
-from .basis import NULL
-from .blocks import Loss
+from ... import _kernels
+from ..._system.arrays import Array
+from ..._system.runtime import side_by_side
+from ..basis import NULL
+from ..blocks import Loss
+from ..bound import ScaleSearch, dual_penalty
 from .objective import Objective
 
 # A push along a direction without scatter below this share of the largest scatter is rounding error.
 _NEGLIGIBLE = 1e-10
 _LIFT = 1e10
+# Fewer entries are not worth starting threads for.
+_LEAST_SHARED = 30_000
 
 
 class Certificate:
-    """Scaling all multipliers by s in [0, 1] keeps them feasible, and the bound is concave in s."""
-
     def __init__(self, objective: Objective, threads: int) -> None:
         self._objective, self._threads = objective, threads
         self._weighted = np.flatnonzero(objective.weights > 0)
-        self._shortfall = 0.03  # 1 - s at the last best bound
+        self._search = ScaleSearch()
         self._unweighted = []
         for block in np.flatnonzero(objective.weights == 0).tolist():
             values, vectors = np.linalg.eigh(objective.block_scatter[block])
@@ -31,10 +33,12 @@ class Certificate:
             whitener = vectors[:, inside] / np.sqrt(values[inside])
             self._unweighted.append((block, whitener, vectors[:, ~inside], largest))
 
-    def bound(self, matrices: Array, loss: Loss, evaluate: Callable[[Array], Loss], wanted: float, finely: bool) -> float:
+    def bound(
+        self, matrices: Array, loss: Loss, evaluate: Callable[[Array], Loss], wanted: float, finely: bool
+    ) -> float:
         """`loss` is that at `matrices`, and `evaluate` gives it at others.
 
-        The search over s ends as soon as the bound reaches `wanted`.
+        The search for their scale ends as soon as the bound reaches `wanted`.
         """
         pushes = self._objective.by_block(loss.gradient)
         if lifts := self._reaches_into_null_space(pushes):
@@ -52,8 +56,8 @@ class Certificate:
             slope += float(np.vdot(loss.gradient, frozen))
         if len(self._weighted) == 0:
             return constant + max(limit * slope, 0)
-        return constant + self._search(
-            lambda s: s * slope + self._penalty_part(pushes, s), limit, wanted - constant, finely
+        return constant + self._search.best(
+            lambda s: limit * s * slope + self._penalty_part(pushes, limit * s), wanted - constant, finely
         )
 
     def _reaches_into_null_space(self, pushes: Array) -> list[tuple[int, Array]]:
@@ -79,31 +83,7 @@ class Certificate:
 
     def _penalty_part(self, pushes: Array, scale: float) -> float:
         objective, chosen = self._objective, self._weighted
-        values = np.linalg.eigvalsh(objective.block_scatter[chosen] + scale * pushes[chosen])
-        weight = objective.weights[chosen, None]
-        # In this form nothing cancels at large weights.
-        clipped = np.minimum(values, 2 * weight * objective.identity_prior[chosen, None])
-        return float(np.sum(clipped * (objective.identity_prior[chosen, None] - clipped / (4 * weight))))
-
-    def _search(self, bound_at: Callable[[float], float], limit: float, wanted: float, finely: bool) -> float:
-        """Walks 1 - s / limit by factors of three from where it last stood, while that pays."""
-        best = bound_at(limit * (1 - self._shortfall))
-        for factor in (1 / 3, 3.0):
-            moved = False
-            while best < wanted and 1e-12 < self._shortfall * factor < 1:
-                trial = bound_at(limit * (1 - self._shortfall * factor))
-                if trial <= best:
-                    break
-                gain, best, moved = trial - best, trial, True
-                self._shortfall *= factor
-                if gain < wanted - best:  # gains only shrink from here
-                    break
-            if moved:
-                break
-        # Where penalties are slight, the bound rises up to an edge and then plunges.
-        for step in (3**0.5, 3**0.25) if finely else ():
-            for shortfall in (self._shortfall / step, self._shortfall * step):
-                if best < wanted and shortfall < 1 and (trial := bound_at(limit * (1 - shortfall))) > best:
-                    best, self._shortfall = trial, shortfall
-                    break
-        return best
+        sums = objective.block_scatter[chosen] + scale * pushes[chosen]
+        parts = np.array_split(sums, min(self._threads, len(sums)) if sums.size > _LEAST_SHARED else 1)
+        values = np.concatenate(side_by_side(np.linalg.eigvalsh, parts, self._threads))
+        return dual_penalty(values, objective.weights[chosen, None], objective.identity_prior[chosen, None])

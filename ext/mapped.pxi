@@ -1,0 +1,65 @@
+cdef class MappedBatch(PairBatch):
+    """Pairs among rows that come mapped, piece after piece in one array. Only the shape of a piece's rows counts.
+
+    Such arrays are 64-byte aligned, and have a multiple of 16 columns.
+    """
+
+    cdef point(self, rows, bint as_x):
+        cdef idx p, n = sum([len(pairs.rows) for pairs in self.pieces])
+        dtype = np.float32 if self.batch.typed.size == sizeof(float) else np.float64
+        cdef char *data = <char *>address(rows, dtype, (n, self.d))
+        if <size_t>data % 64 or self.d % 16:
+            raise ValueError("mapped rows must be aligned and padded")
+        for p in range(self.batch.count):
+            if as_x:
+                self.batch.pieces[p].x = data
+            else:
+                self.batch.pieces[p].z = data
+            data += self.batch.pieces[p].rows.n * self.d * self.batch.typed.size
+
+    cdef use(self, z, double floor, double pull):
+        self.point(z, False)
+        for p in range(self.batch.count):
+            self.batch.pieces[p].floor, self.batch.pieces[p].pull = floor, pull
+
+    def measure_mapped(self, z, double floor):
+        """As `measure`, with `floor` times the base squares added."""
+        cdef c.Team team = new_team(self.threads)
+        self.use(z, floor, 0)
+        return self.measured(&team)
+
+    def hinge_mapped(self, z, double floor, double smoothing, double pull, spread=None):
+        """The sums of simd.h. With L the Laplacian of the pairs' derivatives, it writes L @ z to `spread`."""
+        cdef c.Team team = new_team(self.threads)
+        result = np.zeros(c.N_SUMS)
+        cdef double[::1] sums = result
+        self.use(z, floor, pull)
+        with nogil:
+            c.batch_hinge(&self.batch, &team, smoothing, &sums[0])
+        if spread is not None and team.status == c.STATUS_OK:
+            self.point(z, True)
+            self.point(spread, False)
+            with nogil:
+                c.batch_spread(&self.batch, &team)
+        check(&team)
+        return result
+
+    def derivatives(self, idx number):
+        """After `hinge_mapped` in float64: how many pairs of each of a piece's anchors have one, their other
+        rows, and those derivatives."""
+        if self.batch.typed.size != sizeof(double) or not 0 <= number < self.batch.count:
+            raise ValueError("no such piece in float64")
+        cdef const c.Piece *piece = &self.batch.pieces[number]
+        cdef idx a, p, filled = 0
+        counts = np.empty(piece.n_anchors, np.intp)
+        cdef idx[::1] count = counts
+        for a in range(piece.n_anchors):
+            count[a] = piece.n_active[a]
+        others, weights = np.empty(counts.sum(), np.int32), np.empty(counts.sum())
+        cdef int32_t[::1] other = others
+        cdef double[::1] weight = weights
+        for a in range(piece.n_anchors):
+            for p in range(c.active_offset(piece, a), c.active_offset(piece, a) + count[a]):
+                other[filled], weight[filled] = piece.active_other[p], (<double *>piece.active_weight)[p]
+                filled += 1
+        return counts, others, weights

@@ -1,0 +1,65 @@
+cdef class Sparse:
+    """A SciPy matrix of compressed rows, read in place if its types allow."""
+
+    cdef c.Sparse matrix
+    cdef tuple arrays
+
+    def __init__(self, matrix):
+        if matrix.format != "csr" or max(matrix.shape) >= INT32_MAX:
+            raise ValueError(f"expected compressed rows, with under {INT32_MAX} rows and columns")
+        kinds = zip((matrix.indptr, matrix.indices, matrix.data), (np.intp, np.int32, np.float64))
+        start, column, value = self.arrays = tuple([np.require(own, kind, "CA") for own, kind in kinds])
+        self.matrix.n, self.matrix.d = matrix.shape
+        self.matrix.start = <const idx *>address(start, np.intp, (self.matrix.n + 1,))
+        self.matrix.column = <const int32_t *>address(column, np.int32, column.shape)
+        self.matrix.value = <const double *>address(value, np.float64, column.shape)
+
+    def times(self, right, out, int threads):
+        """out = self @ right, in the precision of `out`."""
+        cdef c.Team team = new_team(threads)
+        if right.dtype != out.dtype or right.strides[1] != right.itemsize or not right.flags.aligned:
+            right = np.require(right, out.dtype, "CA")
+        cdef c.Rows rows = Rows(right).rows, result = writable(out, self.matrix.n, rows.d)
+        if rows.n != self.matrix.d:
+            raise ValueError("the shapes of a product do not match")
+        with nogil:
+            c.sparse_times_dense(&build.typed[result.is_double], &team, &self.matrix, &rows,
+                                 <char *>result.data, result.row_bytes)
+        check(&team)
+        return out
+
+    def pair_squares(self, first, second, int threads):
+        """The squared distances between these rows and those."""
+        cdef c.Team team = new_team(threads)
+        cdef idx n = len(first)
+        result = np.empty(n)
+        cdef const idx *firsts = <const idx *>address(first, np.intp, (n,))
+        cdef const idx *seconds = <const idx *>address(second, np.intp, (n,))
+        cdef double *out = <double *>address(result, np.float64, (n,))
+        with nogil:
+            c.sparse_pair_squares(&team, &self.matrix, firsts, seconds, n, out)
+        check(&team)
+        return result
+
+    def add_squares(self, Sparse rows not None, Sparse columns not None, norms, squares, int threads):
+        """Adds the squared distances to all `rows`, of which `columns` is the transpose."""
+        cdef c.Team team = new_team(threads)
+        if not self.matrix.d == rows.matrix.d == columns.matrix.n or rows.matrix.n != columns.matrix.d:
+            raise ValueError("the queries and the rows differ in their columns")
+        cdef const double *given = <const double *>address(norms, np.float64, (rows.matrix.n,))
+        cdef double *out = <double *>address(squares, np.float64, (self.matrix.n, rows.matrix.n))
+        with nogil:
+            c.add_sparse_squares(&team, &self.matrix, &rows.matrix, &columns.matrix, given, out)
+        check(&team)
+
+    def product_norms(self, Sparse second not None, Sparse third not None, int threads):
+        """The squared norm of each row of self @ second @ third."""
+        cdef c.Team team = new_team(threads)
+        if self.matrix.d != second.matrix.n or second.matrix.d != third.matrix.n:
+            raise ValueError("the shapes of a product do not match")
+        result = np.empty(self.matrix.n)
+        cdef double *out = <double *>address(result, np.float64, result.shape)
+        with nogil:
+            c.triple_product_norms(&team, &self.matrix, &second.matrix, &third.matrix, out)
+        check(&team)
+        return result

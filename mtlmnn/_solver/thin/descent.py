@@ -1,0 +1,158 @@
+"""Descent on thin factors, which gain columns where the gradient asks for them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ... import _kernels
+from ..._system.arrays import Array
+from ..blocks import Block, Coverage
+from ..descent import Descent, Exam, Schedule, row_scales
+from ..lbfgs import Lbfgs
+from .certificate import Certificate
+from .growth import Growth
+from .layout import Factors, Layout
+from .passes import laplacian
+from .scatters import Scatter
+from .working_set import ThinWorkingSet
+
+_GROWTH_TRIALS = 5
+# New columns first add this share to the pull.
+_FIRST_SHARE, _LATER_SHARE = 0.3, 0.05
+# They cost L-BFGS its memory, so they must promise this share of the gap that steps can close.
+_WORTH_GROWING = 0.25
+
+
+class ThinDescent(Descent[Factors]):
+    """The variables are the free blocks' scaled rows, and last the scaled root of the floor."""
+
+    def __init__(
+        self,
+        working_set: ThinWorkingSet,
+        layout: Layout,
+        blocks: Sequence[Block],
+        push_weight: float,
+        schedule: Schedule,
+    ) -> None:
+        super().__init__(schedule, push_weight)
+        self._working_set, self._layout, self._blocks = working_set, layout, blocks
+        self._free = [b for b, block in enumerate(blocks) if not block.frozen]
+        self._moves_floor = layout.has_floor and not blocks[0].frozen
+        pairs = working_set.target_pairs()
+        self.pull_weight = float(sum(weights.sum() for _, _, weights in pairs))
+        self._pull = laplacian(pairs, int(layout.start[-1]))
+        self.scatters = {b: Scatter(layout, b, self._pull).diagonal().clip(0) for b in self._free}
+        self._certificate: Certificate | None = None
+
+    def restart(self, factors: Factors) -> None:
+        scales = []
+        for b in self._free:
+            factor, weight = factors.blocks[b], self._blocks[b].weight
+            sizes = np.einsum("ij,ij->i", factor, factor) + (b == 0) * factors.floor
+            scales.append(row_scales(self.scatters[b], weight, sizes, sizes.max(initial=0), self.schedule))
+        self._scales, self._start = [own[:, None] for own in scales], factors
+        self._ends = np.cumsum([0, *(factors.blocks[b].size for b in self._free)])
+        self._x = np.zeros(self._ends[-1] + 1)
+        for b, scale, own in zip(self._free, self._scales, self._parts(self._x), strict=True):
+            np.divide(factors.blocks[b], scale, out=own)
+        if self._moves_floor:
+            self._floor_scale = float(np.sum(scales[0] ** -2.0)) ** -0.5
+            self._x[-1] = math.sqrt(factors.floor) / self._floor_scale
+        self._lbfgs = Lbfgs(len(self._x), self._layout.threads)
+
+    def _parts(self, vector: Array) -> list[Array]:
+        bounds = zip(self._free, self._ends, self._ends[1:], strict=False)
+        return [vector[begin:end].reshape(self._start.blocks[b].shape) for b, begin, end in bounds]
+
+    def _factors_at(self, x: Array) -> Factors:
+        blocks = list(self._start.blocks)
+        for b, scale, own in zip(self._free, self._scales, self._parts(x), strict=True):
+            blocks[b] = own * scale
+        return Factors(
+            blocks, float(x[-1] * self._floor_scale) ** 2 if self._moves_floor else self._start.floor
+        )
+
+    @property
+    def factors(self) -> Factors:
+        return self._factors_at(self._x)
+
+    def _penalties(self, factors: Factors, dtype: type = np.float64) -> tuple[float, list[Array], float]:
+        """Their sum, each free block's F'F + (floor - prior) I times its weight, and the slope by the floor."""
+        own = [factors.blocks[b] for b in self._free]
+        jobs = [(_kernels.Rows(factor), factor, np.empty((factor.shape[1],) * 2)) for factor in own]
+        _kernels.multiply(jobs, self._layout.threads, dtype, transposed=True)
+        value = slope = 0.0
+        for b, (_, factor, excess) in zip(self._free, jobs, strict=True):
+            weight, (size, rank) = self._blocks[b].weight, factor.shape
+            offset = (b == 0) * factors.floor - self._blocks[b].identity_prior
+            if offset:
+                excess.flat[:: rank + 1] += offset
+            value += weight * (float(np.vdot(excess, excess)) + (size - rank) * offset**2)
+            if b == 0:
+                slope = 2 * weight * (float(excess.trace()) + (size - rank) * offset)
+            excess *= weight
+        return value, [excess for _, _, excess in jobs], slope
+
+    def _value_and_gradient(self, x: Array) -> tuple[float, Array]:
+        factors, push, schedule = self._factors_at(x), self._push_weight, self.schedule
+        self.evaluations += 1
+        totals = self._working_set.gradient(factors, schedule.smoothing, 1 / push, schedule.precise)
+        # A heavy penalty would magnify float32's rounding.
+        dtype = np.float64 if schedule.precise or self._blocks[self._free[0]].weight > 1e4 else np.float32
+        value, excesses, floor_slope = self._penalties(factors, dtype)
+        gradient = np.zeros(len(x))
+        parts = self._parts(gradient)
+        jobs = [
+            (_kernels.Rows(factors.blocks[b]), *own)
+            for b, *own in zip(self._free, excesses, parts, strict=True)
+        ]
+        _kernels.multiply(jobs, self._layout.threads, dtype)
+        for b, scale, part in zip(self._free, self._scales, parts, strict=True):
+            part += push / 2 * totals.gradient[b]
+            part *= 4 * scale
+        if self._moves_floor:
+            gradient[-1] = 2 * x[-1] * self._floor_scale**2 * (floor_slope + push * totals.floor_slope)
+        return value + totals.pull + push * totals.smooth, gradient
+
+    def refresh(self, complete: bool = False) -> Coverage:
+        return self._working_set.refresh(self.factors, complete, 1)
+
+    def _examine(self) -> Exam:
+        factors, push = self.factors, self._push_weight
+        self.evaluations += 1
+        totals = self._working_set.pushes(factors, self.schedule.smoothing)
+        rest = self._penalties(factors)[0] + totals.pull
+
+        def bound(wanted: float) -> float:
+            self._certificate = self._certificate or Certificate(self._layout, self._blocks, self._pull)
+            pushes = push * laplacian(totals.pairs, self._pull.shape[0])
+            return self._certificate.bound(factors, push * totals.multipliers, pushes, wanted)
+
+        return Exam(*(rest + push * own for own in (totals.hinge, totals.smooth, totals.linear)), bound)
+
+    def _prepare_steps(self, stalled_at: float, step_gap: float) -> None:
+        factors = self.factors
+        # Even a factor of full rank cannot grow along a direction that it has lost.
+        wanting = [b for b in self._free if stalled_at or np.subtract(*factors.blocks[b].shape) > 0]
+        is_new = any(factors.blocks[b].shape[1] == 0 for b in wanting) and not self.evaluations
+        if not (wanting and (is_new or step_gap)):
+            return
+        self.evaluations += 1
+        totals, push = self._working_set.pushes(factors, self.schedule.smoothing), self._push_weight
+        value = self._penalties(factors)[0] + totals.pull + push * totals.smooth
+        whole = self._pull + push * laplacian(totals.pairs, self._pull.shape[0])
+        growth = Growth(self._layout, self._blocks, factors, whole, bool(stalled_at))
+        for b in wanting:
+            growth.propose(b, self._scales[self._free.index(b)], self._working_set.class_starts())
+        if not (is_new or stalled_at or growth.promise >= _WORTH_GROWING * step_gap * value):
+            return
+        share = _FIRST_SHARE if is_new else min(_LATER_SHARE, step_gap)
+        for _ in range(_GROWTH_TRIALS):
+            trial = growth.grown(share * totals.pull, self.scatters)
+            self.evaluations += 1
+            after = self._working_set.pushes(trial, self.schedule.smoothing)
+            if self._penalties(trial)[0] + after.pull + push * after.smooth < value:
+                self.restart(trial)
+                return
+            share /= 8
