@@ -19,6 +19,7 @@ from .training_rows import TrainingRows
 _BYTES_PER_SQUARE_ENTRY, _BYTES_PER_THIN_ENTRY = 220, 150
 # Narrower blocks cost too little to be worth thinning.
 _LEAST_THIN = 96
+_MOST_ROWS_A_COLUMN = 10
 # Past this, `n_components` does not look at a d x d scatter.
 _MOST_SCATTERED = 4096
 _ADVISED_COMPONENTS = (256, 64, 16, 4, 1)
@@ -95,7 +96,8 @@ def _form(data: Dataset, rows: TrainingRows, n_used: int, config: FitConfig, sta
 
     size = min(width, config.n_components or width)
     # Thin factors map all of a task's rows in every step, where square ones take only those that pairs touch.
-    pays = size >= _LEAST_THIN and roster.n_blocks > 1 and (sizes <= 4 * roster.n_anchors).all()
+    pays = size >= _LEAST_THIN and (sizes <= 4 * roster.n_anchors).all()
+    pays = pays and sizes.sum() < _MOST_ROWS_A_COLUMN * size * (roster.n_blocks - 1)
     thin = bool(may_be_thin and (columns == "sparse" or size > MOST_SQUARE or pays or config.thin))
     form = Form(columns, size, thin, 0)
     if size < width or not form.has_floor:

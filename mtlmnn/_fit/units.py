@@ -21,6 +21,9 @@ from .form import Form
 # If the transform sets the size, the mean non-zero squared distance from a row to its targets. A smaller one
 # makes the margin wider, which helps when rows are few, and costs more impostors.
 _TARGET_SQUARE = 3.0
+# Among very many dense columns all distances are alike. Only a metric of full rank can then open so wide a margin,
+# by fitting noise. So the targets' squares add up to at least this much a column, as they do in most narrow data.
+_PULL_PER_COLUMN = 300
 # The solver forms fourth powers of distances.
 _LARGEST_DISTANCE = 1e70
 _LEAST_SPREAD = 1e-140
@@ -61,7 +64,7 @@ def choose_units(
     if form.size < len(space.column_scale) or not form.has_floor:
         (scatter,), n_pairs = shards.target_scatter(1)
     if not settled:
-        space = _sized_and_reduced(space, shards, scatter, n_pairs, squares, config)
+        space = _sized_and_reduced(space, shards, scatter, n_pairs, squares, form, not all(block.frozen for block in blocks), config)
     return space, FirstTargets(slots, slot_blocks, maps, retargets, None if form.has_floor else scatter)
 
 
@@ -102,7 +105,7 @@ def _scaling_maps(scale: Array, n_slots: int) -> Array | None:
 
 
 def _sized_and_reduced(
-    space: Space, shards: Shards, scatter: Array | None, n_pairs: float, squares: Array, config: FitConfig
+    space: Space, shards: Shards, scatter: Array | None, n_pairs: float, squares: Array, form: Form, learns: bool, config: FitConfig
 ) -> Space:
     """`squares` holds the sum and the count of the first targets' non-zero squared distances in `space`."""
     scale, projection, (total, count) = space.column_scale, None, squares
@@ -112,7 +115,10 @@ def _sized_and_reduced(
         projection = _reduction(within, between, targets, n_pairs, config.n_components)
         total *= np.vdot(projection @ targets, projection) / (np.trace(targets) or 1)
     if config.transform.sets_size and total > 0:
-        scale = scale * math.sqrt(_TARGET_SQUARE * count / total)
+        target_square = _TARGET_SQUARE
+        if form.has_floor and form.columns != "sparse" and learns:
+            target_square = max(target_square, _PULL_PER_COLUMN * form.size / count)
+        scale = scale * math.sqrt(target_square * count / total)
     elif config.transform.sets_size:  # no targets to go by, so use the rows' spread
         sums, counts = shards.column_deviations()
         scale = scale / (np.max(scale * sums / np.maximum(counts, 1)) or 1)

@@ -47,7 +47,9 @@ class Exam(NamedTuple):
     value: float
     smooth: float
     lagrangian: float
-    bound: Callable[[float], float]  # from those multipliers; it takes the bound that would be enough
+    # From those multipliers. It takes the bound that would be enough to steer by, and the least that is of use
+    # as a proof. Below that one it may give an estimate from above, and then says False.
+    bound: Callable[[float, float], tuple[float, bool]]
 
 
 def row_scales(
@@ -74,7 +76,7 @@ class Descent(ABC, Generic[Factors]):
     def __init__(self, schedule: Schedule, push_weight: float) -> None:
         self.schedule, self._push_weight = schedule, push_weight
         self.evaluations = 0
-        self.bound = 0.0
+        self.bound, self.owes_a_bound = 0.0, False
         self._gaps: list[float] = []
         self._smooth_value = math.inf
         self._stalled_at = self._step_gap = 0.0
@@ -113,10 +115,11 @@ class Descent(ABC, Generic[Factors]):
             self._x, finished = self._lbfgs.minimise(evaluate, self._x, min(self.schedule.steps, most), noise)
         self.schedule.precise |= not finished
 
-    def certify(self, tol: float, to_prove: float = 0) -> float:
+    def certify(self, tol: float, to_prove: float = 0, final: bool = False) -> float:
         """Raises `bound`, sets the next round's schedule, and returns the objective over the working set.
 
-        The bound is for that objective, or for a greater one `to_prove`.
+        The bound is for that objective, or for a greater one `to_prove`. Unless it is the `final` one, it may
+        be left out where it could not end the fit.
         """
         exam = self._examine()
         if not math.isfinite(value := exam.value):
@@ -128,11 +131,12 @@ class Descent(ABC, Generic[Factors]):
         smoothing_gap = value - exam.lagrangian
         # If smoothing alone rules out stopping, a rough bound is enough to steer by.
         wanted = value - (tol * unit if smoothing_gap < tol * unit else 1.5 * smoothing_gap)
-        bound = exam.bound(max(wanted, (1 - tol) * to_prove))
-        self.bound = max(self.bound, bound)
-        self._step_gap = max(exam.lagrangian - bound, 0) / unit
+        bound, proven = exam.bound(max(wanted, (1 - tol) * to_prove), -math.inf if final else value - tol * unit)
+        self.bound = max(self.bound, bound) if proven else self.bound
+        step_gap = max(exam.lagrangian - bound, 0) / unit
+        self._step_gap, self.owes_a_bound = step_gap if proven else 0, not proven
         late = max(exam.smooth - self._smooth_value, 0)
-        self._adapt(smoothing_gap / unit, self._step_gap, late / unit, tol)
+        self._adapt(smoothing_gap / unit, step_gap, late / unit, tol)
         return value
 
     def rehearse(self, tol: float) -> float:

@@ -206,7 +206,7 @@ class Solver(ABC):
             descent.schedule.every = 1
             coverage = descent.refresh()
         proves = coverage.complete and last_targets
-        state = self._round(number, descent.certify(tol) if proves else math.inf, coverage)
+        state = self._round(number, descent.certify(tol, final=number == self._settings.max_iter) if proves else math.inf, coverage)
         if on_sample and proves and state.gap > tol:
             # The sample's optimum is near the whole one, but its multipliers are not. Any others give a
             # bound too, so a few steps can prove this round without another search.
@@ -217,8 +217,8 @@ class Solver(ABC):
 
     def finish(self, state: Round) -> Round:
         """`state` with its true objective and the best gap known for it. The shards then hold its targets."""
-        if state.retargets != self._retargets or math.isinf(state.objective):
+        if state.retargets != self._retargets or math.isinf(state.objective) or self._descent.owes_a_bound:
             self.resume(replace(state, schedule=replace(state.schedule, every=1)))
             coverage = self._descent.refresh(complete=True)
-            return self._round(state.number, self._descent.certify(self._settings.tol), coverage)
+            return self._round(state.number, self._descent.certify(self._settings.tol, final=True), coverage)
         return self._with_bound(state, self._descent.bound)

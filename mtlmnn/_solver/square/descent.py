@@ -71,9 +71,9 @@ class SquareDescent(Descent[Array]):
         def evaluate(other: Array) -> Loss:
             return self._loss(objective.metrics(other), precise=True)
 
-        def bound(wanted: float) -> float:
+        def bound(wanted: float, _: float) -> tuple[float, bool]:
             self._certificate = self._certificate or Certificate(objective, self._threads)
-            return self._certificate.bound(matrices, loss, evaluate, wanted, finely=self._on_sample)
+            return self._certificate.bound(matrices, loss, evaluate, wanted, finely=self._on_sample), True
 
         lagrangian = rest + loss.multipliers + float(np.vdot(loss.gradient, metrics))
         return Exam(rest + loss.hinge, rest + loss.smooth, lagrangian, bound)

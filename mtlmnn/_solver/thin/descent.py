@@ -10,7 +10,7 @@ from ..._system.arrays import Array
 from ..blocks import Block, Coverage
 from ..descent import Descent, Exam, Schedule, row_scales
 from ..lbfgs import Lbfgs
-from .certificate import Certificate
+from .certificate import Certificate, Weighting
 from .growth import Growth
 from .layout import Factors, Layout
 from .passes import laplacian
@@ -124,19 +124,25 @@ class ThinDescent(Descent[Factors]):
         totals = self._working_set.pushes(factors, self.schedule.smoothing)
         rest = self._penalties(factors)[0] + totals.pull
 
-        def bound(wanted: float) -> float:
-            self._certificate = self._certificate or Certificate(self._layout, self._blocks, self._pull)
-            pushes = push * laplacian(totals.pairs, self._pull.shape[0])
-            return self._certificate.bound(factors, push * totals.multipliers, pushes, wanted)
+        def bound(wanted: float, tried: float) -> tuple[float, bool]:
+            pull = Weighting(self._pull, self._pull_trace())
+            self._certificate = self._certificate or Certificate(self._layout, self._blocks, pull)
+            pushes = Weighting(push * laplacian(totals.pairs, self._pull.shape[0]), push * totals.floor_slope)
+            return self._certificate.bound(factors, push * totals.multipliers, pushes, wanted, tried)
 
         return Exam(*(rest + push * own for own in (totals.hinge, totals.smooth, totals.linear)), bound)
+
+    def _pull_trace(self) -> float:
+        if not self._layout.has_floor:
+            return 0
+        return float((self.scatters[0] if 0 in self.scatters else Scatter(self._layout, 0, self._pull).diagonal()).sum())
 
     def _prepare_steps(self, stalled_at: float, step_gap: float) -> None:
         factors = self.factors
         # Even a factor of full rank cannot grow along a direction that it has lost.
         wanting = [b for b in self._free if stalled_at or np.subtract(*factors.blocks[b].shape) > 0]
         is_new = any(factors.blocks[b].shape[1] == 0 for b in wanting) and not self.evaluations
-        if not (wanting and (is_new or step_gap)):
+        if not (wanting and (is_new or step_gap or stalled_at)):
             return
         self.evaluations += 1
         totals, push = self._working_set.pushes(factors, self.schedule.smoothing), self._push_weight
@@ -147,7 +153,7 @@ class ThinDescent(Descent[Factors]):
             growth.propose(b, self._scales[self._free.index(b)], self._working_set.class_starts())
         if not (is_new or stalled_at or growth.promise >= _WORTH_GROWING * step_gap * value):
             return
-        share = _FIRST_SHARE if is_new else min(_LATER_SHARE, step_gap)
+        share = _FIRST_SHARE if is_new else min(_LATER_SHARE, stalled_at or step_gap)
         for _ in range(_GROWTH_TRIALS):
             trial = growth.grown(share * totals.pull, self.scatters)
             self.evaluations += 1

@@ -24,6 +24,9 @@ class Design:
             matrix, index = matrix[index], None
         self._matrix, self._index = matrix, index
 
+    def __len__(self) -> int:
+        return int(self._matrix.shape[0] if self._index is None else len(self._index))
+
     def whole(self) -> Any:
         return np.asarray(self._taken(), np.float64) if not self.is_sparse else self._matrix
 

@@ -11,7 +11,7 @@ from .frames import multiply
 from .layout import Factors, Layout
 from .scatters import Scatter
 
-FIRST_RANK = 24
+FIRST_RANK, _SPARE_RANK, _MOST_FIRST_RANK = 24, 8, 128
 # Factors stop growing at this many entries in all, apart from those that start at full rank.
 MOST_ENTRIES = 6e6
 
@@ -45,7 +45,9 @@ class Growth:
     def propose(self, b: int, row_scale: Array, class_starts: Sequence[Array]) -> None:
         block, factor = self._blocks[b], self._factors.blocks[b]
         size, rank = factor.shape
-        count = min(max(rank, FIRST_RANK), size, max(int(self._room), 0) if 0 < rank < size else size)
+        n_classes = sum(len(class_starts[task]) - 1 for task in block.tasks)
+        count = min(rank or min(max(n_classes + _SPARE_RANK, FIRST_RANK), _MOST_FIRST_RANK), size)
+        count = min(count, max(int(self._room), 0 if rank else _SPARE_RANK)) if rank < size else count
         if count == 0:
             return
         scatter = Scatter(self._layout, b, self._laplacian)

@@ -1,12 +1,14 @@
 """Blocks as thin factors, and the rows that they map."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from ... import _kernels
+from ..._search.exact import few_of
 from ..._system.arrays import Array, aligned_empty, in_waves
 from ..._system.runtime import side_by_side
 from ..blocks import Block
@@ -42,6 +44,11 @@ class Layout:
         if len(tasks) == 1 and TaskFrame.pays(self.common, tasks[0]):
             return TaskFrame(self.common, tasks[0])
         return self.common
+
+    @cached_property
+    def usual_square(self) -> float:
+        """Between two dense rows of a task, which are centred."""
+        return 2 * float(np.square(few_of(self.common.points), dtype=np.float64).sum(axis=1).mean())
 
     def width(self, factors: Factors) -> int:
         """As the pair kernels need it."""

@@ -52,14 +52,23 @@ class Scatter:
         size = self._frame.size
         total, part = np.zeros((2, size, size if vectors is None else vectors.shape[1]))
         for design, laplacian in self._parts():
-            if vectors is None:
-                mapped = design.whole()
-            else:
-                mapped = np.empty((laplacian.shape[0], vectors.shape[1]))
-                multiply([(design, vectors, mapped)], self._threads)
+            mapped = design.whole() if vectors is None else self._mapped(design, vectors)
             multiply([(design, self._spread(laplacian, mapped), part)], self._threads, transposed=True)
             total += part
         return total
+
+    def within(self, vectors: Array) -> Array:
+        """vectors.T @ G @ vectors."""
+        total = np.zeros((vectors.shape[1],) * 2)
+        for design, laplacian in self._parts():
+            mapped = self._mapped(design, vectors)
+            total += self._inner(mapped, self._spread(laplacian, mapped))
+        return total
+
+    def _mapped(self, design: Design, vectors: Array) -> Array:
+        mapped = np.empty((len(design), vectors.shape[1]))
+        multiply([(design, vectors, mapped)], self._threads)
+        return mapped
 
     def squared_norm(self) -> float:
         """Of a sparse block's G, which is never formed."""
@@ -73,12 +82,12 @@ class Scatter:
         self, start: Array, scale: Array | float = 1, apart_from: Array | None = None
     ) -> tuple[Array, Array]:
         """G's eigenvalues, ascending, and vectors within a few of its powers of `start`, each times `scale`."""
-        basis = np.empty((len(start), 0)) if apart_from is None else self._orthonormal(apart_from)
+        basis = np.empty((len(start), 0)) if apart_from is None else self.orthonormal(apart_from)
         n_apart, images = basis.shape[1], []
         for _ in range(_KRYLOV_DEPTH):
             for _ in range(2):  # once leaves too much rounding
                 before = np.linalg.norm(start, axis=0).max(initial=0)
-                start = self._orthonormal(start - self._product(basis, self._inner(basis, start)), before)
+                start = self.orthonormal(start - self._product(basis, self._inner(basis, start)), before)
             basis = np.hstack([basis, start])
             images.append(self.times(start))
             start = scale * images[-1]
@@ -86,7 +95,7 @@ class Scatter:
         values, vectors = np.linalg.eigh(np.hstack([self._inner(basis, image) for image in images]))
         return values, self._product(basis, vectors)
 
-    def _orthonormal(self, columns: Array, size: float = 0) -> Array:
+    def orthonormal(self, columns: Array, size: float = 0) -> Array:
         """Without the directions that are no more than the rounding of columns of this size."""
         values, vectors = np.linalg.eigh(self._inner(columns, columns))
         kept = values > 1e-10 * max(values.max(initial=0), size**2, 1e-290)

@@ -17,6 +17,10 @@ from .layout import Factors, Layout
 from .passes import MappedPasses, Totals
 
 
+# Beside the margin of 1.
+_SLIGHT_SQUARE = 0.05
+
+
 class ThinWorkingSet(WorkingSet[Factors, MappedPasses]):
     def __init__(self, shards: list[Shard], layout: Layout, max_memory: int) -> None:
         super().__init__(shards, max_memory, layout.threads)
@@ -38,6 +42,8 @@ class ThinWorkingSet(WorkingSet[Factors, MappedPasses]):
         return list(map(SparsePoints, mapped, rests))
 
     def _index(self, shards: Sequence[Shard], metric: Factors) -> list[Any]:
+        if not self._layout.is_sparse and metric.floor * self._layout.usual_square < _SLIGHT_SQUARE:
+            metric = metric._replace(floor=0)  # which finds a few pairs too many, on far fewer columns
         points = self._points(shards, metric)
         if self._layout.is_sparse:
             return points
