@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 from sklearn.datasets import load_digits
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import train_test_split
 
 from mtlmnn.datasets import load_isolet
 
 NAMES = ("digits", "letter", "isolet", "isolet-tasks", "isolet-raw", "coil")
+EMBEDDINGS = ("clinc-750", "clinc", "banking")
 GENERATED = re.compile(r"generated-(\d+)x(\d+)(?:x(\d+))?")
 COIL_LABEL_COLUMNS = [0, 3, 4, 5, 43, 85]
 SLAB_VALUES = 2**18
@@ -28,7 +31,7 @@ class Rows:
         return Rows(self.X[rows], self.y[rows], None if self.task is None else self.task[rows])
 
     def __len__(self) -> int:
-        return len(self.X)
+        return len(self.y)
 
     def by_task(self) -> dict[int, "Rows"]:
         """Each task's rows, as a single-task problem."""
@@ -48,12 +51,16 @@ class Problem:
 
 
 def load(name: str, data: Path | None = None, seed: int = 0) -> Problem:
-    """One of `NAMES`, or `generated-ROWSxCOLUMNS` with an optional `xTASKS`.
+    """One of `NAMES` or `EMBEDDINGS`, "wide", "text", or `generated-ROWSxCOLUMNS` with an optional `xTASKS`.
 
-    Real data is split 70/30 within each class and task, except CoIL, which has its own test rows.
+    Real data is split 70/30 within each class and task, except those that have their own test rows.
     """
     if size := GENERATED.fullmatch(name):
         return generate(*map(int, size.groups("1")), seed=seed)
+    if name in EMBEDDINGS:
+        return _embeddings(name, data, seed)
+    if name in ("wide", "text"):
+        return (wide_rows if name == "wide" else generate_text)(seed=seed)
     if name == "coil":
         arrays = _read(data, "coil2000.npz")
         return Problem(_coil_rows(arrays["train"]), _coil_rows(arrays["test"]))
@@ -82,6 +89,17 @@ def _read(data: Path | None, file_name: str) -> dict[str, np.ndarray]:
         raise FileNotFoundError(f"This problem needs {file_name}: give its folder with --data.")
     with np.load(Path(data) / file_name) as arrays:
         return dict(arrays)
+
+
+def _embeddings(name: str, data: Path | None, seed: int) -> Problem:
+    arrays = _read(data, f"{name.removesuffix('-750')}.npz")
+    rows = Rows(arrays["X"].astype(np.float32), arrays["y"], arrays.get("task"))
+    train = rows[~arrays["test"]]
+    if name == "clinc-750":
+        train = train[
+            train_test_split(np.arange(len(train)), train_size=750, stratify=train.y, random_state=seed)[0]
+        ]
+    return Problem(train, rows[arrays["test"]])
 
 
 def _coil_rows(table: np.ndarray) -> Rows:
@@ -132,3 +150,33 @@ def generate(
         return Rows(X, cluster % n_classes, task if n_tasks > 1 else None)
 
     return Problem(draw(n_rows, train_rng), draw(n_test, test_rng))
+
+
+def wide_rows(n_rows: int = 3000, n_features: int = 1536, seed: int = 0) -> Problem:
+    """Five classes whose means differ faintly in every column, under noise that fades slowly as embeddings' does."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(5, size=2 * n_rows)
+    X = rng.standard_normal((2 * n_rows, n_features)) / np.arange(1, n_features + 1) ** 0.3
+    rows = Rows((X + rng.normal(scale=0.015, size=(5, n_features))[y]).astype(np.float32), y)
+    return Problem(rows[:n_rows], rows[n_rows:])
+
+
+def generate_text(n_rows: int = 20_000, n_words: int = 50_000, n_test: int = 4000, seed: int = 0) -> Problem:
+    """TF-IDF of documents of some 120 words in 20 classes. Most words follow Zipf's law, and the rest come from
+    two of 100 topics: one of the class's own five, and any other."""
+    rng, n = np.random.default_rng(seed), n_rows + n_test
+    y, lengths = rng.integers(20, size=n), rng.lognormal(4.6, 0.6, n).astype(int) + 5
+    document = np.repeat(np.arange(n), lengths)
+
+    def zipf(size: int, shift: int) -> np.ndarray:
+        chances = 1 / (np.arange(size) + shift)
+        return rng.choice(size, len(document), p=chances / chances.sum())
+
+    topics = rng.integers(200, n_words, size=(100, 1000))
+    own, other = y + 20 * rng.integers(5, size=n), rng.integers(100, size=n)
+    source = rng.random(len(document))
+    topical = topics[np.where(source < 0.1, own[document], other[document]), zipf(1000, 10)]
+    words = np.where(source < 0.15, topical, zipf(n_words, 3))
+    counts = sparse.csr_matrix((np.ones(len(words)), (document, words)), (n, n_words))
+    rows = Rows(TfidfTransformer(sublinear_tf=True).fit(counts[:n_rows]).transform(counts), y)
+    return Problem(rows[:n_rows], rows[n_rows:])

@@ -48,7 +48,7 @@ def cloud(n, d, seed=0):
 
 @pytest.mark.parametrize("d", COLUMNS)
 def test_nearest(rate, d):
-    (index,) = _kernels.build_indexes([_kernels.Rows(cloud(N_ROWS, d))], 1)
+    (index,) = _kernels.open_indexes([_kernels.Index(_kernels.Rows(cloud(N_ROWS, d)))], 1)
     job = (index, _kernels.Rows(cloud(N_QUERIES, d, 1)), None)
     ((_, found),) = rate(lambda: _kernels.nearest([job], K, 0, 1), 2 * N_ROWS * N_QUERIES * d)
     assert (found >= 0).all()
@@ -57,7 +57,7 @@ def test_nearest(rate, d):
 @pytest.mark.parametrize("d", COLUMNS)
 def test_impostors(rate, d):
     rows, queries = _kernels.Rows(cloud(N_ROWS, d)), _kernels.Rows(cloud(N_QUERIES, d, 1))
-    (index,) = _kernels.build_indexes([rows], 1)  # without a factor, no panel is given up early
+    (index,) = _kernels.open_indexes([_kernels.Index(rows)], 1)
     radius = _kernels.nearest([(index, queries, None)], PARTNERS, 0, 1)[0][0][:, -1].copy()
     everything = visible_ranges(np.zeros(N_QUERIES), 0, 0, N_ROWS)
     no_old_pairs = (np.zeros(N_QUERIES + 1, np.intp), np.empty(0, np.int32), np.empty(0))

@@ -99,6 +99,7 @@ void class_energies(const Build *build, Team *team, const Reference *reference, 
     Energies e = {build, reference, queries, n, build->typed[1].lanes, out};
     idx rows = reference->class_start[reference->n_classes];
     idx vectors = reference->d + reference->k + 2 * reference->n_classes + rows + MAX_BLOCK_ROWS;
+    vectors += 3 * smaller(reference->n_classes * reference->k, rows) + 1; /* the targets' reaches, and their order */
     run_items(team, &e, 1, count_query_vectors, energy_item, vectors * e.lanes * sizeof(double),
               (double)n * rows * reference->d);
 }

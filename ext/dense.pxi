@@ -57,16 +57,20 @@ def class_energies(z, const idx[::1] class_start, weight, reach, double push_wei
 
     The rows of `z` are sorted by class, and no class is empty. `reach` holds one plus the squared distance
     to each of their k targets, or 0 for a missing one. `weight` has one for each row, or is None.
+    If `z` is None, a query comes as its squared distances to the rows.
     """
     cdef c.Team team = new_team(threads)
     cdef c.Reference reference
     cdef idx n = len(queries), n_classes = class_start.shape[0] - 1
-    reference.d, reference.k = z.shape[1], reach.shape[1]
-    reference.z = <const double *>address(z, np.float64, (class_start[n_classes], reference.d))
+    cdef idx n_rows = class_start[n_classes]
+    reference.d, reference.k, reference.z = n_rows, reach.shape[1], NULL
+    if z is not None:
+        reference.d = z.shape[1]
+        reference.z = <const double *>address(z, np.float64, (n_rows, reference.d))
     reference.weight = NULL
     if weight is not None:
-        reference.weight = <const double *>address(weight, np.float64, (len(z),))
-    reference.reach = <const double *>address(reach, np.float64, (len(z), reference.k))
+        reference.weight = <const double *>address(weight, np.float64, (n_rows,))
+    reference.reach = <const double *>address(reach, np.float64, (n_rows, reference.k))
     reference.n_classes, reference.class_start = n_classes, &class_start[0]
     reference.push_weight = push_weight
     cdef const double *rows = <const double *>address(queries, np.float64, (n, reference.d))

@@ -76,12 +76,8 @@ cdef extern from "sparse.h" nogil:
         const double *value
     void sparse_times_dense(const Typed *typed, Team *team, const Sparse *left, const Rows *right, char *out,
                             idx out_row_bytes)
-    void sparse_pair_squares(Team *team, const Sparse *rows, const idx *first, const idx *second, idx n,
-                             double *out)
     void add_sparse_squares(Team *team, const Sparse *queries, const Sparse *rows, const Sparse *columns,
                             const double *norms, double *out)
-    void triple_product_norms(Team *team, const Sparse *first, const Sparse *second, const Sparse *third,
-                              double *out)
 
 
 cdef extern from "dense.h" nogil:

@@ -127,7 +127,7 @@ typedef struct {
 
 /* Reference rows sorted by class, for the energy rule. */
 typedef struct {
-    const double *z; /* n x d */
+    const double *z; /* n x d; or NULL, and then a query comes as its d = n squared distances */
     idx d, n_classes, k;
     const idx *class_start;
     const double *weight; /* of each row; NULL for ones */

@@ -1,18 +1,14 @@
 #include "sparse.h"
 
-#include <string.h>
-
 #define ITEM_ROWS 64
-#define ITEM_PAIRS 1024
 /* A square below this share of the two norms has lost too many digits, and is measured again. */
 #define CANCELLED 1e-4
 
 /* The arguments of one call, for its items. */
 typedef struct {
-    const Sparse *a, *b, *c;
+    const Sparse *left, *rows, *columns;
     const Typed *typed;
     const Rows *dense;
-    const idx *first, *second;
     const double *norms;
     void *out;
     idx out_row_bytes, n, item_size;
@@ -25,7 +21,7 @@ static double entries(const Sparse *matrix) { return (double)matrix->start[matri
 static void dense_item(Team *team, void *context, idx job, idx item, void *scratch)
 {
     const Call *call = context;
-    const Sparse *left = call->a;
+    const Sparse *left = call->left;
     for (idx i = item * call->item_size; i < item_end(call, item); i++) {
         idx p = left->start[i];
         call->typed->combine_rows(call->dense->data, call->dense->row_bytes, call->dense->d, left->column + p, left->value + p,
@@ -65,56 +61,21 @@ static double norm_of(const Sparse *matrix, idx row)
     return total;
 }
 
-/* dense += weight * the row */
-static inline void add_row(double *dense, double weight, const Sparse *matrix, idx row)
-{
-    for (idx p = matrix->start[row], end = matrix->start[row + 1]; p < end; p++)
-        dense[matrix->column[p]] += weight * matrix->value[p];
-}
-
-/* Pairs come anchor by anchor, so the first row is spread out once for all its partners. */
-static void pair_item(Team *team, void *context, idx job, idx item, void *scratch)
-{
-    const Call *call = context;
-    const Sparse *rows = call->a;
-    double *dense = scratch, *out = call->out;
-    for (idx p = item * call->item_size, end = item_end(call, item); p < end;) {
-        const idx first = call->first[p];
-        const double norm = norm_of(rows, first);
-        add_row(dense, 1, rows, first);
-        for (; p < end && call->first[p] == first; p++) {
-            double norms = norm, dot = 0;
-            for (idx q = rows->start[call->second[p]]; q < rows->start[call->second[p] + 1]; q++)
-                norms += rows->value[q] * rows->value[q], dot += rows->value[q] * dense[rows->column[q]];
-            out[p] = norms - 2 * dot >= CANCELLED * norms ? norms - 2 * dot : square_between(rows, first, rows, call->second[p]);
-        }
-        add_row(dense, -1, rows, first);
-    }
-}
-
-void sparse_pair_squares(Team *team, const Sparse *rows, const idx *first, const idx *second, idx n, double *out)
-{
-    Call call = {rows, .first = first, .second = second, .out = out, .n = n, .item_size = ITEM_PAIRS};
-    run_items(team, &call, 1, count_items, pair_item, rows->d * sizeof(double), 1024.0 * n);
-}
-
-/* dense += row i of a . b */
-static void add_product_row(double *dense, const Sparse *a, idx i, const Sparse *b)
-{
-    for (idx p = a->start[i]; p < a->start[i + 1]; p++)
-        add_row(dense, a->value[p], b, a->column[p]);
-}
-
 static void squares_item(Team *team, void *context, idx job, idx query, void *scratch)
 {
     const Call *call = context;
-    const idx n = call->b->n;
+    const idx n = call->rows->n;
     double *dots = scratch, *out = (double *)call->out + query * n;
-    const double norm = norm_of(call->a, query);
-    add_product_row(dots, call->a, query, call->c);
+    const double norm = norm_of(call->left, query);
+    for (idx p = call->left->start[query]; p < call->left->start[query + 1]; p++) {
+        const idx *start = call->columns->start + call->left->column[p];
+        const double value = call->left->value[p];
+        for (idx q = start[0], end = start[1]; q < end; q++)
+            dots[call->columns->column[q]] += value * call->columns->value[q];
+    }
     for (idx j = 0; j < n; j++) {
         double norms = norm + call->norms[j], square = norms - 2 * dots[j];
-        out[j] += square >= CANCELLED * norms ? square : square_between(call->a, query, call->b, j);
+        out[j] += square >= CANCELLED * norms ? square : square_between(call->left, query, call->rows, j);
         dots[j] = 0;
     }
 }
@@ -124,30 +85,4 @@ void add_sparse_squares(Team *team, const Sparse *queries, const Sparse *rows, c
 {
     Call call = {queries, rows, columns, .norms = norms, .out = out, .n = queries->n, .item_size = 1};
     run_items(team, &call, 1, count_items, squares_item, rows->n * sizeof(double), 64.0 * queries->n * rows->n);
-}
-
-static void triple_item(Team *team, void *context, idx job, idx i, void *scratch)
-{
-    const Call *call = context;
-    double *middle = scratch, *last = middle + call->b->d, sums[4] = {0};
-    if (call->a->start[i] < call->a->start[i + 1]) {
-        add_product_row(middle, call->a, i, call->b);
-        for (idx j = 0; j < call->b->d; j++) {
-            if (middle[j] != 0)
-                add_row(last, middle[j], call->c, j), middle[j] = 0;
-        }
-        for (idx j = 0; j < call->c->d; j += 4) {
-            for (idx lane = 0; lane < 4; lane++)
-                sums[lane] += last[j + lane] * last[j + lane];
-        }
-        memset(last, 0, call->c->d * sizeof(double));
-    }
-    ((double *)call->out)[i] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-}
-
-void triple_product_norms(Team *team, const Sparse *first, const Sparse *second, const Sparse *third, double *out)
-{
-    Call call = {first, second, third, .out = out, .n = first->n, .item_size = 1};
-    run_items(team, &call, 1, count_items, triple_item, (second->d + third->d + 4) * sizeof(double),
-              16.0 * first->n * (second->d + third->d));
 }

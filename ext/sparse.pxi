@@ -28,19 +28,6 @@ cdef class Sparse:
         check(&team)
         return out
 
-    def pair_squares(self, first, second, int threads):
-        """The squared distances between these rows and those."""
-        cdef c.Team team = new_team(threads)
-        cdef idx n = len(first)
-        result = np.empty(n)
-        cdef const idx *firsts = <const idx *>address(first, np.intp, (n,))
-        cdef const idx *seconds = <const idx *>address(second, np.intp, (n,))
-        cdef double *out = <double *>address(result, np.float64, (n,))
-        with nogil:
-            c.sparse_pair_squares(&team, &self.matrix, firsts, seconds, n, out)
-        check(&team)
-        return result
-
     def add_squares(self, Sparse rows not None, Sparse columns not None, norms, squares, int threads):
         """Adds the squared distances to all `rows`, of which `columns` is the transpose."""
         cdef c.Team team = new_team(threads)
@@ -51,15 +38,3 @@ cdef class Sparse:
         with nogil:
             c.add_sparse_squares(&team, &self.matrix, &rows.matrix, &columns.matrix, given, out)
         check(&team)
-
-    def product_norms(self, Sparse second not None, Sparse third not None, int threads):
-        """The squared norm of each row of self @ second @ third."""
-        cdef c.Team team = new_team(threads)
-        if self.matrix.d != second.matrix.n or second.matrix.d != third.matrix.n:
-            raise ValueError("the shapes of a product do not match")
-        result = np.empty(self.matrix.n)
-        cdef double *out = <double *>address(result, np.float64, result.shape)
-        with nogil:
-            c.triple_product_norms(&team, &self.matrix, &second.matrix, &third.matrix, out)
-        check(&team)
-        return result

@@ -25,11 +25,9 @@ class Rows:
 class Sparse:
     def __init__(self, matrix: Any) -> None: ...
     def times(self, right: NDArray[Any], out: NDArray[Any], threads: int) -> NDArray[Any]: ...
-    def pair_squares(self, first: _Offsets, second: _Offsets, threads: int) -> _Floats: ...
     def add_squares(
         self, rows: Sparse, columns: Sparse, norms: _Floats, squares: _Floats, threads: int
     ) -> None: ...
-    def product_norms(self, second: Sparse, third: Sparse, threads: int) -> _Floats: ...
 
 def multiply(
     jobs: list[tuple[Rows, NDArray[Any], NDArray[Any]]],
@@ -48,7 +46,7 @@ def history_combine(
     history: NDArray[np.float32], weights: _Floats, vector: _Floats, threads: int
 ) -> _Floats: ...
 def class_energies(
-    z: _Floats,
+    z: _Floats | None,
     class_start: _Offsets,
     weight: _Floats | None,
     reach: _Floats,

@@ -284,9 +284,9 @@ class MultiTaskLMNN(MetricLearner):
         previous: Metric | None,
         tuning: Tuning | None,
     ) -> FitConfig:
-        if previous is not None and (self.n_components or data.X.shape[1]) != previous.space.size:
+        if previous is not None and (self.n_components or data.X.shape[1]) != previous.n_outputs:
             raise ValueError(
-                f"A fit that goes on must keep its {previous.space.size} components; fit anew instead."
+                f"A fit that goes on must keep its {previous.n_outputs} components; fit anew instead."
             )
         return self._config(data, place, weights, self.n_neighbors, self.push_weight, self.copy_X)
 
@@ -348,7 +348,7 @@ class MultiTaskLMNN(MetricLearner):
         After a `scale` that is not linear, L and all other matrices apply to `transform_columns(X)`.
         """
         place = self._chosen_task(task, shared)
-        return self._model.predictor.linear_map(place).dense()
+        return self._model.predictor.components(place)
 
     def get_mahalanobis_matrix(self, task: Any = None, *, shared: bool = False) -> Array:
         """The task's whole metric in the units of X, or with `shared` M0 alone."""

@@ -156,7 +156,7 @@ class LMNN(MetricLearner):
     @property
     def components_(self) -> Array:
         """The matrix L with `transform(X) == X @ L.T`. After `scale="asinh"`, X is `transform_columns(X)`."""
-        return fitted_model(self).predictor.linear_map(None).dense()
+        return fitted_model(self).predictor.components(None)
 
     def transform(self, X: Any) -> Any:
         """Map rows so that Euclidean distance is the learned distance. float32 stays float32."""

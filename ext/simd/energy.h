@@ -39,20 +39,62 @@ INLINE vec violations(vec reach, const vec *squares, const double *weight, idx b
     return sum[0] + sum[1];
 }
 
-/* The scratch holds d + k + 2 * n_classes + n + BLOCK_ROWS vectors. */
+static int by_size(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* How many of the n ascending values are at most this one. */
+INLINE idx rank_among(const double *values, idx n, double value)
+{
+    const double *first = values;
+    for (; n > 1; n -= n / 2)
+        first += first[n / 2] <= value ? n / 2 : 0;
+    return first - values + (*first <= value);
+}
+
+/* One lane's violations over all rows, for each of m reaches, in place. With the reaches in order, a row is counted
+ * once, at the first that it is within. The workspace has 3 m + 2 places. */
+static void violations_in_order(vec *reaches, idx m, idx lane, const vec *squares, const double *weight, idx n,
+                                double *workspace)
+{
+    double *ordered = workspace, *weights = ordered + m, *sums = weights + m + 1;
+    for (idx t = 0; t < m; t++)
+        ordered[t] = reaches[t][lane];
+    qsort(ordered, m, sizeof(double), by_size);
+    memset(weights, 0, 2 * (m + 1) * sizeof(double));
+    for (idx i = 0; i < n; i++) {
+        idx first = rank_among(ordered, m, squares[i][lane]);
+        double counts = weight ? weight[i] : 1;
+        weights[first] += counts, sums[first] += first < m ? counts * (ordered[first] - squares[i][lane]) : 0;
+    }
+    for (idx t = 1; t < m; t++) {
+        sums[t] += sums[t - 1] + weights[t - 1] * (ordered[t] - ordered[t - 1]);
+        weights[t] += weights[t - 1];
+    }
+    for (idx t = 0; t < m; t++)
+        reaches[t][lane] = sums[larger(rank_among(ordered, m, reaches[t][lane]) - 1, 0)];
+}
+
+/* With more targets than this in all classes, putting them in order costs less than a pass over the rows for each. */
+#define MOST_PASSES (40 * LANES)
+
 INLINE void energies_with(const double *weight, const Reference *reference, const double *rows, idx count, double *out,
                           void *scratch)
 {
     const idx d = reference->d, k = reference->k, n_classes = reference->n_classes;
     const idx *start = reference->class_start, n = start[n_classes];
     vec *queries = scratch, *nearest = queries + d, *own = nearest + k, *invaded = own + n_classes;
-    vec *squares = invaded + n_classes, all_invaded = {0};
-    for (idx c = 0; c < d; c++) {
+    vec *squares = invaded + n_classes, *reaches = squares + n + BLOCK_ROWS, all_invaded = {0};
+    const idx most_targets = smaller(n_classes * k, n), in_order = most_targets > MOST_PASSES;
+    for (idx c = 0; c < (reference->z ? d : n); c++) {
         for (idx lane = 0; lane < LANES; lane++)
-            queries[c][lane] = rows[smaller(lane, count - 1) * d + c];
+            (reference->z ? queries : squares)[c][lane] = rows[smaller(lane, count - 1) * d + c];
     }
-    squares_to_all(reference, queries, squares);
+    if (reference->z)
+        squares_to_all(reference, queries, squares);
 
+    idx m = 0;
     for (idx label = 0; label < n_classes; label++) {
         idx n_targets = smaller(k, start[label + 1] - start[label]);
         vec invasion = {0}, energy = {0};
@@ -68,17 +110,25 @@ INLINE void energies_with(const double *weight, const Reference *reference, cons
             }
         }
         for (idx j = 0; j < n_targets; j++) {
-            vec push = violations(1 + nearest[j], squares, weight, 0, start[label]) +
-                       violations(1 + nearest[j], squares, weight, start[label + 1], n);
+            vec reach = reaches[m++] = 1 + nearest[j], push;
+            if (in_order) /* all rows follow below */
+                push = -violations(reach, squares, weight, start[label], start[label + 1]);
+            else
+                push = violations(reach, squares, weight, 0, start[label]) + violations(reach, squares, weight, start[label + 1], n);
             energy += nearest[j] + reference->push_weight * push;
         }
-        /* A class with fewer than k rows must not win by having fewer terms. */
-        own[label] = energy * ((double)k / n_targets);
+        own[label] = energy;
         invaded[label] = invasion;
         all_invaded += invasion;
     }
+    for (idx lane = 0; in_order && lane < count; lane++)
+        violations_in_order(reaches, m, lane, squares, weight, n, (double *)(reaches + m));
     for (idx label = 0; label < n_classes; label++) {
-        vec energy = own[label] + reference->push_weight * (all_invaded - invaded[label]);
+        idx n_targets = smaller(k, start[label + 1] - start[label]);
+        for (idx j = 0; in_order && j < n_targets; j++)
+            own[label] += reference->push_weight * *reaches++;
+        /* A class with fewer than k rows must not win by having fewer terms. */
+        vec energy = own[label] * ((double)k / n_targets) + reference->push_weight * (all_invaded - invaded[label]);
         for (idx lane = 0; lane < count; lane++)
             out[lane * n_classes + label] = energy[lane];
     }

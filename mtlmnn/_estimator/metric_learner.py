@@ -82,7 +82,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
 
     @property
     def _n_features_out(self) -> int:
-        return self._model.metric.space.size
+        return self._model.metric.n_outputs
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
         return {

@@ -1,6 +1,5 @@
 """Which form a problem takes, and whether it fits the memory. Both follow from sizes alone."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -8,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .._data.dataset import Dataset
-from .._solver.thin.growth import FIRST_RANK, MOST_ENTRIES
+from .._solver.thin.growth import FIRST_RANK
 from .._solver.thin.solver import MOST_SQUARE
 from .._system.memory import physical_memory, require_memory
 from .config import FitConfig, Start
@@ -22,13 +21,17 @@ _LEAST_THIN = 96
 _MOST_ROWS_A_COLUMN = 10
 # Past this, `n_components` does not look at a d x d scatter.
 _MOST_SCATTERED = 4096
+# The span of sparse rows is dense. Past either size it gives way to a leading range.
+_MOST_SPARSE_SPAN, _MOST_SPAN_CELLS = 2048, 1 << 25
 _ADVISED_COMPONENTS = (256, 64, 16, 4, 1)
+
+# What the shards get: the columns of X, dense or as sparse as they are; the span of few rows; or a leading range.
+Columns = Literal["dense", "sparse", "span", "range"]
 
 
 @dataclass(frozen=True)
 class Form:
-    # What the solver gets: X's columns, dense or as sparse as they are, the span of few rows, or a leading range.
-    columns: Literal["dense", "sparse", "span", "range"]
+    columns: Columns
     size: int  # of the shared block
     thin: bool
     needed_bytes: float
@@ -64,56 +67,67 @@ def _advice(data: Dataset, rows: TrainingRows, n_used: int, config: FitConfig, s
     return advice[0].upper() + advice[1:]
 
 
+def _columns(data: Dataset, rows: TrainingRows, n_used: int, config: FitConfig, start: Start) -> Columns:
+    d, earlier = data.X.shape[1], start.metric
+    is_sparse, full_size = sparse.issparse(data.X), min(d, n_used)
+    if not data.is_local:
+        return "dense"
+    if earlier is not None and earlier.space.projection is not None:
+        return "range" if is_sparse or d > _MOST_SCATTERED else "dense"
+    if config.thin is not False:  # or else it goes on from a checkpoint of square factors on all columns
+        if config.n_components is not None and config.n_components < d:
+            if is_sparse or full_size > _MOST_SCATTERED:
+                return "range"
+        elif is_sparse and keeps_zeros(config, start) and not rows.roster.learns:
+            return "sparse"
+        elif (
+            is_sparse and earlier is None and (full_size > _MOST_SPARSE_SPAN or n_used * d > _MOST_SPAN_CELLS)
+        ):
+            return "range"
+    return "span" if d > n_used else "dense"
+
+
+def keeps_zeros(config: FitConfig, start: Start) -> bool:
+    """Whether choosing and applying the units leaves sparse rows sparse."""
+    if start.metric is not None:
+        return start.metric.space.transform.is_linear
+    return config.transform.is_linear and not config.diagonal
+
+
 def _form(data: Dataset, rows: TrainingRows, n_used: int, config: FitConfig, start: Start) -> Form:
-    roster, (n, d), earlier = rows.roster, data.X.shape, start.metric
-    sizes = np.array([len(task.rows) for task in rows.tasks], float)
-    free = roster.weights_of_blocks(config.weights)[1 + len(roster.groups) if start.frozen else 0 :]
-    may_be_thin = (
-        data.is_local and all(free) and (config.thin or (config.thin is None and not config.on_cluster))
+    roster, (n, d), columns = rows.roster, data.X.shape, _columns(data, rows, n_used, config, start)
+    if columns == "sparse":
+        return Form(columns, d, True, 0)
+    width, needed = d, 0.0
+    if columns == "span":
+        width, needed = n_used, 32.0 * n_used * d
+    elif columns == "range":
+        width = start.metric.space.size if start.metric else range_size(rows.tasks, config.n_components, d)
+        needed = 40.0 * width * (n + d)
+    if sparse.issparse(data.X) and not (columns == "range" and keeps_zeros(config, start)):
+        needed += 16.0 * n * d
+
+    size, sizes = (
+        min(width, config.n_components or width),
+        np.array([len(task.rows) for task in rows.tasks], float),
     )
-    is_sparse = sparse.issparse(data.X)
-    as_given = config.transform.is_linear and not (config.diagonal and earlier is None)
-    if earlier is not None:
-        as_given = earlier.space.transform.is_linear and not (start.frozen and earlier.has_span)
-    reduced = config.n_components is not None and (config.n_components < d or earlier is not None)
-    reduced = reduced and (earlier is None or earlier.space.projection is not None)
-
-    columns: Literal["dense", "sparse", "span", "range"] = "dense"
-    width, needed = d, 8.0 * n * d * is_sparse
-    if is_sparse and as_given and may_be_thin and not reduced:
-        columns, needed = "sparse", 0
-    elif (
-        reduced
-        and data.is_local
-        and config.thin is not False
-        and ((is_sparse and as_given) or min(d, n_used) > _MOST_SCATTERED)
-    ):
-        assert config.n_components is not None
-        columns, width = "range", range_size(config.n_components, d)
-        needed = needed * (not as_given) + 32.0 * width * (n + d)
-    elif d > n_used and data.is_local and (earlier is None or earlier.space.projection is None):
-        columns, width, needed = "span", n_used, needed + 32.0 * n_used * d
-
-    size = min(width, config.n_components or width)
+    free = roster.weights_of_blocks(config.weights)[1 + len(roster.groups) if start.frozen else 0 :]
     # Thin factors map all of a task's rows in every step, where square ones take only those that pairs touch.
     pays = size >= _LEAST_THIN and (sizes <= 4 * roster.n_anchors).all()
     pays = pays and sizes.sum() < _MOST_ROWS_A_COLUMN * size * (roster.n_blocks - 1)
-    thin = bool(may_be_thin and (columns == "sparse" or size > MOST_SQUARE or pays or config.thin))
-    form = Form(columns, size, thin, 0)
+    wanted = (pays or size > MOST_SQUARE) and not config.on_cluster if config.thin is None else config.thin
+    form = Form(columns, size, bool(wanted and data.is_local and all(free)), 0)
     if size < width or not form.has_floor:
         needed += 100.0 * width**2
-    if not thin:
-        return replace(
-            form, needed_bytes=needed + _BYTES_PER_SQUARE_ENTRY * roster.n_blocks * float(size) ** 2
+    if not form.thin:
+        needed += _BYTES_PER_SQUARE_ENTRY * roster.n_blocks * float(size) ** 2
+    elif roster.learns:
+        spans = np.r_[np.minimum(sizes[roster.with_own_block], size), [size] * len(roster.groups)]
+        ranks = np.minimum(spans, 2 * FIRST_RANK)
+        needed += _BYTES_PER_THIN_ENTRY * (
+            spans @ ranks + size * (4 * FIRST_RANK if form.has_floor else size)
         )
-    if not roster.learns:
-        return replace(form, needed_bytes=needed)
-    spans = np.r_[np.minimum(sizes[roster.with_own_block], size), [size] * len(roster.groups)]
-    ranks = np.minimum(spans, 2 * FIRST_RANK)
-    needed += _BYTES_PER_THIN_ENTRY * (
-        spans @ ranks + (max(MOST_ENTRIES, size * FIRST_RANK) if form.has_floor else size**2)
-    )
-    needed += 16.0 * d * math.fsum(ranks)  # the model's factors
-    if columns != "sparse":  # the rows in the solver's coordinates and mapped, and the scatters of a proof
+        needed += 16.0 * (d if columns == "span" else size) * ranks.sum()  # the model's factors
+        # The rows in the solver's coordinates and mapped, and the scatters of a proof.
         needed += 8.0 * size * (n + 4 * sizes.max()) + 16 * (spans @ spans + 3.0 * size**2)
     return replace(form, needed_bytes=needed)

@@ -10,7 +10,7 @@ from scipy import sparse
 from .. import _kernels
 from .._data.dataset import Dataset
 from .._data.missing_codes import Code
-from .._data.sparse_rows import as_dense
+from .._data.sparse_rows import SparseRows, as_dense
 from .._model.space import Space
 from .._search.exact import centre_of, few_of
 from .._solver.shards.local import column_deviations
@@ -19,8 +19,8 @@ from .._system.arrays import Array
 from .cleaning import choose_cleaner
 from .config import FitConfig, Start
 from .diagonal import diagonal_weights
-from .form import Form
-from .leading_range import leading_range, projected_rows
+from .form import Form, keeps_zeros
+from .leading_range import leading_range, projected_rows, range_size
 from .sparse_units import sparse_column_scale
 from .training_rows import TrainingRows
 from .units import require_workable_spreads, span_of_rows
@@ -50,7 +50,7 @@ def held_rows(
     known, d = start.metric.space if start.metric else None, X.shape[1]
     kind = known.transform if known else config.transform
     learns_diagonal = config.diagonal and not known
-    if sparse.issparse(X) and form.columns in ("sparse", "range") and kind.is_linear and not learns_diagonal:
+    if sparse.issparse(X) and form.columns in ("sparse", "range") and keeps_zeros(config, start):
         transform = known.transform if known else config.transform()
         space = known or Space(sparse_column_scale(X, used, transform), None, transform)
         return _on_scaled_columns(X, space, rows, Findings([], np.zeros(d, bool)), form, config)
@@ -90,16 +90,12 @@ def _on_scaled_columns(
     """With so many columns the scale, and any projection, are applied at once, so that no d x d map is needed."""
     scale, projection = space.column_scale, None
     if form.columns == "range" and space.projection is None:
-        assert config.n_components is not None
-        space = replace(
-            space, projection=leading_range(X, scale, rows.tasks, config.n_components, config.threads)
-        )
-    elif space.projection is not None:
-        projection = np.eye(space.size)
+        size = range_size(rows.tasks, config.n_components, len(scale))
+        space = replace(space, projection=leading_range(X, scale, rows.tasks, size, config.threads))
     if space.projection is not None:
-        X = projected_rows(X, space.projection * scale, config.threads)
+        X, projection = projected_rows(X, space.projection * scale, config.threads), np.eye(space.size)
     elif sparse.issparse(X):
-        X = sparse.csr_array((X.data * scale[X.indices], X.indices, X.indptr), X.shape)
+        X = SparseRows((X.data * scale[X.indices], X.indices, X.indptr), X.shape)
     elif np.ptp(scale):
         X = (X - centre_of(few_of(X))) * scale
     else:

@@ -59,6 +59,7 @@ class Problem:
         else:
             factors, floor = [np.eye(self.inner.size)] * self.roster.n_blocks, 0
         metric = self.roster.metric(self.inner, factors, floor, self.config.weights).lifted(self.outer)
+        metric = replace(metric, padded=self.form.columns == "range" and self.config.n_components is None)
         if self.start.frozen and (earlier := self.start.metric):
             return replace(earlier, task_factors=earlier.task_factors | metric.task_factors)
         return metric if self.config.weights.shared else metric.with_like_outside()

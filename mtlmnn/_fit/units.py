@@ -64,7 +64,9 @@ def choose_units(
     if form.size < len(space.column_scale) or not form.has_floor:
         (scatter,), n_pairs = shards.target_scatter(1)
     if not settled:
-        space = _sized_and_reduced(space, shards, scatter, n_pairs, squares, form, not all(block.frozen for block in blocks), config)
+        space = _sized_and_reduced(
+            space, shards, scatter, n_pairs, squares, form, not all(block.frozen for block in blocks), config
+        )
     return space, FirstTargets(slots, slot_blocks, maps, retargets, None if form.has_floor else scatter)
 
 
@@ -105,10 +107,17 @@ def _scaling_maps(scale: Array, n_slots: int) -> Array | None:
 
 
 def _sized_and_reduced(
-    space: Space, shards: Shards, scatter: Array | None, n_pairs: float, squares: Array, form: Form, learns: bool, config: FitConfig
+    space: Space,
+    shards: Shards,
+    scatter: Array | None,
+    n_pairs: float,
+    squares: Array,
+    form: Form,
+    learns: bool,
+    config: FitConfig,
 ) -> Space:
     """`squares` holds the sum and the count of the first targets' non-zero squared distances in `space`."""
-    scale, projection, (total, count) = space.column_scale, None, squares
+    scale, projection, (total, count) = space.column_scale, space.projection, squares
     if scatter is not None and config.n_components is not None and config.n_components < len(scale):
         within, between = map(space.scatter_inside, shards.class_scatters())
         targets = space.scatter_inside(scatter)
@@ -116,7 +125,7 @@ def _sized_and_reduced(
         total *= np.vdot(projection @ targets, projection) / (np.trace(targets) or 1)
     if config.transform.sets_size and total > 0:
         target_square = _TARGET_SQUARE
-        if form.has_floor and form.columns != "sparse" and learns:
+        if form.has_floor and learns:
             target_square = max(target_square, _PULL_PER_COLUMN * form.size / count)
         scale = scale * math.sqrt(target_square * count / total)
     elif config.transform.sets_size:  # no targets to go by, so use the rows' spread

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .. import _kernels
+from .._data.sparse_rows import as_dense
 from .._system.arrays import Array
 from .._system.memory import require_memory
 
@@ -45,14 +46,7 @@ class LinearMap:
                 self._by_column, np.empty((len(chosen), len(self.matrix))), threads
             )
             return np.asarray(mapped if centre is None else mapped - self.matrix @ centre, dtype)
-        if sparse.issparse(chosen):
-            what = f"Mapping {len(chosen):,} sparse rows to {len(self.span):,} dense columns"
-            require_memory(
-                32.0 * len(chosen) * len(self.span),
-                what,
-                "Fit with n_components, or map fewer rows at a time",
-            )
-            chosen = chosen.toarray()
+        chosen = as_dense(chosen, "Fit with n_components")
         scaled = (chosen if centre is None else chosen - centre) * self.column_scale
         if self.span.size:
             inside = _kernels.map_rows([_kernels.Rows(scaled)], [self._inward], threads)[0]

@@ -38,12 +38,17 @@ class Metric:
     task_factors: dict[Any, Array] = field(default_factory=dict)
     groups: dict[Any, Group] = field(default_factory=dict)
     outside: float = 1.0
+    padded: bool = False  # whether a projection that nobody asked for is made up to X's width with zeros
 
     @classmethod
     def of_columns(cls, space: Space) -> "Metric":
         """The identity in a space without a projection. Its span is empty, so that it needs no matrix."""
         nothing = np.empty((space.size, 0))
         return cls(space, nothing, nothing)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.space.column_scale) if self.padded else self.space.size
 
     @property
     def has_span(self) -> bool:
@@ -188,6 +193,7 @@ class Metric:
             "shared": self.shared,
             "span": self.span,
             "outside": self.outside,
+            "padded": self.padded,
             "task_blocks": [{"task": task, "factor": factor} for task, factor in self.task_factors.items()],
             "group_blocks": [
                 {"name": name, "members": members, "factor": factor}
@@ -204,6 +210,7 @@ class Metric:
             {block["task"]: block["factor"] for block in state["task_blocks"]},
             {block["name"]: Group(block["members"], block["factor"]) for block in state["group_blocks"]},
             state["outside"],
+            state.get("padded", False),
         )
 
 

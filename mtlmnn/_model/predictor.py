@@ -5,13 +5,15 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from .._data.labels import Groups, Labels
 from .._data.values import names_of
 from .._search.exact import check_neighbour_count
 from .._system.arrays import Array, fill_rows
+from .._system.memory import require_memory
 from .cache import Cache, Shelf
-from .linear_map import LinearMap
+from .linear_map import LinearMap, require_square
 from .metric import Metric
 from .reference import Queries, Reference
 from .rows import StoredRows
@@ -76,11 +78,24 @@ class Predictor:
 
     def transform(self, X: Array, groups: Groups, threads: int) -> Array:
         call, X = object(), self._metric.space.transform.apply(X)
+        width = self._metric.n_outputs
+        require_memory(
+            32.0 * len(X) * width * sparse.issparse(X),
+            f"Mapping {len(X):,} rows to {width:,} columns",
+            "Fit with n_components, or map fewer rows at a time",
+        )
         parts = [
             (rows, self.linear_map(task, call).apply(X, rows, None, threads, X.dtype))
             for task, rows in groups
         ]
-        return fill_rows(len(X), parts)
+        mapped = fill_rows(len(X), parts)
+        return np.pad(mapped, ((0, 0), (0, width - mapped.shape[1]))) if self._metric.padded else mapped
+
+    def components(self, task: int | None) -> Array:
+        if not self._metric.padded:
+            return self.linear_map(task).dense()
+        require_square(width := self._metric.n_outputs)
+        return np.pad(self.linear_map(task).dense(), ((0, width - self._metric.space.size), (0, 0)))
 
     def _reference(
         self, task: int | None, pooled: bool, threads: int, call: object

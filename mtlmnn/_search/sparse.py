@@ -13,8 +13,6 @@ from .._system.arrays import Array
 from .._system.runtime import side_by_side
 
 _SLAB_ENTRIES = 1 << 21
-# Covers the rounding by which a slab's square can differ from the pair kernels'.
-_WIDENING = 1 + 1e-9
 
 
 @dataclass(frozen=True)
@@ -80,43 +78,18 @@ class SparsePoints:
         return squares, rows
 
 
-def _within(squares: Array, limits: Array) -> tuple[Array, Array]:
-    return np.divmod(np.flatnonzero(squares <= limits[:, None]), squares.shape[1])
-
-
 def _least(squares: Array, k: int, tie: float, threads: int) -> tuple[Array, Array, Array]:
     """For each of the up to k finite least entries of each row: that row, the entry's rank, and its column."""
     last = min(k, squares.shape[1]) - 1
     parts = np.array_split(squares, threads if squares.size > _SLAB_ENTRIES // 4 else 1)
     limits = np.concatenate(side_by_side(lambda own: np.partition(own, last)[:, last], parts, threads))
-    query, column = _within(squares, np.minimum(limits * (1 + tie), np.finfo(float).max))
+    query, column = np.divmod(
+        np.flatnonzero(squares <= np.minimum(limits * (1 + tie), np.finfo(float).max)[:, None]),
+        squares.shape[1],
+    )
     order = np.lexsort((squares[query, column], query))
     query, column, values = query[order], column[order], squares[query, column][order]
     ties = np.cumsum(values > np.r_[-1, values[:-1]] * (1 + tie))
     column = column[np.lexsort((column, ties, query))]
     rank = np.arange(len(query)) - np.searchsorted(query, query)
     return query[rank < k], rank[rank < k], column[rank < k]
-
-
-def sparse_impostors(
-    jobs: Sequence[Any], keep: float, cap: int, max_pairs: int, threads: int
-) -> list[tuple[Array, Array, bool]] | None:
-    """As `_kernels.impostors`, with `SparsePoints` for the index and the anchors."""
-    results = []
-    for points, anchors, spans, radius, old_start, old_other, old_squares in jobs:
-        owners, n, capped = np.repeat(np.arange(len(anchors)), np.diff(old_start)), len(points), False
-        codes = [(owners * n + old_other)[old_squares < keep * radius[owners]]]
-        for own, slab in points.slabs(anchors, spans, threads):
-            if cap:
-                query, rank, row = _least(slab, cap, 0, threads)
-                near = slab[query, row] <= _WIDENING * radius[own][query]
-                query, row, capped = query[near], row[near], capped or bool((rank[near] == cap - 1).any())
-            else:
-                query, row = _within(slab, _WIDENING * radius[own])
-                if (max_pairs := max_pairs - len(row)) < 0:
-                    return None
-            codes.append((query + own.start) * n + row)
-        pairs = np.sort(np.concatenate(codes))
-        owners, other = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], n)
-        results.append((np.searchsorted(owners, np.arange(len(anchors) + 1)), other.astype(np.int32), capped))
-    return results

@@ -19,10 +19,6 @@ class ScaleSearch:
     def __init__(self) -> None:
         self._shortfall = 0.03  # 1 - s at the last best bound
 
-    @property
-    def scale(self) -> float:
-        return 1 - self._shortfall
-
     def best(self, bound_at: Callable[[float], float], wanted: float, finely: bool) -> float:
         """Walks 1 - s by factors of three from where it last stood, until the bound reaches `wanted`."""
         best = bound_at(1 - self._shortfall)

@@ -131,7 +131,9 @@ class Descent(ABC, Generic[Factors]):
         smoothing_gap = value - exam.lagrangian
         # If smoothing alone rules out stopping, a rough bound is enough to steer by.
         wanted = value - (tol * unit if smoothing_gap < tol * unit else 1.5 * smoothing_gap)
-        bound, proven = exam.bound(max(wanted, (1 - tol) * to_prove), -math.inf if final else value - tol * unit)
+        bound, proven = exam.bound(
+            max(wanted, (1 - tol) * to_prove), -math.inf if final else value - tol * unit
+        )
         self.bound = max(self.bound, bound) if proven else self.bound
         step_gap = max(exam.lagrangian - bound, 0) / unit
         self._step_gap, self.owes_a_bound = step_gap if proven else 0, not proven

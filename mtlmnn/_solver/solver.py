@@ -206,7 +206,11 @@ class Solver(ABC):
             descent.schedule.every = 1
             coverage = descent.refresh()
         proves = coverage.complete and last_targets
-        state = self._round(number, descent.certify(tol, final=number == self._settings.max_iter) if proves else math.inf, coverage)
+        state = self._round(
+            number,
+            descent.certify(tol, final=number == self._settings.max_iter) if proves else math.inf,
+            coverage,
+        )
         if on_sample and proves and state.gap > tol:
             # The sample's optimum is near the whole one, but its multipliers are not. Any others give a
             # bound too, so a few steps can prove this round without another search.

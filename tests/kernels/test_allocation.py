@@ -13,7 +13,7 @@ NO_PAIRS = (np.empty(0, np.int32), np.zeros(1, np.intp), np.empty(0, np.int32))
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: _kernels.build_indexes([ONE_ROW, HUGE], 2),
+        lambda: _kernels.open_indexes([_kernels.Index(ONE_ROW), _kernels.Index(HUGE)], 2),
         lambda: _kernels.PairBatch([_kernels.Pairs(HUGE, 0, *NO_PAIRS)], np.float32, 2),
         lambda: _kernels.map_rows([_kernels.Rows(HUGE.array[:0])], [HUGE.array], 2),
     ],

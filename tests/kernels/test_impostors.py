@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,15 +8,24 @@ from numpy.testing import assert_array_equal
 
 import awkward
 import twins
-from mtlmnn._kernels import Rows, build_indexes, impostors
+from mtlmnn._kernels import Index, Rows, impostors, open_indexes
 
 pytestmark = pytest.mark.usefixtures("build")
 
 UNLIMITED = 2**40
 
 
-def job(rows, anchors, upper, radius, spans=None, old=None):
-    (index,) = build_indexes([Rows(rows)], 1, [upper])
+@pytest.fixture(params=["as given", "coded", "tree", "coded tree"])
+def job(request):
+    return partial(laid_out_job, request.param)
+
+
+def laid_out_job(layout, rows, anchors, upper, radius, spans=None, old=None):
+    segments = (
+        awkward.random_segments(np.random.default_rng(len(rows)), len(rows)) if "tree" in layout else None
+    )
+    coded = 24 * ("coded" in layout)
+    (index,) = open_indexes([Index(Rows(rows), upper, segments, coded, triangular=segments is None)], 1)
     old = old or (np.zeros(len(anchors) + 1, np.intp), np.empty(0, np.int32), np.empty(0))
     return index, Rows(anchors), spans, radius, *old
 
@@ -22,7 +33,7 @@ def job(rows, anchors, upper, radius, spans=None, old=None):
 def as_mask(start, other, n_rows):
     mask = np.zeros((len(start) - 1, n_rows), bool)
     for own, rows in zip(mask, twins.partners(start, other), strict=True):
-        assert (np.diff(rows) > 0).all()
+        assert len(set(rows)) == len(rows)
         own[rows] = True
     assert (start[0], start[-1]) == (0, len(other))
     return mask
@@ -43,7 +54,7 @@ def mapped_squares(anchors, rows, upper):
     awkward.dtypes,
     awkward.layouts,
 )
-def test_finds_every_row_within_the_radius(generator, n, n_anchors, d, kind, dtype, layout):
+def test_finds_every_row_within_the_radius(job, generator, n, n_anchors, d, kind, dtype, layout):
     both = awkward.laid_out(awkward.values(generator, n + n_anchors, d, kind, dtype), layout)
     rows, anchors, upper = both[:n], both[n:], awkward.random_upper(generator, d)
     spans, squares = awkward.random_spans(generator, n_anchors, n), mapped_squares(anchors, rows, upper)
@@ -59,7 +70,7 @@ def test_finds_every_row_within_the_radius(generator, n, n_anchors, d, kind, dty
 
 
 @pytest.mark.parametrize("d", [3, 24, 50, 200, 800])
-def test_is_exact_on_a_grid_through_every_stage(d):
+def test_is_exact_on_a_grid_through_every_stage(job, d):
     rows = awkward.values(np.random.default_rng(d), 400, d, "grid")
     rows[:, 20:] *= np.arange(400)[:, None] % 2
     squares = twins.squared_distances(rows[:30], rows)
@@ -70,7 +81,7 @@ def test_is_exact_on_a_grid_through_every_stage(d):
 
 @awkward.examples(25)
 @given(awkward.generators, awkward.row_counts, awkward.row_counts, st.sampled_from([1.0, 1.3, 5.0]))
-def test_keeps_old_partners_that_are_still_near(generator, n, n_anchors, keep):
+def test_keeps_old_partners_that_are_still_near(job, generator, n, n_anchors, keep):
     rows, anchors = (awkward.values(generator, count, 4, "grid") for count in (n, n_anchors))
     squares, radius = twins.squared_distances(anchors, rows), generator.integers(0, 12, n_anchors) + 0.5
     had = generator.random(squares.shape) < 0.3
@@ -87,7 +98,7 @@ def test_keeps_old_partners_that_are_still_near(generator, n, n_anchors, keep):
     st.sampled_from([1, 2, 24, 100]),
     st.sampled_from(["grid", "duplicates"]),
 )
-def test_a_cap_keeps_the_nearest_and_says_so(generator, n, cap, kind):
+def test_a_cap_keeps_the_nearest_and_says_so(job, generator, n, cap, kind):
     both = awkward.values(generator, n + 20, 3, kind)
     squares, radius = twins.squared_distances(both[n:], both[:n]), np.full(20, 20.5)
     ((start, other, capped),) = impostors([job(both[:n], both[n:], np.eye(3), radius)], 1, cap, 0, 1)
@@ -98,7 +109,7 @@ def test_a_cap_keeps_the_nearest_and_says_so(generator, n, cap, kind):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_gives_up_past_max_pairs_over_all_jobs(threads):
+def test_gives_up_past_max_pairs_over_all_jobs(job, threads):
     rows = np.random.default_rng(0).random((300, 2))
     jobs = [job(rows, rows, np.eye(2), np.full(300, 9.0))] * 2
     assert impostors(jobs, 1, 0, 2 * 300**2 - 1, threads) is None

@@ -6,14 +6,22 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import awkward
 import twins
-from mtlmnn._kernels import Rows, build_indexes, nearest
+from mtlmnn._kernels import Index, Rows, nearest, open_indexes
 
 pytestmark = pytest.mark.usefixtures("build")
 
 
 def search(rows, queries, k, spans=None, tie=0.0, threads=1):
-    (index,) = build_indexes([Rows(rows)], threads)
-    return nearest([(index, Rows(queries), spans)], k, tie, threads)[0]
+    """Every layout of the index has to give the same bits."""
+    generator, d = np.random.default_rng(len(rows)), rows.shape[1]
+    rotation = np.linalg.qr(generator.standard_normal((d, d)))[0].copy()
+    segments = awkward.random_segments(generator, len(rows))
+    layouts = [(), (None, None, d), (None, segments), (rotation, segments, d // 2 + 1)]
+    indexes = open_indexes([Index(Rows(rows), *layout) for layout in layouts], threads)
+    first, *others = nearest([(index, Rows(queries), spans) for index in indexes], k, tie, threads)
+    for other in others:
+        assert_array_equal(other, first)
+    return first
 
 
 def assert_exact(rows, queries, k, spans=None, ties_are_exact=False):
@@ -57,7 +65,7 @@ def test_every_size_at_an_edge():
 
 
 @pytest.mark.parametrize("kind", awkward.VALUES)
-def test_rows_that_span_several_chunks(kind):
+def test_rows_that_span_several_levels(kind):
     both = awkward.values(np.random.default_rng(1), 2530, 30, kind)
     assert_exact(both[:2500], both[2500:], 5)
 
@@ -87,14 +95,39 @@ def test_several_jobs_on_selected_rows():
     generator = np.random.default_rng(4)
     tables = [awkward.values(generator, 300, d, "grid") for d in (2, 40, 7)]
     chosen = [generator.integers(0, 300, n).astype(np.intp) for n in (100, 0, 33)]
-    indexes = build_indexes([Rows(X, index) for X, index in zip(tables, chosen, strict=True)], 2)
+    indexes = open_indexes([Index(Rows(X, index)) for X, index in zip(tables, chosen, strict=True)], 2)
     jobs = [(index, Rows(X, chosen[2]), None) for index, X in zip(indexes, tables, strict=True)]
     for found, X, index in zip(nearest(jobs, 4, 0, 2), tables, chosen, strict=True):
         assert_array_equal(found, twins.nearest(X[index], X[chosen[2]], 4))
 
 
+def clusters(n, d):
+    generator = np.random.default_rng(5)
+    return 8 * generator.standard_normal((30, d))[np.arange(n) % 30] + generator.standard_normal((n, d))
+
+
+@pytest.mark.parametrize(("d", "coded", "most"), [(2, 0, 0.03), (40, 0, 0.1), (40, 24, 0.1)])
+def test_a_tree_skips_most_distances(d, coded, most):
+    rows, queries = np.split(clusters(10_500, d), [10_000])
+    (index,) = open_indexes([Index(Rows(rows), None, np.array([0, 10_000]), coded)], 2)
+    ((_, found),) = nearest([(index, Rows(queries), None)], 3, 0, 2)
+    assert_array_equal(found[:20], twins.nearest(rows, queries[:20], 3)[1])
+    assert 0 < index.products < most * rows.size * len(queries)
+    assert_array_equal(np.sort(index.order()), np.arange(10_000))
+
+
+@pytest.mark.parametrize("code", [-9999, 1e9, 3e38])
+def test_far_groups_of_rows_are_told_apart_as_well_as_near_ones(code):
+    both = np.random.default_rng(6).standard_normal((4040, 4))
+    both[::3, 0] = code
+    assert_exact(both[:4000], both[4000:], 3)
+    (index,) = open_indexes([Index(Rows(both), None, np.array([0, len(both)]))], 1)
+    nearest([(index, Rows(both), None)], 3, 0, 1)
+    assert index.products < 0.2 * both.size * len(both)
+
+
 def test_no_jobs():
-    assert build_indexes([], 2) == []
+    assert open_indexes([], 2) == []
     assert nearest([], 1, 0, 2) == []
 
 
@@ -104,6 +137,10 @@ def test_wrong_arguments_are_refused():
         search(rows, np.zeros((1, 3)), 1)
     with pytest.raises(ValueError, match="positive k"):
         search(rows, rows, 0)
+    with pytest.raises(ValueError, match="segments must ascend"):
+        Index(Rows(rows), None, np.array([0, 3]))
+    with pytest.raises(ValueError, match="not open"):
+        nearest([(Index(Rows(rows)), Rows(rows), None)], 1, 0, 1)
     with pytest.raises(TypeError, match="int32"):
         search(rows, rows, 1, np.zeros((4, 4), np.int64))
     with pytest.raises(TypeError, match="float32 or float64"):

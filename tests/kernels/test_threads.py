@@ -13,13 +13,13 @@ N, D = 1500, 40
 
 def neighbours(generator, threads):
     rows = Rows(awkward.values(generator, N, D, "grid") / 3)
-    (index,) = _kernels.build_indexes([rows], threads)
+    (index,) = _kernels.open_indexes([_kernels.Index(rows, None, np.array([0, len(rows)]), D)], threads)
     return _kernels.nearest([(index, rows, None)], 5, 1e-9, threads)
 
 
 def impostors(generator, threads):
     rows = Rows(generator.standard_normal((N, D)))
-    (index,) = _kernels.build_indexes([rows], threads, [np.eye(D)])
+    (index,) = _kernels.open_indexes([_kernels.Index(rows, np.eye(D), np.array([0, len(rows)]), D)], threads)
     none = (np.zeros(N + 1, np.intp), np.empty(0, np.int32), np.empty(0))
     job = (index, rows, awkward.random_spans(generator, N, N), np.full(N, 55.0), *none)
     return [_kernels.impostors([job], 1.3, cap, 2**40, threads) for cap in (0, 10)]

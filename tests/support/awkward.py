@@ -74,3 +74,8 @@ def random_spans(generator, n_queries, n_rows):
 
 def random_upper(generator, d):
     return np.triu(generator.standard_normal((d, d))) / d
+
+
+def random_segments(generator, n):
+    """Some may be empty."""
+    return np.sort(np.r_[0, generator.integers(n + 1, size=generator.integers(4)), n]).astype(np.intp)

@@ -6,10 +6,13 @@ import numpy as np
 
 from ... import _kernels
 from ..._data.copies import find_copies, relative_weights
+from ..._data.sparse_rows import row_hashes
+from ..._search.sparse import SparsePoints
 from ..._search.targets import find_targets
 from ..._search.task_rows import TaskRows
 from ..._system.arrays import Array
 from ..reference import Queries
+from ..search_map import Points
 from .rule import Rule, as_probabilities
 
 # In median squared distances to targets. Every query would otherwise invade the margin of a far row.
@@ -18,7 +21,7 @@ _LONGEST_REACH = 100
 
 class _ByClass(NamedTuple):
     first_rows: Array
-    z: Array
+    z: Points
     class_start: Array
     weights: Array | None
     reach: Array
@@ -36,9 +39,14 @@ class Energy(Rule):
         if key not in derived:
             derived[key] = self._by_class(queries)
         first_rows, z, class_start, weights, reach = derived[key]
-        energies = _kernels.class_energies(
-            z, class_start, weights, reach, self.push_weight, queries.z, queries.threads
-        )
+        terms, threads = (class_start, weights, reach, self.push_weight), queries.threads
+        if isinstance(z, SparsePoints):
+            slabs = z.slabs(queries.z, None, threads)
+            energies = np.vstack(
+                [_kernels.class_energies(None, *terms, squares, threads) for _, squares in slabs]
+            )
+        else:
+            energies = _kernels.class_energies(z, *terms, queries.z, threads)
         # The softer the spread, the less a ranking by probability loses to underflow.
         excess = (energies - energies.min(axis=1, keepdims=True)) / self.n_neighbors
         classes, scores = queries.codes[first_rows], np.zeros((len(queries.z), queries.n_classes))
@@ -50,7 +58,7 @@ class Energy(Rule):
         _, first, codes = np.unique(queries.codes, return_index=True, return_inverse=True)
         z, rows, weights = queries.reference.z, np.arange(len(codes)), queries.reference.weights
         if queries.cleaned:
-            hashes, _ = _kernels.survey_rows(_kernels.Rows(z), queries.threads)
+            hashes = row_hashes(z.rest if isinstance(z, SparsePoints) else z, None, queries.threads)
             if found := find_copies(hashes, codes, weights):
                 rows, weights = rows[found.is_first], found.weights
         task = TaskRows.from_labels(rows, first[codes[rows]], weights)

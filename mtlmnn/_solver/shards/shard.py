@@ -80,13 +80,10 @@ class Shard:
         class_start = np.searchsorted(self.anchors, self.task.class_start)
         return planned_index(self.rows_at(self.anchors), np.inf, class_start, uppers[self.slot])
 
-    def search_job(
-        self, index: Index, radius: Array, old_squares: Array
-    ) -> tuple[Index, Rows, Array, Array, Array, Array, Array]:
+    def other_classes(self) -> Array:
+        """Each anchor's spans in the index."""
         bounds = (*self.task.class_bounds(self.anchors), len(self.points))
-        other_classes = visible_ranges(0, *(-(-own // self.every) for own in bounds))
-        old = self.other if self.every == 1 else self.other // self.every
-        return index, self.rows_at(self.anchors), other_classes, radius, self.start, old, old_squares
+        return visible_ranges(0, *(-(-own // self.every) for own in bounds))
 
     def take_impostors(self, start: Array, found: Array) -> None:
         self.start, self.other = start, found if self.every == 1 else found * self.every

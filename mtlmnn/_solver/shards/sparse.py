@@ -1,11 +1,10 @@
-"""Shards of sparse rows, as far as choosing the units needs them. Only thin factors go on from there."""
+"""Shards of sparse rows, as far as choosing the units needs them. They serve a fit that learns nothing."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ... import _kernels
 from ..._search.sparse import SparsePoints
 from ..._system.arrays import Array
 from .local import LocalShards
@@ -27,6 +26,7 @@ class SparseShards(LocalShards):
 
     def _measure_given(self, given: Sequence[Array], shard: Shard, maps: Array | None) -> tuple[Array, Array]:
         targets, rows = given[shard.number][shard.anchors], shard.task.rows
-        anchors = np.repeat(rows[shard.anchors], targets.shape[1])
-        squares = _kernels.Sparse(self._X).pair_squares(anchors, rows[targets].ravel(), self._threads)
-        return targets, np.where(targets < 0, 0, squares.reshape(targets.shape))
+        X: Any = self._X
+        differences = (X[rows[shard.anchors]] - X[rows[column]] for column in targets.T)
+        squares = np.transpose([np.ravel(own.power(2).sum(axis=1)) for own in differences])
+        return targets, np.where(targets < 0, 0, squares)

@@ -1,7 +1,6 @@
 """The working set under square metrics."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -72,7 +71,7 @@ class SquareWorkingSet(WorkingSet[Array, PairPasses]):
     def _row_bytes(self, metric: Array) -> int:
         return 5 * metric.shape[1]
 
-    def _index(self, shards: Sequence[Shard], metric: Array) -> list[Any]:
+    def _index(self, shards: Sequence[Shard], metric: Array) -> list[_kernels.Index]:
         return _kernels.open_indexes([shard.index(metric) for shard in shards], self._threads)
 
     def _anchor_orders(self, metric: Array) -> list[Array]:

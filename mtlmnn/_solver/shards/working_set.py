@@ -59,13 +59,23 @@ class WorkingSet(ABC, Generic[Metric, Passes]):
         """In an index."""
 
     @abstractmethod
-    def _index(self, shards: Sequence[Shard], metric: Metric) -> list[Any]: ...
+    def _index(self, shards: Sequence[Shard], metric: Metric) -> list[_kernels.Index]: ...
 
-    def _job(self, shard: Shard, index: Any, radius: Array, old_squares: Array) -> Any:
-        return shard.search_job(index, radius, old_squares)
+    def _anchor_rows(self, shard: Shard, index: _kernels.Index) -> _kernels.Rows:
+        """As the index takes them."""
+        return shard.rows_at(shard.anchors)
 
-    def _impostors(self, jobs: list[Any], keep: float, cap: int, max_pairs: int) -> list[Found] | None:
-        return _kernels.impostors(jobs, keep, cap, max_pairs, self._threads)
+    def _job(self, shard: Shard, index: _kernels.Index, radius: Array, old_squares: Array) -> Any:
+        old = shard.other if shard.every == 1 else shard.other // shard.every
+        return (
+            index,
+            self._anchor_rows(shard, index),
+            shard.other_classes(),
+            radius,
+            shard.start,
+            old,
+            old_squares,
+        )
 
     def _anchor_orders(self, metric: Metric) -> list[Array]:
         return [np.arange(len(shard.anchors)) for shard in self._whole]
@@ -112,7 +122,7 @@ class WorkingSet(ABC, Generic[Metric, Passes]):
                 self._job(shard, index, (_CAPPED_RADIUS if cap else _SEARCH_RADIUS) * reach, squares)
                 for index, (shard, (reach, squares)) in zip(indexes, wave, strict=True)
             ]
-            results = self._impostors(jobs, _KEEP, cap, max_pairs)
+            results = _kernels.impostors(jobs, _KEEP, cap, max_pairs, self._threads)
             del indexes, jobs  # before the next wave is packed
             if results is None:
                 return None
@@ -154,7 +164,7 @@ class WorkingSet(ABC, Generic[Metric, Passes]):
                 slab = shard.part(begin, end)
                 job = self._job(slab, index, reach[begin:end], no_squares)
                 limit = self._budget if end - begin > 1 else len(shard.points)
-                found = self._impostors([job], _KEEP, 0, limit)
+                found = _kernels.impostors([job], _KEEP, 0, limit, self._threads)
                 if found is None:
                     self._slab = (end - begin) // 2
                     continue

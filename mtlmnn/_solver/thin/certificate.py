@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +14,6 @@ from ..bound import ScaleSearch, dual_penalty
 from .layout import Factors, Layout
 from .scatters import Scatter
 
-_RITZ_VECTORS = 32
-
 
 class Weighting(NamedTuple):
     """Weights of pairs."""
@@ -25,21 +23,26 @@ class Weighting(NamedTuple):
 
 
 class Certificate:
-    """Blocks with the same tasks have the same G, so the first of them stands for all."""
+    """Blocks with the same tasks and frame have the same G, so the first of them stands for all."""
 
     def __init__(self, layout: Layout, blocks: Sequence[Block], pull: Weighting) -> None:
         self._layout, self._blocks, self._pull = layout, blocks, pull
         self._free = [b for b, block in enumerate(blocks) if not block.frozen]
-        self._alike: dict[tuple[int, ...], list[int]] = {}
+        self._alike: dict[tuple[Any, ...], list[int]] = {}
         for b in self._free:
-            self._alike.setdefault(blocks[b].tasks, []).append(b)
+            self._alike.setdefault((blocks[b].tasks, layout.frames[b]), []).append(b)
         self._pull_matrix = cache(lambda b: Scatter(layout, b, pull.laplacian).times())
         self._search = ScaleSearch()
 
-    def bound(self, factors: Factors, multipliers: float, push: Weighting, wanted: float, tried: float) -> tuple[float, bool]:
+    def bound(
+        self, factors: Factors, multipliers: float, push: Weighting, wanted: float, tried: float
+    ) -> tuple[float, bool]:
         """And whether it is one. A bound is costly, so an estimate from above comes first, and stands in
         for it if that is below `tried`. The search for the multipliers' scale ends at `wanted`."""
-        constant, slope = self._frozen_part(factors, self._pull), multipliers + self._frozen_part(factors, push)
+        constant, slope = (
+            self._frozen_part(factors, self._pull),
+            multipliers + self._frozen_part(factors, push),
+        )
         spectra = [self._spectrum_within(alike, factors, push) for alike in self._alike.values()]
 
         def with_spectra(spectra: list[Callable[[float], Array]], scale: float) -> float:
@@ -49,35 +52,35 @@ class Certificate:
         estimate = self._search.best(lambda scale: with_spectra(spectra, scale), np.inf, finely=False)
         if estimate < tried:
             return estimate, False
-        scale, total = self._search.scale, 0.0
         for place, alike in enumerate(self._alike.values()):
-            if Scatter(self._layout, alike[0], push.laplacian).is_sparse:
-                total += self._sparse_part(alike, factors, push, scale)
-                spectra[place] = lambda _: np.empty(0)
-            elif self._is_thin(alike, factors):
+            if self._is_thin(alike, factors):
                 spectra[place] = self._spectrum(alike[0], push)
-        if total:  # another scale would cost as much again
-            return total + with_spectra(spectra, scale), True
         return self._search.best(lambda scale: with_spectra(spectra, scale), wanted, finely=False), True
 
     def _is_thin(self, alike: list[int], factors: Factors) -> bool:
         rank = sum(factors.blocks[b].shape[1] for b in alike)
-        return 2 * rank < self._layout.frames[alike[0]].size or self._layout.is_sparse
+        return 2 * rank < self._layout.frames[alike[0]].size
 
     def _penalty_part(self, alike: list[int], values: Array) -> float:
-        return sum(dual_penalty(values, self._blocks[b].weight, self._blocks[b].identity_prior) for b in alike)
+        return sum(
+            dual_penalty(values, self._blocks[b].weight, self._blocks[b].identity_prior) for b in alike
+        )
 
     def _spectrum(self, b: int, push: Weighting) -> Callable[[float], Array]:
         pulls, pushes = self._pull_matrix(b), Scatter(self._layout, b, push.laplacian).times()
         return lambda scale: np.linalg.eigvalsh(pulls + scale * pushes)
 
-    def _spectrum_within(self, alike: list[int], factors: Factors, push: Weighting) -> Callable[[float], Array]:
+    def _spectrum_within(
+        self, alike: list[int], factors: Factors, push: Weighting
+    ) -> Callable[[float], Array]:
         """G's Ritz values in the factors' span, and the mean of the rest. Since f is concave, they overrate it."""
         if not self._is_thin(alike, factors):
             return self._spectrum(alike[0], push)
         first, size = alike[0], self._layout.frames[alike[0]].size
-        pull_scatter, push_scatter = (Scatter(self._layout, first, own.laplacian) for own in (self._pull, push))
-        basis = pull_scatter.orthonormal(self._side_by_side(alike, factors))
+        pull_scatter, push_scatter = (
+            Scatter(self._layout, first, own.laplacian) for own in (self._pull, push)
+        )
+        basis = pull_scatter.orthonormal(np.hstack([factors.blocks[b] for b in alike]))
         pulls, pushes = pull_scatter.within(basis), push_scatter.within(basis)
 
         def spectrum(scale: float) -> Array:
@@ -89,29 +92,11 @@ class Certificate:
 
         return spectrum
 
-    def _side_by_side(self, alike: list[int], factors: Factors) -> Array:
-        """In the first one's frame."""
-        frames = self._layout.frames
-        same = frames[alike[0]].size
-        return np.hstack(
-            [own if len(own := factors.blocks[b]) == same else frames[b].outward(own) for b in alike]
-        )
-
     def _frozen_part(self, factors: Factors, weighting: Weighting) -> float:
         total = factors.floor * weighting.trace if self._blocks[0].frozen else 0.0
         for b, block in enumerate(self._blocks):
             if block.frozen:
-                total += float(Scatter(self._layout, b, weighting.laplacian).within(factors.blocks[b]).trace())
-        return total
-
-    def _sparse_part(self, alike: list[int], factors: Factors, push: Weighting, scale: float) -> float:
-        """Up to a kink, f is a parabola, whose sum needs only G's trace and norm. Past it f is higher, and
-        Ritz values tell by how much at least, since each lies below an eigenvalue of its own."""
-        scatter = Scatter(self._layout, alike[0], self._pull.laplacian + scale * push.laplacian)
-        start = np.random.default_rng(0).standard_normal((self._layout.frames[alike[0]].size, _RITZ_VECTORS))
-        values, _ = scatter.ritz_pairs(scatter.times(start))
-        trace, squared_norm, total = self._pull.trace + scale * push.trace, scatter.squared_norm(), 0.0
-        for block in (self._blocks[b] for b in alike):
-            past = np.maximum(values - 2 * block.weight * block.identity_prior, 0)
-            total += block.identity_prior * trace - (squared_norm - past @ past) / (4 * block.weight)
+                total += float(
+                    Scatter(self._layout, b, weighting.laplacian).within(factors.blocks[b]).trace()
+                )
         return total

@@ -135,7 +135,11 @@ class ThinDescent(Descent[Factors]):
     def _pull_trace(self) -> float:
         if not self._layout.has_floor:
             return 0
-        return float((self.scatters[0] if 0 in self.scatters else Scatter(self._layout, 0, self._pull).diagonal()).sum())
+        return float(
+            (
+                self.scatters[0] if 0 in self.scatters else Scatter(self._layout, 0, self._pull).diagonal()
+            ).sum()
+        )
 
     def _prepare_steps(self, stalled_at: float, step_gap: float) -> None:
         factors = self.factors

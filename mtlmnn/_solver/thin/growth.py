@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from ... import _kernels
 from ..._system.arrays import Array
 from ..blocks import Block
-from .frames import multiply
 from .layout import Factors, Layout
 from .scatters import Scatter
 
@@ -71,7 +71,9 @@ class Growth:
             own += generator.standard_normal(own.shape)
             mixtures.append(own - own.mean(axis=0))
         result = np.empty((frame.size, count))
-        multiply([(frame.design(tasks), np.vstack(mixtures), result)], self._layout.threads, transposed=True)
+        _kernels.multiply(
+            [(frame.rows_of(tasks), np.vstack(mixtures), result)], self._layout.threads, transposed=True
+        )
         return result
 
     def grown(self, added_pull: float, scatters: dict[int, Array]) -> Factors:

@@ -10,7 +10,6 @@ from scipy import sparse
 from ... import _kernels
 from ..._system.arrays import Array, aligned_empty
 from ..shards.shard import Shard, shaped_rows
-from .frames import multiply
 from .layout import Factors, Layout
 
 
@@ -96,10 +95,8 @@ class MappedPasses:
         for wave, batch, z, spread in self._waves(factors, dtype):
             totals.sums += batch.hinge_mapped(z, factors.floor, smoothing, pull, spread)
             places = list(self._layout.places(wave, factors))
-            jobs = [
-                (design, spread[at], np.empty(factors.blocks[b].shape, dtype)) for b, design, at in places
-            ]
-            multiply(jobs, self._layout.threads, dtype, transposed=True)
+            jobs = [(rows, spread[at], np.empty(factors.blocks[b].shape, dtype)) for b, rows, at in places]
+            _kernels.multiply(jobs, self._layout.threads, dtype, transposed=True)
             for (b, _, _), (_, _, part) in zip(places, jobs, strict=True):
                 totals.gradient[b] = totals.gradient[b] + part if b in totals.gradient else part
 

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from ... import _kernels
 from ..._system.arrays import Array
-from .frames import Design, multiply
+from .frames import as_array
 from .layout import Layout
 
 # Past this share of its entries, a Laplacian multiplies faster as a dense matrix.
@@ -19,18 +19,17 @@ class Scatter:
     def __init__(self, layout: Layout, block: int, laplacian: sparse.csr_array) -> None:
         self._layout, self._block, self._laplacian = layout, block, laplacian
         self._frame, self._threads = layout.frames[block], layout.threads
-        self.is_sparse = layout.is_sparse and self._frame.design(layout.tasks[block][:1]).is_sparse
 
-    def _parts(self) -> Iterator[tuple[Design, sparse.csr_array]]:
+    def _parts(self) -> Iterator[tuple[_kernels.Rows, sparse.csr_array]]:
         """Runs of consecutive tasks, with their part of L."""
         layout, tasks, whole = self._layout, np.array(self._layout.tasks[self._block]), self._laplacian
         for run in np.split(tasks, np.flatnonzero(np.diff(tasks) > 1) + 1):
-            for wave in layout.waves(run.tolist(), 0 if self.is_sparse else self._frame.size):
+            for wave in layout.waves(run.tolist(), self._frame.size):
                 begin, end = layout.start[wave[0]], layout.start[wave[-1] + 1]
                 start = whole.indptr[begin : end + 1]
                 own = slice(start[0], start[-1])
                 arrays = whole.data[own], whole.indices[own] - begin, start - start[0]
-                yield self._frame.design(wave), sparse.csr_array(arrays, (end - begin, end - begin))
+                yield self._frame.rows_of(wave), sparse.csr_array(arrays, (end - begin, end - begin))
 
     def _spread(self, laplacian: sparse.csr_array, rows: Array) -> Array:
         if laplacian.nnz > _DENSE_SHARE * len(rows) ** 2:
@@ -39,50 +38,36 @@ class Scatter:
 
     def diagonal(self) -> Array:
         total = np.zeros(self._frame.size)
-        for design, laplacian in self._parts():
-            rows = design.whole()
-            if self.is_sparse:
-                total += np.ravel(rows.multiply(laplacian @ rows).sum(axis=0))
-            else:
-                total += np.einsum("ij,ij->j", rows, self._spread(laplacian, rows))
+        for rows, laplacian in self._parts():
+            whole = as_array(rows)
+            total += np.einsum("ij,ij->j", whole, self._spread(laplacian, whole))
         return total
 
     def times(self, vectors: Array | None = None) -> Array:
         """G @ vectors, or G itself."""
         size = self._frame.size
         total, part = np.zeros((2, size, size if vectors is None else vectors.shape[1]))
-        for design, laplacian in self._parts():
-            mapped = design.whole() if vectors is None else self._mapped(design, vectors)
-            multiply([(design, self._spread(laplacian, mapped), part)], self._threads, transposed=True)
+        for rows, laplacian in self._parts():
+            mapped = as_array(rows) if vectors is None else self._mapped(rows, vectors)
+            _kernels.multiply([(rows, self._spread(laplacian, mapped), part)], self._threads, transposed=True)
             total += part
         return total
 
     def within(self, vectors: Array) -> Array:
         """vectors.T @ G @ vectors."""
         total = np.zeros((vectors.shape[1],) * 2)
-        for design, laplacian in self._parts():
-            mapped = self._mapped(design, vectors)
+        for rows, laplacian in self._parts():
+            mapped = self._mapped(rows, vectors)
             total += self._inner(mapped, self._spread(laplacian, mapped))
         return total
 
-    def _mapped(self, design: Design, vectors: Array) -> Array:
-        mapped = np.empty((len(design), vectors.shape[1]))
-        multiply([(design, vectors, mapped)], self._threads)
-        return mapped
+    def _mapped(self, rows: _kernels.Rows, vectors: Array) -> Array:
+        return _kernels.map_rows([rows], [vectors.T], self._threads)[0]
 
-    def squared_norm(self) -> float:
-        """Of a sparse block's G, which is never formed."""
-        rows, parts = zip(*((design.whole(), own) for design, own in self._parts()), strict=True)
-        whole = sparse.vstack(rows, "csr")
-        factors = whole.T.tocsr(), sparse.block_diag(parts, "csr"), whole
-        columns, laplacian, design = map(_kernels.Sparse, factors)
-        return float(columns.product_norms(laplacian, design, self._threads).sum())
-
-    def ritz_pairs(
-        self, start: Array, scale: Array | float = 1, apart_from: Array | None = None
-    ) -> tuple[Array, Array]:
-        """G's eigenvalues, ascending, and vectors within a few of its powers of `start`, each times `scale`."""
-        basis = np.empty((len(start), 0)) if apart_from is None else self.orthonormal(apart_from)
+    def ritz_pairs(self, start: Array, scale: Array, apart_from: Array) -> tuple[Array, Array]:
+        """G's eigenvalues, ascending, and vectors within a few of its powers of `start`, each times `scale`,
+        and orthogonal to `apart_from`."""
+        basis = self.orthonormal(apart_from)
         n_apart, images = basis.shape[1], []
         for _ in range(_KRYLOV_DEPTH):
             for _ in range(2):  # once leaves too much rounding

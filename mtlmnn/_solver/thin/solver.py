@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ... import _kernels
 from ..._system.arrays import Array
@@ -35,7 +33,7 @@ class ThinSolver(Solver):
 
     def __init__(
         self,
-        X: Any,
+        X: Array,
         shards: list[Shard],
         coordinates: Coordinates,
         blocks: Sequence[Block],
@@ -52,7 +50,7 @@ class ThinSolver(Solver):
         has_floor = self._rotation is None
         if shared.frozen:
             has_floor = shared.factor is None or shared.floor > 0
-        self._layout = Layout(common, blocks, has_floor or sparse.issparse(X), settings.threads)
+        self._layout = Layout(common, blocks, has_floor, settings.threads)
         for shard in shards:
             shard.points = shaped_rows(len(shard.task.rows), 0)
         self._working_set = ThinWorkingSet(shards, self._layout, max_memory)
@@ -62,12 +60,7 @@ class ThinSolver(Solver):
             self._retarget()
             self._retargets = settings.retarget
 
-    def _common_frame(self, X: Any, shards: list[Shard]) -> CommonFrame:
-        if sparse.issparse(X):  # its columns have one scale
-            return CommonFrame(
-                sparse.csr_array(X, dtype=np.float64) * self._coordinates.column_scale[0],
-                [own.task.rows for own in shards],
-            )
+    def _common_frame(self, X: Array, shards: list[Shard]) -> CommonFrame:
         ends, given = np.cumsum([0, *(len(shard.points) for shard in shards)]), [own.points for own in shards]
         rows = list(map(np.arange, ends[:-1], ends[1:]))
         if ends[-1] > len(X):  # the tasks label the same rows, so one copy serves them all
