@@ -1,10 +1,13 @@
-"""Time exact search against faiss, and one-row prediction against scikit-learn."""
+"""Time exact search against faiss and SciPy's k-d tree, and one-row prediction against scikit-learn."""
 
 import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import faiss
 import numpy as np
+from scipy.spatial import cKDTree
 from sklearn.neighbors import KNeighborsClassifier
 
 import mtlmnn
@@ -44,6 +47,42 @@ def compare_search(n_rows: int, n_features: int, n_queries: int, repeats: int) -
     }
 
 
+def _prunable(data: Path | None, n_queries: int) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    for d in range(2, 9, 2):
+        X = np.random.default_rng(0).standard_normal((100_000 + n_queries, d), dtype=np.float32)
+        yield "Gaussian", X[n_queries:], X[:n_queries]
+    for name in ("digits", "isolet", *(("letter", "coil", "banking") if data else ())):
+        problem = problems.load(name, data)
+        yield name, problem.train.X, problem.test.X
+    for name in ("landmine", "gas") if data else ():
+        with np.load(data / f"{name}.npz") as arrays:
+            X = np.random.default_rng(0).permutation(arrays["X"])
+        yield name, X[: len(X) * 7 // 10], X[len(X) * 7 // 10 :]
+
+
+def compare_pruning(name: str, X: np.ndarray, queries: np.ndarray, repeats: int) -> dict[str, Any]:
+    """Every time includes building. All three use every core."""
+    X, queries = (np.ascontiguousarray(own, np.float32) for own in (X, queries))
+    calls = {
+        "ours": lambda: mtlmnn.kneighbors(X, queries, N_NEIGHBORS)[0],
+        "cKDTree": lambda: cKDTree(X).query(queries, N_NEIGHBORS, workers=-1)[0],
+        "faiss": lambda: faiss.knn(queries, X, N_NEIGHBORS),
+    }
+    seconds, answers = alternate(calls, repeats)
+    same = np.allclose(answers["ours"], answers["cKDTree"], rtol=1e-6, atol=0)
+    return {"name": name, "shape": X.shape, "queries": len(queries), "seconds": seconds, "same": same}
+
+
+def _pruning_row(result: dict[str, Any]) -> list[object]:
+    ours, *others = result["seconds"].values()
+    return [
+        "{}, {:,} × {}".format(result["name"], *result["shape"]),
+        *map(cell, (ours, *others, min(others) / ours)),
+        verdict(ours <= min(others)),
+        verdict(result["same"]),
+    ]
+
+
 def compare_one_row(repeats: int) -> dict[str, float]:
     """Median seconds a call. Ours starts from the raw row; scikit-learn's is transformed beforehand."""
     isolet, task = problems.load("isolet-tasks"), 1
@@ -73,7 +112,8 @@ def _search_row(result: dict[str, Any], aim: float) -> list[object]:
 
 def main() -> None:
     parser = report.command_parser("search", __doc__)
-    parser.add_argument("--cases", nargs="+", choices=("faiss", "one-row"), default=["faiss", "one-row"])
+    cases = ("faiss", "pruning", "one-row")
+    parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--queries", type=int, default=10_000)
     args = parser.parse_args()
@@ -92,6 +132,10 @@ def main() -> None:
         title = f"Exact {N_NEIGHBORS}-NN for {args.queries:,} queries"
         note = "The last column counts queries for which faiss found a row that is nearer in float64."
         sections.append(table(title, [*header, "Same answer", "Ours farther"], rows, note))
+    if "pruning" in args.cases:
+        results["pruning"] = [compare_pruning(*own, args.repeats) for own in _prunable(args.data, args.queries)]
+        header = ["Rows", "Ours, s", "cKDTree, s", "faiss, s", "Times faster", "Met", "cKDTree's distances"]
+        sections.append(table("Real and narrow rows", header, list(map(_pruning_row, results["pruning"]))))
     if "one-row" in args.cases:
         results["one_row"] = compare_one_row(args.repeats)
         ours, theirs = results["one_row"].values()

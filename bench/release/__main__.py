@@ -10,10 +10,11 @@ from subprocess import PIPE, Popen
 from typing import Any
 
 import numpy as np
+from scipy.stats import sem
 
 from bench import report
 from bench.processes import CHECKOUT
-from bench.release.cases import CASES, LONG_CASES
+from bench.release.cases import AIMS, CASES, LONG_CASES
 from bench.release.environment import prepare
 from bench.report import cell, table, verdict
 
@@ -53,22 +54,33 @@ def compare(arguments: list[str], release: Path, repeats: int, seconds: float) -
     old, new = (np.array(own[0]["numbers"], float) for own in turns)
     return {
         "ratios": [b["seconds"] / a["seconds"] for a, b in zip(*turns, strict=True)],
-        "difference": float(np.abs(new - old).max() / np.abs(old).max()),
+        "difference": float(np.abs(new - old).max() / np.abs(old).max()) if new.shape == old.shape else None,
         "seconds": [median(turn["seconds"] for turn in own) for own in turns],
-        **{key: [own[0][key] for own in turns] for key in ("peak_mb", "error")},
+        "peak_mb": [own[0]["peak_mb"] for own in turns],
+        **_errors(*(own[0]["wrong"] for own in turns)),
     }
 
 
+def _errors(old: list[Any] | None, new: list[Any] | None) -> dict[str, Any]:
+    """Both in %, and the standard error of their difference over the test rows."""
+    if old is None:
+        return {"error": [None, None], "standard_error": None}
+    by_row = 100 * np.reshape([old, new], (2, len(old), -1)).mean(axis=2)
+    return {"error": by_row.mean(axis=1).tolist(), "standard_error": float(sem(by_row[1] - by_row[0]))}
+
+
 def _row(case: str, result: dict[str, Any]) -> list[str]:
-    low, middle, high = np.percentile(result["ratios"], [25, 50, 75])
+    low, middle, high = np.percentile(np.reciprocal(result["ratios"]), [25, 50, 75])
+    aim, (old, new), spread = AIMS.get(case, 1 / _ALLOWED_RATIO), result["error"], result["standard_error"]
     return [
         case,
         *map(cell, result["seconds"]),
         f"{middle:.3g} ({low:.3g} to {high:.3g} of {len(result['ratios'])})",
-        verdict(middle <= _ALLOWED_RATIO),
+        f"{aim:.2g}: {verdict(middle >= aim)}",
         " / ".join(cell(own, ".0f") for own in result["peak_mb"]),
         " / ".join(cell(own, ".2f") for own in result["error"]),
-        f"{result['difference']:.1g}",
+        "–" if spread is None else f"{spread:.2f}: {verdict(new - old <= 2 * spread)}",
+        cell(result["difference"], ".1g"),
     ]
 
 
@@ -88,10 +100,11 @@ def main() -> None:
         "Case",
         f"{args.commit}, s",
         "Checkout, s",
-        "Ratio",
-        "Within 5%",
+        "Times faster",
+        "Aim, met",
         "Peak MB",
         "Error, %",
+        "Paired SE, within two",
         "Difference",
     ]
     note = (

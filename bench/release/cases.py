@@ -13,18 +13,18 @@ import numpy as np
 
 import mtlmnn
 from bench import problems
-from bench.knn import percent_wrong, task_errors
-from bench.updates import error, in_batches
+from bench.knn import vote
+from bench.updates import in_batches
 from mtlmnn import LMNN, IdealizedKernel, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 
-# The test error in % or None, and numbers that two versions should agree on.
-Judged = tuple[float | None, np.ndarray]
+# Which test answers are wrong, or None, and numbers that two versions should agree on.
+Judged = tuple[np.ndarray | None, np.ndarray]
 Case = tuple[Callable[[], Any], Callable[[Any], Judged]]
 _COMPARED_ROWS = 100
 
 
 def _judge(test: problems.Rows, model: Any) -> Judged:
-    wrong = error(model, test) if hasattr(model, "score") else None
+    wrong = model.predict(test.X, task=test.task) != test.y if hasattr(model, "score") else None
     rows = test.X[:_COMPARED_ROWS].astype(np.float64)
     if not hasattr(model, "transform"):
         return wrong, model.task_coef_
@@ -42,9 +42,8 @@ def fit_one_task(model: Any, name: str, data: Path | None) -> Case:
     train, test = problem.train, problem.test
 
     def judge(model: Any) -> Judged:
-        mapped = [problems.Rows(model.transform(rows.X), rows.y) for rows in (train, test)]
-        wrong = task_errors({0: np.eye(mapped[0].X.shape[1])}, *mapped).item()
-        return wrong, model.transform(test.X[:_COMPARED_ROWS].astype(np.float64))
+        _, nearest = mtlmnn.kneighbors(model.transform(train.X), model.transform(test.X), 3)
+        return vote(train.y[nearest]) != test.y, model.transform(test.X[:_COMPARED_ROWS].astype(np.float64))
 
     return partial(model.fit, train.X, train.y), judge
 
@@ -93,11 +92,18 @@ def predict(model: Any, name: str, data: Path | None, *, how: str) -> Case:
             [model.predict(x[None], task=t) for x, t in zip(test.X, test.task, strict=True)]
         ),
     }
-    return calls[how], lambda predicted: (percent_wrong(predicted, test.y), predicted)
+    return calls[how], lambda predicted: (predicted != test.y, predicted)
 
 
-def search(data: Path | None) -> Case:
-    X = np.random.default_rng(0).standard_normal((60_000, 50), dtype=np.float32)
+def fit_very_wide(data: Path | None) -> Case:
+    """The older of the two versions is helped by `n_components`."""
+    is_release = not Path(mtlmnn.__file__).is_relative_to(Path(__file__).parents[2] / "mtlmnn")
+    return fit(MultiTaskLMNNClassifier(n_components=64 if is_release else None), "wide", data)
+
+
+def search(n_features: int, data: Path | None) -> Case:
+    """One Gaussian cloud leaves nothing to prune."""
+    X = np.random.default_rng(0).standard_normal((60_000, n_features), dtype=np.float32)
     return partial(mtlmnn.kneighbors, X[:50_000], X[50_000:], 3), lambda found: (
         None,
         found[0][:_COMPARED_ROWS],
@@ -122,7 +128,12 @@ CASES: dict[str, Callable[[Path | None], Case]] = {
     "cluster": fit_on_a_cluster,
     "svc": partial(fit, mtlmnn.MultiTaskSVC(), "generated-2000x20x4"),
     "pairs": partial(fit_one_task, IdealizedKernel(), "digits"),
-    "kneighbors": search,
+    **{f"kneighbors-{d}": partial(search, d) for d in (16, 50, 169)},
+    "narrow": partial(fit, _Classifier(), "generated-40000x8"),
+    "narrow-predict": partial(predict, _Classifier(), "generated-40000x8", how="first"),
+    "narrow-energy": partial(predict, _Classifier(decision="energy"), "generated-40000x8", how="first"),
+    **{name: partial(fit, _Classifier(), name) for name in problems.EMBEDDINGS},
+    "1536-columns-beside-64": fit_very_wide,
     "predict": partial(predict, _Classifier(), "isolet-tasks", how="again"),
     "predict-energy": partial(predict, _Classifier(decision="energy"), "isolet-tasks", how="again"),
     "predict-by-row": partial(predict, _Classifier(), "isolet-tasks", how="by row"),
@@ -140,7 +151,22 @@ CASES: dict[str, Callable[[Path | None], Case]] = {
 LONG_CASES: dict[str, Callable[[Path | None], Case]] = {
     "cv": partial(fit, MultiTaskLMNNClassifierCV(), "isolet-tasks"),
     "million-rows": partial(fit, _Classifier(), "generated-1000000x50"),
+    "million-rows-predict": partial(predict, _Classifier(), "generated-1000000x50", how="first"),
+    "20-wide-tasks": partial(fit, _Classifier(), "generated-4000x768x20"),
+    "1536-columns": partial(fit, _Classifier(), "wide"),
     "first-predict-10000-tasks": partial(
         predict, _Classifier(**_EUCLIDEAN), "generated-200000x8x10000", how="first"
     ),
+}
+# How many times as fast as release 747c2c2 these should be. All others should take at most 5% longer.
+AIMS = {
+    "narrow": 3,
+    "narrow-predict": 3,
+    "clinc-750": 6,
+    "clinc": 3,
+    "banking": 2,
+    "1536-columns-beside-64": 0.5,
+    "million-rows": 6,
+    "million-rows-predict": 5,
+    "20-wide-tasks": 5,
 }

@@ -23,8 +23,8 @@ def main() -> None:
             times.append(time.perf_counter() - start)
         answer = {"seconds": min(times), "peak_mb": peak_megabytes()}
         if turn == 0:
-            error, numbers = judge(result)
-            answer |= {"error": error, "numbers": numbers.tolist()}
+            wrong, numbers = judge(result)
+            answer |= {"wrong": None if wrong is None else wrong.tolist(), "numbers": numbers.tolist()}
         print(json.dumps(answer), flush=True)
 
 

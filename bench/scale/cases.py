@@ -22,6 +22,7 @@ class Fit:
     def label(self) -> str:
         details = [f"{name}={value}" for name, value in self.settings.items()]
         flags = {"random labels": self.random_labels, "memmap": self.memmap}
+        flags["logistic regression"] = self.probe == "logistic"
         return ", ".join([self.problem, *details, *(flag for flag, on in flags.items() if on)])
 
 
@@ -61,7 +62,7 @@ def _rows(small: Result, large: Result) -> list[Check]:
     checks = [
         _ratio("ten times the rows: at most 12 times the time", large, small, "seconds", lambda r: r <= 12),
         _ratio("ten times the rows: at most 12 times the memory", large, small, "peak_mb", lambda r: r <= 12),
-        ("a million rows in 300 s", f"{large['seconds']:.0f} s", large["seconds"] <= 300),
+        ("the larger fit takes at most 300 s", f"{large['seconds']:.0f} s", large["seconds"] <= 300),
     ]
     for fit in (small, large):
         bound = 4 * fit["x_mb"] + 300
@@ -86,8 +87,16 @@ def _tasks(few: Result, many: Result) -> list[Check]:
     return [_ratio("ten times the tasks: at most 12 times the time", many, few, "seconds", lambda r: r <= 12)]
 
 
-def _wide(fit: Result) -> list[Check]:
-    return [("peak under 1000 MB", f"{fit['peak_mb']:.0f} MB", fit["peak_mb"] < 1000)]
+def _within(megabytes: int, fit: Result) -> list[Check]:
+    return [
+        (f"peak under {megabytes} MB", f"{fit['peak_mb']:.0f} MB", fit["peak_mb"] < megabytes),
+        ("done in a minute", f"{fit['seconds']:.1f} s", fit["seconds"] <= 60),
+    ]
+
+
+def _text(ours: Result, logistic: Result) -> list[Check]:
+    both = f"{ours['error']:.2f}% and {logistic['error']:.2f}%"
+    return [*_within(1500, ours), ("our error, and logistic regression's", both, None)]
 
 
 def _budget(tight: Result, roomy: Result) -> list[Check]:
@@ -138,8 +147,11 @@ CASES = {
         _tasks,
         repeated=True,
     ),
-    "wide": Case((Fit("generated-20000x768x10", {"n_components": 64}),), _wide),
-    "refusal": Case((Fit("generated-20000x2000x1000", probe="refusal"),), _refusal),
+    "wide": Case((Fit("generated-20000x768x10", {"n_components": 64}),), partial(_within, 1000)),
+    "wide-tasks": Case((Fit("generated-50000x768x1000"),), partial(_within, 2000)),
+    "text": Case((Fit("text"), Fit("text", probe="logistic")), _text),
+    # Without a penalty, every task's block is square.
+    "refusal": Case((Fit("generated-20000x2000x1000", {"gamma": 0}, probe="refusal"),), _refusal),
     "no-copy": Case(
         tuple(Fit("generated-200000x100", _BRIEF, probe="arrays", memmap=on) for on in (False, True)),
         _no_copy,
@@ -148,4 +160,5 @@ CASES = {
     "budget": _budget_case("generated-20000x16", 1e-2),
     "rows-ten-tasks": Case((Fit("generated-100000x50x10"), Fit("generated-1000000x50x10")), _rows),
     "rows-one-task": Case((Fit("generated-100000x50"), Fit("generated-1000000x50")), _rows),
+    "ten-million": Case((Fit("generated-1000000x16"), Fit("generated-10000000x16")), _rows),
 }

@@ -9,9 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.linear_model import LogisticRegressionCV
 
 from bench import problems
-from bench.knn import prediction_errors
+from bench.knn import percent_wrong, prediction_errors
 from bench.problems import Problem, Rows
 from bench.processes import limit_time, peak_megabytes
 from mtlmnn import MultiTaskLMNNClassifier
@@ -55,6 +56,14 @@ def watch_arrays(model: Any, problem: Problem) -> dict[str, Any]:
     return measure(model, problem) | {"largest_block_mb": max(sizes) / 1e6}
 
 
+def logistic(_: Any, problem: Problem) -> dict[str, Any]:
+    """A rival, with its penalty chosen on three folds."""
+    start = time.perf_counter()
+    model = LogisticRegressionCV(Cs=[1, 10, 100], cv=3).fit(problem.train.X, problem.train.y)
+    error = percent_wrong(model.predict(problem.test.X), problem.test.y)
+    return {"seconds": time.perf_counter() - start, "peak_mb": peak_megabytes(), "error": error}
+
+
 def expect_refusal(model: Any, problem: Problem) -> dict[str, Any]:
     # If the refusal is missing, fail here and spare the machine.
     resource.setrlimit(resource.RLIMIT_AS, (8 * 2**30, 8 * 2**30))
@@ -77,9 +86,9 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
     # First-call costs would make small cases look dear, and so flatter the ratios.
     _fit(MultiTaskLMNNClassifier(), problems.generate(100, 4, n_test=1).train)
     limit_time(request["time_limit"])
-    probe = {"measure": measure, "arrays": watch_arrays, "refusal": expect_refusal}[request["probe"]]
-    result = probe(MultiTaskLMNNClassifier(random_state=0, **request["settings"]), problem)
-    return result | {"x_mb": problem.train.X.nbytes / 1e6}
+    probes = {"measure": measure, "arrays": watch_arrays, "refusal": expect_refusal, "logistic": logistic}
+    result = probes[request["probe"]](MultiTaskLMNNClassifier(random_state=0, **request["settings"]), problem)
+    return result | {"x_mb": problem.train.X.size * problem.train.X.dtype.itemsize / 1e6}
 
 
 if __name__ == "__main__":
