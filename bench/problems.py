@@ -153,7 +153,7 @@ def generate(
 
 
 def wide_rows(n_rows: int = 3000, n_features: int = 1536, seed: int = 0) -> Problem:
-    """Five classes whose means differ faintly in every column, under noise that fades slowly as embeddings' does."""
+    """Five classes whose means differ faintly in every column. As in embeddings, the noise fades slowly."""
     rng = np.random.default_rng(seed)
     y = rng.integers(5, size=2 * n_rows)
     X = rng.standard_normal((2 * n_rows, n_features)) / np.arange(1, n_features + 1) ** 0.3
@@ -162,8 +162,8 @@ def wide_rows(n_rows: int = 3000, n_features: int = 1536, seed: int = 0) -> Prob
 
 
 def generate_text(n_rows: int = 20_000, n_words: int = 50_000, n_test: int = 4000, seed: int = 0) -> Problem:
-    """TF-IDF of documents of some 120 words in 20 classes. Most words follow Zipf's law, and the rest come from
-    two of 100 topics: one of the class's own five, and any other."""
+    """TF-IDF of documents of some 120 words in 20 classes. Most words follow Zipf's law, and the rest
+    come from two of 100 topics: one of the class's own five, and any other."""
     rng, n = np.random.default_rng(seed), n_rows + n_test
     y, lengths = rng.integers(20, size=n), rng.lognormal(4.6, 0.6, n).astype(int) + 5
     document = np.repeat(np.arange(n), lengths)

@@ -133,7 +133,9 @@ def main() -> None:
         note = "The last column counts queries for which faiss found a row that is nearer in float64."
         sections.append(table(title, [*header, "Same answer", "Ours farther"], rows, note))
     if "pruning" in args.cases:
-        results["pruning"] = [compare_pruning(*own, args.repeats) for own in _prunable(args.data, args.queries)]
+        results["pruning"] = [
+            compare_pruning(*own, args.repeats) for own in _prunable(args.data, args.queries)
+        ]
         header = ["Rows", "Ours, s", "cKDTree, s", "faiss, s", "Times faster", "Met", "cKDTree's distances"]
         sections.append(table("Real and narrow rows", header, list(map(_pruning_row, results["pruning"]))))
     if "one-row" in args.cases:

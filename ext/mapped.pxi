@@ -1,5 +1,5 @@
 cdef class MappedBatch(PairBatch):
-    """Pairs among rows that come mapped, piece after piece in one array. Only the shape of a piece's rows counts.
+    """Pairs among rows that come mapped, piece after piece in one array. A piece's rows give only a shape.
 
     Such arrays are 64-byte aligned, and have a multiple of 16 columns.
     """

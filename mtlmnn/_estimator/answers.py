@@ -11,6 +11,7 @@ from .._data.containers import as_table
 from .._data.labels import Groups, RowTasks, Vocabulary
 from .._data.reading import encode_labels, label_columns, read_rows
 from .._data.values import ByName, names_of, of_one_type, places_in, require_like_labels
+from .._model.rules.rule import best_codes
 from .._system.arrays import Array
 
 Reduce = Callable[[Array], Array]
@@ -66,7 +67,7 @@ class TaskClassifierMixin(ClassifierMixin):
         }
 
     def _best_codes(self, X: Any, task: Any) -> dict[int, Array]:
-        return self._answers(X, task, lambda scores: scores.argmax(axis=1))
+        return self._answers(X, task, best_codes)
 
     def predict(self, X: Any, *, task: Any = None) -> Array:
         """Each row's class. `task` is one for each row or one for all. After a 2-D y, n x T classes."""

@@ -25,7 +25,7 @@ _MOST_SCATTERED = 4096
 _MOST_SPARSE_SPAN, _MOST_SPAN_CELLS = 2048, 1 << 25
 _ADVISED_COMPONENTS = (256, 64, 16, 4, 1)
 
-# What the shards get: the columns of X, dense or as sparse as they are; the span of few rows; or a leading range.
+# What the shards get: the columns of X, dense or sparse; the span of few rows; or a leading range.
 Columns = Literal["dense", "sparse", "span", "range"]
 
 

@@ -87,7 +87,7 @@ def held_rows(
 def _on_scaled_columns(
     X: Any, space: Space, rows: TrainingRows, findings: Findings, form: Form, config: FitConfig
 ) -> HeldRows:
-    """With so many columns the scale, and any projection, are applied at once, so that no d x d map is needed."""
+    """With so many columns the scale and any projection are applied at once, to need no d x d map."""
     scale, projection = space.column_scale, None
     if form.columns == "range" and space.projection is None:
         size = range_size(rows.tasks, config.n_components, len(scale))

@@ -1,5 +1,6 @@
 """Setting a multi-task problem up for the solver, and reading its rounds back as metrics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -99,17 +100,27 @@ def _pattern(config: FitConfig) -> list[bool]:
     return [*np.isinf(values), config.transform.sets_size or values[np.isfinite(values)].any()]
 
 
+def _survey(data: Dataset, threads: int) -> tuple[Array, Array | None]:
+    """The rows' hashes, and the extremes of dense columns."""
+    X: Any = data.X
+    if sparse.issparse(X):
+        return row_hashes(X), None
+    return _kernels.survey_rows(_kernels.Rows(X), threads) if data.is_local else X.survey
+
+
+def require_room(data: Dataset, configs: Sequence[FitConfig]) -> None:
+    """Refuses now what `set_up` would refuse for want of memory."""
+    hashes, _ = _survey(data, configs[0].threads)
+    for config in configs:
+        rows = TrainingRows.choose(data.labels, hashes, config, Start())
+        choose_form(data, rows, len(rows.used()), config, Start())
+
+
 def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None = None) -> Problem:
     """Chooses tasks, anchors, units and the first targets. If given, `train` holds the labels that count."""
     if start.targets is not None:
         config = replace(config, retarget=0, cleans=config.cleans and config.transform.sets_size)
-    X: Any = data.X
-    if sparse.issparse(X):
-        hashes, extremes = row_hashes(X), None
-    else:
-        hashes, extremes = (
-            _kernels.survey_rows(_kernels.Rows(X), config.threads) if data.is_local else X.survey
-        )
+    hashes, extremes = _survey(data, config.threads)
     rows = TrainingRows.choose(train or data.labels, hashes, config, start)
     roster, used = rows.roster, rows.used()
     form = choose_form(data, rows, len(used), config, start)

@@ -21,8 +21,9 @@ from .form import Form
 # If the transform sets the size, the mean non-zero squared distance from a row to its targets. A smaller one
 # makes the margin wider, which helps when rows are few, and costs more impostors.
 _TARGET_SQUARE = 3.0
-# Among very many dense columns all distances are alike. Only a metric of full rank can then open so wide a margin,
-# by fitting noise. So the targets' squares add up to at least this much a column, as they do in most narrow data.
+# Among very many dense columns all distances are alike. Only a metric of full rank can then open so wide a
+# margin, by fitting noise. So the targets' squares add up to at least this much a column, as they do in most
+# narrow data.
 _PULL_PER_COLUMN = 300
 # The solver forms fourth powers of distances.
 _LARGEST_DISTANCE = 1e70

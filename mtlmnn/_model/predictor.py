@@ -18,6 +18,7 @@ from .metric import Metric
 from .reference import Queries, Reference
 from .rows import StoredRows
 from .rules import Rule
+from .rules.rule import best_codes
 from .search_map import SearchMap
 
 # Queries are classified in slabs of about this many numbers.
@@ -139,10 +140,21 @@ class Predictor:
             size = max(1, _SLAB_ENTRIES // max(reference.width, n_classes, k))
             for slab in (rows[begin : begin + size] for begin in range(0, len(rows), size)):
                 z = reference.mapped(X, slab, threads)
-                found = reference.nearest(X, slab, z, k, threads) if k else (np.empty((len(z), 0)),) * 2
-                queries = Queries(z, reference, codes, n_classes, *found, self._cleaned, threads)
+                distances = positions = np.empty((len(z), 0))
+                if k:
+                    distances, positions = reference.nearest(X, slab, z, k, threads)
+                queries = Queries(
+                    z, reference, codes, n_classes, distances, positions, self._cleaned, threads
+                )
                 for own, rule in zip(parts, rules, strict=True):
-                    own.append((slab, reduce(rule.probabilities(queries))))
+                    own.append(
+                        (
+                            slab,
+                            rule.winners(queries)
+                            if reduce is best_codes
+                            else reduce(rule.probabilities(queries)),
+                        )
+                    )
         return [fill_rows(len(X), own) for own in parts]
 
     def around(

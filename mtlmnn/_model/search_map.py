@@ -1,4 +1,4 @@
-"""The map under which a task's rows are searched. Unlike a `LinearMap`, it has as many columns as is cheapest."""
+"""The map under which a task's rows are searched. It has as many columns as is cheapest."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ Points = Array | SparsePoints
 
 @dataclass(frozen=True)
 class SearchMap:
-    """Each of the `maps` side by side, followed by the columns themselves times `column_scale`, if there is one."""
+    """The `maps` side by side, and then the columns themselves times `column_scale`, if there is one."""
 
     maps: list[LinearMap]
     column_scale: Array | None = None

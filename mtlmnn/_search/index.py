@@ -18,7 +18,7 @@ _MOST_AXES = 48
 _LEAST_LEAD = 1.3
 _LEADING = 8
 _TELLING_SHARE, _LEAST_TELLING = 0.9, 16
-# In median squared distances from the centre. A rotation would spread the rounding of farther rows to all columns.
+# In median squared distances from the centre. A rotation would spread farther rows' rounding to all columns.
 _FARTHEST = 1e12
 # Smaller classes share their leaves with the next.
 _LEAST_SEGMENT = 48

@@ -48,9 +48,8 @@ class SparsePoints:
     def squares_from(self, queries: "SparsePoints", threads: int) -> Array:
         """A row for each query."""
         if self.dense.shape[1]:
-            squares = _kernels.squared_distances(
-                *map(np.ascontiguousarray, (queries.dense, self.dense)), threads
-            )
+            own, others = map(np.ascontiguousarray, (queries.dense, self.dense))
+            squares = _kernels.squared_distances(own, others, threads)
         else:
             squares = np.zeros((len(queries), len(self)))
         _kernels.Sparse(queries.rest).add_squares(*self._searchable, squares, threads)
@@ -79,7 +78,7 @@ class SparsePoints:
 
 
 def _least(squares: Array, k: int, tie: float, threads: int) -> tuple[Array, Array, Array]:
-    """For each of the up to k finite least entries of each row: that row, the entry's rank, and its column."""
+    """The row, rank and column of each of a row's up to k least finite entries."""
     last = min(k, squares.shape[1]) - 1
     parts = np.array_split(squares, threads if squares.size > _SLAB_ENTRIES // 4 else 1)
     limits = np.concatenate(side_by_side(lambda own: np.partition(own, last)[:, last], parts, threads))

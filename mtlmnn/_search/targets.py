@@ -51,7 +51,7 @@ def find_targets(
 ) -> list[tuple[Array, Array]]:
     """For each task, its anchors' targets as positions (-1 where missing) and their squared distances (0).
 
-    Distances are taken after the task's map, or in X itself if there are no maps, as `SparsePoints` have none.
+    Distances are taken after the task's map, or in X itself if there are no maps. `SparsePoints` have none.
     """
     is_sparse = isinstance(X, SparsePoints)
     max_rows = _SPARSE_ROWS if is_sparse else _MAPPED_BYTES // (8 * X.shape[1])

@@ -47,15 +47,15 @@ class Exam(NamedTuple):
     value: float
     smooth: float
     lagrangian: float
-    # From those multipliers. It takes the bound that would be enough to steer by, and the least that is of use
-    # as a proof. Below that one it may give an estimate from above, and then says False.
+    # From those multipliers. It takes the bound that would be enough to steer by, and the least that is of
+    # use as a proof. Below that one it may give an estimate from above, and then says False.
     bound: Callable[[float, float], tuple[float, bool]]
 
 
 def row_scales(
     scatter: Array, weight: float, sizes: Array, largest: Array | float, schedule: Schedule
 ) -> Array:
-    """What brings the rows of a factor to like curvature. `sizes` are their squares, and may grow to `largest`."""
+    """What brings a factor's rows to like curvature. `sizes` are their squares, and may reach `largest`."""
     curvature = scatter + 4 * weight * sizes
     cautious = damped(curvature, 1)
     if schedule.steps <= _CAUTIOUS_STEPS:
@@ -99,7 +99,7 @@ class Descent(ABC, Generic[Factors]):
 
     @abstractmethod
     def _prepare_steps(self, stalled_at: float, step_gap: float) -> None:
-        """May add directions to the factors. It gets the gap that steps could close, and the same if they fail to."""
+        """May add directions. `step_gap` is what steps could close, and `stalled_at` what they fail to."""
 
     def step(self, most: int = _MAX_STEPS) -> None:
         """One round's steps on the working set."""
@@ -142,7 +142,7 @@ class Descent(ABC, Generic[Factors]):
         return value
 
     def rehearse(self, tol: float) -> float:
-        """As `certify` for a sample of the impostors, whose bound proves nothing. Returns the sample's own gap."""
+        """As `certify` for a sample of the impostors, whose bound proves nothing. Returns its own gap."""
         proven, self.bound = self.bound, 0.0
         value = self.certify(tol)
         self.bound, gap = proven, (value - self.bound) / max(value, self._push_weight)

@@ -128,7 +128,7 @@ def test_rows_of_small_whole_numbers_all_hash_apart():
 
 
 def test_wrong_shapes_are_refused():
-    with pytest.raises(ValueError, match="columns"):
+    with pytest.raises(ValueError, match="shapes"):
         _kernels.map_rows([_kernels.Rows(np.ones((2, 3)))], [np.ones((2, 4))], 1)
     with pytest.raises(ValueError, match="shapes"):
         _kernels.matmul(np.ones((1, 2, 3)), np.ones((1, 2, 3)), 1)

@@ -13,6 +13,7 @@ import samples
 from interrupts import interrupt
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier
 from mtlmnn._solver.descent import Descent
+from mtlmnn._solver.square.descent import SquareDescent
 from mtlmnn._system.archive import read_archive, write_archive
 
 may_run_out = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -48,9 +49,9 @@ def test_a_stalled_fit_keeps_the_models_that_it_proved(monkeypatch):
         if np.isfinite(record["objective"]):
             assert record["objective"] == pytest.approx(plain.objective(model, X, y, task), rel=1e-9)
 
-    escapes, escape = [], Descent._escape
+    escapes, escape = [], SquareDescent._escape
     monkeypatch.setattr("mtlmnn._solver.descent._GROWN_SHARE", 0)  # which makes this problem stall
-    monkeypatch.setattr(Descent, "_escape", lambda *arguments: escapes.append(escape(*arguments)))
+    monkeypatch.setattr(SquareDescent, "_escape", lambda *arguments: escapes.append(escape(*arguments)))
     X, y, task = pupils(np.random.default_rng(0), 300, 20)
     model = MultiTaskLMNN(**plain.AS_STATED, tol=1e-3, max_iter=10, callback=check)
     model.fit(X, y, task=task)
@@ -122,7 +123,7 @@ def test_a_checkpoint_of_a_wider_span_is_taken_up(tmp_path):
     model = MultiTaskLMNN(tol=1e-4, checkpoint=tmp_path / "job.npz")
     expected = clone(model).fit(X, y)
     interrupt(model, 1, X, y)
-    version, content, arrays = read_archive(model.checkpoint, "mtlmnn checkpoint", 1)
+    version, content, arrays = read_archive(model.checkpoint, "mtlmnn checkpoint", 2)
     arrays["maps_0"] = np.pad(arrays["maps_0"], ((0, 0), (3, 0), (0, 0)))
     write_archive(model.checkpoint, "mtlmnn checkpoint", version, content, arrays)
     plain.assert_same_optimum(model.fit(X, y), expected)

@@ -1,5 +1,6 @@
 """A whole search: choose on folds of a bearable size, and then calibrate and blend on the real ones."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import numpy as np
 from ..._data.dataset import Dataset
 from ..._data.sparse_rows import SparseRows
 from ..._data.splits import Split
-from ..._model.blend.recipe import KERNELS, SOFT, Member
+from ..._model.blend.recipe import KERNELS, SOFT, Columns, Member
 from ..._model.columns import TRANSFORMS
 from ..._model.fitted import Tuning
 from ..._model.rules import RULES
@@ -20,6 +21,7 @@ from ..._system.arrays import Array
 from ..checkpoint import Checkpoint, fingerprint
 from ..config import FitConfig
 from ..monitors import SearchBar
+from ..problem import require_room
 from ..validation import Scorer
 from ..weights import read_weights
 from .budget import Budget
@@ -51,6 +53,7 @@ class Search:
 
     def run(self, splits: Sequence[Split], task_splits: Sequence[Split]) -> Tuning:
         self._check_weights()
+        self._check_memory()
         if not splits:
             raise ValueError("The splits of cv must not be empty.")
         with ThreadPoolExecutor(self.config.threads) as threads:
@@ -128,6 +131,14 @@ class Search:
             read_weights(
                 *point, self.options.given["task_groups"], self.data.labels, {}
             ).require_known_groups()
+
+    def _check_memory(self) -> None:
+        """For the weights that the user has chosen. The search itself chooses none that it cannot afford."""
+        options = self.options
+        if not (options.allows_light and {"gamma0s", "gammas"} <= options.free):
+            grid = product(options.weights("gamma0s", 1.0), options.weights("gammas", math.inf))
+            views = [View(Columns("standard", 0), 1, *weights, light=False) for weights in grid]
+            require_room(self.data, list(map(self._configure, views)))
 
     def _configure(self, view: View) -> FitConfig:
         return replace(

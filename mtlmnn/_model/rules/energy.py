@@ -1,5 +1,6 @@
 """The class under which a query would add least to the loss."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..._search.task_rows import TaskRows
 from ..._system.arrays import Array
 from ..reference import Queries
 from ..search_map import Points
+from .energy_bounds import UNDECIDED, EnergyBounds
 from .rule import Rule, as_probabilities
 
 # In median squared distances to targets. Every query would otherwise invade the margin of a far row.
@@ -25,6 +27,7 @@ class _ByClass(NamedTuple):
     class_start: Array
     weights: Array | None
     reach: Array
+    bounds: EnergyBounds | None
 
 
 class Energy(Rule):
@@ -34,11 +37,17 @@ class Energy(Rule):
     def n_nearest(self) -> int:
         return 0
 
+    def winners(self, queries: Queries) -> Array:
+        if (by_class := self._by_class(queries)).bounds is None:
+            return super().winners(queries)
+        labels = by_class.bounds.winners(queries.z, self.push_weight, queries.threads)
+        winners, left = queries.codes[by_class.first_rows][labels], labels == UNDECIDED
+        if left.any():
+            winners[left] = super().winners(replace(queries, z=queries.z[left]))
+        return winners
+
     def probabilities(self, queries: Queries) -> Array:
-        derived, key = queries.reference.derived, (self.name, self.n_neighbors)
-        if key not in derived:
-            derived[key] = self._by_class(queries)
-        first_rows, z, class_start, weights, reach = derived[key]
+        first_rows, z, class_start, weights, reach, _ = self._by_class(queries)
         terms, threads = (class_start, weights, reach, self.push_weight), queries.threads
         if isinstance(z, SparsePoints):
             slabs = z.slabs(queries.z, None, threads)
@@ -54,6 +63,12 @@ class Energy(Rule):
         return as_probabilities(scores, np.broadcast_to(classes, energies.shape))
 
     def _by_class(self, queries: Queries) -> _ByClass:
+        derived, key = queries.reference.derived, (self.name, self.n_neighbors)
+        if key not in derived:
+            derived[key] = self._sorted_by_class(queries)
+        return derived[key]
+
+    def _sorted_by_class(self, queries: Queries) -> _ByClass:
         # Numbering classes by their first rows makes the result independent of their names.
         _, first, codes = np.unique(queries.codes, return_index=True, return_inverse=True)
         z, rows, weights = queries.reference.z, np.arange(len(codes)), queries.reference.weights
@@ -68,5 +83,5 @@ class Energy(Rule):
             (task,) = relative_weights([task])
             if squares.any():
                 squares = np.minimum(squares, _LONGEST_REACH * np.median(squares[squares > 0]))
-        reach = np.where(targets < 0, 0, 1 + squares)
-        return _ByClass(np.sort(first), z[task.rows], task.class_start, task.weights, reach)
+        terms = z[task.rows], task.class_start, task.weights, np.where(targets < 0, 0, 1 + squares)
+        return _ByClass(np.sort(first), *terms, None if isinstance(z, SparsePoints) else EnergyBounds(*terms))

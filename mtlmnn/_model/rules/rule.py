@@ -26,6 +26,14 @@ class Rule:
         """A row for each query and a column for each class, with a single largest entry in each row."""
         raise NotImplementedError
 
+    def winners(self, queries: Queries) -> Array:
+        """The class of each largest entry, which may cost less than all entries do."""
+        return best_codes(self.probabilities(queries))
+
+
+def best_codes(scores: Array) -> Array:
+    return scores.argmax(axis=1)
+
 
 def as_probabilities(scores: Array, preference: Array) -> Array:
     """Among tied classes the first in `preference` wins, and gains a trace so that argmax agrees."""

@@ -1,1 +1,1 @@
-"""The solver for blocks that are thin factors, each in the span of its own rows. It maps the rows themselves."""
+"""The solver for blocks that are thin factors, each in the span of its own rows."""

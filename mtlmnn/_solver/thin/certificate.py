@@ -73,7 +73,7 @@ class Certificate:
     def _spectrum_within(
         self, alike: list[int], factors: Factors, push: Weighting
     ) -> Callable[[float], Array]:
-        """G's Ritz values in the factors' span, and the mean of the rest. Since f is concave, they overrate it."""
+        """G's Ritz values in the factors' span, and the mean of the rest. They overrate the concave f."""
         if not self._is_thin(alike, factors):
             return self._spectrum(alike[0], push)
         first, size = alike[0], self._layout.frames[alike[0]].size

@@ -78,7 +78,7 @@ class ThinDescent(Descent[Factors]):
         return self._factors_at(self._x)
 
     def _penalties(self, factors: Factors, dtype: type = np.float64) -> tuple[float, list[Array], float]:
-        """Their sum, each free block's F'F + (floor - prior) I times its weight, and the slope by the floor."""
+        """Their sum, each free block's weighted F'F + (floor - prior) I, and the slope by the floor."""
         own = [factors.blocks[b] for b in self._free]
         jobs = [(_kernels.Rows(factor), factor, np.empty((factor.shape[1],) * 2)) for factor in own]
         _kernels.multiply(jobs, self._layout.threads, dtype, transposed=True)
@@ -104,8 +104,8 @@ class ThinDescent(Descent[Factors]):
         gradient = np.zeros(len(x))
         parts = self._parts(gradient)
         jobs = [
-            (_kernels.Rows(factors.blocks[b]), *own)
-            for b, *own in zip(self._free, excesses, parts, strict=True)
+            (_kernels.Rows(factors.blocks[b]), excess, part)
+            for b, excess, part in zip(self._free, excesses, parts, strict=True)
         ]
         _kernels.multiply(jobs, self._layout.threads, dtype)
         for b, scale, part in zip(self._free, self._scales, parts, strict=True):
@@ -130,7 +130,10 @@ class ThinDescent(Descent[Factors]):
             pushes = Weighting(push * laplacian(totals.pairs, self._pull.shape[0]), push * totals.floor_slope)
             return self._certificate.bound(factors, push * totals.multipliers, pushes, wanted, tried)
 
-        return Exam(*(rest + push * own for own in (totals.hinge, totals.smooth, totals.linear)), bound)
+        value, smooth, lagrangian = (
+            rest + push * own for own in (totals.hinge, totals.smooth, totals.linear)
+        )
+        return Exam(value, smooth, lagrangian, bound)
 
     def _pull_trace(self) -> float:
         if not self._layout.has_floor:

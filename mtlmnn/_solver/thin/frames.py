@@ -37,7 +37,7 @@ class SpanFrame:
     def __init__(self, common: CommonFrame, task: int) -> None:
         self._common, self._task = common, task
         # Along the principal axes, so that scaling the coordinates preconditions the fit.
-        left, sizes, self._turn = np.linalg.svd(np.linalg.qr(self._centred().T, "r").T)
+        left, sizes, self._turn = np.linalg.svd(np.transpose(np.linalg.qr(self._centred().T, "r")))
         self._rows, self.size = Rows(left * sizes), len(sizes)
 
     def _centred(self) -> Array:

@@ -18,7 +18,7 @@ _MOST_KEPT_SQUARES = 1 << 25
 
 
 class Factors(NamedTuple):
-    """Block b is F F' for F = `blocks[b]` in its frame. The shared block, which is the first, adds `floor` I."""
+    """Block b is F F' for F = `blocks[b]` in its frame. The first is the shared one, and adds `floor` I."""
 
     blocks: list[Array]
     floor: float
