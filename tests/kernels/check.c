@@ -11,10 +11,12 @@
 #include "dense.h"
 #include "factor.h"
 #include "gradient.h"
+#include "products.h"
 #include "search.h"
 #include "similarity.h"
+#include "sparse.h"
 
-#define MAX_ROWS 200
+#define MAX_ROWS 600
 #define MAX_COLUMNS 65
 #define K 3
 #define SMOOTHING 40.0
@@ -85,11 +87,22 @@ static double square(const double *points, idx a, idx b)
     return total;
 }
 
-static void check_neighbours(Team *team)
+/* With bit 0 of `layout` the rows are in a tree, and with bit 1 they have codes. */
+static Index laid_out(int layout, const double *map)
+{
+    static idx segment_start[3];
+    idx n_segments = layout & 1 && n > 70 ? 2 : 1;
+    segment_start[1] = 70, segment_start[n_segments] = n;
+    Tree tree = {.segment_start = segment_start, .n_segments = n_segments, .columns = layout & 1 ? smaller(d, BOX_COLUMNS) : 0};
+    return (Index){.build = build, .rows = rows, .map = map, .triangular = map != NULL, .tree = tree,
+                   .panels = {.d = d}, .coded_columns = layout & 2 ? d : 0};
+}
+
+static void check_neighbours_in(Team *team, int layout)
 {
     static double squares[MAX_ROWS * K];
     static idx found[MAX_ROWS * K];
-    Index index = {.build = build, .rows = rows}, *pointer = &index;
+    Index index = laid_out(layout, NULL), *pointer = &index;
     Search search = {.index = &index, .queries = rows, .k = K, .squares = squares, .neighbours = found};
     index_open_all(team, &pointer, 1);
     if (team->status == STATUS_OK)
@@ -108,10 +121,11 @@ static void check_neighbours(Team *team)
                 taken[best] = 1;
         }
     }
+    search_close(&search);
     index_close(&index);
 }
 
-static void check_impostors(Team *team)
+static void check_impostors_in(Team *team, int layout)
 {
     static double radius[MAX_ROWS];
     static idx no_old_pairs[MAX_ROWS + 1], start[MAX_ROWS + 1];
@@ -120,7 +134,7 @@ static void check_impostors(Team *team)
         radius[i] = square(z, i, (7 * i + 1) % n) + 0.5;
         memcpy(spans[i], (int32_t[]){0, i / 70 * 70, smaller(i / 70 * 70 + 70, n), n}, sizeof spans[i]);
     }
-    Index index = {.build = build, .rows = rows, .upper = upper}, *pointer = &index;
+    Index index = laid_out(layout, upper), *pointer = &index;
     Search search = {.index = &index, .queries = rows, .spans = n > 70 ? spans[0] : NULL, .radius = radius,
                      .old_start = no_old_pairs, .start = start};
     index_open_all(team, &pointer, 1);
@@ -128,15 +142,47 @@ static void check_impostors(Team *team)
         search_all(team, &search, 1, n * n);
     if (team->status == STATUS_OK)
         search_collect(&search, other);
-    for (idx i = 0, next = 0; i < n && team->status == STATUS_OK; i++) {
-        for (idx row = 0; row < n; row++) {
-            if (square(z, i, row) < radius[i] && (!search.spans || row / 70 != i / 70))
-                REQUIRE(other[next++] == row);
-        }
-        REQUIRE(start[i + 1] == next);
+    for (idx i = 0; i < n && team->status == STATUS_OK; i++) {
+        int times_found[MAX_ROWS] = {0};
+        for (idx p = start[i]; p < start[i + 1]; p++)
+            times_found[other[p]]++;
+        for (idx row = 0; row < n; row++)
+            REQUIRE(times_found[row] == (square(z, i, row) < radius[i] && (!search.spans || row / 70 != i / 70)));
     }
     search_close(&search);
     index_close(&index);
+}
+
+static void check_searches(Team *team)
+{
+    for (int layout = 0; layout < 4 && team->status == STATUS_OK; layout++) {
+        check_neighbours_in(team, layout);
+        if (team->status == STATUS_OK)
+            check_impostors_in(team, layout);
+    }
+}
+
+/* Both give z: the rows times the transpose of `upper`. */
+static void check_products(Team *team)
+{
+    static double dense[MAX_ROWS * MAX_COLUMNS], from_sparse[MAX_ROWS * MAX_COLUMNS];
+    static double lower[MAX_COLUMNS * MAX_COLUMNS], value[MAX_ROWS * MAX_COLUMNS];
+    static int32_t column[MAX_ROWS * MAX_COLUMNS];
+    static idx start[MAX_ROWS + 1];
+    for (idx i = 0; i < d * d; i++)
+        lower[i] = upper[i % d * d + i / d];
+    for (idx i = 0, filled = 0; i < n * d; i++) {
+        column[filled] = (int32_t)(i % d), value[filled] = x[i];
+        start[i / d + 1] = filled += x[i] != 0;
+    }
+    Rows right = square_matrix(lower, d);
+    sparse_times_dense(&build->typed[1], team, &(Sparse){n, d, start, column, value}, &right, (char *)from_sparse, rows.row_bytes);
+    for (int is_double = 0; is_double < 2 && team->status == STATUS_OK; is_double++) {
+        Product product = {rows, square_matrix(upper, d), 0, (char *)dense, rows.row_bytes, 1};
+        multiply_all(&build->typed[is_double], team, &product, 1);
+        for (idx i = 0; i < n * d && team->status == STATUS_OK; i++)
+            REQUIRE(dense[i] == z[i] && from_sparse[i] == z[i]);
+    }
 }
 
 static void add_outer(double *total, double weight, idx a, idx b)
@@ -191,7 +237,7 @@ static void check_gradient_in(Team *team, int is_double, int weighted)
     if (team->status != STATUS_OK)
         return;
     double tolerance = is_double ? 1e-12 : 1e-4;
-    for (int i = 0; i < N_SUMS; i++)
+    for (int i = 0; i <= MULTIPLIER_SUM; i++)
         REQUIRE(fabs(sums[i] - expected_sums[i]) <= tolerance * expected_sums[i]);
     for (idx i = 0; i < d * d; i++)
         largest = fmax(largest, fmax(fabs(expected[i]), expected_sums[MULTIPLIER_SUM]));
@@ -245,7 +291,7 @@ static void check_factor(Team *team)
 }
 
 #define N_CHECKS 6
-static void (*const checks[N_CHECKS])(Team *) = {check_neighbours, check_impostors, check_gradient, check_survey,
+static void (*const checks[N_CHECKS])(Team *) = {check_searches, check_products, check_gradient, check_survey,
                                                  check_similarity, check_factor};
 
 static int run(int check, int threads, long failing)
@@ -270,7 +316,7 @@ static long fail_each_allocation(int check)
 int main(int argc, char **argv)
 {
     static const idx shapes[][2] = {{1, 1},  {2, 3},   {7, 4},   {8, 5},    {9, 8},   {31, 15}, {32, 16},
-                                    {33, 17}, {95, 24}, {97, 33}, {193, 65}, {200, 2}, {70, 2}};
+                                    {33, 17}, {95, 24}, {97, 33}, {193, 65}, {200, 2}, {600, 3}, {70, 12}};
     int wanted = argc - 1;
     for (int number = 0; (build = runnable_build(number)); number++) {
         long failed = 0;

@@ -95,6 +95,17 @@ def test_class_energies(generator, sizes, n_queries, d, k, kind):
         assert_allclose(energies, twins.class_energies(both[:n], labels, *rest), 1e-11, 1e-10)
 
 
+@pytest.mark.parametrize("kind", ["normal", "grid"])
+def test_energies_of_very_many_classes(kind):
+    generator, labels = np.random.default_rng(0), np.sort(np.r_[:400, :400:2, :400:3])
+    both, n = awkward.values(generator, len(labels) + 2, 3, kind), len(labels)
+    start = np.searchsorted(labels, np.arange(401))
+    for weight in (None, generator.uniform(0.1, 3, n)):
+        rest = (weight, generator.uniform(0, 5, (n, 3)), 0.6, both[n:])
+        energies = _kernels.class_energies(both[:n], start, *rest, 2)
+        assert_allclose(energies, twins.class_energies(both[:n], labels, *rest), 1e-10)
+
+
 @awkward.examples(30)
 @given(awkward.generators, awkward.row_counts, awkward.widths, awkward.layouts, awkward.dtypes)
 def test_survey_rows(generator, n, d, layout, dtype):

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import awkward
 import twins
-from mtlmnn._kernels import PairBatch, Pairs, Rows
+from mtlmnn._kernels import MappedBatch, PairBatch, Pairs, Rows, renumber
+from mtlmnn._system.arrays import aligned_empty
 
 pytestmark = pytest.mark.usefixtures("build")
 
@@ -89,6 +90,49 @@ def test_outer_sum(batch, dtype, generator):
     for piece, own in zip(pieces, weights, strict=True):
         expected[piece.slot] += twins.outer_sum(piece.x, *piece.arrays[:3], own)
     assert_close(totals, expected, dtype)
+
+
+@awkward.examples(20)
+@given(awkward.generators, awkward.row_counts, st.sampled_from([16, 48, 80]), awkward.dtypes, st.booleans())
+def test_rows_that_come_mapped(generator, n, d, dtype, has_floor):
+    """Further columns, which the kernel sees only as squares, stand for the floor."""
+    piece, floor, pull = Piece(generator, 0, n + 1, 30, d), 0.4 * has_floor, 0.7
+    anchors, start, other, targets, weight, _ = piece.arrays
+    z, spread = aligned_empty((n + 1, d), dtype), aligned_empty((n + 1, d), dtype)
+    z[:], hidden = piece.x / d**0.5, generator.standard_normal((n + 1, 2))
+    bases = twins.squared_distances(hidden, hidden)
+    bases = (bases[np.repeat(anchors, np.diff(start)), other], bases[anchors[:, None], targets])
+    batch = MappedBatch([Pairs(Rows(z), 0, *piece.arrays, bases if has_floor else None)], dtype, 2)
+    x, upper = np.hstack([z, hidden]), np.diag([1] * d + [floor**0.5] * 2)
+    (reach,), (squares,) = batch.measure_mapped(z, floor)
+    for found, expected in zip((reach, squares), twins.measure(x @ upper, *piece.arrays[:4]), strict=True):
+        assert_close(found, expected, dtype)
+
+    sums = batch.hinge_mapped(z, floor, 0.5, pull, spread)
+    expected, gradient = twins.hinge(x, upper, *piece.arrays, 0.5)
+    counts = (targets >= 0).sum(axis=1)
+    pulls = twins.outer_sum(x, anchors, np.r_[0, counts.cumsum()], targets[targets >= 0], weight.repeat(counts))
+    gradient += pull * pulls
+    linear = expected[2] + np.trace(upper**2 @ (gradient - pull * pulls))
+    assert_close(sums, [*expected, linear, np.trace(upper**2 @ pulls), has_floor * gradient[d:, d:].trace()], dtype)
+    assert_close(z.T @ spread, gradient[:d, :d], dtype)
+
+
+@awkward.examples(20)
+@given(awkward.generators, st.integers(0, 20), st.integers(1, 300))
+def test_renumber(generator, first, max_rows):
+    anchors, start, other, targets, *_ = Piece(generator, 0, 200, 30, 1, most=9).arrays
+    places = np.full(200, -1, np.int32)
+    rows, new_anchors, new_targets, new_other = renumber(anchors, targets, start, other, first, max_rows, places)
+    end, touched = first, set()
+    while end < 30 and len(touched) < max_rows:
+        touched |= {anchors[end], *targets[end], *other[start[end] : start[end + 1]]} - {-1}
+        end += 1
+    assert sorted(rows) == sorted(touched)
+    assert_array_equal(rows[new_anchors], anchors[first:end])
+    assert_array_equal(np.r_[rows, -1][new_targets], targets[first:end])
+    assert_array_equal(rows[new_other], other[start[first] : start[end]])
+    assert (places == -1).all()
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -1,5 +1,6 @@
 """Sampled anchors, the memory budget, and problems too large to start."""
 
+import re
 import sys
 
 import numpy as np
@@ -13,7 +14,7 @@ import awkward
 import plain
 import samples
 from child import output_of
-from mtlmnn import LMNN, MultiTaskLMNN, kneighbors
+from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifierCV, kneighbors
 from mtlmnn._search import targets
 from mtlmnn._solver.shards import shard, working_set
 from mtlmnn._solver.shards.anchors import share_out
@@ -113,11 +114,48 @@ def test_a_huge_problem_is_refused_with_the_estimate_and_a_remedy():
     generator = np.random.default_rng(0)
     X, rows = generator.random((6000, 2000), np.float32), np.arange(6000)
     with pytest.raises(MemoryError, match=r"3001 metrics.*about [\d,.]+ GB.*n_components.*gamma=inf"):
-        MultiTaskLMNN().fit(X, rows % 2, task=rows // 2)
-    with pytest.raises(MemoryError, match=r"sparse X.*GB.*TruncatedSVD"):
-        LMNN().fit(sparse.csr_matrix((10**6, 10**7)), np.arange(10**6) % 2)
+        MultiTaskLMNN(gamma=0).fit(X, rows % 2, task=rows // 2)
+    with pytest.raises(MemoryError, match=r"10000000 columns.*GB.*TruncatedSVD"):
+        LMNN(scale="asinh").fit(sparse.eye(10**5, 10**7, format="csr"), np.arange(10**5) % 2)
     with pytest.raises(MemoryError, match="fewer queries"):
         kneighbors(np.zeros((10**6, 1)), np.zeros((10**6, 1)), 10**6)
+
+
+@pytest.fixture
+def little_memory(monkeypatch):
+    for module in ("_system.memory", "_fit.form"):
+        monkeypatch.setattr(f"mtlmnn.{module}.physical_memory", lambda: 2e7)
+
+
+@pytest.mark.usefixtures("little_memory")
+def test_each_advised_remedy_works():
+    X, y, task = samples.tasks(n=900, d=60, n_tasks=50)
+    with pytest.raises(MemoryError, match="gamma=inf") as refusal:
+        MultiTaskLMNN().fit(X, y, task=task)
+    advised = int(re.search(r"n_components=(\d+)", str(refusal.value))[1])
+    for remedy in ({"n_components": advised}, {"gamma": np.inf}):
+        assert MultiTaskLMNN(**remedy).fit(X, y, task=task).dual_gap_ <= 0.2
+
+
+@pytest.mark.usefixtures("little_memory")
+def test_a_search_of_settings_is_refused_before_it_starts(monkeypatch):
+    X, y, task = samples.tasks(n=900, d=60, n_tasks=50)
+    monkeypatch.delattr("mtlmnn._fit.problem.held_rows")
+    with pytest.raises(MemoryError, match="n_components"):
+        MultiTaskLMNNClassifierCV(gammas=[1.0, 10.0]).fit(X, y, task=task)
+
+
+def test_first_rounds_on_a_sample_end_with_a_proof_over_all_rows(monkeypatch):
+    X, y, task = samples.tasks(n=900, d=3, separation=0.8)
+    whole = MultiTaskLMNN(**STATED).fit(X, y, task=task)
+    monkeypatch.setattr("mtlmnn._solver.square.solver.SquareSolver._thinning", lambda _: 4)
+    sampled = MultiTaskLMNN(**STATED).fit(X, y, task=task)
+    stopped = MultiTaskLMNN(**STATED | {"retarget": 1}, callback=lambda _: True).fit(X, y, task=task)
+    assert sampled.history_[0]["n_pairs"] != whole.history_[0]["n_pairs"]
+    assert sampled.dual_gap_ <= 0.01
+    plain.assert_same_optimum(whole, sampled)
+    for model in (sampled, stopped):
+        assert model.objective_ == pytest.approx(plain.objective(model, X, y, task), rel=1e-9)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there the allocation itself is refused")
