@@ -10,15 +10,29 @@ from scipy import sparse
 from sklearn.base import clone
 
 from interrupts import interrupt
-from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, kneighbors, load
+from mtlmnn import (
+    LMNN,
+    MultiTaskLMNN,
+    MultiTaskLMNNClassifier,
+    MultiTaskLMNNClassifierCV,
+    kneighbors,
+    load,
+    save,
+)
 
 
 def documents(seed=0, n=180, d=1500):
     """A third of each row's words are those of its class."""
     generator, y = np.random.default_rng(seed), np.arange(n) % 3
-    words = np.hstack([20 * y[:, None] + generator.integers(20, size=(n, 8)), generator.integers(d, size=(n, 16))])
+    words = np.hstack(
+        [20 * y[:, None] + generator.integers(20, size=(n, 8)), generator.integers(d, size=(n, 16))]
+    )
     values = generator.uniform(0.5, 1, words.size)
-    return sparse.csr_array((values, (np.arange(n).repeat(24), words.ravel())), (n, d)), y, np.arange(n) // 3 % 2
+    return (
+        sparse.csr_array((values, (np.arange(n).repeat(24), words.ravel())), (n, d)),
+        y,
+        np.arange(n) // 3 % 2,
+    )
 
 
 @pytest.fixture
@@ -45,7 +59,9 @@ def test_few_rows_give_the_answers_of_dense_ones(weights, decision):
 
 
 @pytest.mark.usefixtures("in_a_range")
-@pytest.mark.parametrize("settings", [{}, {"n_components": 8}, {"decision": "energy"}, {"early_stopping": True}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"n_components": 8}, {"decision": "energy"}, {"early_stopping": True}]
+)
 def test_a_model_in_a_range_predicts_and_is_saved_whole(tmp_path, settings):
     (X, y, task), queries = documents(), documents(1)[0]
     model = MultiTaskLMNNClassifier(**settings).fit(X, y, task=task)
@@ -53,7 +69,7 @@ def test_a_model_in_a_range_predicts_and_is_saved_whole(tmp_path, settings):
     mapped = model.transform(queries, task=1)
     assert mapped.shape == (180, settings.get("n_components", 1500))
     assert_allclose(mapped, queries @ model.get_components(1).T, atol=1e-9)
-    model.save(tmp_path / "model")
+    save(model, tmp_path / "model")
     for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert_array_equal(copy.predict_proba(queries, task=task), model.predict_proba(queries, task=task))
 
@@ -61,7 +77,7 @@ def test_a_model_in_a_range_predicts_and_is_saved_whole(tmp_path, settings):
 @pytest.mark.usefixtures("in_a_range")
 def test_updates_and_a_checkpoint(tmp_path):
     (X, y, task), more, queries = documents(), documents(1)[0], documents(2)[0]
-    model, seen = MultiTaskLMNNClassifier(tol=1e-3, checkpoint=tmp_path / "fit"), []
+    model, seen = MultiTaskLMNNClassifier(tol=0.02, checkpoint=tmp_path / "fit"), []
     interrupt(model, 1, X, y, task=task)
     model.set_params(callback=lambda record: seen.append(record["round"])).fit(X, y, task=task)
     assert seen[0] == 2

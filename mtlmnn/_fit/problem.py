@@ -77,7 +77,7 @@ class Problem:
     def restored(self, snapshot: Snapshot) -> Round:
         assert self.solver is not None
         return self.solver.restored(
-            snapshot.converted(lambda maps: self.outer.factor_inside(maps).swapaxes(1, 2))
+            snapshot.converted(lambda maps: self.outer.factor_inside(maps).swapaxes(-1, -2))
         )
 
     def reweighed(self, weights: Weights) -> "Problem | None":

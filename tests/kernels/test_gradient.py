@@ -111,10 +111,14 @@ def test_rows_that_come_mapped(generator, n, d, dtype, has_floor):
     sums = batch.hinge_mapped(z, floor, 0.5, pull, spread)
     expected, gradient = twins.hinge(x, upper, *piece.arrays, 0.5)
     counts = (targets >= 0).sum(axis=1)
-    pulls = twins.outer_sum(x, anchors, np.r_[0, counts.cumsum()], targets[targets >= 0], weight.repeat(counts))
+    pulls = twins.outer_sum(
+        x, anchors, np.r_[0, counts.cumsum()], targets[targets >= 0], weight.repeat(counts)
+    )
     gradient += pull * pulls
     linear = expected[2] + np.trace(upper**2 @ (gradient - pull * pulls))
-    assert_close(sums, [*expected, linear, np.trace(upper**2 @ pulls), has_floor * gradient[d:, d:].trace()], dtype)
+    assert_close(
+        sums, [*expected, linear, np.trace(upper**2 @ pulls), has_floor * gradient[d:, d:].trace()], dtype
+    )
     assert_close(z.T @ spread, gradient[:d, :d], dtype)
 
 
@@ -123,7 +127,9 @@ def test_rows_that_come_mapped(generator, n, d, dtype, has_floor):
 def test_renumber(generator, first, max_rows):
     anchors, start, other, targets, *_ = Piece(generator, 0, 200, 30, 1, most=9).arrays
     places = np.full(200, -1, np.int32)
-    rows, new_anchors, new_targets, new_other = renumber(anchors, targets, start, other, first, max_rows, places)
+    rows, new_anchors, new_targets, new_other = renumber(
+        anchors, targets, start, other, first, max_rows, places
+    )
     end, touched = first, set()
     while end < 30 and len(touched) < max_rows:
         touched |= {anchors[end], *targets[end], *other[start[end] : start[end + 1]]} - {-1}

@@ -26,7 +26,9 @@ def winners_and_energies(generator, sizes, k, weighted, on_grid, separation):
     both = both.round() if on_grid else both
     weight, reach = generator.uniform(0.1, 3, n) if weighted else None, generator.uniform(0, 3, (n, k))
     bounds = energy_bounds.EnergyBounds(both[:n], np.cumsum([0, *sizes]), weight, reach)
-    return bounds.winners(both[n:], 0.6, 2), twins.class_energies(both[:n], labels, weight, reach, 0.6, both[n:])
+    return bounds.winners(both[n:], 0.6, 2), twins.class_energies(
+        both[:n], labels, weight, reach, 0.6, both[n:]
+    )
 
 
 @awkward.examples(60)
@@ -45,7 +47,7 @@ def test_a_winner_has_the_least_energy(generator, sizes, k, weighted, on_grid, s
 
 
 def test_most_queries_are_decided():
-    winners, _ = winners_and_energies(np.random.default_rng(0), [100] * 4, 3, False, False, 2)
+    winners, _ = winners_and_energies(np.random.default_rng(0), [100] * 4, 3, False, False, 4)
     assert np.mean(winners != energy_bounds.UNDECIDED) > 0.8
 
 

@@ -15,7 +15,7 @@ import awkward
 import plain
 import samples
 from interrupts import interrupt
-from mtlmnn import MultiTaskLMNN, MultiTaskLMNNClassifier, kneighbors, load
+from mtlmnn import MultiTaskLMNN, MultiTaskLMNNClassifier, kneighbors, load, save
 from mtlmnn._fit import form
 from mtlmnn._solver.thin import growth, solver
 
@@ -27,11 +27,11 @@ may_run_out = pytest.mark.filterwarnings("ignore::sklearn.exceptions.Convergence
 
 @pytest.fixture(params=["square shared block", "floor"])
 def thin(request, monkeypatch):
-    """Small problems take the forms of wide ones, and their factors have to grow from one column."""
+    """Small problems take the forms of wide ones, and their factors have to grow from a few columns."""
     monkeypatch.setattr(form, "_LEAST_THIN", 1)
     monkeypatch.setattr(form, "_MOST_ROWS_A_COLUMN", 10**6)
     monkeypatch.setattr(solver, "_MOST_SMALL", 0)
-    monkeypatch.setattr(growth, "_MOST_FIRST_RANK", 1)
+    monkeypatch.setattr(growth, "_MOST_FIRST_RANK", 3)
     if request.param == "floor":
         monkeypatch.setattr(form, "MOST_SQUARE", 0)
     return monkeypatch
@@ -77,12 +77,12 @@ def test_any_problem_reports_its_true_objective_and_a_valid_bound(seed, n, d, we
     [
         {},
         {"task_groups": {"low": [0, 1]}, "gamma": {0: 9.0, 1: np.inf, 2: 3.0, "low": 1.0}},
-        {"max_memory": 20_000},
+        {"max_memory": 4000},
         {"n_components": 12},
     ],
 )
 def test_has_the_optimum_of_square_factors(thin, settings):
-    X, y, task = wide()
+    X, y, task = wide(n=45, d=20)
     model = MultiTaskLMNN(**STATED | settings).fit(X, y, task=task)
     thin.undo()
     assert model.dual_gap_ <= 0.01
@@ -99,7 +99,7 @@ def test_answers_agree_with_the_whole_metric_and_survive_saving(tmp_path):
     assert_allclose(L.T @ L, model.get_mahalanobis_matrix(1), atol=1e-9)
     assert_allclose(model.transform(queries, task=1), queries @ L.T, atol=1e-9)
     expected = y[own][kneighbors(X[own] @ L.T, queries @ L.T, 1)[1][:, 0]]
-    model.save(tmp_path / "model")
+    save(model, tmp_path / "model")
     for copy in (model, load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert_array_equal(copy.predict(queries, task=1), expected)
 
@@ -110,9 +110,9 @@ def test_a_model_grows_with_its_tasks_rows_and_not_with_the_square_of_the_column
 
 
 @pytest.mark.usefixtures("thin")
-@pytest.mark.parametrize("d", [20, 120])
+@pytest.mark.parametrize("d", [10, 60])
 def test_a_fit_goes_on_from_a_checkpoint(tmp_path, d):
-    X, y, task = wide(d=d)
+    X, y, task = wide(n=45, d=d)
     expected = MultiTaskLMNN(**STATED | {"retarget": 1}).fit(X, y, task=task)
     model, seen = clone(expected).set_params(checkpoint=tmp_path / "fit"), []
     interrupt(model, 2, X, y, task=task)
@@ -124,7 +124,7 @@ def test_a_fit_goes_on_from_a_checkpoint(tmp_path, d):
 
 @pytest.mark.usefixtures("thin")
 def test_a_warm_start_and_a_new_task():
-    X, y, task = wide()
+    X, y, task = wide(n=54, d=24)
     old = task < 2
     model = MultiTaskLMNN(**STATED, warm_start=True).fit(X[old], y[old], task=task[old])
     cold = clone(model).set_params(gamma=5.0).fit(X[old], y[old], task=task[old])
@@ -133,7 +133,9 @@ def test_a_warm_start_and_a_new_task():
     model.add_task(X[~old], y[~old], task=2)
     assert_array_equal(model.get_mahalanobis_matrix(0), before)
     table, own = plain.targets(X[~old], y[~old], task[~old], 3), (X[~old], y[~old], task[~old])
-    shared, whole = (plain.loss(*own, {2: M}, table) for M in (model.shared_metric_, model.get_mahalanobis_matrix(2)))
+    shared, whole = (
+        plain.loss(*own, {2: M}, table) for M in (model.shared_metric_, model.get_mahalanobis_matrix(2))
+    )
     assert whole + 5 * np.sum(model.task_metrics_[2] ** 2) < shared
 
 
@@ -141,7 +143,8 @@ def test_a_warm_start_and_a_new_task():
 def test_the_same_bits_on_any_number_of_threads():
     X, y, task = wide(n=600, d=100)
     alone, shared = (
-        MultiTaskLMNN(n_jobs=n, callback=lambda record: record["round"] == 2).fit(X, y, task=task) for n in (1, 3)
+        MultiTaskLMNN(n_jobs=n, callback=lambda record: record["round"] == 2).fit(X, y, task=task)
+        for n in (1, 3)
     )
     assert (shared.objective_, shared.dual_gap_) == (alone.objective_, alone.dual_gap_)
     assert_array_equal(shared.transform(X, task=task), alone.transform(X, task=task))

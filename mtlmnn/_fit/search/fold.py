@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._data.dataset import Dataset
 from ..._data.labels import Groups, Labels
+from ..._data.sparse_rows import SparseRows
 from ..._data.splits import Split
 from ..._model.blend.panel import Fittings, Panel, member_scores
 from ..._model.blend.probabilities import Offers, class_shares
@@ -67,7 +68,7 @@ class _FoldRuler(Ruler):
 def _key_of(argument: Any) -> Any:
     if isinstance(argument, np.ndarray) and argument.ndim == 1:
         return argument.tobytes()
-    return id(argument) if isinstance(argument, np.ndarray | list) else argument
+    return id(argument) if isinstance(argument, np.ndarray | SparseRows | list) else argument
 
 
 class Fold:

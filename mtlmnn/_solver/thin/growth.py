@@ -52,9 +52,11 @@ class Growth:
             return
         scatter = Scatter(self._layout, b, self._laplacian)
         # Outside the factor's span, the penalty's gradient is a multiple of I.
-        apart = narrowed(factor, 1e-6) if rank and self._stalled else factor
-        start = row_scale**2 * self._class_directions(b, count, class_starts)
-        values, vectors = scatter.ritz_pairs(start, row_scale**2, apart)
+        if self._stalled:  # the cheap search may be missing the very directions that keep the gap open
+            values, vectors = scatter.eigen_pairs(narrowed(factor, 1e-6))
+        else:
+            start = row_scale**2 * self._class_directions(b, count, class_starts)
+            values, vectors = scatter.ritz_pairs(start, row_scale**2, factor)
         slopes = values[:count] + 2 * block.weight * ((b == 0) * self._factors.floor - block.identity_prior)
         if (falling := slopes < 0).any():
             # The penalty alone would stop each at this size.

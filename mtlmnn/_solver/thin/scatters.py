@@ -80,6 +80,13 @@ class Scatter:
         values, vectors = np.linalg.eigh(np.hstack([self._inner(basis, image) for image in images]))
         return values, self._product(basis, vectors)
 
+    def eigen_pairs(self, apart_from: Array) -> tuple[Array, Array]:
+        """As `ritz_pairs`, within all directions."""
+        apart = self.orthonormal(apart_from)
+        basis = np.linalg.qr(apart, "complete")[0][:, apart.shape[1] :]
+        values, vectors = np.linalg.eigh(self.within(basis))
+        return values, self._product(basis, vectors)
+
     def orthonormal(self, columns: Array, size: float = 0) -> Array:
         """Without the directions that are no more than the rounding of columns of this size."""
         values, vectors = np.linalg.eigh(self._inner(columns, columns))
