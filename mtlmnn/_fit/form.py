@@ -18,7 +18,7 @@ from .training_rows import TrainingRows
 _BYTES_PER_SQUARE_ENTRY, _BYTES_PER_THIN_ENTRY = 220, 150
 # Narrower blocks cost too little to be worth thinning.
 _LEAST_THIN = 96
-_MOST_ROWS_A_COLUMN = 10
+_MOST_ROWS_A_COLUMN = 4
 # Past this, `n_components` does not look at a d x d scatter.
 _MOST_SCATTERED = 4096
 # The span of sparse rows is dense. Past either size it gives way to a leading range.

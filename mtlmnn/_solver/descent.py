@@ -30,7 +30,7 @@ Factors = TypeVar("Factors")
 class Schedule:
     """All that a fit needs, beside its factors and targets, to go on where it stopped."""
 
-    smoothing: float = 0.5
+    smoothing: float = 0.25
     steps: int = _FIRST_STEPS
     precise: bool = False
     every: int = 1  # one in so many rows stands for all as an impostor

@@ -138,7 +138,7 @@ class WorkingSet(ABC, Generic[Metric, Passes]):
         memory = self._give_up_memory()
         allowed = self._budget if complete else min(self._budget, self._allowance * self._n_anchors)
         found = self._search(metric, measured, 0, allowed) if allowed else None
-        cap = max(max(_FIRST_CAP, self._allowance // 4) // every, _LEAST_CAP)
+        cap = max(_FIRST_CAP // every**2, self._allowance // 4 // every, _LEAST_CAP)
         cap = min(cap, self._budget // self._n_anchors)
         if found is None and allowed < self._budget and cap > 0:
             found = self._search(metric, measured, cap, 0)
