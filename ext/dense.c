@@ -72,6 +72,69 @@ void history_combine(const Build *build, Team *team, const float *history, idx m
 }
 
 typedef struct {
+    const double *s, *old_gradient, *gradient;
+    idx n;
+    float *pair;
+    double *products;
+} Pair;
+
+static idx count_pair_chunks(void *context, idx job) { return parts_of(((Pair *)context)->n, HISTORY_CHUNK); }
+
+static void pair_item(Team *team, void *context, idx job, idx item, void *scratch)
+{
+    const Pair p = *(Pair *)context;
+    const idx begin = item * HISTORY_CHUNK, end = smaller(begin + HISTORY_CHUNK, p.n);
+    double s_s = 0, s_y = 0, y_y = 0;
+#pragma omp simd reduction(+ : s_s, s_y, y_y)
+    for (idx i = begin; i < end; i++) {
+        double s = p.s[i], y = p.gradient[i] - p.old_gradient[i];
+        s_s += s * s, s_y += s * y, y_y += y * y;
+    }
+    for (idx i = begin; p.pair && i < end; i++)
+        p.pair[i] = (float)p.s[i], p.pair[p.n + i] = (float)(p.gradient[i] - p.old_gradient[i]);
+    p.products[3 * item] = s_s, p.products[3 * item + 1] = s_y, p.products[3 * item + 2] = y_y;
+}
+
+void history_pair(Team *team, const double *s, const double *old_gradient, const double *gradient, idx n, float *pair,
+                  double *products)
+{
+    idx chunks = parts_of(n, HISTORY_CHUNK);
+    Pair p = {s, old_gradient, gradient, n, pair, allocate(team, 3 * chunks * sizeof(double))};
+    run_items(team, &p, 1, count_pair_chunks, pair_item, 0, 16.0 * n);
+    for (idx i = 0; i < 3 * chunks && team->status == STATUS_OK; i++)
+        products[i % 3] += p.products[i];
+    release(p.products);
+}
+
+#define PENALTY_ROWS 32
+
+static idx count_penalty_items(void *context, idx job) { return parts_of(((Penalties *)context)->d, PENALTY_ROWS); }
+
+static void penalty_item(Team *team, void *context, idx job, idx item, void *scratch)
+{
+    const Penalties p = *(Penalties *)context;
+    const double weight = p.weights[job];
+    double *excess = scratch;
+    for (idx r = item * PENALTY_ROWS; r < smaller((item + 1) * PENALTY_ROWS, p.d); r++) {
+        const idx first = (job * p.d + r) * p.d;
+        double value = 0;
+        memcpy(excess, p.matrices + first, p.d * sizeof(double));
+        excess[r] -= p.priors[job];
+#pragma omp simd reduction(+ : value)
+        for (idx c = 0; c < p.d; c++)
+            value += weight * excess[c] * excess[c];
+        p.values[job * p.d + r] = value;
+        for (idx c = 0; p.gradient && c < p.d; c++)
+            p.gradient[first + c] += p.linear[first + c] + 2 * weight * excess[c];
+    }
+}
+
+void penalise(Team *team, Penalties *p)
+{
+    run_items(team, p, p->count, count_penalty_items, penalty_item, p->d * sizeof(double), 16.0 * p->count * p->d * p->d);
+}
+
+typedef struct {
     const Build *build;
     const Reference *reference;
     const double *queries;

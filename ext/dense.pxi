@@ -52,6 +52,42 @@ def history_combine(const float[:, ::1] history, weights, vector, int threads):
     return result
 
 
+def history_pair(step, old_gradient, gradient, pair, int threads):
+    """s.s, s.y and y.y, for the step s and the gradient's change y. Writes those two to `pair`, if given."""
+    cdef c.Team team = new_team(threads)
+    cdef idx n = len(step)
+    cdef const double *s = <const double *>address(step, np.float64, (n,))
+    cdef const double *old = <const double *>address(old_gradient, np.float64, (n,))
+    cdef const double *new = <const double *>address(gradient, np.float64, (n,))
+    cdef double[3] products = [0, 0, 0]
+    cdef float *out = NULL
+    if pair is not None:
+        out = <float *>address(pair, np.float32, (2, n))
+    with nogil:
+        c.history_pair(&team, s, old, new, n, out, products)
+    check(&team)
+    return products
+
+
+def penalise(matrices, weights, priors, linear, gradient, int threads):
+    """The sum of weight * |matrix - prior * I|^2. Adds its derivative and `linear` to `gradient`, if given."""
+    cdef c.Team team = new_team(threads)
+    cdef idx count = len(matrices), d = matrices.shape[1]
+    values = np.empty((count, d))
+    cdef c.Penalties penalties = c.Penalties(
+        <const double *>address(matrices, np.float64, (count, d, d)),
+        <const double *>address(weights, np.float64, (count,)),
+        <const double *>address(priors, np.float64, (count,)),
+        count, d, <double *>address(values, np.float64, (count, d)),
+        <const double *>address(linear, np.float64, (count, d, d)), NULL)
+    if gradient is not None:
+        penalties.gradient = <double *>address(gradient, np.float64, (count, d, d))
+    with nogil:
+        c.penalise(&team, &penalties)
+    check(&team)
+    return float(values.sum())
+
+
 def class_energies(z, const idx[::1] class_start, weight, reach, double push_weight, queries, int threads):
     """What each query would add to the loss as a member of each class.
 

@@ -87,6 +87,16 @@ cdef extern from "dense.h" nogil:
                       const double *vector, double *out)
     void history_combine(const Build *build, Team *team, const float *history, idx m, idx n,
                          const double *weights, const double *vector, double *out)
+    void history_pair(Team *, const double *, const double *, const double *, idx, float *, double *)
+    ctypedef struct Penalties:
+        const double *matrices
+        const double *weights
+        const double *priors
+        idx count, d
+        double *values
+        const double *linear
+        double *gradient
+    void penalise(Team *, Penalties *)
     void class_energies(const Build *build, Team *team, const Reference *reference, const double *queries,
                         idx n, double *out)
     void survey_rows(const Build *build, Team *team, const Rows *rows, uint64_t *hashes, double *extremes)

@@ -1,6 +1,7 @@
 #include "sparse.h"
 
 #define ITEM_ROWS 64
+#define ITEM_ENTRIES 16384
 /* A square below this share of the two norms has lost too many digits, and is measured again. */
 #define CANCELLED 1e-4
 
@@ -31,7 +32,8 @@ static void dense_item(Team *team, void *context, idx job, idx item, void *scrat
 
 void sparse_times_dense(const Typed *typed, Team *team, const Sparse *left, const Rows *right, char *out, idx out_row_bytes)
 {
-    Call call = {left, .typed = typed, .dense = right, .out = out, out_row_bytes, left->n, ITEM_ROWS};
+    idx item_rows = smaller(ITEM_ROWS, 1 + ITEM_ENTRIES / larger(right->d, 1));
+    Call call = {left, .typed = typed, .dense = right, .out = out, out_row_bytes, left->n, item_rows};
     run_items(team, &call, 1, count_items, dense_item, 0, 4 * entries(left) * right->d);
 }
 

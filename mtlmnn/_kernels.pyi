@@ -45,6 +45,17 @@ def history_dots(history: NDArray[np.float32], vector: _Floats, threads: int) ->
 def history_combine(
     history: NDArray[np.float32], weights: _Floats, vector: _Floats, threads: int
 ) -> _Floats: ...
+def history_pair(
+    step: _Floats, old_gradient: _Floats, gradient: _Floats, pair: NDArray[np.float32] | None, threads: int
+) -> list[float]: ...
+def penalise(
+    matrices: _Floats,
+    weights: _Floats,
+    priors: _Floats,
+    linear: _Floats,
+    gradient: _Floats | None,
+    threads: int,
+) -> float: ...
 def class_energies(
     z: _Floats | None,
     class_start: _Offsets,

@@ -1,4 +1,4 @@
-"""L-BFGS whose memory outlives a change of the function, with its two long passes in the kernels."""
+"""L-BFGS whose memory outlives a change of the function, with its long passes in the kernels."""
 
 from collections.abc import Callable
 
@@ -48,14 +48,14 @@ class Lbfgs:
 
     def _remember(self, step: Array, old_gradient: Array, gradient: Array, old_dots: Array) -> Array:
         """Returns the history's products with the new gradient."""
-        change = gradient - old_gradient
-        s_s, s_y, y_y = step @ step, step @ change, change @ change
+        s_s, s_y, y_y = _kernels.history_pair(step, old_gradient, gradient, None, self._threads)
         fits_float32 = min(s_s, y_y) > 1e-60 and max(s_s, y_y) < 1e60
         if not (fits_float32 and s_y > 1e-10 * np.sqrt(y_y * s_s)):
             return self._dots(gradient)
         place = self._order.pop(0) if len(self._order) == MEMORY else len(self._order)
         self._order.append(place)
-        self._history[2 * place], self._history[2 * place + 1] = step, change
+        pair = self._history[2 * place : 2 * place + 2]
+        _kernels.history_pair(step, old_gradient, gradient, pair, self._threads)
         dots = self._dots(gradient)
         with_change = dots[: len(old_dots)] - old_dots
         known = len(old_dots) // 2

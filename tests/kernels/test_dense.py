@@ -95,6 +95,28 @@ def test_class_energies(generator, sizes, n_queries, d, k, kind):
         assert_allclose(energies, twins.class_energies(both[:n], labels, *rest), 1e-11, 1e-10)
 
 
+@awkward.examples(15)
+@given(awkward.generators, awkward.widths | st.just(9000))
+def test_history_pair(generator, n):
+    (s, old, new), pair = generator.standard_normal((3, n)), np.empty((2, n), np.float32)
+    y = new - old
+    assert_allclose(_kernels.history_pair(s, old, new, pair, 3), [s @ s, s @ y, y @ y], atol=1e-10)
+    np.testing.assert_equal(pair, np.float32([s, y]))
+
+
+@awkward.examples(15)
+@given(awkward.generators, awkward.widths)
+def test_penalise(generator, d):
+    matrices, linear, gradient = generator.standard_normal((3, 3, d, d))
+    weights, priors = np.array([2, 0, 0.3]), np.array([1.0, 0, 0])
+    excess = matrices - priors[:, None, None] * np.eye(d)
+    expected = gradient + linear + 2 * weights[:, None, None] * excess
+    for given_gradient in (None, gradient):
+        value = _kernels.penalise(matrices, weights, priors, linear, given_gradient, 3)
+        assert value == pytest.approx(weights @ np.sum(excess**2, axis=(1, 2)), rel=1e-12)
+    assert_allclose(gradient, expected, atol=1e-12)
+
+
 @pytest.mark.parametrize("kind", ["normal", "grid"])
 def test_energies_of_very_many_classes(kind):
     generator, labels = np.random.default_rng(0), np.sort(np.r_[:400, :400:2, :400:3])

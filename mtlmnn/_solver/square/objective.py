@@ -1,10 +1,11 @@
 """The objective as a function of the blocks, apart from the sums over triples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
 
+from ... import _kernels
 from ..._system.arrays import Array
 from ..blocks import Block
 
@@ -18,46 +19,47 @@ class Objective:
         slot_blocks: Sequence[tuple[int, ...]],
         scatter: Array,
         push_weight: float,
+        threads: int,
     ) -> None:
-        self.push_weight, self.scatter = push_weight, scatter
+        self.push_weight, self.scatter, self._threads = push_weight, scatter, threads
         self.free = [block for block in blocks if not block.frozen]
         self.weights = np.array([block.weight for block in self.free], float)
-        self.identity_prior = np.array([block.identity_prior for block in self.free], bool)
+        self.identity_prior = np.array([block.identity_prior for block in self.free], float)
         slots, numbers = np.array([(slot, b) for slot, used in enumerate(slot_blocks) for b in used]).T
         members = sparse.csr_array((np.ones(len(slots)), (slots, numbers)), (len(slot_blocks), len(blocks)))
         frozen = np.array([block.frozen for block in blocks])
-        self._members = members[:, np.flatnonzero(~frozen)]
-        self._members_by_block = self._members.T.tocsr()
-        self._one_to_one = self._members.shape == (1, 1)
+        free = members[:, np.flatnonzero(~frozen)]
+        self._mix, self._mix_by_block = _mixer(free, threads), _mixer(free.T.tocsr(), threads)
+        self._one_to_one = free.shape == (1, 1)
         self.frozen_metrics: Array | None = None
         if frozen.any():
             kept = [
                 block.factor @ block.factor.T for block in blocks if block.frozen and block.factor is not None
             ]
-            self.frozen_metrics = _mix(members[:, np.flatnonzero(frozen)], np.array(kept))
+            self.frozen_metrics = _mixer(members[:, np.flatnonzero(frozen)], threads)(np.array(kept))
         self.block_scatter = self.by_block(scatter)
 
     def metrics(self, matrices: Array) -> Array:
-        total = matrices if self._one_to_one else _mix(self._members, matrices)
+        total = matrices if self._one_to_one else self._mix(matrices)
         return total if self.frozen_metrics is None else total + self.frozen_metrics
 
     def by_block(self, gradient: Array) -> Array:
-        return gradient if self._one_to_one else _mix(self._members_by_block, gradient)
+        return gradient if self._one_to_one else self._mix_by_block(gradient)
 
     def without_push(self, matrices: Array, metrics: Array, gradient: Array | None = None) -> float:
         """The penalties plus the pull. Their derivative by each free block is added to `gradient`."""
         value = max(float(np.vdot(self.scatter, metrics)), 0)  # or descent would chase rounding errors
-        if gradient is not None:
-            gradient += self.block_scatter
-        if self.weights.any():
-            excess = matrices.copy()
-            excess.reshape(len(excess), -1)[:, :: excess.shape[1] + 1] -= self.identity_prior[:, None]
-            weighted = excess * (2 * self.weights)[:, None, None]
-            value += float(np.vdot(weighted, excess)) / 2
-            if gradient is not None:
-                gradient += weighted
-        return value
+        penalties = matrices, self.weights, self.identity_prior
+        return value + _kernels.penalise(*penalties, self.block_scatter, gradient, self._threads)
 
 
-def _mix(members: sparse.csr_array, stack: Array) -> Array:
-    return np.reshape(members @ stack.reshape(len(stack), -1), (members.shape[0], *stack.shape[1:]))
+def _mixer(members: sparse.csr_array, threads: int) -> Callable[[Array], Array]:
+    """Gives, for each row of `members`, that sum of a stack's matrices."""
+    kernel = _kernels.Sparse(members)
+
+    def mix(stack: Array) -> Array:
+        result = np.empty((members.shape[0], *stack.shape[1:]))
+        kernel.times(stack.reshape(len(stack), -1), result.reshape(len(result), -1), threads)
+        return result
+
+    return mix

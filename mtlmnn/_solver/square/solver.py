@@ -78,7 +78,8 @@ class SquareSolver(Solver):
         return max(1, min(int(self._settings.rows_per_task / needed), _MOST_THINNING))
 
     def _objective(self) -> Objective:
-        return Objective(self._inner_blocks, self._slot_blocks, self._scatter, self._settings.push_weight)
+        push_weight, threads = self._settings.push_weight, self._settings.threads
+        return Objective(self._inner_blocks, self._slot_blocks, self._scatter, push_weight, threads)
 
     def _start(self, objective: Objective) -> Array:
         scatters = np.maximum(np.einsum("bii->bi", objective.block_scatter), 0)
