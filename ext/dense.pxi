@@ -70,7 +70,7 @@ def history_pair(step, old_gradient, gradient, pair, int threads):
 
 
 def penalise(matrices, weights, priors, linear, gradient, int threads):
-    """The sum of weight * |matrix - prior * I|^2. Adds its derivative and `linear` to `gradient`, if given."""
+    """The sum of weight * |matrix - prior * I|^2. Adds its derivative and `linear` to any `gradient`."""
     cdef c.Team team = new_team(threads)
     cdef idx count = len(matrices), d = matrices.shape[1]
     values = np.empty((count, d))
