@@ -3,7 +3,7 @@
  * The including file sets BUILD (its name), VECTOR_BYTES and BLOCK_ROWS (the register block is
  * BLOCK_ROWS x 2 vectors), and may set TARGET (instruction sets), SIGN_BITS (one bit a float lane),
  * FLOAT_MIN, FLOAT_MAX and COMPRESS (moves the lanes of a mask to the front).
- * coarse.h needs DOT_BYTES, INTEGER_MIN, BYTE_LEVELS and BYTE_BLOCK_ROWS.
+ * coarse.h needs DOT_BYTES, INTEGER_MIN, BYTE_LEVELS and BYTE_BLOCK_ROWS, and can use DOT_BYTES_TWICE.
  */
 #include <float.h>
 #include <math.h>

@@ -10,7 +10,17 @@ INLINE idx coarse_block(int height, int whole, const bits *panel, idx words, con
         code[r] = codes + list[whole ? r : smaller(r, count - 1)] * (CODE_WORDS + words);
         sum[r][0] = panel[0], sum[r][1] = panel[1];
     }
-    for (idx w = 0; w < words; w++) {
+    idx w = 0;
+#ifdef DOT_BYTES_TWICE
+    for (; w + 2 <= words; w += 2) {
+        UNROLLED for (int r = 0; r < height; r++) {
+            bits query = code[r][CODE_WORDS + w] - (bits){0}, next = code[r][CODE_WORDS + w + 1] - (bits){0};
+            UNROLLED for (int v = 0; v < 2; v++)
+                sum[r][v] = DOT_BYTES_TWICE(sum[r][v], panel[2 * w + 2 + v], query, panel[2 * w + 4 + v], next);
+        }
+    }
+#endif
+    for (; w < words; w++) {
         UNROLLED for (int r = 0; r < height; r++) {
             bits query = code[r][CODE_WORDS + w] - (bits){0};
             UNROLLED for (int v = 0; v < 2; v++)
