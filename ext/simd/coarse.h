@@ -41,8 +41,7 @@ INLINE idx coarse_block(int height, int whole, const bits *panel, idx words, con
     return kept;
 }
 
-static idx sift_coarsely(const int32_t *panel, idx words, const int32_t *codes, const int32_t *list, idx count,
-                         int32_t *out)
+INLINE idx sift_words(const int32_t *panel, idx words, const int32_t *codes, const int32_t *list, idx count, int32_t *out)
 {
     idx i = 0, kept = 0;
     for (; i + BYTE_BLOCK_ROWS <= count; i += BYTE_BLOCK_ROWS)
@@ -50,6 +49,20 @@ static idx sift_coarsely(const int32_t *panel, idx words, const int32_t *codes, 
     for (; i < count; i += 4)
         kept += coarse_block(4, 0, (const bits *)panel, words, codes, list + i, count - i, out + kept);
     return kept;
+}
+
+/* A loop over so few words would cost as much as its body. */
+static idx sift_coarsely(const int32_t *panel, idx words, const int32_t *codes, const int32_t *list, idx count,
+                         int32_t *out)
+{
+    switch (words) {
+    case 4: return sift_words(panel, 4, codes, list, count, out);
+    case 5: return sift_words(panel, 5, codes, list, count, out);
+    case 6: return sift_words(panel, 6, codes, list, count, out);
+    case 7: return sift_words(panel, 7, codes, list, count, out);
+    case 8: return sift_words(panel, 8, codes, list, count, out);
+    }
+    return sift_words(panel, words, codes, list, count, out);
 }
 #else
 #define BYTE_LEVELS 0
