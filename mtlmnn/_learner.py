@@ -82,7 +82,8 @@ class MultiTaskLMNN(MetricLearner):
     task_column : str, int or None
         The column of X that holds each row's task, in place of `task=`.
     n_components : int or None
-        Columns to reduce the data to first.
+        Columns to reduce the data to first. Fitting and predicting do without it, but on very wide data
+        `transform` and `get_components` need it.
     copy_X : bool
         Whether `fit` keeps a copy of an X that could change afterwards. With False, leave X as it is.
     checkpoint : path or None
