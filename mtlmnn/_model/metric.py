@@ -15,6 +15,7 @@ from .search_map import SearchMap
 from .space import Space
 
 _UNLIKE = 100
+_ROUNDING = 1e-13
 _MOST_FLAT = 1 << 26
 
 
@@ -54,6 +55,10 @@ class Metric:
     def has_span(self) -> bool:
         return self.span is not None and self.span.size > 0
 
+    @property
+    def _has_floor(self) -> bool:
+        return self.span is not None and not self.has_span
+
     @cached_property
     def _groups_of(self) -> dict[Any, list[Any]]:
         found: dict[Any, list[Any]] = {}
@@ -81,28 +86,30 @@ class Metric:
         if factor.size == 0:
             return LinearMap(factor[:0], self.span, self.outside * self.space.column_scale)
         factor /= self.outside
-        span = np.linalg.qr(np.hstack([self.span, factor]))[0]
-        inside = span.T @ self.span
-        identity = np.eye(len(inside))
-        upper = _upper_factor(np.hstack([span.T @ factor, identity - inside @ inside.T]))
+        span, within = self.span, self.span.T @ factor
+        # Only a task that was added later reaches beyond the span, and a new basis is dear on wide data.
+        beyond = np.linalg.norm(factor - span @ within, axis=0) > _ROUNDING * np.linalg.norm(factor, axis=0)
+        if beyond.any():
+            span = np.linalg.qr(np.hstack([span, factor[:, beyond]]))[0]
+            inside = span.T @ self.span
+            within = np.hstack([span.T @ factor, np.eye(len(inside)) - inside @ inside.T])
+        upper, identity = _upper_factor(within), np.eye(len(within))
         return LinearMap(upper - identity, span, self.outside * self.space.column_scale)
 
     def search_map(self, task: Any) -> SearchMap:
         """Thin factors stay as they are, so that no task needs a square matrix of its own."""
         added = np.hstack([self.shared[:, :0], *self.added_factors(task)])
-        if self.has_span or (self.span is None and 2 * added.shape[1] > self.space.size):
+        if not self._has_floor and 2 * added.shape[1] > self.space.size:
             return SearchMap([self.linear_map(task)])
         maps = [self._shared_map, LinearMap(self.space.map_on_columns(added.T))]
-        scale = None if self.span is None else self.outside * self.space.column_scale
+        scale = self.outside * self.space.column_scale if self._has_floor else None
         return SearchMap([own for own in maps if len(own.matrix)], scale, n_shared=int(self.shared.size > 0))
 
     @cached_property
     def _shared_map(self) -> LinearMap:
-        return (
-            self.linear_map(None)
-            if self.span is None
-            else LinearMap(self.space.map_on_columns(self.shared.T))
-        )
+        if self._has_floor:
+            return LinearMap(self.space.map_on_columns(self.shared.T))
+        return self.linear_map(None)
 
     def matrix(self, factors: Iterable[Array], with_shared: bool) -> Array:
         """The sum of these blocks, in the units of the columns."""

@@ -104,6 +104,18 @@ def test_answers_agree_with_the_whole_metric_and_survive_saving(tmp_path):
         assert_array_equal(copy.predict(queries, task=1), expected)
 
 
+@pytest.mark.parametrize("asked", [0, 2])
+def test_more_columns_than_rows_are_measured_by_the_whole_metric_in_old_and_added_tasks(asked):
+    (X, y, task), queries = wide(n=54, d=150), wide(1, d=150)[0]
+    old = task < 2
+    model = MultiTaskLMNNClassifier().fit(X[old], y[old], task=task[old]).add_task(X[~old], y[~old], task=2)
+    M, L = model.get_mahalanobis_matrix(asked), model.get_components(asked)
+    assert_allclose(L.T @ L, M, atol=1e-9)
+    differences = queries[:, None] - X[task == asked]
+    expected = np.sqrt(np.sum(differences @ M * differences, axis=2).min(axis=1))
+    assert_allclose(model.kneighbors(queries, 1, task=asked)[0][:, 0], expected, rtol=1e-9)
+
+
 def test_a_model_grows_with_its_tasks_rows_and_not_with_the_square_of_the_columns():
     X, y, task = wide(n=360, d=200, n_tasks=30)
     assert len(pickle.dumps(MultiTaskLMNN().fit(X, y, task=task))) < 6 * X.nbytes
