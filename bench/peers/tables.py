@@ -39,11 +39,11 @@ def _speed_rows(results: dict[str, Any]) -> list[list[object]]:
         peer = min(finished, key=times.get)
         ratio = ratios[problem] = times[peer] / times["lmnn"]
         excess = median_of(entries["lmnn"], "error") - median_of(entries[peer], "error")
-        met = verdict(ratio >= 8 and excess <= 0.2) if problem in SPEED_PROBLEMS else "–"
+        met = verdict(ratio >= 35 and excess <= 0.2) if problem in SPEED_PROBLEMS else "–"
         rows.append([problem, SOLVERS[peer].label, f"{ratio:.1f}", f"{excess:+.2f}", met])
     if set(SPEED_PROBLEMS) <= set(ratios):
         mean = geometric_mean(ratios[problem] for problem in SPEED_PROBLEMS)
-        rows.append(["geometric mean", "", f"{mean:.1f}", "", verdict(mean >= 15)])
+        rows.append(["geometric mean", "", f"{mean:.1f}", "", verdict(mean >= 60)])
     return rows
 
 
@@ -81,7 +81,7 @@ def sections(results: dict[str, Any]) -> list[str]:
             "Our LMNN at defaults against the fastest LMNN peer",
             ["Problem", "Peer", "Times faster", "Our error minus its", "Met"],
             _speed_rows(results),
-            "Aim, on digits, letter and isolet: 8 on each, 15 in their geometric mean, error within +0.2.",
+            "Aim, on digits, letter and isolet: 35 on each, 60 in their geometric mean, error within +0.2.",
         ),
         table(
             "Time until our test error first matches PyLMNN's final one",
