@@ -18,7 +18,8 @@ _KEEP = 1.3
 BYTES_PER_PAIR = 40
 # While the metric is poor, an anchor may have very many impostors and the nearest few serve as well.
 # Those are taken from any distance, since an anchor with no pair only pulls, and collapses the metric.
-_FIRST_CAP, _LEAST_CAP = 24, 1
+# With fewer than three, it still loses directions that tell classes apart, and new targets make that last.
+_FIRST_CAP, _LEAST_CAP = 24, 3
 _CAPPED_RADIUS = 1e6
 _FIRST_ALLOWANCE = 200
 
