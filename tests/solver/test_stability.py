@@ -168,3 +168,14 @@ def test_wide_rows_without_a_penalty_in_any_unit(unit, gamma):
         assert model.score(X, y, task=task) > 0.9
         by_matrix = np.sum(differences @ model.get_mahalanobis_matrix(0) * differences, axis=1)
         assert_allclose(np.sum((differences @ model.get_components(0).T) ** 2, axis=1), by_matrix, rtol=1e-6)
+
+
+@pytest.mark.parametrize("every", [4, 6])
+def test_a_sampled_start_loses_no_direction_that_tells_classes_apart(monkeypatch, every):
+    monkeypatch.setattr("mtlmnn._solver.square.solver.SquareSolver._thinning", lambda _: every)
+    generator = np.random.default_rng(0)
+    cluster = generator.integers(40, size=8000)
+    X = generator.standard_normal((8000, 40)) * np.repeat([1, 2, 0.5], [16, 8, 16])
+    X[:, :16] += 1.1 * generator.standard_normal((40, 16))[cluster]
+    L = MultiTaskLMNN(scale="uniform").fit(X, cluster % 10).get_components(0)
+    assert np.linalg.cond(L[:, :16]) < 5
