@@ -1,16 +1,23 @@
 """Distance metrics for nearest-neighbour classification across related tasks."""
 
-from . import datasets, plot
-from ._alignment import alignment, idealize
-from ._classifier import MultiTaskLMNNClassifier
-from ._cv import MultiTaskLMNNClassifierCV
-from ._idealized import IdealizedKernel
-from ._io.model_file import load, save
-from ._learner import MultiTaskLMNN
-from ._lmnn import LMNN
-from ._neighbors import kneighbors
-from ._svc import MultiTaskSVC
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# This loads the kernels now, and so notices a later fork. The rest waits, as scikit-learn is slow to import.
 from ._system.runtime import show_config
+
+if TYPE_CHECKING:
+    from . import datasets, plot
+    from ._alignment import alignment, idealize
+    from ._classifier import MultiTaskLMNNClassifier
+    from ._cv import MultiTaskLMNNClassifierCV
+    from ._idealized import IdealizedKernel
+    from ._io.model_file import load, save
+    from ._learner import MultiTaskLMNN
+    from ._lmnn import LMNN
+    from ._neighbors import kneighbors
+    from ._pipeline import make_table_pipeline
+    from ._svc import MultiTaskSVC
 
 __all__ = [
     "LMNN",
@@ -24,7 +31,34 @@ __all__ = [
     "idealize",
     "kneighbors",
     "load",
+    "make_table_pipeline",
     "plot",
     "save",
     "show_config",
 ]
+
+_HOMES = {
+    "LMNN": "_lmnn",
+    "IdealizedKernel": "_idealized",
+    "MultiTaskLMNN": "_learner",
+    "MultiTaskLMNNClassifier": "_classifier",
+    "MultiTaskLMNNClassifierCV": "_cv",
+    "MultiTaskSVC": "_svc",
+    "alignment": "_alignment",
+    "idealize": "_alignment",
+    "kneighbors": "_neighbors",
+    "load": "_io.model_file",
+    "make_table_pipeline": "_pipeline",
+    "save": "_io.model_file",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f".{_HOMES.get(name, name)}", __name__)
+    return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

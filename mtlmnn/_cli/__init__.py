@@ -1,46 +1,33 @@
 """The `mtlmnn` command."""
 
-import argparse
+import importlib
 import os
 import sys
 import warnings
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
 
 from tqdm import tqdm
 
 from .._io.tables.table import InputError, InputWarning
-from . import apply, demo, evaluate, fit, inspect
+from .parser import build_parser, with_positions_attached
 from .settings import spell_as_flags
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        # An abbreviation that works today would break when a flag is added.
-        super().__init__(allow_abbrev=False, **options)
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"mtlmnn: error: {message}; see '{self.prog} --help'\n")
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _Parser(prog="mtlmnn", description="Learn nearest-neighbour metrics for related tasks.")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (evaluate, fit, apply, inspect, demo):
-        module.add_commands(commands)
-    args = parser.parse_args(argv)
-    if "run" not in args:
-        parser.print_help()
-        return 2
+    parser = build_parser()
     try:
-        with warnings.catch_warnings():
+        with _checked_output(), warnings.catch_warnings():
+            args = parser.parse_args(with_positions_attached(sys.argv[1:] if argv is None else argv))
+            if args.command is None:
+                parser.print_help()
+                return 2
+            command = importlib.import_module(f".{args.module}", __name__)
             warnings.simplefilter("always", InputWarning)
             warnings.showwarning = _WarningPrinter()
-            args.run(args)
-            sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            command.run(args)
+    except BrokenPipeError:  # the reader has left, as `head` does
         return 141
     except KeyboardInterrupt:
         _say("interrupted")
@@ -49,6 +36,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say(f"error: {_explain(error)}")
         return 1
     return 0
+
+
+@contextmanager
+def _checked_output() -> Iterator[None]:
+    """Give standard output a buffer of our own, which raises here if any byte fails to be written.
+
+    Unbuffered, Python ignores a short write. Buffered, it fails again at exit, with status 120.
+    """
+    own = sys.stdout
+    if own is not sys.__stdout__:  # a program that called `main` has put its own in place
+        yield
+        return
+    if own is None:  # it was closed; a descriptor that is open only for reading refuses writes alike
+        stream = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
+    else:
+        own.flush()
+        stream = open(own.fileno(), "w", encoding=own.encoding, errors=own.errors, closefd=False)  # noqa: SIM115
+    with stream, redirect_stdout(stream):
+        yield
 
 
 class _WarningPrinter:

@@ -1,10 +1,7 @@
 """`mtlmnn predict` and `mtlmnn transform`."""
 
 import argparse
-from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -14,36 +11,12 @@ from .._io.table_model import TableModel
 from .._io.tables.queries import Queries, QueryChoices, read_queries
 from .._io.tables.table import InputError, listing
 from .._io.tables.write import write_table
-from .flags import add_column_flags, add_input_flags, check_output, check_task_flags, read_options
+from .files import check_output, check_task_flags, read_options
 from .report import progress
 
 
-def add_commands(commands: Any) -> None:
-    predict = commands.add_parser("predict", help="predict the labels of new rows")
-    predict.add_argument("--proba", action="store_true", help="add each class's probability")
-    predict.set_defaults(run=partial(_run, method="predict", results=_predictions))
-    transform = commands.add_parser("transform", help="map rows to where the learned distance is Euclidean")
-    transform.set_defaults(run=partial(_run, method="transform", results=_coordinates))
-    for parser in (predict, transform):
-        parser.add_argument("model", type=Path, metavar="MODEL", help="a file from 'mtlmnn fit'")
-        parser.add_argument(
-            "-o",
-            "--output",
-            type=Path,
-            metavar="OUT",
-            help="a .csv or .parquet file; default: standard output",
-        )
-        parser.add_argument("--n-jobs", type=int, metavar="N", help="threads to use; default: as in training")
-        add = add_column_flags(parser, {"--keep": "a column to copy to the output"}).add_argument
-        add("--task-name", metavar="TASK", help="one task for all rows")
-        add("--unseen-task", choices=["error", "shared"], help="refuse new tasks, or use the shared metric")
-        add_input_flags(parser)
-
-
-Results = Callable[[TableModel, Queries, argparse.Namespace], pd.DataFrame]
-
-
-def _run(args: argparse.Namespace, method: str, results: Results) -> None:
+def run(args: argparse.Namespace) -> None:
+    method, results = args.command, _predictions if args.command == "predict" else _coordinates
     check_task_flags(args)
     check_output(args.output, [args.model, *args.files])
     model = TableModel.unpack(load(args.model))
@@ -78,9 +51,10 @@ def _predictions(model: TableModel, queries: Queries, args: argparse.Namespace) 
     labels = np.empty((0, len(classes)))
     chances = [np.empty((0, len(known))) for known in classes]
     if len(queries.X):
-        labels = np.asarray(model.call("predict", queries.X, queries.task)).reshape(len(queries.X), -1)
+        X, task = model.inputs(queries.X, queries.task)
+        labels = np.asarray(model.estimator.predict(X, **task)).reshape(len(X), -1)
         if args.proba:
-            chances = model.call("predict_proba", queries.X, queries.task)
+            chances = model.estimator.predict_proba(X, **task)
             chances = chances if several else [chances]
     columns = []
     for at, suffix in enumerate(suffixes):
@@ -95,5 +69,8 @@ def _predictions(model: TableModel, queries: Queries, args: argparse.Namespace) 
 
 def _coordinates(model: TableModel, queries: Queries, args: argparse.Namespace) -> pd.DataFrame:
     width = len(model.estimator.get_feature_names_out())
-    mapped = model.call("transform", queries.X, queries.task) if len(queries.X) else np.empty((0, width))
+    mapped = np.empty((0, width))
+    if len(queries.X):
+        X, task = model.inputs(queries.X, queries.task)
+        mapped = model.estimator.transform(X, **task)
     return pd.DataFrame(np.asarray(mapped), columns=[f"z{at + 1}" for at in range(width)])

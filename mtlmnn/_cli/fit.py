@@ -3,7 +3,6 @@
 import argparse
 import os
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,47 +16,32 @@ from .._io.table_model import TableModel
 from .._io.tables.table import InputError
 from .._io.tables.training_table import TrainingTable
 from .._system.archive import remove
-from .flags import add_training_flags, check_output, training_table
+from .files import check_output, training_table
 from .report import on_terminal, show
-from .settings import add_setting_flags, as_flags, flag_of, given_settings
-
-
-def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("fit", help="train a model and save it")
-    parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="MODEL", help="the .npz file to write"
-    )
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="train on the Dask cluster at this address")
-    parser.add_argument(
-        "--checkpoint", type=Path, metavar="FILE", help="keep progress here, and go on from it if it exists"
-    )
-    add_model_flags(parser)
-    parser.set_defaults(run=_run)
-
-
-def add_model_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--tune",
-        action="store_true",
-        help="choose the units, the metric and the rule on validation rows; slower, and more accurate",
-    )
-    add_training_flags(parser)
-    add_setting_flags(parser)
+from .settings import as_flags, flag_of, given_settings
 
 
 def make_classifier(args: argparse.Namespace, table: TrainingTable) -> Any:
     settings = given_settings(args, table)
     if not args.tune:
         return MultiTaskLMNNClassifier(**settings)
-    classifier = MultiTaskLMNNClassifierCV()
+    classifier, refused = tuned_classifier(settings)
+    if refused:
+        raise InputError(f"--tune makes its own choice of {flag_of(refused[0])}; leave out one of the two")
+    return classifier
+
+
+def tuned_classifier(settings: dict[str, Any]) -> tuple[MultiTaskLMNNClassifierCV, list[str]]:
+    """Return the CV class with these settings held fixed, and the names of those that it has no place for."""
+    classifier, refused = MultiTaskLMNNClassifierCV(), []
     for name, value in settings.items():
         if name in ("gamma0", "gamma"):
             classifier.set_params(**{f"{name}s": [value]})
         elif name in classifier.get_params():
             classifier.set_params(**{name: value})
         else:
-            raise InputError(f"--tune makes its own choice of {flag_of(name)}; leave out one of the two")
-    return classifier
+            refused.append(name)
+    return classifier, refused
 
 
 def fit_preparation(
@@ -78,7 +62,7 @@ def _connect(address: str | None) -> AbstractContextManager[Any]:
     return Client(address, direct_to_workers=True, set_as_default=False)
 
 
-def _run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     check_output(args.output, args.files)
     check_output(args.checkpoint, args.files)
     if args.checkpoint and os.path.realpath(args.checkpoint) == os.path.realpath(args.output):

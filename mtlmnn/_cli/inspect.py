@@ -1,7 +1,6 @@
 """`mtlmnn inspect`."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from .. import plot
@@ -10,7 +9,7 @@ from .._io.model_file import load
 from .._io.table_model import TableModel
 from .._io.tables.table import InputError, listing
 from .._learner import MultiTaskLMNN
-from .report import add_plot_flag, check_picture, save_picture, show, show_table
+from .report import check_picture, save_picture, show, show_table
 
 _SCALES = {
     None: "none: the columns keep their units",
@@ -22,14 +21,7 @@ _SCALES = {
 }
 
 
-def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("inspect", help="describe a saved model")
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a file from 'mtlmnn fit'")
-    add_plot_flag(parser, "the fit, the columns' weights and the tasks")
-    parser.set_defaults(run=_run)
-
-
-def _run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     check_picture(args.plot, [args.model])
     model = TableModel.unpack(load(args.model))
     estimator = model.estimator
@@ -52,15 +44,17 @@ def _run(args: argparse.Namespace) -> None:
 
 def _facts(model: TableModel) -> dict[str, Any]:
     estimator, columns, preparation = model.estimator, model.columns, model.preparation
-    names = columns.features if columns else getattr(estimator, "feature_names_in_", None)
+    own = columns or model.own_columns()
+    names = own.features if columns or own.named else None
     facts = {
         "estimator": type(estimator).__name__,
         "columns": f"{estimator.n_features_in_} without names" if names is None else listing(names),
         "label": columns and listing(columns.labels),
         "task from": columns
         and ("file name" if columns.task_per_file else columns.task and repr(columns.task)),
+        "layout": columns and _layout(columns.layout),
         "classes": not model.has_several_labels and listing(getattr(estimator, "classes_", ())),
-        "categorical": preparation and listing(preparation.categorical),
+        "categorical": preparation and listing(preparation.categories_),
         "standardized": preparation and preparation.standardize and "yes",
         "gaps": preparation and preparation.fill and "filled with the median",
         "scale": hasattr(estimator, "scale_") and _SCALES.get(estimator.scale_, estimator.scale_),
@@ -73,6 +67,11 @@ def _facts(model: TableModel) -> dict[str, Any]:
     if getattr(estimator, "sampled_", False):
         facts["sampled"] = f"{estimator.n_anchors_:,} anchors"
     return facts
+
+
+def _layout(layout: dict[str, Any]) -> str:
+    flags = ("sheet", "sep", "decimal", "skip_rows", "header", "encoding")
+    return ", ".join(f"{name}={layout[name]!r}" for name in flags if name in layout)
 
 
 def _assignments(values: dict[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """What the commands show: progress, aligned tables and pictures."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from tqdm import tqdm
 
 from .._io.tables.table import InputError, import_extra
 from .._system.archive import atomic_write
-from .flags import check_output
+from .files import check_output
 
 _PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -35,12 +34,6 @@ def show_table(rows: Sequence[Sequence[str]]) -> None:
     for first, *rest in rows:
         cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
         show("   ".join([first.ljust(widths[0]), *cells]).rstrip())
-
-
-def add_plot_flag(parser: argparse.ArgumentParser, subject: str) -> None:
-    parser.add_argument(
-        "--plot", type=Path, metavar="PICTURE", help=f"draw {subject} to a PNG, SVG or PDF file"
-    )
 
 
 def check_picture(path: Path | None, inputs: Sequence[Path]) -> None:

@@ -6,17 +6,40 @@ import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from .._classifier import MultiTaskLMNNClassifier
 from .._io.tables.cells import clean
 from .._io.tables.table import InputError, listing
-from .._io.tables.training_table import TrainingTable
 from .._model.blend.recipe import DECISIONS
 from .._model.columns import TRANSFORMS
+
+if TYPE_CHECKING:
+    from .._io.tables.training_table import TrainingTable
+
+# The classifier's, for the help. Importing it would take seconds, so a test keeps the two alike.
+DEFAULTS: dict[str, Any] = {
+    "n_neighbors": 3,
+    "push_weight": 1.0,
+    "gamma0": 20.0,
+    "gamma": 30.0,
+    "scale": "auto",
+    "diagonal": 0,
+    "retarget": 1,
+    "tol": 0.2,
+    "max_iter": 100,
+    "validation_fraction": 0.2,
+    "decision": "vote",
+    "reference": "own",
+    "ridge": 0.1,
+    "temperature": 1.0,
+    "unseen_task": "error",
+    "max_anchors": 40_000,
+    "max_memory": 1 << 30,
+    "n_jobs": -1,
+}
 
 
 def _or_word(number: Callable[[str], Any], **words: Any) -> Callable[[str], Any]:
@@ -157,17 +180,16 @@ def spell_as_flags(message: str) -> str:
 
 def add_setting_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("settings of the estimator")
-    defaults = MultiTaskLMNNClassifier().get_params()
     for name, (purpose, options) in _SETTINGS.items():
-        default = options.get("default", defaults.get(name))
-        note = "" if default is None or default is False else f" (default: {default})"
+        default = options.get("default", DEFAULTS.get(name))
+        note = "" if default is None else f" (default: {default})"
         usual: dict[str, Any] = {"default": argparse.SUPPRESS, "help": purpose + note}
         if options.get("type") in (int, float):
             usual["metavar"] = "N" if options["type"] is int else "X"
         group.add_argument(flag_of(name), **usual | options)
 
 
-def given_settings(args: argparse.Namespace, table: TrainingTable) -> dict[str, Any]:
+def given_settings(args: argparse.Namespace, table: "TrainingTable") -> dict[str, Any]:
     """Return the estimator's parameters that the flags set, with tasks as the estimator will see them."""
     settings = {name: getattr(args, name) for name in _SETTINGS if name in args}
     if table.y.ndim == 2:
@@ -184,7 +206,7 @@ def given_settings(args: argparse.Namespace, table: TrainingTable) -> dict[str, 
         settings["scale"] = None
     if "gamma" in settings:
         weights = dict(settings["gamma"])
-        rest = weights.pop("", MultiTaskLMNNClassifier().gamma)
+        rest = weights.pop("", DEFAULTS["gamma"])
         own = {find(name): weight for name, weight in weights.items()}
         settings["gamma"] = dict.fromkeys(tasks.values(), rest) | own if own else rest
     if "class_weight" in settings:
@@ -196,7 +218,7 @@ def given_settings(args: argparse.Namespace, table: TrainingTable) -> dict[str, 
     return settings
 
 
-def _class_weights(given: list[Any], table: TrainingTable) -> str | dict[Any, float]:
+def _class_weights(given: list[Any], table: "TrainingTable") -> str | dict[Any, float]:
     if "balanced" in given:
         if set(given) != {"balanced"}:
             raise InputError("--class-weight takes either 'balanced' or weights for classes, not both")

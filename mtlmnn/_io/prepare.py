@@ -1,38 +1,65 @@
-"""Fill, encode and scale columns. scikit-learn does the learning; only plain values are kept."""
+"""Fill, encode and scale columns. Only plain values are kept, so that a model file can hold them."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted
 
+from .._data.containers import as_table, as_values, computed, densified
 from .._estimator.state import output_setting, with_output_setting
-from .tables.cells import as_text
-from .tables.table import InputError
+from .tables.cells import is_word, places_among, texts
+from .tables.table import InputError, listing
 
 MAX_CATEGORIES = 1_000
 _LEARNED = ("number_columns", "medians", "means", "scales", "categories", "modes")
+_INPUT = ("names", "named", "task")
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+_TIMES = ("datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period")
 
 
 class ColumnPreparation(TransformerMixin, BaseEstimator):
-    """What `--missing median`, `--categorical` and `--standardize` do to a DataFrame.
+    """The first step of `make_table_pipeline`, and of the command line's models.
 
-    The output has the number columns first, then one column of 0 and 1 for each category.
-    A category that `fit` did not see gives only zeros.
+    The output has the number columns first, then one column of 0 and 1 for each category, and last the task
+    if `keep_task`. A category that `fit` did not see gives only zeros.
     """
 
+    # For pickles and files from before these existed.
+    task_column: str | int | None = None
+    keep_task = True
+    task_: str | None = None
+    named_ = True
+    names_: list[str] | None = None
+
     def __init__(
-        self, categorical: Sequence[str] = (), fill: bool = False, standardize: bool = False
+        self,
+        categorical: Sequence[str | int] = (),
+        fill: bool = False,
+        standardize: bool = False,
+        task_column: str | int | None = None,
+        keep_task: bool = True,
     ) -> None:
         self.categorical = categorical
         self.fill = fill
         self.standardize = standardize
+        self.task_column = task_column
+        self.keep_task = keep_task
 
-    def fit(self, X: pd.DataFrame, y: Any = None) -> "ColumnPreparation":
-        self.number_columns_ = [name for name in X if name not in self.categorical]
+    def fit(self, X: Any, y: Any = None) -> "ColumnPreparation":
+        X, self.named_ = _as_frame(X)
+        self.names_ = names = list(X)
+        self.task_ = None if self.task_column is None else _find(self.task_column, names, "task_column")
+        listed = [self.categorical] if isinstance(self.categorical, str | int) else self.categorical
+        chosen = [_find(name, names, "categorical") for name in listed]
+        chosen += [name for name in names if name not in (*chosen, self.task_) and _holds_categories(X[name])]
+        self.number_columns_ = [name for name in names if name not in (*chosen, self.task_)]
         self.medians_ = self.means_ = self.scales_ = None
         if self.number_columns_ and self.fill:
             imputer = SimpleImputer(strategy="median", keep_empty_features=True)
@@ -42,46 +69,110 @@ class ColumnPreparation(TransformerMixin, BaseEstimator):
             self.means_, self.scales_ = scaler.mean_, scaler.scale_
         self.categories_: dict[str, list[str]] = {}
         self.modes_: dict[str, str] = {}
-        for name in self.categorical:
-            values = X[name].dropna().map(as_text).to_numpy(dtype=object)[:, None]
-            self.categories_[name] = (
-                OneHotEncoder().fit(values).categories_[0].tolist() if len(values) else [""]
-            )
-            if len(self.categories_[name]) > MAX_CATEGORIES:
+        for name in (name for name in chosen if name != self.task_):
+            counts = pd.Series(texts(X[name]), dtype=object).value_counts().sort_index()
+            if len(counts) > MAX_CATEGORIES:
                 raise InputError(
-                    f"column {name!r} has {len(self.categories_[name]):,} categories, and the limit is "
-                    f"{MAX_CATEGORIES:,}; if it is an id, use --ignore"
+                    f"column {name!r} has {len(counts):,} categories, and the limit is "
+                    f"{MAX_CATEGORIES:,}; if it is an id, leave it out"
                 )
-            if self.fill and len(values):
-                self.modes_[name] = SimpleImputer(strategy="most_frequent").fit(values).statistics_[0]
+            self.categories_[name] = counts.index.tolist() or [""]
+            if self.fill and len(counts):
+                self.modes_[name] = counts.idxmax()
         return self
 
-    def transform(self, X: pd.DataFrame) -> pd.DataFrame:
+    def transform(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self, "categories_")
+        X, named = _as_frame(X)
+        if self.names_ and not (named and self.named_):
+            if X.shape[1] != len(self.names_):
+                raise ValueError(f"X has {X.shape[1]} columns, but the fit had {len(self.names_)}.")
+            X = X.set_axis(self.names_, axis=1)
+        tasks = [self.task_] if self.task_ and self.keep_task else []
+        if absent := [name for name in [*self.features, *tasks] if name not in X]:
+            raise ValueError(f"X has no column {listing(absent)}.")
         blocks = [self._numbers(X)]
         if self.means_ is not None:
             blocks[0] = (blocks[0] - self.means_) / self.scales_
         for name, categories in self.categories_.items():
-            values = [as_text(cell) or self.modes_.get(name, "") for cell in X[name].tolist()]
-            encoder = OneHotEncoder(categories=[categories], handle_unknown="ignore", sparse_output=False)
-            blocks.append(encoder.fit_transform(np.array(values, dtype=object)[:, None]))
-        return pd.DataFrame(
-            np.hstack(blocks), index=X.index, columns=self.get_feature_names_out(), copy=False
-        )
+            cells = texts(X[name])
+            cells[pd.isna(cells)] = self.modes_.get(name, "")
+            blocks.append(places_among(categories, cells)[:, None] == np.arange(len(categories)))
+        names = self.get_feature_names_out()
+        prepared = pd.DataFrame(np.hstack(blocks), X.index, names[: len(names) - len(tasks)], copy=False)
+        return prepared.assign(**{name: X[name] for name in tasks})
+
+    @property
+    def features(self) -> list[str]:
+        """The columns that it needs, apart from the task."""
+        return [*self.number_columns_, *self.categories_]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         encoded = [f"{name}={value}" for name, values in self.categories_.items() for value in values]
-        return np.array(self.number_columns_ + encoded, dtype=object)
+        task = [self.task_] if self.task_ and self.keep_task else []
+        return np.array(self.number_columns_ + encoded + task, dtype=object)
 
     def to_state(self) -> dict[str, Any]:
-        learned = {name: getattr(self, f"{name}_") for name in _LEARNED}
+        learned = {name: getattr(self, f"{name}_") for name in _LEARNED + _INPUT}
         return {"parameters": self.get_params(), **learned, "output": output_setting(self)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "ColumnPreparation":
         preparation = cls(**state["parameters"])
-        preparation.__dict__.update({f"{name}_": state[name] for name in _LEARNED})
+        held = [*_LEARNED, *(name for name in _INPUT if name in state)]
+        preparation.__dict__.update({f"{name}_": state[name] for name in held})
         return with_output_setting(preparation, state["output"])
 
     def _numbers(self, X: pd.DataFrame) -> np.ndarray:
-        numbers = X[self.number_columns_].to_numpy(dtype=np.float64)
+        columns = X[self.number_columns_]
+        for name in (name for name, dtype in columns.dtypes.items() if dtype.kind not in "biuf"):
+            values = pd.to_numeric(columns[name].astype(object), errors="coerce")
+            if (text := values.isna() & pd.notna(texts(columns[name]))).any():
+                raise ValueError(f"Column {name!r} holds numbers, but has {columns[name][text].iloc[0]!r}.")
+            columns = columns.assign(**{name: values})
+        numbers = columns.to_numpy(dtype=np.float64, na_value=np.nan)
+        if (infinite := np.isinf(numbers).any(axis=0)).any():
+            raise ValueError(f"Column {self.number_columns_[infinite.argmax()]!r} holds infinity.")
         return numbers if self.medians_ is None else np.where(np.isnan(numbers), self.medians_, numbers)
+
+
+def _as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
+    """Return X with text for names, and whether they are its own."""
+    X = computed(X)
+    if (table := as_table(X)) is None:
+        cells = (
+            densified(X, "X") if sparse.issparse(X) else np.array(X, None if hasattr(X, "dtype") else object)
+        )
+        if cells.ndim != 2:
+            raise ValueError(f"X must be a table with rows and columns; it has shape {cells.shape}.")
+        X = pd.DataFrame(cells)
+    elif not isinstance(X, pd.DataFrame):
+        X = pd.DataFrame({name: as_values(table.column(at)) for at, name in enumerate(table.names)})
+    if X.columns.has_duplicates:
+        raise ValueError(f"X has several columns named {listing(X.columns[X.columns.duplicated()])}.")
+    named = any(isinstance(name, str) for name in X.columns)
+    return X.set_axis([str(name) if named else f"column{at + 1}" for at, name in enumerate(X)], axis=1), named
+
+
+def _find(column: Any, names: list[str], parameter: str) -> str:
+    if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
+        return names[int(column)]
+    if column not in names:
+        raise ValueError(f"{parameter} names the column {column!r}, but X has {listing(names)}.")
+    return column
+
+
+def _holds_categories(column: pd.Series) -> bool:
+    if column.dtype.kind in "biuf" or isinstance(column.dtype, pd.CategoricalDtype):
+        return column.dtype.kind not in "biuf"
+    if (kind := pd.api.types.infer_dtype(column.dropna().astype(object))) in _TIMES:
+        raise ValueError(
+            f"Column {column.name!r} holds times. Make numbers of them, or name it in categorical."
+        )
+    given = [] if kind in _NUMBERS else [text for text in pd.unique(texts(column)) if text]
+    if 2 * sum(not is_word(text) and not text.isdecimal() for text in given) > len(given) > 10:
+        raise ValueError(
+            f"Column {column.name!r} is text that mostly holds amounts. "
+            "Convert it with pandas.to_numeric, or name it in categorical."
+        )
+    return bool(given)

@@ -57,14 +57,25 @@ class TableModel:
             return list(self.estimator.feature_names_in_).index(column)
         return None if column is None else column % self.estimator.n_features_in_
 
-    def call(self, method: str, X: pd.DataFrame, task: np.ndarray | None) -> Any:
-        """Call the estimator on the feature columns `X`, giving it the tasks in the way it expects."""
-        X = self.preparation.transform(X) if self.preparation else X.copy(deep=False)
-        names = getattr(self.estimator, "feature_names_in_", None)
-        keywords = {}
-        if (position := self.task_position) is not None:
+    def own_columns(self) -> TableColumns:
+        """The columns of a model that was fitted in Python."""
+        if (preparation := self.preparation) is not None:
+            names = preparation.names_ or preparation.features
+            features = [name for name in names if name != preparation.task_]
+            return TableColumns(names, features, [], preparation.task_, named=preparation.named_)
+        named = hasattr(self.estimator, "feature_names_in_")
+        made_up = (f"column{at + 1}" for at in range(self.estimator.n_features_in_))
+        names = list(self.estimator.feature_names_in_ if named else made_up)
+        task = None if self.task_position is None else names[self.task_position]
+        return TableColumns(names, [name for name in names if name != task], [], task, named=named)
+
+    def inputs(self, X: pd.DataFrame, task: np.ndarray | None) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """The estimator's X and keywords for the feature columns `X`, with the tasks where it wants them."""
+        X, position = X.copy(deep=False), self.task_position
+        if (preparation := self.preparation) is not None:
+            X = X.assign(**{preparation.task_: task}) if preparation.task_ else X
+            X = preparation.transform(X if preparation.named_ else X[preparation.names_])
+        elif position is not None:
             X.insert(position, "", task)
-        elif task is not None:
-            keywords["task"] = task
-        X.columns = range(X.shape[1]) if names is None else names
-        return getattr(self.estimator, method)(X, **keywords)
+        X.columns = getattr(self.estimator, "feature_names_in_", range(X.shape[1]))
+        return X, {} if task is None or position is not None else {"task": task}

@@ -13,8 +13,9 @@ from scipy import sparse
 from scipy.io import savemat
 
 from mtlmnn._io.tables import table
+from mtlmnn._io.tables.parts import ColumnChoices
 from mtlmnn._io.tables.table import InputError, InputWarning, ReadOptions
-from mtlmnn._io.tables.training_table import ColumnChoices, read_training_table
+from mtlmnn._io.tables.training_table import read_training_table
 
 CLEAN = "site,a,b,kind\n1,0.5,-1.25,hid\n1,1.5,2,hId\n2,-0.001,3.75,007\n2,4,0.1,NA\n2,0,7,None\n"
 FRAME = pd.read_csv(io.StringIO(CLEAN), dtype={"kind": object}, keep_default_na=False)

@@ -4,8 +4,9 @@ import pytest
 from sklearn.preprocessing import StandardScaler
 
 from mtlmnn._io.prepare import ColumnPreparation
+from mtlmnn._io.tables.parts import ColumnChoices
 from mtlmnn._io.tables.table import InputError, InputWarning, ReadOptions
-from mtlmnn._io.tables.training_table import ColumnChoices, read_training_table
+from mtlmnn._io.tables.training_table import read_training_table
 
 
 @pytest.fixture

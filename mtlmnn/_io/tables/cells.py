@@ -1,23 +1,30 @@
-"""One column of cells as numbers or as text."""
+"""Cells as numbers or as text."""
 
+import datetime
 import math
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .table import Chunk
 
-MISSING = frozenset({"", "?"})
-
-_NUMBER = re.compile(r"[+\-−]?(\d+([.,]\d+)*\.?|[.,]\d+)([eE][+\-]?\d+)?")
-_GROUPED = {
-    ".": re.compile(r"[+\-−]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
-    ",": re.compile(r"[+\-−]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
-}
+NO_VALUE = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "."})
 OTHER_MARK = {".": ",", ",": "."}
+
+_SPACE = "[ '\u2019\u00a0\u2009\u202f]"
+_NUMBER = re.compile(rf"[+\-−]?(\d+({_SPACE}\d{{3}})*([.,]\d+)*\.?|[.,]\d+)([eE][+\-]?\d+)?")
+_GROUPED = r"[+\-−]?[1-9]\d{{0,2}}({}\d{{3}})+([{}]\d*)?"
+_SPACED = re.compile(_GROUPED.format(_SPACE, ".,"))
+_MARKED = {mark: re.compile(_GROUPED.format(f"[{other}]", mark)) for mark, other in OTHER_MARK.items()}
+
+
+class Figure(str):
+    """A sheet's number cell, whose point is decimal whatever the text cells around it use."""
 
 
 def looks_numeric(text: str) -> bool:
@@ -25,9 +32,13 @@ def looks_numeric(text: str) -> bool:
     return _NUMBER.fullmatch(text.strip()) is not None
 
 
+def is_word(text: str) -> bool:
+    return text.casefold() not in NO_VALUE and not looks_numeric(text)
+
+
 def is_grouped(text: str, decimal: str) -> bool:
-    """Whether `text` can be read as having thousands separators, given the decimal mark."""
-    return _GROUPED[decimal].fullmatch(text) is not None
+    """Whether `text` can be read as having the other mark between its thousands."""
+    return _MARKED[decimal].fullmatch(text) is not None
 
 
 def clean(text: str) -> str:
@@ -36,49 +47,67 @@ def clean(text: str) -> str:
 
 
 def as_text(value: object) -> str:
-    """Return a cell as it would be typed, so that 3 is the same task in every format."""
-    if isinstance(value, str):
-        return clean(value)
-    if isinstance(value, bytes):
-        return clean(value.decode())
+    """Return a cell as it would be typed, so that 3 or a day is the same task in every format."""
+    if isinstance(value, str | bytes):
+        return clean(value if isinstance(value, str) else value.decode())
     if pd.isna(value) is True:
         return ""
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
-    return str(value)
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else str(value)
 
 
-def texts(chunk: Chunk, name: str) -> np.ndarray:
-    """Return a column as strings, with "" where a cell is missing."""
-    cells = map(as_text, chunk.cells[name].tolist())
-    return np.array(["" if cell in MISSING else cell for cell in cells], dtype=object)
+def texts(column: pd.Series, gap: str = "") -> np.ndarray:
+    """Return a column as strings, with None where a cell is missing."""
+    try:
+        codes, distinct = pd.factorize(column.to_numpy(object))
+    except TypeError:  # lists and the like have no hash
+        codes, distinct = np.arange(len(column)), column
+    spellings = [None if (text := as_text(cell)) in ("", gap) else text for cell in distinct.tolist()]
+    return np.array([*spellings, None], dtype=object)[codes]
 
 
-def numbers(chunk: Chunk, name: str) -> np.ndarray:
-    """Return a column as floats, with a value that is not finite where a cell is not a number."""
-    if chunk.sparse and name not in chunk.cells:
-        return np.zeros(len(chunk.cells))
-    column = chunk.cells[name]
-    if column.dtype.kind in "biuf":
-        single = column.dtype.kind == "f" and column.dtype.itemsize <= 4
-        return column.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
-    cells = column.tolist()
+def plain_spelling(text: str) -> str:
+    """What is left of a value when spreadsheets and joins have turned 3 into 3.0, or True into TRUE."""
+    return text.title() if text.lower() in ("true", "false") else re.sub(r"(\.0|[ T]00:00:00)$", "", text)
+
+
+def places_among(known: Iterable[str], cells: np.ndarray) -> np.ndarray:
+    """Return each text's place among the `known`, or -1."""
+    exact = {text: place for place, text in enumerate(known)}
+    loose = {plain_spelling(text): place for text, place in exact.items()}
+    codes, distinct = pd.factorize(cells)
+    return np.array([*(exact.get(own, loose.get(plain_spelling(own), -1)) for own in distinct), -1])[codes]
+
+
+def numbers(chunk: Chunk, names: Sequence[str]) -> np.ndarray:
+    """Return columns as floats, with a value that is not finite where a cell is not a number."""
+    cells = chunk.cells[names]
+    single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in cells.dtypes)
+    if parsed := {
+        n: _parse(cells[n].tolist(), chunk) for n, t in cells.dtypes.items() if t.kind not in "biuf"
+    }:
+        cells = cells.drop(columns=list(parsed)).join(pd.DataFrame(parsed, index=cells.index))[names]
+    return cells.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
+
+
+def _parse(cells: list[Any], chunk: Chunk) -> np.ndarray:
     with suppress(TypeError, ValueError):
         joined = "".join(cells)
         # float() would read the age band 18_24 as 1824.
         if "_" not in joined and OTHER_MARK[chunk.decimal] not in joined:
             plain = cells if chunk.decimal == "." else [cell.replace(",", ".") for cell in cells]
             return np.fromiter(map(float, plain), np.float64, len(cells))
-    return np.array([_number(as_text(cell), chunk) for cell in cells], dtype=np.float64)
+    return np.array([float(c) if type(c) is Figure else _number(as_text(c), chunk) for c in cells], float)
 
 
 def _number(text: str, chunk: Chunk) -> float:
     other = OTHER_MARK[chunk.decimal]
-    if chunk.thousands and is_grouped(text, chunk.decimal):
+    if _SPACED.fullmatch(text):
+        text = re.sub(_SPACE, "", text)
+    elif is_grouped(text, chunk.decimal) and (chunk.thousands or chunk.decimal in text):
         text = text.replace(other, "")
-    if "_" in text or other in text:
-        return math.nan
-    try:
-        return float(text.replace(",", ".").replace("−", "-"))
-    except ValueError:
-        return math.nan
+    with suppress(ValueError):
+        if "_" not in text and other not in text:
+            return float(text.replace(",", ".").replace("−", "-"))
+    return math.nan

@@ -1,10 +1,14 @@
 """Which column plays which part, and where a model's columns are in a new file."""
 
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from .cells import clean
 from .table import Chunk, InputError, listing, warn
+
+_POSITIONS = re.compile(r"(-?\d+)(?:-(-?\d+))?")
 
 
 @dataclass(frozen=True)
@@ -17,16 +21,13 @@ class TableColumns:
     task: str | None = None
     task_per_file: bool = False
     named: bool = True
-
-
-def is_position(choice: str) -> bool:
-    return choice.removeprefix("-").isdecimal()
+    layout: dict[str, Any] = field(default_factory=dict)
 
 
 def names_among(choices: Iterable[str | None]) -> frozenset[str]:
     """Return the names that the user's choices show to be in the header."""
     parts = (clean(part) for choice in choices if choice for part in choice.split(","))
-    return frozenset(part for part in parts if not is_position(part))
+    return frozenset(part for part in parts if not _POSITIONS.fullmatch(part))
 
 
 def find_column(chunk: Chunk, name: str, taken: Sequence[str] = ()) -> str | None:
@@ -37,31 +38,26 @@ def find_column(chunk: Chunk, name: str, taken: Sequence[str] = ()) -> str | Non
     return alike[0] if len(alike) == 1 else None
 
 
-def choose_columns(chunk: Chunk, choices: Iterable[str], flag: str) -> list[str]:
-    """Return the columns that the user chose by name or by position, singly or in lists with commas."""
-    names = list(chunk.cells)
-    chosen = []
-    for choice in map(clean, choices):
+def choose_columns(chunk: Chunk, choices: Iterable[str | None], flag: str, one: bool = False) -> list[str]:
+    """Return the columns that the user chose by name, position or range, singly or in lists with commas."""
+    names, chosen = [name for name in chunk.cells if name not in chunk.beside], []
+    for choice in (clean(choice) for choice in choices if choice is not None):
         if (name := find_column(chunk, choice)) is not None:
             chosen.append(name)
-            if choice.isdecimal() and names.index(name) + 1 != int(choice) <= len(names):
+            if choice.isdecimal() and names[int(choice) - 1 : int(choice)] not in ([], [name]):
                 warn(f"{flag} {choice} is taken as the column's name, not its position")
         elif "," in choice:
             chosen += choose_columns(chunk, choice.split(","), flag)
-        elif not is_position(choice):
+        elif not (match := _POSITIONS.fullmatch(choice)):
             raise InputError(f"{flag}: {chunk.path} has no column {choice!r}; {describe_columns(chunk)}")
-        elif 0 < abs(position := int(choice)) <= len(names):
-            chosen.append(names[position - 1 if position > 0 else position])
+        elif all(0 < abs(int(end)) <= len(names) for end in match.groups(match[1])):
+            first, last = sorted(int(end) % (len(names) + 1) for end in match.groups(match[1]))
+            chosen += names[first - 1 : last]
         else:
             raise InputError(f"{flag} {choice}: the columns of {chunk.path} count from 1 to {len(names)}")
+    if one and len(set(chosen)) > 1:
+        raise InputError(f"{flag} takes one column")
     return list(dict.fromkeys(chosen))
-
-
-def choose_task_column(chunk: Chunk, choice: str) -> str:
-    chosen = choose_columns(chunk, [choice], "--task")
-    if len(chosen) > 1:
-        raise InputError("--task takes one column")
-    return chosen[0]
 
 
 def describe_columns(chunk: Chunk) -> str:
@@ -71,33 +67,33 @@ def describe_columns(chunk: Chunk) -> str:
 
 def align(chunk: Chunk, columns: TableColumns, needed: Sequence[str], task_advice: str = "") -> Chunk:
     """Give the columns of `chunk` the names they had in training, and check that the `needed` are there."""
-    if chunk.sparse:
-        optional = set(columns.features) if any(name in chunk.cells for name in columns.names) else set()
-        found = {name: name for name in needed if name in chunk.cells or name in optional}
-    elif chunk.named and (columns.named or all(name in chunk.cells for name in needed)):
-        found = {name: match for name in needed if (match := find_column(chunk, name, columns.names))}
-    else:
-        chunk = _name_by_position(chunk, columns, needed)
-        found = {name: name for name in chunk.cells}
-    if absent := [name for name in needed if name not in found]:
+    cells = chunk.cells
+    if chunk.sparse:  # what the rows leave out is zero
+        zeros = [name for name in dict.fromkeys(needed) if name not in cells and re.fullmatch(r"f\d+", name)]
+        cells = cells.reindex(columns=[*cells, *zeros], fill_value=0.0)
+    elif not chunk.named or not (columns.named or all(name in cells for name in needed)):
+        cells = cells.set_axis(_names_by_position(chunk, columns, needed), axis=1)
+    elif absent := [name for name in needed if name not in cells]:
+        cells = cells.rename(columns={find_column(chunk, name, columns.names): name for name in absent})
+    if absent := [name for name in needed if name not in cells]:
         advice = task_advice if absent == [columns.task] else ""
         raise InputError(f"{chunk.path} has no column {listing(absent)}; {describe_columns(chunk)}{advice}")
-    renamed = {match: name for name, match in found.items() if match != name}
-    return replace(chunk, cells=chunk.cells.rename(columns=renamed)) if renamed else chunk
+    return replace(chunk, cells=cells)
 
 
-def _name_by_position(chunk: Chunk, columns: TableColumns, needed: Sequence[str]) -> Chunk:
+def _names_by_position(chunk: Chunk, columns: TableColumns, needed: Sequence[str]) -> list[str]:
     layouts = (
         columns.names,
         [name for name in columns.names if name in needed or name not in columns.labels],
         [name for name in columns.names if name in needed],
     )
+    own = [name for name in chunk.cells if name not in chunk.beside]
     for names in layouts:
-        if len(names) == chunk.cells.shape[1]:
+        if len(names) == len(own):
             if chunk.named:
                 warn(f"the training table had no header, so the columns of {chunk.path} are taken in order")
-            return replace(chunk, cells=chunk.cells.set_axis(names, axis=1))
+            return [dict(zip(own, names, strict=True)).get(name, name) for name in chunk.cells]
     widths = " or ".join(str(width) for width in sorted({len(names) for names in layouts}))
     raise InputError(
-        f"{chunk.path} has {chunk.cells.shape[1]} columns; with no header to match them by, it needs {widths}"
+        f"{chunk.path} has {len(own)} columns; with no header to match them by, it needs {widths}"
     )

@@ -1,99 +1,53 @@
-"""Take the feature columns out of chunks, and account for every cell that is not usable."""
+"""Take columns out of chunks, and account for every cell that is not usable."""
 
 from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
-from .cells import MISSING, OTHER_MARK, as_text, looks_numeric, numbers, texts
-from .table import Chunk, InputError, warn
-
-_NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", ".")
+from .cells import OTHER_MARK, as_text, is_grouped, looks_numeric, numbers, texts
+from .table import Chunk, InputError, Tally
 
 
-class Gaps:
-    """Counts rows with unusable cells, to report them once."""
-
-    def __init__(self, outcome: str) -> None:
-        self.outcome = outcome
-        self.rows = 0
-        self.first = ""
-
-    def add(self, chunk: Chunk, names: Sequence[str], gaps: np.ndarray) -> None:
-        if gaps.any():
-            self.first = self.first or describe_gap(chunk, names, gaps)
-            self.rows += int(gaps.any(axis=1).sum())
-
-    def report(self) -> None:
-        if self.rows:
-            warn(f"{self.rows:,} row(s) {self.outcome}; the first: {self.first}")
+def describe_gap(chunk: Chunk, gaps: pd.DataFrame) -> str:
+    row, column = divmod(int(gaps.to_numpy().argmax()), gaps.shape[1])
+    cell = chunk.cells[gaps.columns[column]].iloc[row]
+    shown = repr(text if len(text := as_text(cell)) <= 40 else text[:37] + "...")
+    blank = "is empty" if isinstance(cell, str) else "is empty or marked as missing"
+    cause = blank if not text else f"is {shown}" if text == "?" else f"is {shown}, not a finite number"
+    return f"{chunk.where(row, gaps.columns[column])} {cause}"
 
 
-def _first_gap(chunk: Chunk, names: Sequence[str], gaps: np.ndarray) -> tuple[int, str, str]:
-    row, column = divmod(int(gaps.argmax()), len(names))
-    return row, names[column], as_text(chunk.cells[names[column]].iloc[row])
+def count_gaps(chunk: Chunk, gaps: pd.DataFrame, tally: Tally | None, advice: str = "") -> np.ndarray:
+    """Return the mask of the rows that have gaps. With no tally to count them, they are an error."""
+    if (rows := gaps.to_numpy(bool).any(axis=1)).any():
+        if tally is None:
+            raise InputError(f"{describe_gap(chunk, gaps)}; mend it, or use --missing drop{advice}")
+        tally.add(int(rows.sum()), describe_gap(chunk, gaps))
+    return rows
 
 
-def describe_gap(chunk: Chunk, names: Sequence[str], gaps: np.ndarray) -> str:
-    row, name, text = _first_gap(chunk, names, gaps)
-    shown = repr(text if len(text) <= 40 else text[:37] + "...")
-    cause = (
-        "is empty" if not text else f"is {shown}" if text in MISSING else f"is {shown}, not a finite number"
-    )
-    return f"{chunk.where(row, name)} {cause}"
+def read_columns(chunk: Chunk, names: Sequence[str], text: Collection[str]) -> pd.DataFrame:
+    """Return the named columns, as numbers or as `text`, with NaN or None for each unusable cell."""
+    chunk.spelled.update(map(chunk.cells.columns.get_loc, text))
+    values = numbers(chunk, figures := [name for name in names if name not in text])
+    if not (finite := np.isfinite(values)).all():
+        values = np.where(finite, values, np.nan)
+        for at in np.flatnonzero(~finite.all(axis=0)):
+            _refuse_other_mark(chunk, figures[at], np.flatnonzero(~finite[:, at]))
+    table = pd.DataFrame(values, columns=figures, copy=False)
+    words = {name: texts(chunk.cells[name], chunk.gap) for name in names if name in text}
+    return table.join(pd.DataFrame(words, dtype=object))[names] if words else table
 
 
-def read_features(
-    chunk: Chunk, names: Sequence[str], categorical: Collection[str], missing: str, training: bool
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """Return the named columns, with NaN for each unusable cell, and the mask of those cells."""
-    values = {}
-    gaps = np.empty((len(chunk.cells), len(names)), dtype=bool)
-    for at, name in enumerate(names):
-        column = texts(chunk, name) if name in categorical else numbers(chunk, name)
-        gaps[:, at] = column == "" if name in categorical else ~np.isfinite(column)
-        column = np.where(gaps[:, at], np.nan, column) if gaps[:, at].any() else column
-        values[name] = pd.Series(column, dtype=object) if name in categorical else column
-        if gaps[:, at].any() and name not in categorical:
-            _refuse_misread_column(chunk, name, gaps[:, at], training)
-    if missing == "error" and gaps.any():
-        raise InputError(
-            f"{describe_gap(chunk, names, gaps)}; mend it, or use --missing drop or --missing median"
-        )
-    return pd.DataFrame(values), gaps
-
-
-def read_weights(chunk: Chunk, name: str, missing: str) -> np.ndarray:
-    """Return the column, with NaN for each unusable cell. A weight is never filled in."""
-    weights = numbers(chunk, name)
-    gaps = ~np.isfinite(weights)
-    if gaps.any():
-        _refuse_misread_column(chunk, name, gaps, training=False)
-        if missing == "error":
-            raise InputError(f"{describe_gap(chunk, [name], gaps[:, None])}; mend it, or use --missing drop")
-    if (negative := (weights < 0) & ~gaps).any():
-        row = int(negative.argmax())
-        raise InputError(f"{chunk.where(row, name)} is {weights[row]:g}, but a weight cannot be negative")
-    return np.where(gaps, np.nan, weights)
-
-
-def _refuse_misread_column(chunk: Chunk, name: str, gaps: np.ndarray, training: bool) -> None:
-    """Refuse what `--missing` must not paper over: a column of words, or numbers with the other mark."""
-    words = {
-        at: text
-        for at in np.flatnonzero(gaps).tolist()
-        if (text := as_text(chunk.cells[name].iloc[at])) not in MISSING
-    }
-    for at, text in words.items():
-        if looks_numeric(text) and OTHER_MARK[chunk.decimal] in text:
+def _refuse_other_mark(chunk: Chunk, name: str, rows: np.ndarray) -> None:
+    """`--missing` must not paper over numbers that are only spelt another way."""
+    mark, cells = chunk.decimal, chunk.cells[name]
+    for row in rows if cells.dtype.kind not in "biuf" else ():
+        text = as_text(cells.iloc[row])
+        if looks_numeric(text) and OTHER_MARK[mark] in text:
+            advice = f"; if {OTHER_MARK[mark]!r} groups thousands, confirm that with --decimal {mark}"
             raise InputError(
-                f"{chunk.where(at, name)} is {text!r}, but the decimal mark was taken to be "
-                f"{chunk.decimal!r}; mend it, or name the mark with --decimal"
+                f"{chunk.where(row, name)} is {text!r}, but the decimal mark was taken to be {mark!r}"
+                + (advice if is_grouped(text, mark) else "; mend its mark or thousands, or use --decimal")
             )
-    wordy = np.zeros((len(gaps), 1), dtype=bool)
-    wordy[[at for at, text in words.items() if text.casefold() not in _NO_NUMBER]] = True
-    if training and wordy.sum() > (~gaps).sum():
-        raise InputError(
-            f"{describe_gap(chunk, [name], wordy)}, and the column is mostly text; "
-            "name it after --categorical, --ignore or --task"
-        )

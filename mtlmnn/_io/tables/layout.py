@@ -1,21 +1,15 @@
-"""Find the table in a grid of text, as people save them: its header, its width and its decimal mark."""
+"""Find the table in the first rows of a grid, as people save them: its header, columns and decimal mark."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
-
-from .cells import MISSING, OTHER_MARK, clean, is_grouped, looks_numeric
-from .table import Chunk, InputError, ReadOptions, rows_per_chunk, warn
+from .cells import NO_VALUE, OTHER_MARK, Figure, is_grouped, is_word, looks_numeric
+from .table import InputError, ReadOptions, warn
 
 HEAD_ROWS = 200
-
-_ONE_MARK = re.compile(r"[^.,]*([.,])\d[^.,]*")
 
 
 class Row(NamedTuple):
@@ -23,157 +17,163 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def grid_chunks(path: Path, rows: Iterator[Row], options: ReadOptions) -> Iterator[Chunk]:
-    """Yield the table in `rows`. The first rows settle its layout, and every later row must fit it."""
-    rows = (row for row in rows if any(map(str.strip, row.cells)))
-    head = list(islice(rows, HEAD_ROWS))
-    if not head:
-        raise InputError(f"{path} is empty")
-    tidy = [Row(row.number, [clean(cell) for cell in row.cells]) for row in head]
-    header, start = _find_header(path, tidy, options)
-    names = _column_names(path, header, tidy[start:])
-    decimal = options.decimal or _find_decimal(path, tidy[start:], options.sep)
-    body = chain(head[start:], rows)
-    batch = list(islice(body, rows_per_chunk(len(names))))
-    while True:
-        cells = _frame(path, batch, names)
-        yield Chunk(path, cells, decimal, thousands=options.decimal is not None, named=header is not None)
-        if not (batch := list(islice(body, rows_per_chunk(len(names))))):
-            return
-
-
-def commonest(widths: Sequence[int]) -> int:
+def commonest(widths: Iterable[int]) -> int:
     counts = Counter(widths)
-    return max(counts, key=lambda width: (counts[width], width))
+    return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def _extent(cells: list[str]) -> int:
-    return max((position + 1 for position, cell in enumerate(cells) if cell.strip()), default=0)
+def extent(cells: list[str]) -> int:
+    return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
 
 
-def _find_header(path: Path, head: list[Row], options: ReadOptions) -> tuple[Row | None, int]:
+def number_columns(rows: list[Row]) -> set[int]:
+    votes: Counter[int] = Counter()
+    for row in rows[-25:]:
+        for position, cell in enumerate(row.cells):
+            votes[position] += 1 if looks_numeric(cell) else -(cell.casefold() not in NO_VALUE)
+    return {position for position, vote in votes.items() if vote > 0}
+
+
+def rows_to_skip(head: list[list[str]], options: ReadOptions) -> int | None:
+    """Return the flag, or else the training table's if these lines show that it would lose no data."""
+    usual = options.usual.get("skip_rows", 0)
+    if options.skip_rows is not None or not (below := [Row(0, row) for row in head[usual:] if any(row)]):
+        return options.skip_rows
+    numeric = number_columns(below)
+
+    def is_title(cells: list[str]) -> bool:
+        if len(cells) != len(below[0].cells) or not any(cells):
+            return True
+        over = [cells[at] for at in numeric if at < len(cells)]
+        wordy = any(map(is_word, over)) or not any(over)
+        return wordy and 2 * sum(map(looks_numeric, over)) <= len(over) and options.values.isdisjoint(cells)
+
+    fits = options.names <= set(below[0].cells) if options.names else all(map(is_title, head[:usual]))
+    return usual if usual and fits else None
+
+
+def find_header(path: Path, head: list[Row], options: ReadOptions) -> tuple[Row | None, int]:
     """Return the header, if there is one, and the position in `head` of the first row of data."""
     if options.header is False:
         return None, 0
-    first = 0 if options.skip_rows is not None else _count_titles(head)
-    numeric = _number_columns(head[first + 1 :] or head)
-    if options.expected_names:
-        for position, row in enumerate(head[: 1 if options.skip_rows is not None else None]):
-            if position >= first and options.expected_names <= set(row.cells):
-                return row, position + 1
-            if position > first and sum(map(looks_numeric, row.cells)) >= max(len(numeric), 1):
-                break
-    row = head[first]
-    verdict = options.header or _is_header(row, head[first + 1 :], numeric)
-    if verdict:
-        return row, first + 1
-    if first == 1 and len(head[0].cells) + 1 == len(row.cells):
+    titles, searching = _count_titles(head), options.skip_rows is None
+    first = titles if searching else 0
+    numeric = number_columns(head[first + 1 :] or head)
+    for position, row in enumerate(head[first : None if searching else 1] if options.names else [], first):
+        if position >= titles - (len(row.cells) >= len(head[titles].cells)) and options.names <= set(
+            row.cells
+        ):
+            return row, position + 1
+        if position > first and sum(map(looks_numeric, row.cells)) >= max(len(numeric), 1):
+            break
+    above, row = head[titles - 1], head[titles]
+    if titles and len(above.cells) + 1 == len(row.cells) and not _is_header(row, head[titles + 1 :], numeric):
+        if len(row.cells) > 2 and has_row_names(head[titles:]):
+            return Row(above.number, ["", *above.cells]), titles
         raise InputError(
-            f"{path}, row {head[0].number} has one cell fewer than row {row.number}; if it is the header, "
-            f"add a name for the first column, and if it is a title, use --skip-rows {row.number - 1}"
+            f"{path}, row {above.number} has one cell fewer than row {row.number}; if it is the header, "
+            f"add the name that it lacks, and if it is a title, use --skip-rows {row.number - 1}"
         )
+    row, usual = head[first], options.usual.get("header")
+    verdict = options.header or _is_header(row, head[first + 1 :], numeric)
+    if not options.header and any(map(is_word, options.values.intersection(row.cells))):
+        verdict = False
+    if verdict or (verdict is None and usual):
+        return row, first + 1
     if first:
         raise InputError(
             f"{path}, row {head[0].number} does not match the columns of row {row.number}, which does not "
             f"look like a header; use --skip-rows {row.number - 1}, or --sep to name the separator"
         )
-    if verdict is None:
+    if verdict is None and usual is None:
         raise InputError(
             f"{path}, row {row.number} could be column names or data; use --header or --no-header"
         )
-    warn(f"{path} seems to have no header, so row {row.number} is data; confirm with --no-header or --header")
+    if usual is not False:
+        warn(
+            f"{path} seems to have no header, so row {row.number} is data; "
+            "confirm with --no-header or --header"
+        )
     return None, 0
 
 
 def _count_titles(head: list[Row]) -> int:
     """Count the leading rows that are too short, or too sparsely filled, to belong to the table."""
-    width = commonest([_extent(row.cells) for row in head])
-    filled = commonest([sum(map(bool, row.cells)) for row in head])
+    width = commonest(extent(row.cells) for row in head)
+    filled = commonest(sum(map(bool, row.cells)) for row in head)
     for position, row in enumerate(head):
-        count = sum(map(bool, row.cells))
-        if len(row.cells) >= width and (2 * count > filled or _extent(row.cells) == width):
+        if len(row.cells) >= width and (2 * sum(map(bool, row.cells)) > filled or extent(row.cells) == width):
             return position
     return 0
-
-
-def _number_columns(rows: list[Row]) -> set[int]:
-    votes: Counter[int] = Counter()
-    for row in rows[-25:]:
-        for position, cell in enumerate(row.cells):
-            if cell not in MISSING:
-                votes[position] += 1 if looks_numeric(cell) else -1
-    return {position for position, vote in votes.items() if vote > 0}
 
 
 def _is_header(row: Row, below: list[Row], numeric: set[int]) -> bool | None:
     """Whether `row` names the columns of the rows `below`; None if it could go either way."""
     if not any(map(looks_numeric, row.cells)) and not below:
-        return True
-    over_numbers = [cell for at, cell in enumerate(row.cells) if at in numeric and cell not in MISSING]
-    if not over_numbers:
+        return any(map(is_word, row.cells)) or None
+    over = [cell for at, cell in enumerate(row.cells) if at in numeric and cell.casefold() not in NO_VALUE]
+    if not over:
         repeats = any(a == b != "" for other in below for a, b in zip(row.cells, other.cells, strict=False))
-        return None if repeats else True
-    figures = [cell for cell in over_numbers if looks_numeric(cell)]
-    if not figures:
+        return None if repeats or numeric else True
+    if not (figures := [cell for cell in over if looks_numeric(cell)]):
         return True
     counts_up = len(figures) > 1 and any(
-        figures == [str(start + step) for step in range(len(figures))] for start in (0, 1)
+        figures == [str(n + at) for at in range(len(figures))] for n in (0, 1)
     )
-    return None if counts_up or len(figures) < len(over_numbers) else False
+    return None if counts_up or len(figures) < len(over) else False
 
 
-def _column_names(path: Path, header: Row | None, body: list[Row]) -> list[str]:
+def has_row_names(body: list[Row]) -> bool:
+    """Whether the first column could be an index, as pandas and R store one."""
+    names = {row.cells[0] for row in body}
+    return 2 * len(names) > len(body) + 2 and all(name.isdecimal() or is_word(name) for name in names)
+
+
+def column_names(path: Path, header: Row | None, body: list[Row]) -> list[str]:
     """Return a name for each position, or "" for a margin: a column with neither a name nor values."""
-    given = header.cells if header else []
-    room = len(given) if header else commonest([len(row.cells) for row in body])
-    used = {at for row in body for at, cell in enumerate(row.cells[:room]) if cell}
-    names = [(given[at] if header else "") or (f"column{at + 1}" if at in used else "") for at in range(room)]
+    room = len(header.cells) if header else commonest(len(row.cells) for row in body)
+    names = [
+        name or (f"column{at + 1}" if any(any(row.cells[at : at + 1]) for row in body) else "")
+        for at, name in enumerate(header.cells if header else [""] * room)
+    ]
     for name, count in Counter(filter(None, names)).items():
         if header and count > 1:
             raise InputError(
                 f"{path}, row {header.number}: {count} columns are named {name!r}; rename them, "
                 "or use --skip-rows if the header is lower down"
             )
-    return names[: _extent(names)]
+    return names[: extent(names)]
 
 
-def _find_decimal(path: Path, body: list[Row], sep: str | None) -> str:
+def find_decimal(path: Path, rows: list[Row], options: ReadOptions) -> tuple[str | None, bool]:
+    """Return the mark, if the rows show one, and whether the other one may group thousands."""
+    if options.decimal:
+        return options.decimal, True
     sure: Counter[str] = Counter()
     unsure: dict[str, tuple[int, str]] = {}
-    for row in body:
+    grouping: set[str] = set()
+    usual = options.usual.get("decimal")
+    for row in rows:
         for cell in row.cells:
-            if (match := _ONE_MARK.fullmatch(cell)) and looks_numeric(cell):
-                mark = match[1]
-                if is_grouped(cell, OTHER_MARK[mark]):
+            marks = "" if type(cell) is Figure else re.sub(r"[^.,]+|[.,](?!\d)", "", cell)
+            if marks and marks.count(mark := marks[-1]) == 1 and looks_numeric(cell):
+                if is_grouped(cell.strip(), OTHER_MARK[mark]):
                     unsure.setdefault(mark, (row.number, cell))
-                else:
+                elif len(marks) == 1 or is_grouped(cell.strip(), mark):
                     sure[mark] += 1
+                    grouping.update(marks[:-1])
+        if sure.total() > 1_000:
+            break
     if sure:
-        return "," if sure[","] > sure["."] else "."
+        mark = "," if sure[","] > sure["."] else "."
+        return mark, mark == usual or OTHER_MARK[mark] in grouping
     # Semicolons come from the countries where a point groups thousands.
-    if doubt := unsure.get(",") or (unsure.get(".") if sep == ";" else None):
+    doubt = unsure.get(",") or (unsure.get(".") if options.sep == ";" else None)
+    if usual and (doubt or options.sep == options.usual.get("sep")):
+        return usual, True
+    if doubt:
         raise InputError(
             f"{path}, row {doubt[0]}: the mark in {doubt[1]!r} could be decimal or could group thousands; "
             "name the decimal mark with --decimal . or --decimal ,"
         )
-    return "."
-
-
-def _frame(path: Path, batch: list[Row], names: list[str]) -> pd.DataFrame:
-    width = len(names)
-    margins = [at for at, name in enumerate(names) if not name]
-    for row in batch:
-        if len(row.cells) != width and (len(row.cells) < width or _extent(row.cells) > width):
-            count = min(len(row.cells), max(_extent(row.cells), width))
-            raise InputError(
-                f"{path}, row {row.number} has {count} cell(s), "
-                f"but the table has {width} column(s); mend the row, or check --sep and --skip-rows"
-            )
-        for at in margins:
-            if row.cells[at].strip():
-                raise InputError(
-                    f"{path}, row {row.number} has a value in column {at + 1}, which has no name"
-                )
-    grid = np.array([row.cells[:width] for row in batch], dtype=object).reshape(len(batch), width)
-    frame = pd.DataFrame(grid, index=[row.number for row in batch], columns=names, dtype=object)
-    return frame.drop(columns="") if margins else frame
+    return None, False

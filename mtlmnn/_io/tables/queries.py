@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..._data.values import objects
 from ..table_model import TableModel
-from .cells import as_text, clean, texts
-from .columns import TableColumns, align, choose_columns, choose_task_column, names_among
-from .features import Gaps, describe_gap, read_features
+from .cells import as_text, clean, places_among
+from .columns import TableColumns, align, choose_columns, names_among
+from .features import count_gaps, read_columns
 from .read import read_chunks, task_of_file
-from .table import Chunk, InputError, ReadOptions, listing, warn
+from .table import Chunk, InputError, ReadOptions, Tally, listing, warn
 
 _TASK_FLAGS = "use --task, --task-name or --task-per-file"
 
@@ -42,49 +43,54 @@ def read_queries(
     if missing == "median" and not can_fill:
         raise InputError("this model holds no medians; fit it with --missing median, or use --missing drop")
     categories = model.preparation.categories_ if model.preparation else {}
-    columns = model.columns or _columns_of_estimator(model)
-    expected = names_among([choices.task, *choices.keep]) | set(columns.features if columns.named else ())
-    gaps_found = Gaps(
-        "had gaps filled in" if missing == "median" else "have gaps, so their results are empty"
-    )
+    columns = wanted = model.columns or model.own_columns()
+    names = names_among([choices.task, *choices.keep]) | set(columns.features if columns.named else ())
+    values = frozenset(map(as_text, model.tasks)).union(*categories.values()) - set(columns.names)
+    emptied = None if missing == "error" else Tally("have gaps, so their results are empty")
+    filled = Tally("had gaps filled in")
     novel: set[str] = set()
-    for chunk in read_chunks(paths, replace(options, expected_names=expected)):
-        wanted = columns if model.columns or columns.named else _make_room(columns, chunk, choices)
+    for chunk in read_chunks(paths, replace(options, names=names, values=values, usual=columns.layout)):
+        if not (model.columns or columns.named):
+            wanted = _make_room(columns, chunk, choices, wanted)
         own_task = need_task and not (choices.task or choices.task_name or choices.task_per_file)
         needed = wanted.features + ([wanted.task] if wanted.task and own_task else [])
+        needed += names_among([choices.task, *choices.keep]) if chunk.sparse else ()
         chunk = align(chunk, wanted, needed, f"; to give the task, {_TASK_FLAGS}")
-        X, gaps = read_features(chunk, wanted.features, categories, missing, training=False)
-        gaps_found.add(chunk, wanted.features, gaps)
-        usable = (gaps.sum(axis=1) == 0) | (missing == "median")
-        task = None
+        coded = {
+            n: categories[m]
+            for n, m in zip(wanted.features, columns.features, strict=True)
+            if m in categories
+        }
+        X = read_columns(chunk, wanted.features, coded)
+        gaps = count_gaps(chunk, X.isna(), filled if missing == "median" else emptied, " or --missing median")
+        usable, task = ~gaps | (missing == "median"), None
         if need_task:
-            task = _match_tasks(chunk, choices, wanted, model, missing, gaps_found)
+            task = _match_tasks(chunk, choices, wanted, model, emptied)
             usable &= pd.notna(task)
-        for name in set(categories) - novel:
-            if (unknown := (X[name].notna() & ~X[name].isin(categories[name])).to_numpy()).any():
+        for name in coded.keys() - novel:
+            if (unknown := (places_among(coded[name], X[name].to_numpy()) < 0) & X[name].notna()).any():
                 novel.add(name)
                 row = int(unknown.argmax())
                 warn(f"{chunk.where(row, name)}: {X[name][row]!r} is a new category, so it matches none")
         kept = chunk.cells[choose_columns(chunk, choices.keep, "--keep")].reset_index(drop=True)
-        yield Queries(
-            kept, usable, X[usable], None if task is None else np.array(task[usable].tolist(), object)
-        )
-    gaps_found.report()
+        chunk.spelled.update(map(chunk.cells.columns.get_loc, kept))
+        X = (X if usable.all() else X[usable]).set_axis(columns.features, axis=1)
+        yield Queries(kept, usable, X, None if task is None else task[usable])
+    for tally in filter(None, (filled, emptied)):
+        tally.report()
 
 
-def _columns_of_estimator(model: TableModel) -> TableColumns:
-    named = hasattr(model.estimator, "feature_names_in_")
-    made_up = (f"column{at + 1}" for at in range(model.estimator.n_features_in_))
-    names = list(model.estimator.feature_names_in_ if named else made_up)
-    task = None if model.task_position is None else names[model.task_position]
-    return TableColumns(names, [name for name in names if name != task], [], task, named=named)
-
-
-def _make_room(columns: TableColumns, chunk: Chunk, choices: QueryChoices) -> TableColumns:
+def _make_room(
+    columns: TableColumns, chunk: Chunk, choices: QueryChoices, before: TableColumns
+) -> TableColumns:
     """For a model fitted on a bare array: its columns are those that --task and --keep leave, in order."""
-    names = list(chunk.cells)
-    spare = choose_columns(chunk, [*choices.keep, *filter(None, [choices.task])], "--keep or --task")
-    rest = [name for name in names if name not in spare]
+    names = [name for name in chunk.cells if name not in chunk.beside]
+    spare = choose_columns(chunk, [*choices.keep, choices.task], "--keep or --task")
+    rest = [name for name in names if name not in [*spare, *chunk.marks.get("--ignore", ())]]
+    if chunk.sparse:  # LIBSVM counts from 1, but scikit-learn writes it from 0
+        first = 0 if "f0" in (names if before is columns else before.names) else 1
+        indexed = [f"f{first + at}" for at in range(len(columns.names))]
+        names = rest = list(dict.fromkeys([*indexed, *(name for name in rest if name.startswith("f"))]))
     for own, task in ((names, columns.task), (rest, columns.task), (rest, None)):
         if len(own) == len(columns.features) + bool(task):
             task = task and own[columns.names.index(task)]
@@ -96,37 +102,31 @@ def _make_room(columns: TableColumns, chunk: Chunk, choices: QueryChoices) -> Ta
 
 
 def _match_tasks(
-    chunk: Chunk, choices: QueryChoices, columns: TableColumns, model: TableModel, missing: str, found: Gaps
+    chunk: Chunk, choices: QueryChoices, columns: TableColumns, model: TableModel, emptied: Tally | None
 ) -> np.ndarray:
     """Return each row's task as the model knows it, or None where the cell is empty."""
-    known = {as_text(task): task for task in model.tasks}
-    column = None
+    known, column = list(map(as_text, model.tasks)), None
     if choices.task_name:
         cells = np.full(len(chunk.cells), clean(choices.task_name), dtype=object)
     elif choices.task_per_file or (columns.task_per_file and not choices.task):
         cells = np.full(len(chunk.cells), task_of_file(chunk.path), dtype=object)
-    elif column := choose_task_column(chunk, choices.task) if choices.task else columns.task:
-        cells = texts(chunk, column)
-        if missing == "error" and (cells == "").any():
-            raise InputError(
-                f"{describe_gap(chunk, [column], cells[:, None] == '')}; mend it, or use --missing drop"
-            )
-        found.add(chunk, [column], cells[:, None] == "")
+    elif column := next(iter(choose_columns(chunk, [choices.task], "--task", one=True)), columns.task):
+        cells = (table := read_columns(chunk, [column], [column]))[column].to_numpy()
+        count_gaps(chunk, table.isna(), emptied)
     elif len(known) == 1:
-        cells = np.full(len(chunk.cells), next(iter(known)), dtype=object)
+        cells = np.full(len(chunk.cells), known[0], dtype=object)
     else:
         advice = "use --task-name" if model.has_several_labels else _TASK_FLAGS
         raise InputError(f"the model has the tasks {listing(known)}; {advice}")
-    tasks = np.empty(len(cells), dtype=object)
-    for row, cell in enumerate(cells):
-        # A spreadsheet or a join may have turned task 3 into 3.0, or back.
-        spelling = next((s for s in (cell, cell.removesuffix(".0"), cell + ".0") if s in known), None)
-        if spelling is None and cell and getattr(model.estimator, "unseen_task", "error") == "error":
-            place = chunk.where(row, column) if column else "--task-name" if choices.task_name else chunk.path
-            advice = "" if column or choices.task_name else "use --task-name, or "
-            raise InputError(
-                f"{place}: the model has no task {cell!r}, only {listing(known)}; "
-                f"{advice}use --unseen-task shared for new tasks"
-            )
-        tasks[row] = (cell or None) if spelling is None else known[spelling]
-    return tasks
+    places = places_among(known, cells)
+    if (new := (places < 0) & pd.notna(cells)).any() and getattr(
+        model.estimator, "unseen_task", "error"
+    ) == "error":
+        row = int(new.argmax())
+        place = chunk.where(row, column) if column else "--task-name" if choices.task_name else chunk.path
+        advice = "" if column or choices.task_name else "use --task-name, or "
+        raise InputError(
+            f"{place}: the model has no task {cells[row]!r}, only {listing(known)}; "
+            f"{advice}use --unseen-task shared for new tasks"
+        )
+    return np.where(places < 0, cells, objects(model.tasks)[places])

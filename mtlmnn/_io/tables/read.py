@@ -1,27 +1,41 @@
 """Read any supported files, a chunk of rows at a time."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from urllib.parse import unquote
 
+from .arff import read_arff
+from .arrays import read_matlab, read_npz
 from .cells import clean
-from .formats import read_arff, read_libsvm, read_matlab, read_npz, read_parquet
-from .table import Chunk, InputError, ReadOptions, listing
-from .text import read_delimited, read_spreadsheet
+from .libsvm import read_libsvm
+from .parquet import PARQUET_SUFFIXES, parquet_parts, read_parquet
+from .sheets import read_workbook
+from .table import UTF8, Chunk, InputError, ReadOptions, listing, open_file
+from .text import read_delimited
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
+Reader = Callable[[Path, ReadOptions], Iterator[Chunk]]
 
-_READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Chunk]]] = {
-    **dict.fromkeys(PARQUET_SUFFIXES, read_parquet),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_spreadsheet),
-    **dict.fromkeys((".libsvm", ".svm", ".svmlight"), read_libsvm),
-    ".arff": read_arff,
-    ".npz": read_npz,
-    ".mat": read_matlab,
+# Each format's reader, its suffixes, and how a file of it begins.
+_FORMATS: dict[str, tuple[Reader, Sequence[str], bytes]] = {
+    "parquet": (read_parquet, PARQUET_SUFFIXES, rb"\APAR1\x15"),
+    "npz": (read_npz, [".npz"], rb"\APK\x03\x04(?s:.){26}\w+\.npy"),
+    "excel": (
+        read_workbook,
+        [".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"],
+        rb"\A(PK\x03\x04|\xd0\xcf\x11\xe0)",
+    ),
+    "mat": (read_matlab, [".mat"], rb"\AMATLAB \d\.\d MAT-file"),
+    "arff": (read_arff, [".arff"], rb"(?im)^@relation\s"),
+    "libsvm": (
+        read_libsvm,
+        [".libsvm", ".svm", ".svmlight"],
+        rb"(?m)^[-+.,\d]+([ \t]+(qid|\d+):[-+.\deE]+)+\s*$",
+    ),
+    "csv": (read_delimited, [], rb""),
 }
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def without_gz(path: Path) -> Path:
@@ -37,47 +51,50 @@ def read_chunks(paths: Sequence[Path], options: ReadOptions) -> Iterator[Chunk]:
     for path in paths:
         path.stat()  # a mistyped name should fail before any file is read
     for path in paths:
+        for part in parquet_parts(path) if path.is_dir() else ():
+            yield from _read_file(part, options, partial(read_parquet, folder=path))
         if not path.is_dir():
             yield from _read_file(path, options)
-            continue
-        for part in _parquet_parts(path):
-            folders = (folder.partition("=") for folder in part.relative_to(path).parts[:-1])
-            keys = {unquote(k): unquote(v).replace(_NULL_PARTITION, "") for k, sign, v in folders if sign}
-            for chunk in _read_file(part, options):
-                yield replace(chunk, cells=chunk.cells.assign(**keys)) if keys else chunk
 
 
-def _parquet_parts(folder: Path) -> list[Path]:
-    parts = [
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in PARQUET_SUFFIXES
-        and path.is_file()
-        and not any(name.startswith(("_", ".")) for name in path.relative_to(folder).parts)
-    ]
-    if not parts:
-        raise InputError(f"{folder} is a folder with no Parquet files; name files of other kinds one by one")
-    # Padding the numbers puts part.10 after part.9.
-    return sorted(parts, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
+def _format_of(path: Path, options: ReadOptions) -> str:
+    by_suffix = (name for name, own in _FORMATS.items() if without_gz(path).suffix.lower() in own[1])
+    if (name := options.format or next(by_suffix, None)) or options.sep or not path.is_file():
+        return name or "csv"
+    with open_file(path) as stream:
+        start = stream.read(1 << 16)
+    return next(name for name, own in _FORMATS.items() if re.search(own[2], start))
 
 
-def _read_file(path: Path, options: ReadOptions) -> Iterator[Chunk]:
-    reader = _READERS.get(without_gz(path).suffix.lower(), read_delimited)
-    chunk = None
+def _encoding_of(path: Path, options: ReadOptions) -> str:
+    """The training table's encoding is for files that are not UTF-8."""
+    if options.encoding == UTF8 and "encoding" in options.usual and path.is_file():
+        try:
+            with open_file(path, UTF8) as stream:
+                deque(stream, 0)
+        except UnicodeError:
+            return options.usual["encoding"]
+    return options.encoding
+
+
+def _read_file(path: Path, options: ReadOptions, reader: Reader | None = None) -> Iterator[Chunk]:
+    chunk, name = None, "parquet"
     try:
-        for chunk in reader(path, options):
-            names = chunk.cells.columns
-            if names.has_duplicates:
+        if reader is None:
+            name, options = _format_of(path, options), replace(options, encoding=_encoding_of(path, options))
+        for chunk in (reader or _FORMATS[name][0])(path, options):
+            if (names := chunk.cells.columns).has_duplicates:
                 raise InputError(f"{path} has several columns named {listing(names[names.duplicated()])}")
             yield chunk
         if chunk is None:
             raise InputError(f"{path} has no rows of data")
     except UnicodeError:
         raise InputError(
-            f"{path} is not {options.encoding.removesuffix('-sig')} text; "
-            "name its encoding with --encoding, such as cp1252 or utf-16"
+            f"{path} is not {options.encoding.removesuffix('-sig')} text; name its encoding with --encoding "
+            "(Windows writes cp1252 and utf-16), unpack it if it is an archive, or use --format"
         ) from None
     except (InputError, MemoryError, Warning):
         raise
     except Exception as error:  # each format's library has its own errors for a damaged file
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+        cause = getattr(error, "strerror", None) or f"{error}; if it is not {name}, use --format"
+        raise InputError(f"cannot read {path}: {cause}") from error

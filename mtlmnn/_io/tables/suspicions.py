@@ -2,51 +2,68 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
+from .cells import NO_VALUE, plain_spelling
 from .table import InputError, warn
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index)|row([\W_]?(id|no|number))?|unnamed: \d+)|.*[a-z](Id|ID)")
+_TOTAL = re.compile(r"(?i)(.*\W)?(sub)?totals?\W*")
 _ENOUGH_ROWS = 10
 
 
 def check_features(X: pd.DataFrame, categorical: Collection[str]) -> None:
-    for name in X:
-        values = X[name].dropna().to_numpy()
-        if not len(values):
+    for at, name in enumerate(X):
+        if not len(values := X[name].dropna().to_numpy()):
             raise InputError(f"column {name!r} has no usable values; leave it out with --ignore")
-        if _is_unique(values) if name in categorical else _looks_like_id(name, values):
+        if len(values) >= _ENOUGH_ROWS and _looks_like_id(name, values, name in categorical, at == 0):
             warn(f"column {name!r} looks like a row number or an id; if it is, leave it out with --ignore")
 
 
-def check_classes(name: str, cells: np.ndarray) -> None:
-    labels = cells[cells != ""]
-    classes = pd.unique(labels)
-    if len(labels) >= _ENOUGH_ROWS and 2 * len(classes) > len(labels):
-        warn(f"label {name!r} has {len(classes):,} classes in {len(labels):,} rows; is it the right column?")
-    counts = Counter(labels)
+def check_values(part: str, cells: pd.Series, gaps_expected: bool) -> None:
+    """`part` is "label", "task" or "column", for one of categories."""
+    counts, name = cells.value_counts(), f"{part} {cells.name!r}"
+    kinds = {"label": "classes", "task": "tasks", "column": "categories"}[part]
+    if part == "label" and counts.sum() >= _ENOUGH_ROWS and 2 * len(counts) > counts.sum():
+        warn(f"{name} has {len(counts):,} classes in {counts.sum():,} rows; is it the right column?")
     spellings: dict[str, str] = {}
-    for label, count in counts.most_common():
-        usual = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
-        # Classes may differ only in case, so it takes a lone row to suggest a slip.
-        twin = usual if count == 1 and counts[usual] > 2 else label.removesuffix(".0")
-        if twin != label and twin in counts:
-            warn(f"label {name!r} has both {twin!r} and {label!r}, which count as two classes")
+    for text, count in counts.items():
+        is_gap = text.casefold() in NO_VALUE - {"-", "none"}
+        # NA may be North America. If so, it should be about as common as the other values.
+        if (is_gap or _TOTAL.fullmatch(text)) and (
+            gaps_expected or not _is_typical(count, counts.drop(text))
+        ):
+            advice = "to mark a gap, leave the cell empty" if is_gap else "delete any rows of totals"
+            warn(f"{name} has {text!r} in {count:,} row(s), as one of its {kinds}; {advice}")
+        key = re.sub(r"[\s_]+", " ", plain_spelling(unicodedata.normalize("NFKC", text)).strip(".#'\""))
+        usual = spellings.setdefault(key.casefold(), text)
+        # Classes may differ only in case, so there it takes a lone row to suggest a slip.
+        only_case = part != "task" and usual.casefold() == text.casefold()
+        if usual != text and key and (not only_case or (count == 1 and counts[usual] > 2)):
+            warn(f"{name} has both {usual!r} and {text!r}, which count as two {kinds}")
             return
 
 
-def _is_unique(values: np.ndarray) -> bool:
-    return len(values) >= _ENOUGH_ROWS and len(pd.unique(values)) == len(values)
+def _is_typical(count: int, others: pd.Series) -> bool:
+    return bool(others.min() <= count <= others.max())
 
 
-def _looks_like_id(name: str, values: np.ndarray) -> bool:
-    if len(values) < _ENOUGH_ROWS or (values != np.round(values)).any():
-        return False
-    steps = np.diff(values)
-    if np.mean(steps == 1) > 0.9 or (_ID_NAME.fullmatch(name) and len(pd.unique(values)) > 2):
+def _looks_like_id(name: str, values: np.ndarray, is_text: bool, is_first: bool) -> bool:
+    if is_text or (values != np.round(values)).any():
+        return is_text and len(pd.unique(values)) == len(values)
+    steps, distinct = np.diff(values), len(pd.unique(values))
+    # Hours and days count up too, but they come round again.
+    counts_up = np.mean(steps == 1) > 0.9 and (
+        distinct > 366 or (distinct > 60 and 10 * distinct > len(values))
+    )
+    is_long = np.median(values) >= 1e5 and (is_first or values.max() < 2 * values.min())
+    if (
+        counts_up
+        or (_ID_NAME.fullmatch(name) and distinct > 2)
+        or (is_long and distinct > 0.85 * len(values))
+    ):
         return True
-    return _is_unique(values) and bool((steps > 0).all() or np.ptp(values) < 2 * len(values))
+    return distinct == len(values) and bool((steps > 0).all() or np.ptp(values) < 2 * len(values))

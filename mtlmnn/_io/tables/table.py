@@ -1,15 +1,18 @@
 """What every reader takes and yields."""
 
+import gzip
 import importlib
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
+from typing import IO, Any
 
 import pandas as pd
 
 CHUNK_CELLS = 500_000
+UTF8 = "utf-8-sig"
 
 
 class InputError(ValueError):
@@ -26,14 +29,18 @@ def warn(message: str) -> None:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read text and spreadsheets. `None` means: work it out from the file."""
+    """The layout flags, where `None` means "work it out", and what is known of the table beforehand."""
 
     sep: str | None = None
     decimal: str | None = None
     skip_rows: int | None = None
     header: bool | None = None
-    encoding: str = "utf-8-sig"
-    expected_names: frozenset[str] = frozenset()  # a row that has all of these is the header
+    encoding: str = UTF8
+    sheet: str | None = None
+    format: str | None = None
+    names: frozenset[str] = frozenset()  # a row that has all of these is the header
+    values: frozenset[str] = frozenset()  # a model's tasks and categories: a row that has one is data
+    usual: Mapping[str, Any] = field(default_factory=dict)  # the layout of a model's training table
 
 
 @dataclass(frozen=True)
@@ -44,16 +51,45 @@ class Chunk:
     cells: pd.DataFrame
     decimal: str = "."
     thousands: bool = False  # whether the other mark may group digits
+    gap: str = "?"  # the text, apart from none, that stands for no value
     named: bool = True  # false if the column names were made up from positions
     typed: bool = False  # whether the format tells text from numbers
     sparse: bool = False  # whether an absent column means zeros
+    found: Mapping[str, Any] = field(default_factory=dict)  # what a model should remember, beside the flags
+    marks: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the flags that a file gives columns
+    beside: Sequence[str] = ()  # last columns, such as an index, that have no position and are no features
+    # Whoever needs a column's spelling adds its position. In the file's later chunks, others may be numbers.
+    spelled: set[int] = field(default_factory=set)
 
     def where(self, position: int, column: str) -> str:
         return f"{self.path}, row {self.cells.index[position]}, column {column!r}"
 
 
+@dataclass
+class Tally:
+    """Counts rows of one fate, to report them once."""
+
+    outcome: str
+    rows: int = 0
+    first: str = ""
+
+    def add(self, rows: int, first: str) -> None:
+        self.rows, self.first = self.rows + rows, self.first or first
+
+    def report(self) -> None:
+        if self.rows:
+            warn(f"{self.rows:,} row(s) {self.outcome}; the first: {self.first}")
+
+
 def rows_per_chunk(width: int) -> int:
-    return max(1, CHUNK_CELLS // max(width, 1))
+    # pandas has a cost for each column of each chunk, so very wide tables get larger ones.
+    return max(1, CHUNK_CELLS // min(max(width, 1), 2_000))
+
+
+def open_file(path: Path, encoding: str | None = None) -> IO[Any]:
+    """Open the file for text, or with no encoding for bytes."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt" if encoding else "rb", encoding=encoding)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

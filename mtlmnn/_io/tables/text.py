@@ -1,86 +1,146 @@
-"""CSV, TSV and other delimited text, and the spreadsheets that hold the same grids."""
+"""CSV, TSV and other delimited text. pandas parses the regular blocks of lines, and `csv` any others."""
 
 import csv
-import gzip
+import io
+import re
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
 
-from .cells import as_text, looks_numeric
-from .layout import HEAD_ROWS, Row, commonest, grid_chunks
-from .table import Chunk, InputError, ReadOptions, import_extra, warn
+from ..._system.runtime import thread_count
+from .cells import clean, looks_numeric
+from .grid import Grid
+from .layout import HEAD_ROWS, Row, commonest, rows_to_skip
+from .table import UTF8, Chunk, InputError, ReadOptions, open_file, rows_per_chunk
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
+_GAPS = ["", "?", "NA", "N/A", "NaN", "nan", "NULL", "null"]
+_PANDAS_SETTINGS: dict[str, Any] = {"header": None, "skipinitialspace": True, "keep_default_na": False}
+_PANDAS_SETTINGS |= {"skip_blank_lines": False, "low_memory": False}
+if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):  # later ones always round correctly
+    _PANDAS_SETTINGS["float_precision"] = "round_trip"
 
-
-def open_text(path: Path, encoding: str) -> IO[str]:
-    if path.suffix.lower() == ".gz":
-        return gzip.open(path, "rt", encoding=encoding)
-    return open(path, encoding=encoding)
+Blocks = Iterator[tuple[bytes, pd.DataFrame | None]]
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Iterator[Chunk]:
-    skipped = options.skip_rows or 0
-    with open_text(path, options.encoding) as stream:
-        lines = islice(stream, skipped, None)
-        head = list(islice(lines, HEAD_ROWS))
-        sep = options.sep or _find_separator(head)
-        yield from grid_chunks(path, _rows(path, chain(head, lines), sep, skipped), replace(options, sep=sep))
+    csv.field_size_limit(2**31 - 1)
+    threads = min(thread_count(), 8)
+    with open_file(path, None if options.encoding == UTF8 else options.encoding) as stream:
+        top = max(options.skip_rows or 0, options.usual.get("skip_rows", 0))
+        head = _lines(b"".join(map(_as_bytes, islice(stream, top + HEAD_ROWS))))
+        sep = options.sep or _find_separator(head[options.skip_rows :][: top + HEAD_ROWS], options)
+        starts = [list(map(clean, next(_split([line], sep)))) for line in head[: top + 25]]
+        skip = rows_to_skip(starts, options)
+        singly = ((_as_bytes(line), None) for line in stream)
+        rows, number = _rows(path, head[skip:], singly, sep, (skip or 0) + 1)
+        grid = Grid(path, rows, replace(options, sep=sep, skip_rows=skip))
+        yield grid.of_rows(grid.first_rows)
+        size = rows_per_chunk(len(grid.names)) * sum(map(len, head)) // len(head)
+        with ThreadPoolExecutor(threads) as pool:
+            for block, frame in (blocks := _parsed_ahead(stream, size, grid, pool, threads)):
+                if frame is None:
+                    rows, number = _rows(path, _lines(block), blocks, sep, number)
+                    yield grid.of_rows(rows)
+                else:
+                    yield grid.of_frame(frame.set_axis(range(number, number + len(frame))))
+                    number += len(frame)
+    grid.skipped.report()
 
 
-def read_spreadsheet(path: Path, options: ReadOptions) -> Iterator[Chunk]:
-    import_extra("python_calamine", "excel")
-    with pd.ExcelFile(path, engine="calamine") as book:
-        sheet = pd.read_excel(book, header=None, dtype=object, na_filter=False)
-        if len(book.sheet_names) > 1:
-            warn(
-                f"{path} has {len(book.sheet_names)} sheets; only the first, {book.sheet_names[0]!r}, is read"
-            )
-    decimal = options.decimal or "."
-
-    def typed(cell: object) -> str:
-        return as_text(cell).replace(".", decimal) if isinstance(cell, float) else as_text(cell)
-
-    rows = (Row(number, list(map(typed, cells))) for number, cells in enumerate(sheet.to_numpy(), 1))
-    yield from grid_chunks(path, islice(rows, options.skip_rows, None), options)
+def _as_bytes(text: str | bytes) -> bytes:
+    return text if isinstance(text, bytes) else text.encode()
 
 
-def _split(lines: Iterable[str], sep: str, strict: bool) -> Any:
+def _lines(block: bytes) -> list[str]:
+    return io.TextIOWrapper(io.BytesIO(block), UTF8).readlines()
+
+
+def _parsed_ahead(stream: IO[Any], size: int, grid: Grid, pool: ThreadPoolExecutor, ahead: int) -> Blocks:
+    waiting: deque[tuple[bytes, Future[pd.DataFrame | None]]] = deque()
+    while (block := _as_bytes(stream.read(size) + stream.readline())) or waiting:
+        if block:
+            waiting.append((block, pool.submit(_parse, block, grid)))
+        if len(waiting) > ahead or not block:
+            yield waiting[0][0], waiting.popleft()[1].result()
+
+
+def _parse(block: bytes, grid: Grid) -> pd.DataFrame | None:
+    """Return the cells, or None unless each line is one whole row."""
+    sep, width = grid.options.sep or ",", len(grid.names)
+    mark_in_doubt = sep == ";" and not grid.mark and re.search(rb"\.\d", block)
+    if mark_in_doubt or b"\0" in block or not sep.isascii() or not grid.first_rows:
+        return None
+    places = [at for at, name in enumerate(grid.names) if name]
+    spelled = {places[position]: object for position in grid.blank.spelled}
+    try:
+        frame = pd.read_csv(
+            io.BytesIO(block),
+            sep=r"\s+" if sep == " " else sep,
+            decimal=grid.blank.decimal,
+            dtype=spelled,
+            na_values={at: _GAPS for at in range(width) if at not in spelled},
+            **_PANDAS_SETTINGS,
+        )
+    except ValueError:
+        return None
+    if frame.shape[1] < width or not (frame.iloc[:, width:] == "").all(axis=None):
+        return None
+    if b'"' in block and len(frame) != block.count(b"\n"):
+        return None
+    # pandas pads a short row without a word, so where one may be, the separators are counted.
+    if ((last := frame.iloc[:, -1]).isna() | (last == "")).any():
+        unquoted = re.sub(rb'"[^"]*"', b"", block)
+        if sep == " " or unquoted.count(sep.encode()) != frame.size - len(frame):
+            return None
+    return frame.iloc[:, :width]
+
+
+def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Any:
     if sep == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
 
 
-def _rows(path: Path, lines: Iterable[str], sep: str, skipped: int) -> Iterator[Row]:
-    # Unlike pandas, the csv module neither pads a short row nor loses count of the lines.
-    reader = _split(lines, sep, strict=True)
-    number = skipped + 1
+def _rows(path: Path, lines: list[str], more: Blocks, sep: str, first: int) -> tuple[list[Row], int]:
+    """Return the rows of `lines`, and the next line's number. A quoted cell may run on into `more`."""
+
+    def each_line() -> Iterator[str]:
+        yield from lines[:]
+        for block, _ in more:
+            lines.extend(added := _lines(block))
+            yield from added
+
+    reader, rows = _split(each_line(), sep, strict=True), []
     try:
-        for cells in reader:
-            yield Row(number, cells)
-            number = skipped + reader.line_num + 1
+        while (done := reader.line_num) < len(lines):
+            rows.append(Row(first + done, next(reader)))
     except csv.Error as error:
-        raise InputError(f"{path}, row {number}: {error}; check its quotation marks, and --sep") from None
+        raise InputError(
+            f"{path}, row {first + done}: {error}; check its quotation marks, and --sep"
+        ) from None
+    return rows, first + len(lines)
 
 
-def _find_separator(head: list[str]) -> str:
-    """Return the separator that gives the most rows one width, and then the largest share of numbers."""
+def _find_separator(head: list[str], options: ReadOptions) -> str:
+    """Return the one that shows the header, or gives the most rows one width, and then the most numbers."""
+    usual = options.usual.get("sep")
 
-    def merit(sep: str) -> tuple[int, float]:
-        try:
-            rows = [cells for cells in _split(head, sep, strict=False) if any(map(str.strip, cells))]
-        except csv.Error:
-            return 0, 0.0
-        width = commonest([len(cells) for cells in rows] or [0])
-        if width < 2:
-            return 0, 0.0
+    def merit(sep: str) -> tuple[float, ...]:
+        rows = [cells for cells in _split(head, sep) if any(map(str.strip, cells))]
+        if (width := commonest(map(len, rows[options.usual.get("skip_rows", 0) :] or rows))) < 2:
+            return (0,)
         regular = [cells for cells in rows if len(cells) == width]
+        named = len(options.names) > 1 and any(options.names <= set(map(clean, row)) for row in regular[:5])
         share = sum(map(looks_numeric, regular[-1])) / width
         # "1, 2, 3" also splits evenly at its spaces, but not into numbers.
-        return (len(regular), share) if sep != " " or 2 * share >= 1 else (1, 0.0)
+        even = sep != " " or 2 * share >= 1 or usual == " "
+        return (1 + named, len(regular), share, sep == usual != " ") if even else (1, 1)
 
-    return max(_SEPARATORS, key=merit)
+    return max([*_SEPARATORS, usual or ","], key=merit)

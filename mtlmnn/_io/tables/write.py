@@ -4,6 +4,7 @@ import gzip
 import re
 import sys
 from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import IO
 
@@ -11,11 +12,12 @@ import pandas as pd
 
 from ..._system.archive import atomic_write
 from .cells import looks_numeric
-from .read import PARQUET_SUFFIXES, without_gz
+from .parquet import PARQUET_SUFFIXES
+from .read import without_gz
 from .table import InputError, import_extra
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", "": ","}
-_FORMULA = re.compile(r"\s*[=+\-@]\s*\S")
+_FORMULA = r"""(?=[\s"]*[=+\-@]\s*\S)"""
 
 
 def write_table(frames: Iterable[pd.DataFrame], path: Path | None) -> None:
@@ -36,22 +38,28 @@ def write_table(frames: Iterable[pd.DataFrame], path: Path | None) -> None:
             _write_delimited(frames, stream, sep)
 
 
-def _as_inert_text(cell: object) -> object:
+def _as_inert_text(cell: object, starts: re.Pattern[str]) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     cell = cell.decode() if isinstance(cell, bytes) else cell
     if not isinstance(cell, str):
         return cell
     # Older csv modules do not quote a bare carriage return, which would then start a new row.
-    cell = cell.replace("\r\n", "\n").replace("\r", "\n")
-    return f"'{cell}" if _FORMULA.match(cell) and not looks_numeric(cell) else cell
+    text = cell.replace("\r\n", "\n").replace("\r", "\n")
+    return starts.sub(lambda start: "" if looks_numeric(text[start.end() :]) else "'", text)
 
 
 def _write_delimited(frames: Iterable[pd.DataFrame], stream: IO[bytes] | gzip.GzipFile, sep: str) -> None:
+    # A spreadsheet that expects another separator splits cells at that, and past the first at line ends too.
+    others = ";,\t".replace(sep, "")
+    starts = [re.compile(rf"(^|(?<=[{breaks}])(?<!^\t)){_FORMULA}") for breaks in (others, others + "\n")]
     for position, frame in enumerate(frames):
-        frame = frame.rename(columns=_as_inert_text)
-        for name, dtype in frame.dtypes.items():
+        frame = frame.rename(columns=partial(_as_inert_text, starts=starts[1]))
+        for at, (name, dtype) in enumerate(frame.dtypes.items()):
             if dtype.kind not in "biuf":
-                cells = list(map(_as_inert_text, frame[name].tolist()))
+                inert = cache(partial(_as_inert_text, starts=starts[at > 0]))
+                cells = [
+                    inert(cell) if isinstance(cell, str | bytes) else cell for cell in frame[name].tolist()
+                ]
                 frame[name] = pd.Series(cells, index=frame.index, dtype=object)
         stream.write(frame.to_csv(sep=sep, index=False, header=position == 0, lineterminator="\n").encode())
 

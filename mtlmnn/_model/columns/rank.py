@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import rankdata
 
 from ... import _kernels
 from ..._data.profile import sorted_columns
@@ -26,6 +25,8 @@ class Rank(Standard):
 
     @classmethod
     def fit(cls, sample: Array) -> "Rank":
+        from scipy.stats import rankdata  # which would slow the command line's help by half a second
+
         values, n = sorted_columns(sample), len(sample)
         chosen = np.linspace(0, n - 1, min(n, _MOST_KNOTS)).round().astype(np.intp)
         ranks = (rankdata(values, axis=1) - 0.5) / n

@@ -1,0 +1,48 @@
+"""From the flags for files and columns to what is read and written."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._io.tables.parquet import PARQUET_SUFFIXES
+from .._io.tables.parts import ColumnChoices
+from .._io.tables.table import InputError, ReadOptions
+from .._io.tables.training_table import TrainingTable, read_training_table
+
+
+def read_options(args: argparse.Namespace) -> ReadOptions:
+    return ReadOptions(
+        args.sep, args.decimal, args.skip_rows, args.header, args.encoding, args.sheet, args.format
+    )
+
+
+def check_task_flags(args: argparse.Namespace) -> None:
+    if sum(map(bool, (args.task, args.task_per_file, getattr(args, "task_name", None)))) > 1:
+        raise InputError("give the task in one way only: --task, --task-per-file or --task-name")
+
+
+def training_table(args: argparse.Namespace) -> TrainingTable:
+    check_task_flags(args)
+    columns = (args.label, args.task, args.task_per_file, args.ignore, args.categorical)
+    choices = ColumnChoices(
+        *columns, args.missing or "error", args.sample_weight, getattr(args, "group", None)
+    )
+    return read_training_table(args.files, read_options(args), choices)
+
+
+def check_output(path: Path | None, inputs: Sequence[Path]) -> None:
+    """Refuse, before any work, an output that cannot be written or that would destroy an input."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: permission denied")
+    for source in inputs:
+        if path.is_file() and source.exists() and path.samefile(source):
+            raise InputError(f"cannot write {path}: it is also an input")
+        if path.suffix.lower() in PARQUET_SUFFIXES and source.resolve() in path.resolve().parents:
+            raise InputError(f"cannot write {path}: it would become a part of the input {source}")

@@ -1,0 +1,59 @@
+"""Parquet files, and folders of them."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+import pandas as pd
+
+from .cells import clean
+from .table import Chunk, InputError, ReadOptions, import_extra, listing, rows_per_chunk, warn
+
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def read_parquet(path: Path, options: ReadOptions, folder: Path | None = None) -> Iterator[Chunk]:
+    """Within `folder`, the path's steps such as `site=A` are columns too."""
+    steps = (step.partition("=") for step in path.parent.relative_to(folder or path.parent).parts)
+    keys = {unquote(key): unquote(value).replace(_NULL_PARTITION, "") for key, sign, value in steps if sign}
+    parquet = import_extra("pyarrow.parquet", "parquet")
+    with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        names, notes, first = file.schema_arrow.names, file.schema_arrow.pandas_metadata or {}, 1
+        stored = notes.get("index_columns", [])
+        index = [clean(n) for n in names if n in stored or re.match("__(index_level_|null_dask_index)", n)]
+        coded = {own["field_name"] for own in notes.get("columns", []) if own["pandas_type"] == "categorical"}
+        marks = {"--categorical": [clean(name) for name in names if name in coded]}
+        batches = file.iter_batches(rows_per_chunk(len(names)), use_threads=False)
+        for batch in batches if file.metadata.num_rows else [file.read()]:
+            cells = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True).assign(**keys)
+            cells = cells.set_axis(range(first, first + len(cells))).rename(columns=clean)
+            yield Chunk(path, cells, gap="", typed=True, marks=marks, beside=index)
+            first += len(cells)
+
+
+def parquet_parts(folder: Path) -> list[Path]:
+    """Return every part, whatever its suffix. Hive and Impala give theirs none."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    parts: list[Path] = []
+    others: list[Path] = []
+    for parent, _, names in os.walk(folder, onerror=refuse, followlinks=True):
+        for path in (Path(parent, name) for name in names):
+            steps = path.relative_to(folder).parts
+            hidden = any(step.startswith(("_", ".")) and "=" not in step for step in steps)
+            if path.suffix.lower() in PARQUET_SUFFIXES:
+                (others if hidden else parts).append(path)
+            elif not hidden and path.stat().st_size:
+                with open(path, "rb") as stream:
+                    (parts if stream.read(4) == b"PAR1" else others).append(path)
+    if not parts:
+        raise InputError(f"{folder} is a folder with no Parquet files; name files of other kinds one by one")
+    if others:
+        warn(f"{folder}: left out {listing(sorted(others))}, as hidden or not Parquet")
+    # Padding the numbers puts part.10 after part.9.
+    return sorted(parts, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))

@@ -1,0 +1,102 @@
+"""The part that each column of a training table plays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .cells import NO_VALUE, is_word, texts
+from .columns import choose_columns, describe_columns
+from .table import Chunk, InputError, listing, warn
+
+_SAMPLE_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class ColumnChoices:
+    """The parts that the user gave to columns, each by name or by position."""
+
+    labels: Sequence[str] = ()
+    task: str | None = None
+    task_per_file: bool = False
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    missing: str = "error"
+    weight: str | None = None
+    group: str | None = None
+
+
+class Parts(NamedTuple):
+    """Names of columns. The last three have one or none."""
+
+    features: list[str]
+    categorical: list[str]
+    labels: list[str]
+    task: list[str]
+    weight: list[str]
+    group: list[str]
+
+
+def assign_parts(chunk: Chunk, choices: ColumnChoices) -> Parts:
+    """What the file itself marks counts wherever the flags are silent."""
+    chosen = {
+        "--label": choose_columns(chunk, choices.labels, "--label"),
+        "--task": choose_columns(chunk, [choices.task], "--task", one=True),
+        "--sample-weight": choose_columns(chunk, [choices.weight], "--sample-weight", one=True),
+        "--ignore": choose_columns(chunk, choices.ignore, "--ignore"),
+        "--categorical": choose_columns(chunk, choices.categorical, "--categorical"),
+    }
+    flags: dict[str, str] = {}
+    for flag, names in chosen.items():
+        for name in names:
+            if flags.setdefault(name, flag) != flag:
+                raise InputError(f"column {name!r} is named after both {flags[name]} and {flag}")
+    group = choose_columns(chunk, [choices.group], "--group", one=True)
+    marked = {flag: [n for n in chunk.marks.get(flag, ()) if n not in (*flags, *group)] for flag in chosen}
+    for name in marked["--ignore"]:
+        warn(f"column {name!r} is left out, since the file holds it as a row number or an id")
+    if not (labels := chosen["--label"] or marked["--label"]):
+        raise InputError(
+            f"use --label to say which column of {chunk.path} to predict; {describe_columns(chunk)}"
+        )
+    if len(labels) > 1 and (choices.task or choices.task_per_file):
+        raise InputError(
+            "with several labels each label is a task, so --task and --task-per-file do not apply"
+        )
+    task = chosen["--task"] or ([] if choices.task_per_file or len(labels) > 1 else marked["--task"])
+    taken = {*flags, *group, *chunk.beside, *marked["--ignore"], *marked["--label"]}
+    if not (features := [n for n in chunk.cells if n not in taken or flags.get(n) == "--categorical"]):
+        raise InputError(f"{chunk.path} has no column left to learn from; {describe_columns(chunk)}")
+    categorical = chosen["--categorical"] + [name for name in marked["--categorical"] if name not in taken]
+    categorical += _text_columns(chunk, [name for name in features if name not in categorical])
+    weight = chosen["--sample-weight"] or marked["--sample-weight"]
+    return Parts(features, categorical, labels, task, weight, group)
+
+
+def _text_columns(chunk: Chunk, names: Sequence[str]) -> list[str]:
+    """Return those of the columns that plainly hold categories. Any others that hold words are refused."""
+    plain, doubtful = [], {}
+    for name, dtype in chunk.cells[names].dtypes.items():
+        cells = (
+            [] if dtype.kind in "biuf" else texts(chunk.cells[name].iloc[:_SAMPLE_ROWS], chunk.gap).tolist()
+        )
+        given = [cell for cell in cells if cell and cell.casefold() not in NO_VALUE]
+        words, repeats = list(filter(is_word, given)), 2 * len(set(given)) <= len(given)
+        if 2 * len(words) > len(given):
+            # Amounts with units, dates and ids would be lost as categories.
+            if repeats and all(word[0].isalpha() for word in words):
+                plain.append(name)
+            else:
+                doubtful[name] = f"{chunk.where(cells.index(words[0]), name)} is {words[0][:40]!r}"
+        elif given and "string" in dtype.name:  # the format declares it to be text
+            if repeats and all(cell.isdecimal() or is_word(cell) for cell in given):
+                plain.append(name)
+            else:
+                warn(f"column {name!r} is stored as text, but read as numbers; see --categorical, --ignore")
+    if doubtful:
+        raise InputError(
+            f"{next(iter(doubtful.values()))}, which is text; make numbers of {listing(doubtful, 200)}, "
+            "or name each after --categorical, --ignore or --task"
+        )
+    if plain:
+        warn(f"the text of {listing(plain, 200)} is taken as categories; --categorical confirms that")
+    return plain
