@@ -92,7 +92,10 @@ class _PandasTable:
         return [dtype.kind in "mM" for dtype in self._frame.dtypes.tolist()]
 
     def cells(self, name: str) -> Any:
-        has_sparse = any(isinstance(dtype, pd.SparseDtype) for dtype in self._frame.dtypes.tolist())
+        dtypes = set(self._frame.dtypes.tolist())
+        if dtypes == {np.dtype(float)}:  # scikit-learn's look at each column can take longer than predicting
+            return self._frame.to_numpy()
+        has_sparse = any(isinstance(dtype, pd.SparseDtype) for dtype in dtypes)
         return densified(self._frame, name) if has_sparse else self._frame
 
 

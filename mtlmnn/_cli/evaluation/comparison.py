@@ -19,6 +19,8 @@ from .holdout import Holdout
 from .methods import Answers, Label, Split
 from .verdict import verdict
 
+_LEAST_FAMILIAR = 0.9
+
 
 def without_weightless_rows(table: TrainingTable) -> TrainingTable:
     if table.weights is None:
@@ -51,9 +53,9 @@ def compare(
     gaps: dict[str, list[float]] = defaultdict(list)
     with progress("fits", len(holdout.tests) * len(methods)) as bar:
         for number, test in enumerate(holdout.tests):
-            _check_classes(labels, test, holdout)
+            _check_classes(labels, task, test, holdout.kind)
             preparation = prepare(table.X[~test])
-            X = (preparation.transform(table.X) if preparation else table.X).to_numpy()
+            X = preparation.transform(table.X) if preparation else table.X
             split = Split(table, labels, task, X, test, groups, classifier, tuned)
             found: dict[str, list[Answers]] = {}
             for method in sorted(methods, key=lambda name: name != "mt_lmnn"):
@@ -95,15 +97,14 @@ def _coded(values: np.ndarray) -> tuple[pd.Index, np.ndarray]:
     return pd.Index(distinct.tolist()), codes
 
 
-def _check_classes(labels: list[Label], test: np.ndarray, holdout: Holdout) -> None:
+def _check_classes(labels: list[Label], task: np.ndarray, test: np.ndarray, kind: str) -> None:
     for label in labels:
         trained = np.setdiff1d(label.codes[~test], -1)
         if len(trained) < 2 <= len(label.classes) and (len(labels) == 1 or not len(trained)):
-            raise InputError(f"holding out these {holdout.kind} leaves fewer than two classes to train on")
-        if holdout.kind != "rows" and len(new := np.setdiff1d(label.codes[test], [-1, *trained])):
-            warn(
-                f"class {label.classes[new[0]]!r} is only among the {holdout.kind} held out, so it is missed"
-            )
+            raise InputError(f"holding out these {kind} leaves fewer than two classes to train on")
+        cells = label.codes + (len(label.classes) + 1) * task * (kind == "last rows")
+        if np.isin(cells[test], cells[~test]).mean() < _LEAST_FAMILIAR:
+            warn(f"many of the {kind} held out have a class that is new to their task; is the table sorted?")
 
 
 def _tested_rows(split: Split, holdout: Holdout, found: dict[str, list[Answers]]) -> Iterator[pd.DataFrame]:

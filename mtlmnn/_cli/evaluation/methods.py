@@ -1,5 +1,6 @@
 """Each method's answers for the test rows of one split."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -42,7 +43,7 @@ class Split:
     table: TrainingTable
     labels: list[Label]
     task: np.ndarray  # as codes
-    X: np.ndarray
+    columns: pd.DataFrame
     test: np.ndarray
     groups: np.ndarray | None  # for the tuned model's own folds
     classifier: Any  # what `fit` would use
@@ -50,13 +51,16 @@ class Split:
 
     def __post_init__(self) -> None:
         self.gaps: dict[str, list[float]] = defaultdict(list)
-        self.scale = self.classifier.scale
+        self.X, self.scale = self.columns.to_numpy(), self.classifier.scale
 
     def answers(self, method: str) -> list[Answers]:
         """One for each label. Ask for "mt_lmnn" first, so that the others can follow its units."""
         if method in ("mt_lmnn", "tuned"):
             return self._ours(method)
-        return [self._other(method, label) for label in self.labels]
+        with warnings.catch_warnings():
+            # Advice on the table comes from our own fits. These would repeat it for every task.
+            warnings.simplefilter("ignore", UserWarning)
+            return [self._other(method, label) for label in self.labels]
 
     def _ours(self, method: str) -> list[Answers]:
         model = clone(self.classifier if method == "mt_lmnn" else self.tuned)
@@ -67,11 +71,11 @@ class Split:
         by_group = hasattr(model, "cv") and self.groups is not None and np.ptp(self.groups[train]) > 0
         more = {"groups": np.asarray(self.groups)[train]} if by_group else {}
         weights = None if table.weights is None else table.weights[train]
-        model.fit(self.X[train], table.labels()[train], task=task, sample_weight=weights, **more)
+        model.fit(self.columns[train], table.labels()[train], task=task, sample_weight=weights, **more)
         self.gaps[method].append(float(model.dual_gap_))
         if method == "mt_lmnn":
             self.scale = getattr(model, "best_params_", {}).get("scale", self.scale)
-        chances, classes = model.predict_proba(self.X[self.test], task=asked), model.classes_
+        chances, classes = model.predict_proba(self.columns[self.test], task=asked), model.classes_
         if len(self.labels) == 1:
             chances, classes = [chances], [classes]
         return [

@@ -1,13 +1,11 @@
 """The ordinary classifiers that a user would try instead."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
@@ -57,9 +55,7 @@ def logistic(problem: Problem, seed: int | None) -> np.ndarray:
         misses = choice(inner) - np.eye(problem.n_classes)[problem.codes[aside]]
         return problem.weights[aside] @ (misses**2).sum(axis=1)
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the user has no setting to change
-        return (min(choices, key=brier_score) if aside.any() else choices[0])(problem)
+    return (min(choices, key=brier_score) if aside.any() else choices[0])(problem)
 
 
 def _chances(model: Any, problem: Problem, X: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
@@ -68,25 +64,17 @@ def _chances(model: Any, problem: Problem, X: np.ndarray, train: np.ndarray, tes
     if len(classes) == 1 or not test.any():
         chances[:, classes] = 1
         return chances
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The number of unique classes")  # reading the table has said so
-        model.fit(
-            X[train],
-            problem.codes[train],
-            sample_weight=weights / weights.mean() if np.ptp(weights) else None,
-        )
+    model.fit(X[train], problem.codes[train], weights / weights.mean() if np.ptp(weights) else None)
     chances[:, classes] = model.predict_proba(X[test])
     return chances
 
 
 def _pooled(model: Any, problem: Problem) -> np.ndarray:
-    """One model, which sees the task as columns of 0 and 1, and answers only with that task's classes."""
+    """One model, which sees the task as columns of 0 and 1."""
     sizes = np.bincount(problem.task[problem.train])
     shown = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MOST_TASK_COLUMNS)]
     X = np.hstack([problem.X, problem.task[:, None] == shown]) if len(shown) > 1 else problem.X
-    offered = majority(problem)
-    chances = _chances(model, problem, X, problem.train, problem.test) * (offered > 0) + 1e-9 * offered
-    return chances / chances.sum(axis=1, keepdims=True)
+    return _chances(model, problem, X, problem.train, problem.test)
 
 
 def _by_task(model: Any, problem: Problem) -> np.ndarray:

@@ -29,25 +29,24 @@ def count_gaps(chunk: Chunk, gaps: pd.DataFrame, tally: Tally | None, advice: st
 
 def read_columns(chunk: Chunk, names: Sequence[str], text: Collection[str]) -> pd.DataFrame:
     """Return the named columns, as numbers or as `text`, with NaN or None for each unusable cell."""
-    chunk.spelled.update(map(chunk.cells.columns.get_loc, text))
     values = numbers(chunk, figures := [name for name in names if name not in text])
     if not (finite := np.isfinite(values)).all():
         values = np.where(finite, values, np.nan)
         for at in np.flatnonzero(~finite.all(axis=0)):
-            _refuse_other_mark(chunk, figures[at], np.flatnonzero(~finite[:, at]))
+            if (cells := chunk.cells[figures[at]]).dtype.kind not in "biuf":
+                _refuse_other_mark(chunk, cells, np.flatnonzero(~finite[:, at]))
     table = pd.DataFrame(values, columns=figures, copy=False)
-    words = {name: texts(chunk.cells[name], chunk.gap) for name in names if name in text}
+    words = {name: texts(chunk.spelling_of(name), chunk.gap) for name in names if name in text}
     return table.join(pd.DataFrame(words, dtype=object))[names] if words else table
 
 
-def _refuse_other_mark(chunk: Chunk, name: str, rows: np.ndarray) -> None:
+def _refuse_other_mark(chunk: Chunk, cells: pd.Series, rows: np.ndarray) -> None:
     """`--missing` must not paper over numbers that are only spelt another way."""
-    mark, cells = chunk.decimal, chunk.cells[name]
-    for row in rows if cells.dtype.kind not in "biuf" else ():
-        text = as_text(cells.iloc[row])
-        if looks_numeric(text) and OTHER_MARK[mark] in text:
-            advice = f"; if {OTHER_MARK[mark]!r} groups thousands, confirm that with --decimal {mark}"
+    mark, other = chunk.decimal, OTHER_MARK[chunk.decimal]
+    for row, text in zip(rows, map(as_text, cells.iloc[rows].tolist()), strict=True):
+        if looks_numeric(text) and other in text:
+            grouping = f"if {other!r} groups thousands, confirm that with --decimal {mark}"
             raise InputError(
-                f"{chunk.where(row, name)} is {text!r}, but the decimal mark was taken to be {mark!r}"
-                + (advice if is_grouped(text, mark) else "; mend its mark or thousands, or use --decimal")
+                f"{chunk.where(row, cells.name)} is {text!r}, but the decimal mark was taken to be {mark!r}; "
+                + (grouping if is_grouped(text, mark) else "mend its mark or thousands, or use --decimal")
             )

@@ -54,13 +54,8 @@ class Grid:
 
     def of_frame(self, cells: pd.DataFrame) -> Chunk:
         """`cells` has a column for each position, and the rows' numbers as its index."""
-        # Only the last rows, comments, and rows that lack their first number need a closer look.
-        probe = cells[min([*self.numeric, len(self.names) - 1])]
-        odd = ~probe.map(_is_number).astype(bool) if probe.dtype.kind == "O" else probe.isna()
-        if cells[0].dtype.kind == "O":
-            odd |= cells[0].isin([cell for cell in cells[0].unique() if str(cell).startswith("# ")])
-        odd.iloc[-_FOOT_ROWS:] = True
-        rows = zip(cells.index[odd], cells[odd].to_numpy(object).tolist(), strict=True)
+        odd = self._odd_rows(cells)
+        rows = zip(cells.index[odd], cells.iloc[odd].to_numpy(object).tolist(), strict=True)
         if skipped := [number for number, row in rows if self._skips(number, row, cells)]:
             cells = cells.drop(index=skipped)
         for at in [at for at, name in enumerate(self.names) if not name]:
@@ -68,9 +63,26 @@ class Grid:
                 raise InputError(f"{self.path}, row {filled[0]}: column {at + 1} has a value, but no name")
         return replace(self.blank, cells=cells.set_axis(list(filter(None, self.names)), axis=1))
 
+    def _odd_rows(self, cells: pd.DataFrame) -> np.ndarray:
+        """The few that need a closer look: those that lack numbers, comments, headers, and the last ones."""
+        odd = np.ones(len(cells), bool)
+        for at in sorted(self.numeric & set(cells))[:3] or [len(self.names) - 1]:
+            probe = cells[at].to_numpy()[odd]
+            odd[odd] = [not looks_numeric(str(c)) for c in probe] if probe.dtype == object else pd.isna(probe)
+        if (first := cells[0]).dtype.kind == "O":
+            odd |= first.isin([cell for cell in first.unique() if str(cell).startswith("#")]).to_numpy()
+        for at, name in [(at, name) for at, name in enumerate(self.names) if is_word(name)][:1]:
+            odd |= (cells[at] == name).to_numpy(bool)
+        odd[-_FOOT_ROWS:] = True
+        return np.flatnonzero(odd)
+
     def _skips(self, number: int, row: list[str], around: pd.DataFrame | None = None) -> bool:
+        words = {
+            at: clean(cell) for at, cell in enumerate(row) if isinstance(cell, str) and is_word(clean(cell))
+        }
+        if not words and any(isinstance(cell, int | float) and cell == cell for cell in row):
+            return False
         filled = {at: text for at, cell in enumerate(row) if (text := as_text(cell))}
-        words = {at: text for at, text in filled.items() if is_word(text)}
         aside = [text.casefold().strip('"') for text in filled.values()] == self.heading
         if not aside and words and self.familiar.isdisjoint(words.values()):
             is_total = around is not None and all(

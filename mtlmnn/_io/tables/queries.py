@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..._data.values import objects
 from ..table_model import TableModel
-from .cells import as_text, clean, places_among
+from .cells import as_text, clean, places_among, texts
 from .columns import TableColumns, align, choose_columns, names_among
 from .features import count_gaps, read_columns
 from .read import read_chunks, task_of_file
@@ -72,10 +72,11 @@ def read_queries(
                 novel.add(name)
                 row = int(unknown.argmax())
                 warn(f"{chunk.where(row, name)}: {X[name][row]!r} is a new category, so it matches none")
-        kept = chunk.cells[choose_columns(chunk, choices.keep, "--keep")].reset_index(drop=True)
-        chunk.spelled.update(map(chunk.cells.columns.get_loc, kept))
+        kept = {name: chunk.spelling_of(name).array for name in choose_columns(chunk, choices.keep, "--keep")}
         X = (X if usable.all() else X[usable]).set_axis(columns.features, axis=1)
-        yield Queries(kept, usable, X, None if task is None else task[usable])
+        yield Queries(
+            pd.DataFrame(kept, range(len(usable))), usable, X, None if task is None else task[usable]
+        )
     for tally in filter(None, (filled, emptied)):
         tally.report()
 
@@ -107,14 +108,14 @@ def _match_tasks(
     """Return each row's task as the model knows it, or None where the cell is empty."""
     known, column = list(map(as_text, model.tasks)), None
     if choices.task_name:
-        cells = np.full(len(chunk.cells), clean(choices.task_name), dtype=object)
+        cells = objects([clean(choices.task_name)])
     elif choices.task_per_file or (columns.task_per_file and not choices.task):
-        cells = np.full(len(chunk.cells), task_of_file(chunk.path), dtype=object)
+        cells = objects([task_of_file(chunk.path)])
     elif column := next(iter(choose_columns(chunk, [choices.task], "--task", one=True)), columns.task):
-        cells = (table := read_columns(chunk, [column], [column]))[column].to_numpy()
-        count_gaps(chunk, table.isna(), emptied)
+        cells = texts(chunk.spelling_of(column), chunk.gap)
+        count_gaps(chunk, pd.DataFrame({column: pd.isna(cells)}), emptied)
     elif len(known) == 1:
-        cells = np.full(len(chunk.cells), known[0], dtype=object)
+        cells = objects(known)
     else:
         advice = "use --task-name" if model.has_several_labels else _TASK_FLAGS
         raise InputError(f"the model has the tasks {listing(known)}; {advice}")
@@ -129,4 +130,7 @@ def _match_tasks(
             f"{place}: the model has no task {cells[row]!r}, only {listing(known)}; "
             f"{advice}use --unseen-task shared for new tasks"
         )
-    return np.where(places < 0, cells, objects(model.tasks)[places])
+    tasks = model.estimator.tasks_[places]
+    if (places < 0).any():
+        tasks = np.where(places < 0, cells, objects(model.tasks)[places])
+    return np.broadcast_to(tasks, len(chunk.cells))

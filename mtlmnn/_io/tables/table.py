@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import pandas as pd
 
-CHUNK_CELLS = 500_000
+CHUNK_CELLS = 1_000_000
 UTF8 = "utf-8-sig"
 
 
@@ -58,8 +58,13 @@ class Chunk:
     found: Mapping[str, Any] = field(default_factory=dict)  # what a model should remember, beside the flags
     marks: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the flags that a file gives columns
     beside: Sequence[str] = ()  # last columns, such as an index, that have no position and are no features
-    # Whoever needs a column's spelling adds its position. In the file's later chunks, others may be numbers.
+    # Positions, shared by a file's chunks. After the first, other columns may arrive as numbers.
     spelled: set[int] = field(default_factory=set)
+
+    def spelling_of(self, name: str) -> pd.Series:
+        """Return the column, and have the file's later chunks keep it as typed."""
+        self.spelled.add(self.cells.columns.get_loc(name))
+        return self.cells[name]
 
     def where(self, position: int, column: str) -> str:
         return f"{self.path}, row {self.cells.index[position]}, column {column!r}"

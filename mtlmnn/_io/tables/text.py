@@ -21,10 +21,9 @@ from .table import UTF8, Chunk, InputError, ReadOptions, open_file, rows_per_chu
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _GAPS = ["", "?", "NA", "N/A", "NaN", "nan", "NULL", "null"]
-_PANDAS_SETTINGS: dict[str, Any] = {"header": None, "skipinitialspace": True, "keep_default_na": False}
-_PANDAS_SETTINGS |= {"skip_blank_lines": False, "low_memory": False}
+_SETTINGS: dict[str, Any] = {"keep_default_na": False, "skip_blank_lines": False, "low_memory": False}
 if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):  # later ones always round correctly
-    _PANDAS_SETTINGS["float_precision"] = "round_trip"
+    _SETTINGS["float_precision"] = "round_trip"
 
 Blocks = Iterator[tuple[bytes, pd.DataFrame | None]]
 
@@ -83,14 +82,16 @@ def _parse(block: bytes, grid: Grid) -> pd.DataFrame | None:
         frame = pd.read_csv(
             io.BytesIO(block),
             sep=r"\s+" if sep == " " else sep,
+            header=None,
+            skipinitialspace=b" " in block,  # it slows the parser by a quarter
             decimal=grid.blank.decimal,
             dtype=spelled,
             na_values={at: _GAPS for at in range(width) if at not in spelled},
-            **_PANDAS_SETTINGS,
+            **_SETTINGS,
         )
     except ValueError:
         return None
-    if frame.shape[1] < width or not (frame.iloc[:, width:] == "").all(axis=None):
+    if frame.shape[1] < width or any((frame[at] != "").any() for at in frame.columns[width:]):
         return None
     if b'"' in block and len(frame) != block.count(b"\n"):
         return None
@@ -99,7 +100,7 @@ def _parse(block: bytes, grid: Grid) -> pd.DataFrame | None:
         unquoted = re.sub(rb'"[^"]*"', b"", block)
         if sep == " " or unquoted.count(sep.encode()) != frame.size - len(frame):
             return None
-    return frame.iloc[:, :width]
+    return frame.iloc[:, :width].copy()  # which joins the columns of numbers, while on a thread of its own
 
 
 def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Any:
