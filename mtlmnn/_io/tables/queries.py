@@ -49,7 +49,8 @@ def read_queries(
     emptied = None if missing == "error" else Tally("have gaps, so their results are empty")
     filled = Tally("had gaps filled in")
     novel: set[str] = set()
-    for chunk in read_chunks(paths, replace(options, names=names, values=values, usual=columns.layout)):
+    options = replace(options, names=names, values=values, usual=columns.layout, exact=False)
+    for chunk in read_chunks(paths, options):
         if not (model.columns or columns.named):
             wanted = _make_room(columns, chunk, choices, wanted)
         own_task = need_task and not (choices.task or choices.task_name or choices.task_per_file)

@@ -40,6 +40,7 @@ class ReadOptions:
     format: str | None = None
     names: frozenset[str] = frozenset()  # a row that has all of these is the header
     values: frozenset[str] = frozenset()  # a model's tasks and categories: a row that has one is data
+    exact: bool = True  # whether a number's last digits are worth a slower parser
     usual: Mapping[str, Any] = field(default_factory=dict)  # the layout of a model's training table
 
 

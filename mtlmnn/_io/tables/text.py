@@ -21,16 +21,17 @@ from .table import UTF8, Chunk, InputError, ReadOptions, open_file, rows_per_chu
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _GAPS = ["", "?", "NA", "N/A", "NaN", "nan", "NULL", "null"]
-_SETTINGS: dict[str, Any] = {"keep_default_na": False, "skip_blank_lines": False, "low_memory": False}
-if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):  # later ones always round correctly
-    _SETTINGS["float_precision"] = "round_trip"
+# Before 3.1, pandas reads only 17 digits, leading zeros included, and may miss the last of them.
+# Its exact parser takes the GIL for each cell, so it must have no other thread beside it.
+_ROUNDS_WELL = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
+_MANY_ZEROS = re.compile(rb"[.,]00000000+[1-9]")
 
 Blocks = Iterator[tuple[bytes, pd.DataFrame | None]]
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Iterator[Chunk]:
     csv.field_size_limit(2**31 - 1)
-    threads = min(thread_count(), 8)
+    ahead = min(thread_count(), 8) if _ROUNDS_WELL or not options.exact else 0
     with open_file(path, None if options.encoding == UTF8 else options.encoding) as stream:
         top = max(options.skip_rows or 0, options.usual.get("skip_rows", 0))
         head = _lines(b"".join(map(_as_bytes, islice(stream, top + HEAD_ROWS))))
@@ -42,8 +43,8 @@ def read_delimited(path: Path, options: ReadOptions) -> Iterator[Chunk]:
         grid = Grid(path, rows, replace(options, sep=sep, skip_rows=skip))
         yield grid.of_rows(grid.first_rows)
         size = rows_per_chunk(len(grid.names)) * sum(map(len, head)) // len(head)
-        with ThreadPoolExecutor(threads) as pool:
-            for block, frame in (blocks := _parsed_ahead(stream, size, grid, pool, threads)):
+        with ThreadPoolExecutor(max(ahead, 1)) as pool:
+            for block, frame in (blocks := _parsed_ahead(stream, size, grid, pool, ahead)):
                 if frame is None:
                     rows, number = _rows(path, _lines(block), blocks, sep, number)
                     yield grid.of_rows(rows)
@@ -76,6 +77,8 @@ def _parse(block: bytes, grid: Grid) -> pd.DataFrame | None:
     mark_in_doubt = sep == ";" and not grid.mark and re.search(rb"\.\d", block)
     if mark_in_doubt or b"\0" in block or not sep.isascii() or not grid.first_rows:
         return None
+    if not (_ROUNDS_WELL or grid.options.exact) and b"00000000" in block and _MANY_ZEROS.search(block):
+        return None
     places = [at for at, name in enumerate(grid.names) if name]
     spelled = {places[position]: object for position in grid.blank.spelled}
     try:
@@ -87,7 +90,10 @@ def _parse(block: bytes, grid: Grid) -> pd.DataFrame | None:
             decimal=grid.blank.decimal,
             dtype=spelled,
             na_values={at: _GAPS for at in range(width) if at not in spelled},
-            **_SETTINGS,
+            keep_default_na=False,
+            skip_blank_lines=False,
+            low_memory=False,
+            **({"float_precision": "round_trip"} if grid.options.exact and not _ROUNDS_WELL else {}),
         )
     except ValueError:
         return None
