@@ -166,3 +166,19 @@ def test_a_transformer_only_transforms(run, frame):
     mtlmnn.save(mtlmnn.LMNN(n_components=1).fit(frame[["a", "b"]], frame["kind"]), "lmnn.npz")
     assert list(run("transform lmnn.npz train.csv").table) == ["z1"]
     assert "has no predict" in run("predict lmnn.npz train.csv").err
+
+
+def test_a_list_may_start_with_a_negative_position(run, frame):
+    for labels in ("-1,-4", "-1--1,1"):
+        assert "2 task(s)" in run(f"fit train.csv --label {labels} -o model.npz").out
+
+
+def test_kept_cells_and_tasks_stay_as_typed_past_the_first_rows(run, frame, model):
+    Path("new.csv").write_text("id,site,a,b\n" + "007,1,0.10,1e0\n" * 300)
+    assert set(run("predict model.npz new.csv --keep id,a").out.splitlines()[1:]) == {"007,0.10,007"}
+
+
+def test_a_row_of_gaps_keeps_its_place_past_the_first_rows(run, frame, model):
+    Path("new.csv").write_text("a,b\n" + "0,1\n" * 300 + "NA,NA\n,\n0,1\n")
+    result = run("predict model.npz new.csv --task-name 1 --missing drop")
+    assert result.out.splitlines()[-3:] == ["007", '""', "007"] and "row 302" in result.err

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import mtlmnn
+from child import output_of
+from mtlmnn._cli import settings
 
 FIT = "fit train.csv --label kind --task site -o other.npz"
 
@@ -36,6 +38,10 @@ FIT = "fit train.csv --label kind --task site -o other.npz"
         ("predict model.npz train.csv --task-name 9", "no task '9'"),
         ("predict model.npz train.csv --missing median", "no medians"),
         ("evaluate train.csv --label kind --test-fraction 2", "between 0 and 1"),
+        ("evaluate train.csv --label kind --hold-out-tasks", "two or more tasks"),
+        ("evaluate train.csv --label kind --group site --in-order", "not allowed with"),
+        ("evaluate train.csv --label kind --methods svm", "'svm' is not one of"),
+        ("evaluate train.csv --label kind --methods union", "none of these --methods"),
         ("inspect model.npz --plot out.doc", ".png"),
         ("frobnicate", "invalid choice"),
     ],
@@ -82,3 +88,43 @@ def test_a_reader_that_leaves_early_ends_the_process_quietly(frame, model):
         assert process.stdout.readline() == b"z1,z2\n"
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_help_needs_no_scikit_learn_and_gives_the_true_defaults():
+    printed = output_of("""
+        import sys
+        from mtlmnn._cli import main
+        for words in (["--help"], ["fit", "--help"]):
+            try:
+                main(words)
+            except SystemExit:
+                print("sklearn" in sys.modules)
+    """)
+    assert "True" not in printed and printed.endswith("False")
+    defaults = mtlmnn.MultiTaskLMNNClassifier().get_params()
+    shown = [
+        name for name in settings._SETTINGS if defaults[name] is not None and defaults[name] is not False
+    ]
+    assert {name: defaults[name] for name in shown} == settings.DEFAULTS
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+@pytest.mark.parametrize(
+    ("line", "unbuffered"), [("predict model.npz train.csv", "1"), ("inspect model.npz", ""), ("--help", "1")]
+)
+def test_output_that_is_cut_short_gives_status_1(model, line, unbuffered):
+    limit = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (100, 100))"
+    command = [
+        sys.executable,
+        "-B",
+        "-c",
+        f"from mtlmnn._cli import main; {limit}; exit(main())",
+        *line.split(),
+    ]
+    environment = os.environ | {
+        "PYTHONPATH": str(Path(mtlmnn.__file__).parents[1]),
+        "PYTHONUNBUFFERED": unbuffered,
+    }
+    with open("out.txt", "wb") as out:
+        done = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, text=True, env=environment)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "mtlmnn: error: File too large")

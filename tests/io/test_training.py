@@ -113,3 +113,51 @@ def test_preparation_fills_scales_and_encodes_with_what_it_learned():
 def test_too_many_categories_are_refused():
     with pytest.raises(InputError, match="limit is 1,000"):
         ColumnPreparation(["id"]).fit(pd.DataFrame({"id": [f"p{number}" for number in range(1001)]}))
+
+
+@pytest.mark.parametrize(
+    ("choice", "left"), [("2-4", "ae"), ("-3--2", "abc"), ("4--2", "abc"), ("1,3-4,-2", "b"), ("4-2", "ae")]
+)
+def test_ranges_and_negative_positions(read, choice, left):
+    assert "".join(read("a,b,c,d,e,y\n1,2,3,4,5,p\n", ignore=[choice]).X) == left
+
+
+def test_a_range_is_checked_and_gives_way_to_a_name(read):
+    with pytest.raises(InputError, match="count from 1 to 3"):
+        read("a,b,y\n1,2,p\n", ignore=["1-99999999999"])
+    assert list(read("a,1-2,y\n5,6,p\n", ignore=["1-2"]).X) == ["a"]
+
+
+def test_columns_of_words_are_categories(read):
+    with pytest.warns(InputWarning, match="'soil', 'crop' is taken as categories"):
+        table = read("soil,a,crop,y\n" + "clay,1,A11,p\nsand,2,A12,q\n" * 2)
+    assert table.categorical == ["soil", "crop"]
+
+
+def test_all_doubtful_text_is_named_at_once(read):
+    lines = "".join(f"${n % 2},{n % 2} kg,2024-01-0{n % 2 + 1},name{n},1,p\n" for n in range(6))
+    with pytest.raises(InputError, match=r"'price', 'mass', 'day', 'who', or name each after --categorical"):
+        read("price,mass,day,who,a,y\n" + lines, missing="median")
+
+
+@pytest.mark.parametrize("twin", ["North", "north.", "#north"])
+def test_near_twin_tasks_draw_a_warning_however_common(read, twin):
+    with pytest.warns(InputWarning, match="task 't' has both.*count as two tasks"):
+        read("a,t,y\n" + f"0.5,north,p\n0.5,{twin},q\n" * 3, task="t")
+
+
+@pytest.mark.parametrize("gap", ["NA", "NULL", "nan", "N/A"])
+@pytest.mark.parametrize("column", ["y", "t", "c"])
+def test_a_word_for_a_gap_draws_a_warning_among_classes(read, gap, column):
+    frame = pd.DataFrame({"a": 0.5, **{name: ["p", "q"] * 4 for name in "ytc"}})
+    frame.loc[0, column] = gap
+    with pytest.warns(InputWarning, match=f"'{column}' has '{gap}' in 1 row"):
+        read(frame.to_csv(index=False), task="t", categorical=["c"])
+
+
+def test_record_numbers_are_ids_but_hours_are_not(read):
+    ids = np.random.default_rng(0).integers(1_000_000, 1_400_000, 240)
+    ids[1] = ids[0]
+    with pytest.warns(InputWarning, match="'n' looks like") as caught:
+        read("hour,day,n,y\n" + "".join(f"{at % 24},{at % 31 + 1},{n},p\n" for at, n in enumerate(ids)))
+    assert len(caught) == 1

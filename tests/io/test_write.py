@@ -46,3 +46,13 @@ def test_a_late_error_leaves_the_old_output(tmp_path, name):
 def test_an_unknown_suffix_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"\.parquet"):
         write_table([], tmp_path / "out.xlsx")
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv"])
+@pytest.mark.parametrize("sep", ";,\t")
+def test_no_separator_frees_a_formula(tmp_path, name, sep):
+    cells = [f"x{own}{formula}" for own in ";,\t\n" for formula in ("=1+1", ' "@A1', "-A1")]
+    write_table([pd.DataFrame({"a": "first", "b;=A1": cells})], tmp_path / name)
+    with open(tmp_path / name, newline="") as stream:
+        found = [cell.strip(' "') for row in csv.reader(stream, delimiter=sep) for cell in row]
+    assert len(found) > len(cells) and [cell for cell in found if cell.startswith(("=", "@", "-"))] == []

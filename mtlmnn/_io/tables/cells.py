@@ -14,10 +14,12 @@ import pandas as pd
 from .table import Chunk
 
 NO_VALUE = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "."})
+TOTAL = r".*\b(sub)?totale?s?\b.*"
 OTHER_MARK = {".": ",", ",": "."}
 
 _SPACE = "[ '\u2019\u00a0\u2009\u202f]"
 _NUMBER = re.compile(rf"[+\-−]?(\d+({_SPACE}\d{{3}})*([.,]\d+)*\.?|[.,]\d+)([eE][+\-]?\d+)?")
+_INFINITY = re.compile(r"(?i)[+-]?inf(inity)?")
 _GROUPED = r"[+\-−]?[1-9]\d{{0,2}}({}\d{{3}})+([{}]\d*)?"
 _SPACED = re.compile(_GROUPED.format(_SPACE, ".,"))
 _MARKED = {mark: re.compile(_GROUPED.format(f"[{other}]", mark)) for mark, other in OTHER_MARK.items()}
@@ -33,7 +35,7 @@ def looks_numeric(text: str) -> bool:
 
 
 def is_word(text: str) -> bool:
-    return text.casefold() not in NO_VALUE and not looks_numeric(text)
+    return not (text.casefold() in NO_VALUE or looks_numeric(text) or _INFINITY.fullmatch(text))
 
 
 def is_grouped(text: str, decimal: str) -> bool:

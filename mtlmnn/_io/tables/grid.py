@@ -4,16 +4,18 @@ import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from . import layout
-from .cells import as_text, clean, is_word, looks_numeric
+from .cells import TOTAL, as_text, clean, is_word, looks_numeric
 from .layout import HEAD_ROWS, Row, extent
 from .table import Chunk, InputError, ReadOptions, Tally
 
-SUMMARY = re.compile(r"(?i)(.*\W)?((sub)?totale?s?|sum|summe|gesamt|mean|average|avg)\W*")
+_SUMMARY = re.compile(rf"{TOTAL}|(sum|summe|gesamt|mean|median|average|avg|std|min|max)\W*", re.IGNORECASE)
+_ERROR_VALUE = re.compile(r"#[A-Z/0]+[!?]")
 _RULER = re.compile(r"[-=_*+:| ]{3,}")
 _FOOT_ROWS = 5
 
@@ -31,6 +33,7 @@ class Grid:
         self.heading = header and [cell.casefold() for cell in header.cells if cell]
         words = Counter(c for row in body for at, c in enumerate(row.cells) if at not in self.numeric)
         self.familiar = options.values | {word for word, count in words.items() if count > 1}
+        self.may_have_comments = 2 * sum(row.cells[0].startswith("#") for row in body) <= len(body)
         self.mark, thousands = layout.find_decimal(path, self.first_rows[:HEAD_ROWS], options)
         self.skipped = Tally("are not data, and were skipped")
         indexed = header and header.cells[0] in ("", "Unnamed: 0") and layout.has_row_names(body)
@@ -64,47 +67,56 @@ class Grid:
         return replace(self.blank, cells=cells.set_axis(list(filter(None, self.names)), axis=1))
 
     def _odd_rows(self, cells: pd.DataFrame) -> np.ndarray:
-        """The few that need a closer look: those that lack numbers, comments, headers, and the last ones."""
+        """The few that need a closer look: those that lack numbers, or may be comments or totals."""
         odd = np.ones(len(cells), bool)
         for at in sorted(self.numeric & set(cells))[:3] or [len(self.names) - 1]:
             probe = cells[at].to_numpy()[odd]
             odd[odd] = [not looks_numeric(str(c)) for c in probe] if probe.dtype == object else pd.isna(probe)
-        if (first := cells[0]).dtype.kind == "O":
-            odd |= first.isin([cell for cell in first.unique() if str(cell).startswith("#")]).to_numpy()
-        for at, name in [(at, name) for at, name in enumerate(self.names) if is_word(name)][:1]:
-            odd |= (cells[at] == name).to_numpy(bool)
+        for at, name in enumerate(self.names):
+            if (at == 0 or at not in self.numeric) and (column := cells[at]).dtype.kind == "O":
+                telling = re.compile(rf"\s*#|{TOTAL}|{re.escape(name)}$", re.IGNORECASE).match
+                if found := [cell for cell in column.unique().tolist() if telling(str(cell))]:
+                    odd |= column.isin(found).to_numpy()
         odd[-_FOOT_ROWS:] = True
         return np.flatnonzero(odd)
 
-    def _skips(self, number: int, row: list[str], around: pd.DataFrame | None = None) -> bool:
-        words = {
-            at: clean(cell) for at, cell in enumerate(row) if isinstance(cell, str) and is_word(clean(cell))
-        }
-        if not words and any(isinstance(cell, int | float) and cell == cell for cell in row):
-            return False
-        filled = {at: text for at, cell in enumerate(row) if (text := as_text(cell))}
-        aside = [text.casefold().strip('"') for text in filled.values()] == self.heading
-        if not aside and words and self.familiar.isdisjoint(words.values()):
-            is_total = around is not None and all(
-                SUMMARY.fullmatch(text) and (around[at] == row[at]).sum() == 1 for at, text in words.items()
-            )
-            aside = (is_total and len(words) < len(filled)) or self._is_note(number, filled, words)
-        if aside := aside or bool(re.match(r"# |#[-+.\d]*[.]\d", words.get(0, ""))):
-            self.skipped.add(1, f"{self.path}, row {number}, {' '.join(filled.values())[:40]!r}")
-        return aside or not filled
-
-    def _is_note(self, number: int, filled: dict[int, str], words: dict[int, str]) -> bool:
-        """Whether a row with unfamiliar words is a comment, a ruler, units, or a remark on its own."""
-        if words.get(0, "").startswith("#") and (0 in self.numeric or len(filled) == 1):
+    def _skips(self, number: int, row: list[Any], around: pd.DataFrame | None = None) -> bool:
+        """Whether the row is empty, or is a repeated header, a comment, a note or a total."""
+        if not (filled := {at: text for at, cell in enumerate(row) if (text := as_text(cell))}):
             return True
-        over, text = [words[at] for at in words if at in self.numeric], " ".join(filled.values())
+        words = {at: text for at, text in filled.items() if isinstance(row[at], str) and is_word(text)}
+        text, at_top = (
+            " ".join(filled.values()),
+            number == self.first_rows[0].number if self.first_rows else False,
+        )
+        aside = [cell.casefold().strip('"') for cell in filled.values()] == self.heading
+        aside = aside or self._is_comment(filled) or bool((words or at_top) and _RULER.fullmatch(text))
+        if not aside and words and self.familiar.isdisjoint(words.values()):
+            once = around is not None and all(
+                _SUMMARY.fullmatch(word) and (around[at] == row[at]).sum() == 1 for at, word in words.items()
+            )
+            aside = (once and len(words) < len(filled)) or self._is_note(filled, words, at_top)
+        if aside:
+            self.skipped.add(1, f"{self.path}, row {number}, {text[:40]!r}")
+        return aside
+
+    def _is_comment(self, filled: dict[int, str]) -> bool:
+        first = filled.get(0, "")
+        if (
+            not (self.may_have_comments and first.startswith("#") and is_word(first))
+            or first in self.options.values
+        ):
+            return False
+        plain = 0 in self.numeric or len(filled) == 1 or first[1:2] in ("", " ") or first[1:] in self.familiar
+        return plain and not _ERROR_VALUE.fullmatch(first)
+
+    def _is_note(self, filled: dict[int, str], words: dict[int, str], at_top: bool) -> bool:
+        """Whether a row with unfamiliar words gives the units, or is a remark on its own."""
         if any(looks_numeric(filled[at]) for at in filled if at in self.numeric) or len(self.names) == 1:
             return False
+        over = [word for at, word in words.items() if at in self.numeric and not _ERROR_VALUE.fullmatch(word)]
         # One word in every number column is more likely a code for "not measured", unless it is at the top.
-        units = len(set(over)) > 1 or (len(over) > 1 and number == self.first_rows[0].number)
-        remark = len(filled) == 1 and (" " in text or (len(self.names) > 2 and not re.search(r"\d", text)))
-        return units or remark or _RULER.fullmatch(text) is not None
-
-
-def _is_number(cell: object) -> bool:
-    return looks_numeric(str(cell))
+        if len(set(over)) > 1 or (len(over) > 1 and at_top):
+            return True
+        (word, *_), is_wide = words.values(), len(self.names) > 2
+        return len(filled) == 1 and (" " in word or (is_wide and not re.search(r"\d", word)))

@@ -32,7 +32,7 @@ _FORMATS: dict[str, tuple[Reader, Sequence[str], bytes]] = {
     "libsvm": (
         read_libsvm,
         [".libsvm", ".svm", ".svmlight"],
-        rb"(?m)^[-+.,\d]+([ \t]+(qid|\d+):[-+.\deE]+)+\s*$",
+        rb"(?m)^[-+.,\d]+([ \t]+(qid|\d+):[-+.\deE]+)+\s*(#.*)?$",
     ),
     "csv": (read_delimited, [], rb""),
 }

@@ -7,11 +7,10 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from .cells import NO_VALUE, plain_spelling
+from .cells import NO_VALUE, TOTAL, plain_spelling
 from .table import InputError, warn
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index)|row([\W_]?(id|no|number))?|unnamed: \d+)|.*[a-z](Id|ID)")
-_TOTAL = re.compile(r"(?i)(.*\W)?(sub)?totals?\W*")
 _ENOUGH_ROWS = 10
 
 
@@ -33,7 +32,7 @@ def check_values(part: str, cells: pd.Series, gaps_expected: bool) -> None:
     for text, count in counts.items():
         is_gap = text.casefold() in NO_VALUE - {"-", "none"}
         # NA may be North America. If so, it should be about as common as the other values.
-        if (is_gap or _TOTAL.fullmatch(text)) and (
+        if (is_gap or re.fullmatch(TOTAL, text.lower())) and (
             gaps_expected or not _is_typical(count, counts.drop(text))
         ):
             advice = "to mark a gap, leave the cell empty" if is_gap else "delete any rows of totals"

@@ -11,12 +11,13 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 
 from ..._system.runtime import thread_count
 from .cells import clean, looks_numeric
 from .grid import Grid
-from .layout import HEAD_ROWS, Row, commonest, rows_to_skip
+from .layout import HEAD_ROWS, Row, commonest, extent, rows_to_skip
 from .table import UTF8, Chunk, InputError, ReadOptions, open_file, rows_per_chunk
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -102,11 +103,19 @@ def _parse(block: bytes, grid: Grid) -> pd.DataFrame | None:
     if b'"' in block and len(frame) != block.count(b"\n"):
         return None
     # pandas pads a short row without a word, so where one may be, the separators are counted.
-    if ((last := frame.iloc[:, -1]).isna() | (last == "")).any():
+    ends = _is_blank(frame.iloc[:, [0, -1]])
+    if ends[:, 1].any():
         unquoted = re.sub(rb'"[^"]*"', b"", block)
         if sep == " " or unquoted.count(sep.encode()) != frame.size - len(frame):
             return None
+    # Only the text tells an empty row, or a remark, from a row of gaps.
+    if ends.any() and ((~_is_blank(frame[ends.any(axis=1)])).sum(axis=1) <= 1).any():
+        return None
     return frame.iloc[:, :width].copy()  # which joins the columns of numbers, while on a thread of its own
+
+
+def _is_blank(frame: pd.DataFrame) -> np.ndarray:
+    return frame.isna().to_numpy() | (frame == "").to_numpy()
 
 
 def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Any:
@@ -137,13 +146,13 @@ def _rows(path: Path, lines: list[str], more: Blocks, sep: str, first: int) -> t
 
 def _find_separator(head: list[str], options: ReadOptions) -> str:
     """Return the one that shows the header, or gives the most rows one width, and then the most numbers."""
-    usual = options.usual.get("sep")
+    usual, top = options.usual.get("sep"), options.usual.get("skip_rows", 0)
 
     def merit(sep: str) -> tuple[float, ...]:
-        rows = [cells for cells in _split(head, sep) if any(map(str.strip, cells))]
-        if (width := commonest(map(len, rows[options.usual.get("skip_rows", 0) :] or rows))) < 2:
+        above, below = ([row for row in _split(own, sep) if extent(row)] for own in (head[:top], head[top:]))
+        if (width := commonest(map(len, below or above))) < 2:
             return (0,)
-        regular = [cells for cells in rows if len(cells) == width]
+        regular = [cells for cells in above + below if len(cells) == width]
         named = len(options.names) > 1 and any(options.names <= set(map(clean, row)) for row in regular[:5])
         share = sum(map(looks_numeric, regular[-1])) / width
         # "1, 2, 3" also splits evenly at its spaces, but not into numbers.
