@@ -22,6 +22,8 @@ _MOST_PANELS = 6
 _MOST_POINTS = 1500
 _MOST_TICKS = 30
 _MOST_IN_LEGEND = 30
+_METHOD_COLOURS = {"euclidean": "0.7", "per_task": "C1", "union": "C2", "tuned": "C3"}
+_METHOD_COLOURS |= {"majority": "0.9", "logistic": "0.45", "forest": "0.15"}
 
 
 def convergence(model: Any, *, figure: Any = None) -> Any:
@@ -165,7 +167,7 @@ def errors(report: Mapping[str, Any], *, figure: Any = None) -> Any:
     """Test errors with their standard errors, from the JSON that `mtlmnn evaluate --json` prints."""
     tasks = list(report["tasks"].items())
     groups = [*(tasks[:_MOST_TICKS] if len(tasks) > 1 else []), ("mean", report["mean"])]
-    figure = _figure(figure, max(5.5, 1.5 + 0.5 * len(groups)), 3.6)
+    figure = _figure(figure, max(5.5, 1.5 + 0.11 * len(report["methods"]) * len(groups)), 3.6)
     axes, methods = figure.subplots(), report["methods"]
     width = 0.8 / len(methods)
     for at, (method, title) in enumerate(methods.items()):
@@ -174,7 +176,7 @@ def errors(report: Mapping[str, Any], *, figure: Any = None) -> Any:
             for key in ("error", "standard_error")
         )
         places = np.arange(len(groups)) + (at + 0.5) * width - 0.4
-        colour = {"euclidean": "0.7", "per_task": "C1", "union": "C2"}.get(method, "C0")
+        colour = _METHOD_COLOURS.get(method, "C0")
         axes.bar(
             places,
             heights,
@@ -187,7 +189,7 @@ def errors(report: Mapping[str, Any], *, figure: Any = None) -> Any:
     _label_columns(axes, [name for name, _ in groups])
     subset = f" (the first {_MOST_TICKS} of {len(tasks)})" if len(tasks) > _MOST_TICKS else ""
     axes.set(ylabel="test error, %", xlabel=f"task{subset}" if len(tasks) > 1 else "", ylim=(0, None))
-    figure.legend(loc="outside upper center", ncols=len(methods), frameon=False)
+    figure.legend(loc="outside upper center", ncols=min(len(methods), 4), frameon=False)
     return figure
 
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from .._io.tables.table import InputError, InputWarning
 from .parser import build_parser, with_positions_attached
-from .settings import spell_as_flags
+from .settings import flags_named_in
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -72,7 +72,9 @@ def _explain(problem: object) -> str:
         return f"{problem.filename}: {problem.strerror}" if problem.filename else problem.strerror
     if isinstance(problem, InputError | InputWarning):
         return str(problem)
-    return spell_as_flags(str(problem)) or "out of memory"
+    if flags := flags_named_in(str(problem)):
+        return f"{problem} (see {', '.join(flags)})"
+    return str(problem) or "out of memory"
 
 
 def _say(text: str) -> None:

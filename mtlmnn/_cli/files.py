@@ -12,9 +12,8 @@ from .._io.tables.training_table import TrainingTable, read_training_table
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
-    return ReadOptions(
-        args.sep, args.decimal, args.skip_rows, args.header, args.encoding, args.sheet, args.format
-    )
+    layout = (args.sep, args.decimal, args.skip_rows, args.header, args.encoding, args.sheet, args.format)
+    return ReadOptions(*layout, n_jobs=getattr(args, "n_jobs", None) or -1)
 
 
 def check_task_flags(args: argparse.Namespace) -> None:

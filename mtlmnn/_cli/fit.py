@@ -37,7 +37,7 @@ def tuned_classifier(settings: dict[str, Any]) -> tuple[MultiTaskLMNNClassifierC
     for name, value in settings.items():
         if name in ("gamma0", "gamma"):
             classifier.set_params(**{f"{name}s": [value]})
-        elif name in classifier.get_params():
+        elif name in classifier.get_params() and value != "blend":
             classifier.set_params(**{name: value})
         else:
             refused.append(name)

@@ -149,9 +149,6 @@ _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "n_jobs": ("threads; -1 is every core", {"type": int}),
     "random_state": ("seed of all random choices", {"type": int, "default": 0}),
 }
-_PYTHON_NAME = re.compile(
-    rf"\b({'|'.join(name for name in [*_SETTINGS, 'sample_weight'] if '_' in name)})\b(=['\"]?(\w+)['\"]?)?"
-)
 
 
 def flag_of(name: str) -> str:
@@ -172,10 +169,9 @@ def as_flags(settings: dict[str, Any]) -> str:
     return shlex.join(words)
 
 
-def spell_as_flags(message: str) -> str:
-    """Reword one of the estimator's messages for the command line."""
-    message = re.sub(r"^The '(\w+)' parameter of \w+", lambda match: flag_of(match[1]), message)
-    return _PYTHON_NAME.sub(lambda match: f"{flag_of(match[1])} {match[3] or ''}".rstrip(), message)
+def flags_named_in(message: str) -> list[str]:
+    """The flags for the parameters that one of the estimator's messages speaks of."""
+    return [flag_of(name) for name in [*_SETTINGS, "sample_weight"] if "_" in name and name in message]
 
 
 def add_setting_flags(parser: argparse.ArgumentParser) -> None:

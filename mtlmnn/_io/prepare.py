@@ -103,6 +103,16 @@ class ColumnPreparation(TransformerMixin, BaseEstimator):
         return prepared.assign(**{name: X[name] for name in tasks})
 
     @property
+    def n_features_in_(self) -> int:
+        return len(self.names_ or self.features)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self.named_:
+            raise AttributeError("The columns of X had no names.")
+        return np.array(self.names_ or self.features, dtype=object)
+
+    @property
     def features(self) -> list[str]:
         """The columns that it needs, apart from the task."""
         return [*self.number_columns_, *self.categories_]

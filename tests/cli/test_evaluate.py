@@ -166,3 +166,9 @@ def test_a_sorted_table_is_noticed_in_order(run):
 def test_settings_of_tasks_that_are_held_out(run, frame):
     flags = "--hold-out-tasks --gamma 1=5 --task-groups both=1,2 --class-weight hid=2"
     assert run(f"{EVALUATE} {flags} --methods mt_lmnn,union,forest").status == 0
+
+
+def test_a_table_too_small_to_tune_on_still_has_the_other_methods(run):
+    Path("t.csv").write_text("a,y\n1,p\n2,p\n8,q\n9,q\n")
+    _, out, err = run("evaluate t.csv --label y --test-fraction 0.5 --json")
+    assert "the tuned model is left out" in err and json.loads(out)["verdict"]["method"] == "mt_lmnn"

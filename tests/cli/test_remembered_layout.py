@@ -108,3 +108,10 @@ def test_libsvm_zeros_keep_their_places_for_a_model_without_names(run, first):
     assert run("predict model.npz new.svm").out.split() == ["prediction", "0", "2"]
     write("new.svm", f"9 {first}:1 {first + 3}:1\n")
     assert "fitted on 3 columns" in run("predict model.npz new.svm").err
+
+
+def test_a_released_model_finds_an_arff_name_that_it_holds_with_its_escape(run):
+    X = pd.DataFrame({"baker\\'s": [0.0, 1, 2, 7, 8, 9]})
+    mtlmnn.save(mtlmnn.MultiTaskLMNNClassifier().fit(X, list("pppqqq")), "model.npz")
+    write("new.arff", "@relation r\n@attribute 'baker\\'s' real\n@data\n8\n")
+    assert run("predict model.npz new.arff").out.split() == ["prediction", "q"]

@@ -24,15 +24,14 @@ ARFF = """% a comment
 @attribute y {p,"q, r"}
 @DATA
 1.5\t3\t1\t"2001-04-03 12:12"\tp % a note
-2, '?', 0, ?, 'q, r', {5}
+2,, '?', 0, ?, 'q, r', {5}
 {0 7, 1 1, 3 ?}, {0.5}
 {}
 """
 
 
 def test_arff_by_its_specification(saved, table_of):
-    with pytest.warns(InputWarning, match="'\\?' in 1 row"):
-        found = table_of(saved(ARFF, "t.arff"), labels=["-1"], ignore=["when"], missing="drop")
+    found = table_of(saved(ARFF, "t.arff"), labels=["-1"], ignore=["when"])
     wanted = {"a": [1.5, 2, 7, 0], "baker's choice": ["3", "?", "1", "3"], "flag": [1, 0, 0, 0]}
     assert found.X.to_dict("list") == wanted and found.categorical == ["baker's choice"]
     assert (found.y.tolist(), found.weights.tolist()) == (["p", "q, r", "p", "p"], [1, 5, 0.5, 1])

@@ -49,24 +49,33 @@ def compare(
         (table.columns.labels, np.zeros(len(table.y), int)) if table.task is None else _coded(table.task)
     )
     groups = holdout.units if holdout.kind in ("groups", "last rows") else None
+    # With `--tune`, two methods are one model.
+    is_twin = tuned is classifier and {"tuned", "mt_lmnn"} <= {*methods}
     tested, seconds = [], dict.fromkeys(methods, 0.0)
     gaps: dict[str, list[float]] = defaultdict(list)
-    with progress("fits", len(holdout.tests) * len(methods)) as bar:
+    with progress("fits", len(holdout.tests) * (len(methods) - is_twin)) as bar:
         for number, test in enumerate(holdout.tests):
             _check_classes(labels, task, test, holdout.kind)
             preparation = prepare(table.X[~test])
             X = preparation.transform(table.X) if preparation else table.X
-            split = Split(table, labels, task, X, test, groups, classifier, tuned)
+            split = Split(table, labels, task, X, test, groups, classifier, tuned, gaps)
             found: dict[str, list[Answers]] = {}
             for method in sorted(methods, key=lambda name: name != "mt_lmnn"):
-                start, twin = time.perf_counter(), _twin(method, classifier, tuned, methods)
-                found[method] = found[twin] if twin else split.answers(method)
+                if method == "tuned" and is_twin:
+                    found[method], seconds[method] = found["mt_lmnn"], seconds["mt_lmnn"]
+                    gaps[method] = gaps["mt_lmnn"]
+                    continue
+                start = time.perf_counter()
+                try:
+                    found[method] = split.answers(method)
+                except ValueError as error:
+                    if method != "tuned" or len(methods) == 1:
+                        raise
+                    warn(f"the tuned model is left out: {error}")  # it alone needs rows to validate on
+                    methods.remove(method)
                 seconds[method] += (time.perf_counter() - start) / len(holdout.tests)
-                gaps[method] += split.gaps[twin or method]
                 bar.update()
             tested += [rows.assign(split=number) for rows in _tested_rows(split, holdout, found)]
-    if _twin("tuned", classifier, tuned, methods) and "tuned" in methods:
-        seconds["tuned"] = seconds["mt_lmnn"]
     rows = pd.concat(tested, ignore_index=True)
     if rows.empty:
         raise InputError("no test row has a label")
@@ -81,15 +90,10 @@ def compare(
             for at, name in enumerate(names)
         },
         "mean": {method: _summary(own.groupby("split").mean()) for method, own in figures.items()},
-        "seconds": seconds,
+        "seconds": {method: seconds[method] for method in methods},
         "gap": {method: max(gaps[method]) for method in methods if gaps[method]},
         "verdict": verdict(rows, methods, holdout, balanced=classifier.class_weight is not None),
     }
-
-
-def _twin(method: str, classifier: Any, tuned: Any, methods: list[str]) -> str | None:
-    """With `--tune`, two methods are one model."""
-    return "mt_lmnn" if method == "tuned" and tuned is classifier and "mt_lmnn" in methods else None
 
 
 def _coded(values: np.ndarray) -> tuple[pd.Index, np.ndarray]:

@@ -1,7 +1,6 @@
 """Each method's answers for the test rows of one split."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -48,9 +47,9 @@ class Split:
     groups: np.ndarray | None  # for the tuned model's own folds
     classifier: Any  # what `fit` would use
     tuned: Any
+    gaps: dict[str, list[float]]  # by method; each fit adds the gap that it proved
 
     def __post_init__(self) -> None:
-        self.gaps: dict[str, list[float]] = defaultdict(list)
         self.X, self.scale = self.columns.to_numpy(), self.classifier.scale
 
     def answers(self, method: str) -> list[Answers]:

@@ -73,6 +73,8 @@ def _row(place: str, tokens: list[str], omitted: list[str]) -> list[str]:
             if not index.isdecimal() or int(index) >= len(omitted):
                 raise InputError(f"{place}: no attribute has the index {index}")
             tokens[int(index)] = token
+    if len(tokens) > len(omitted):  # to Weka, commas are only white space
+        tokens = list(filter(None, tokens))
     if len(tokens) != len(omitted) or not {"'", '"', "{", "}"}.isdisjoint(tokens):
         raise InputError(f"{place} needs {len(omitted)} values, with quotes around any that has a space")
     return [*tokens, weight]

@@ -86,10 +86,9 @@ def numbers(chunk: Chunk, names: Sequence[str]) -> np.ndarray:
     """Return columns as floats, with a value that is not finite where a cell is not a number."""
     cells = chunk.cells[names]
     single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in cells.dtypes)
-    if parsed := {
-        n: _parse(cells[n].tolist(), chunk) for n, t in cells.dtypes.items() if t.kind not in "biuf"
-    }:
-        cells = cells.drop(columns=list(parsed)).join(pd.DataFrame(parsed, index=cells.index))[names]
+    if unparsed := [name for name, dtype in cells.dtypes.items() if dtype.kind not in "biuf"]:
+        parsed = {name: _parse(cells[name].tolist(), chunk) for name in unparsed}
+        cells = cells.drop(columns=unparsed).join(pd.DataFrame(parsed, index=cells.index))[names]
     return cells.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
 
 

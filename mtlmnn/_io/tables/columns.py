@@ -34,7 +34,9 @@ def find_column(chunk: Chunk, name: str, taken: Sequence[str] = ()) -> str | Non
     """Return the column called `name`, or else the only one that differs from it just in case."""
     if name in chunk.cells:
         return name
-    alike = [other for other in chunk.cells if other.casefold() == name.casefold() and other not in taken]
+    # Models of release 747c2c2 hold ARFF names with their escapes.
+    spellings = (name.casefold(), name.casefold().replace("\\", ""))
+    alike = [other for other in chunk.cells if other.casefold() in spellings and other not in taken]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -62,7 +64,7 @@ def choose_columns(chunk: Chunk, choices: Iterable[str | None], flag: str, one: 
 
 def describe_columns(chunk: Chunk) -> str:
     advice = "; check --sep" if chunk.cells.shape[1] == 1 else "" if chunk.named else "; check --header"
-    return f"its columns are {listing(chunk.cells)}{advice}"
+    return f"its columns are {listing(chunk.cells.columns.drop(list(chunk.beside)))}{advice}"
 
 
 def align(chunk: Chunk, columns: TableColumns, needed: Sequence[str], task_advice: str = "") -> Chunk:

@@ -10,6 +10,7 @@ from .cells import NO_VALUE, OTHER_MARK, Figure, is_grouped, is_word, looks_nume
 from .table import InputError, ReadOptions, warn
 
 HEAD_ROWS = 200
+_ENOUGH_MARKS = 1_000
 
 
 class Row(NamedTuple):
@@ -60,23 +61,17 @@ def find_header(path: Path, head: list[Row], options: ReadOptions) -> tuple[Row 
     first = titles if searching else 0
     numeric = number_columns(head[first + 1 :] or head)
     for position, row in enumerate(head[first : None if searching else 1] if options.names else [], first):
-        if position >= titles - (len(row.cells) >= len(head[titles].cells)) and options.names <= set(
-            row.cells
-        ):
+        is_short = position < titles and len(row.cells) < len(head[titles].cells)
+        if options.names <= set(row.cells) and not is_short:
             return row, position + 1
         if position > first and sum(map(looks_numeric, row.cells)) >= max(len(numeric), 1):
             break
-    above, row = head[titles - 1], head[titles]
-    if titles and len(above.cells) + 1 == len(row.cells) and not _is_header(row, head[titles + 1 :], numeric):
-        if len(row.cells) > 2 and has_row_names(head[titles:]):
-            return Row(above.number, ["", *above.cells]), titles
-        raise InputError(
-            f"{path}, row {above.number} has one cell fewer than row {row.number}; if it is the header, "
-            f"add the name that it lacks, and if it is a title, use --skip-rows {row.number - 1}"
-        )
+    if titles and (short := _short_header(path, head[titles - 1 :], numeric, options)):
+        return short, titles
     row, usual = head[first], options.usual.get("header")
     verdict = options.header or _is_header(row, head[first + 1 :], numeric)
-    if not options.header and any(map(is_word, options.values.intersection(row.cells))):
+    names_numbers = any(is_word(cell) for at, cell in enumerate(row.cells) if at in numeric)
+    if not (options.header or names_numbers) and any(map(is_word, options.values.intersection(row.cells))):
         verdict = False
     if verdict or (verdict is None and usual):
         return row, first + 1
@@ -97,6 +92,19 @@ def find_header(path: Path, head: list[Row], options: ReadOptions) -> tuple[Row 
     return None, 0
 
 
+def _short_header(path: Path, head: list[Row], numeric: set[int], options: ReadOptions) -> Row | None:
+    """Return the first row if it is a header as R writes one, with no name over the rows' own names."""
+    (above, row, *below), width = head, len(head[1].cells)
+    if len(above.cells) + 1 != width or _is_header(row, below, numeric) or (options.header and width == 2):
+        return None
+    if width > 2 and has_row_names(head[1:]):
+        return Row(above.number, ["", *above.cells])
+    raise InputError(
+        f"{path}, row {above.number} has one cell fewer than row {row.number}; if it is the header, "
+        f"add the name that it lacks, and if it is a title, use --skip-rows {row.number - 1}"
+    )
+
+
 def _count_titles(head: list[Row]) -> int:
     """Count the leading rows that are too short, or too sparsely filled, to belong to the table."""
     width = commonest(extent(row.cells) for row in head)
@@ -114,12 +122,11 @@ def _is_header(row: Row, below: list[Row], numeric: set[int]) -> bool | None:
     over = [cell for at, cell in enumerate(row.cells) if at in numeric and cell.casefold() not in NO_VALUE]
     if not over:
         repeats = any(a == b != "" for other in below for a, b in zip(row.cells, other.cells, strict=False))
-        return None if repeats or numeric else True
+        return None if repeats else True
     if not (figures := [cell for cell in over if looks_numeric(cell)]):
         return True
-    counts_up = len(figures) > 1 and any(
-        figures == [str(n + at) for at in range(len(figures))] for n in (0, 1)
-    )
+    counting = [str(number) for number in range(len(figures) + 1)]
+    counts_up = len(figures) > 1 and figures in (counting[:-1], counting[1:])
     return None if counts_up or len(figures) < len(over) else False
 
 
@@ -162,7 +169,7 @@ def find_decimal(path: Path, rows: list[Row], options: ReadOptions) -> tuple[str
                 elif len(marks) == 1 or is_grouped(cell.strip(), mark):
                     sure[mark] += 1
                     grouping.update(marks[:-1])
-        if sure.total() > 1_000:
+        if sure.total() > _ENOUGH_MARKS:
             break
     if sure:
         mark = "," if sure[","] > sure["."] else "."

@@ -83,7 +83,7 @@ def _text_columns(chunk: Chunk, names: Sequence[str]) -> list[str]:
         words, repeats = list(filter(is_word, given)), 2 * len(set(given)) <= len(given)
         if 2 * len(words) > len(given):
             # Amounts with units, dates and ids would be lost as categories.
-            if repeats and all(word[0].isalpha() for word in words):
+            if repeats and 2 * sum(word[0].isalpha() for word in words) > len(words):
                 plain.append(name)
             else:
                 doubtful[name] = f"{chunk.where(cells.index(words[0]), name)} is {words[0][:40]!r}"

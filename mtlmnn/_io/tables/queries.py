@@ -57,11 +57,8 @@ def read_queries(
         needed = wanted.features + ([wanted.task] if wanted.task and own_task else [])
         needed += names_among([choices.task, *choices.keep]) if chunk.sparse else ()
         chunk = align(chunk, wanted, needed, f"; to give the task, {_TASK_FLAGS}")
-        coded = {
-            n: categories[m]
-            for n, m in zip(wanted.features, columns.features, strict=True)
-            if m in categories
-        }
+        own_names = dict(zip(columns.features, wanted.features, strict=True))
+        coded = {own_names[name]: known for name, known in categories.items()}
         X = read_columns(chunk, wanted.features, coded)
         gaps = count_gaps(chunk, X.isna(), filled if missing == "median" else emptied, " or --missing median")
         usable, task = ~gaps | (missing == "median"), None

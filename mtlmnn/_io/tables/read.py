@@ -36,6 +36,7 @@ _FORMATS: dict[str, tuple[Reader, Sequence[str], bytes]] = {
     ),
     "csv": (read_delimited, [], rb""),
 }
+_OTHER_KINDS = "unpack it or name its --format"
 
 
 def without_gz(path: Path) -> Path:
@@ -57,9 +58,13 @@ def read_chunks(paths: Sequence[Path], options: ReadOptions) -> Iterator[Chunk]:
             yield from _read_file(path, options)
 
 
+def _can_be_read_twice(path: Path) -> bool:
+    return path.is_file() and path.parent not in (Path("/dev"), Path("/dev/fd"))
+
+
 def _format_of(path: Path, options: ReadOptions) -> str:
     by_suffix = (name for name, own in _FORMATS.items() if without_gz(path).suffix.lower() in own[1])
-    if (name := options.format or next(by_suffix, None)) or options.sep or not path.is_file():
+    if (name := options.format or next(by_suffix, None)) or options.sep or not _can_be_read_twice(path):
         return name or "csv"
     with open_file(path) as stream:
         start = stream.read(1 << 16)
@@ -68,7 +73,7 @@ def _format_of(path: Path, options: ReadOptions) -> str:
 
 def _encoding_of(path: Path, options: ReadOptions) -> str:
     """The training table's encoding is for files that are not UTF-8."""
-    if options.encoding == UTF8 and "encoding" in options.usual and path.is_file():
+    if options.encoding == UTF8 and "encoding" in options.usual and _can_be_read_twice(path):
         try:
             with open_file(path, UTF8) as stream:
                 deque(stream, 0)
@@ -91,10 +96,11 @@ def _read_file(path: Path, options: ReadOptions, reader: Reader | None = None) -
     except UnicodeError:
         raise InputError(
             f"{path} is not {options.encoding.removesuffix('-sig')} text; name its encoding with --encoding "
-            "(Windows writes cp1252 and utf-16), unpack it if it is an archive, or use --format"
+            f"(Windows writes cp1252 and utf-16), or if it is no text, {_OTHER_KINDS}"
         ) from None
     except (InputError, MemoryError, Warning):
         raise
     except Exception as error:  # each format's library has its own errors for a damaged file
-        cause = getattr(error, "strerror", None) or f"{error}; if it is not {name}, use --format"
-        raise InputError(f"cannot read {path}: {cause}") from error
+        if cause := getattr(error, "strerror", None):
+            raise InputError(f"cannot read {path}: {cause}") from error
+        raise InputError(f"cannot read {path} as {name}: {error}; if it is sound, {_OTHER_KINDS}") from error

@@ -38,6 +38,7 @@ class ReadOptions:
     encoding: str = UTF8
     sheet: str | None = None
     format: str | None = None
+    n_jobs: int = -1
     names: frozenset[str] = frozenset()  # a row that has all of these is the header
     values: frozenset[str] = frozenset()  # a model's tasks and categories: a row that has one is data
     exact: bool = True  # whether a number's last digits are worth a slower parser

@@ -32,7 +32,7 @@ Blocks = Iterator[tuple[bytes, pd.DataFrame | None]]
 
 def read_delimited(path: Path, options: ReadOptions) -> Iterator[Chunk]:
     csv.field_size_limit(2**31 - 1)
-    ahead = min(thread_count(), 8) if _ROUNDS_WELL or not options.exact else 0
+    ahead = min(thread_count(options.n_jobs), 8) if _ROUNDS_WELL or not options.exact else 0
     with open_file(path, None if options.encoding == UTF8 else options.encoding) as stream:
         top = max(options.skip_rows or 0, options.usual.get("skip_rows", 0))
         head = _lines(b"".join(map(_as_bytes, islice(stream, top + HEAD_ROWS))))
