@@ -167,10 +167,15 @@ def errors(report: Mapping[str, Any], *, figure: Any = None) -> Any:
     """Test errors with their standard errors, from the JSON that `mtlmnn evaluate --json` prints."""
     tasks = list(report["tasks"].items())
     groups = [*(tasks[:_MOST_TICKS] if len(tasks) > 1 else []), ("mean", report["mean"])]
-    figure = _figure(figure, max(5.5, 1.5 + 0.11 * len(report["methods"]) * len(groups)), 3.6)
-    axes, methods = figure.subplots(), report["methods"]
+    methods, title = dict(report["methods"]), None
+    means = {method: own["error"] or 0 for method, own in report["mean"].items()}
+    # Among many classes its bars would dwarf the others.
+    if (majority := means.pop("majority", 0)) > 3 * max(means.values(), default=np.inf):
+        title = f"{methods.pop('majority')}, not drawn: {majority:.1f}%"
+    figure = _figure(figure, max(5.5, 1.5 + 0.11 * len(methods) * len(groups)), 3.6)
+    axes = figure.subplots()
     width = 0.8 / len(methods)
-    for at, (method, title) in enumerate(methods.items()):
+    for at, (method, name) in enumerate(methods.items()):
         heights, spreads = (
             np.array([figures[method][key] for _, figures in groups], float)
             for key in ("error", "standard_error")
@@ -183,13 +188,13 @@ def errors(report: Mapping[str, Any], *, figure: Any = None) -> Any:
             width,
             yerr=np.nan_to_num(spreads),
             color=colour,
-            label=title,
+            label=name,
             error_kw={"elinewidth": 0.8},
         )
     _label_columns(axes, [name for name, _ in groups])
     subset = f" (the first {_MOST_TICKS} of {len(tasks)})" if len(tasks) > _MOST_TICKS else ""
     axes.set(ylabel="test error, %", xlabel=f"task{subset}" if len(tasks) > 1 else "", ylim=(0, None))
-    figure.legend(loc="outside upper center", ncols=min(len(methods), 4), frameon=False)
+    figure.legend(loc="outside upper center", ncols=min(len(methods), 4), frameon=False, title=title)
     return figure
 
 
