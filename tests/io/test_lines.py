@@ -187,3 +187,14 @@ def test_a_first_column_of_amounts_stays_without_a_name(saved, table_of):
 def test_a_header_that_lacks_a_name_is_blamed(saved, table_of, options):
     with pytest.raises(InputError, match=r"row 2 has one cell fewer.*header"):
         table_of(saved("; by hand\na,b,c\n" + "".join(ROWS)), labels=["1"], options=options)
+
+
+@pytest.mark.parametrize(
+    "line", ["y,hue,shape\n", "Source: our survey,,\n", "---,---,---\n", "# a,b,c\n", ",,\n# a\n"]
+)
+@pytest.mark.parametrize("place", [50, 120])
+def test_a_table_of_words_skips_them_too(saved, table_of, line, place):
+    pair = "p,red,round\nq,blue,long\n"
+    with pytest.warns(InputWarning, match=r"1 row\(s\) are not data"):
+        found = table_of(saved("y,hue,shape\n" + pair * place + line + pair * 9), categorical=["2-3"])
+    assert found.y.tolist() == ["p", "q"] * (place + 9)

@@ -69,6 +69,10 @@ def texts(column: pd.Series, gap: str = "") -> np.ndarray:
     return np.array([*spellings, None], dtype=object)[codes]
 
 
+def is_blank(cells: pd.DataFrame) -> np.ndarray:
+    return cells.isna().to_numpy() | (cells == "").to_numpy()
+
+
 def plain_spelling(text: str) -> str:
     """What is left of a value when spreadsheets and joins have turned 3 into 3.0, or True into TRUE."""
     return text.title() if text.lower() in ("true", "false") else re.sub(r"(\.0|[ T]00:00:00)$", "", text)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from . import layout
-from .cells import TOTAL, as_text, clean, is_word, looks_numeric
+from .cells import TOTAL, as_text, clean, is_blank, is_word, looks_numeric
 from .layout import HEAD_ROWS, Row, extent
 from .table import Chunk, InputError, ReadOptions, Tally
 
@@ -68,13 +68,16 @@ class Grid:
 
     def _odd_rows(self, cells: pd.DataFrame) -> np.ndarray:
         """The few that need a closer look: those that lack numbers, or may be comments or totals."""
-        odd = np.ones(len(cells), bool)
-        for at in sorted(self.numeric & set(cells))[:3] or [len(self.names) - 1]:
+        numeric = sorted(self.numeric & set(cells))
+        odd = np.ones(len(cells), bool) if numeric else is_blank(cells.iloc[:, [0, -1]]).any(axis=1)
+        for at in numeric[:3]:
             probe = cells[at].to_numpy()[odd]
             odd[odd] = [not looks_numeric(str(c)) for c in probe] if probe.dtype == object else pd.isna(probe)
         for at, name in enumerate(self.names):
             if (at == 0 or at not in self.numeric) and (column := cells[at]).dtype.kind == "O":
-                telling = re.compile(rf"\s*#|{TOTAL}|{re.escape(name)}$", re.IGNORECASE).match
+                telling = re.compile(
+                    rf"\s*#|{_RULER.pattern}|{TOTAL}|{re.escape(name)}$", re.IGNORECASE
+                ).match
                 if found := [cell for cell in column.unique().tolist() if telling(str(cell))]:
                     odd |= column.isin(found).to_numpy()
         odd[-_FOOT_ROWS:] = True

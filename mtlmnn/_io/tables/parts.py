@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .cells import NO_VALUE, is_word, texts
+from .cells import NO_VALUE, is_word, looks_numeric, texts
 from .columns import choose_columns, describe_columns
 from .table import Chunk, InputError, listing, warn
 
@@ -76,9 +76,11 @@ def _text_columns(chunk: Chunk, names: Sequence[str]) -> list[str]:
     """Return those of the columns that plainly hold categories. Any others that hold words are refused."""
     plain, doubtful = [], {}
     for name, dtype in chunk.cells[names].dtypes.items():
-        cells = (
-            [] if dtype.kind in "biuf" else texts(chunk.cells[name].iloc[:_SAMPLE_ROWS], chunk.gap).tolist()
-        )
+        column, typed_as_text = chunk.cells[name].iloc[:_SAMPLE_ROWS], "string" in dtype.name
+        spread = column.iloc[:: len(column) // 10 + 1].tolist()
+        if dtype.kind in "biuf" or (not typed_as_text and all(looks_numeric(str(cell)) for cell in spread)):
+            continue
+        cells = texts(column, chunk.gap).tolist()
         given = [cell for cell in cells if cell and cell.casefold() not in NO_VALUE]
         words, repeats = list(filter(is_word, given)), 2 * len(set(given)) <= len(given)
         if 2 * len(words) > len(given):
@@ -87,7 +89,7 @@ def _text_columns(chunk: Chunk, names: Sequence[str]) -> list[str]:
                 plain.append(name)
             else:
                 doubtful[name] = f"{chunk.where(cells.index(words[0]), name)} is {words[0][:40]!r}"
-        elif given and "string" in dtype.name:  # the format declares it to be text
+        elif given and typed_as_text:
             if repeats and all(cell.isdecimal() or is_word(cell) for cell in given):
                 plain.append(name)
             else:

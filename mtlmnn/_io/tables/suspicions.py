@@ -16,7 +16,9 @@ _ENOUGH_ROWS = 10
 
 def check_features(X: pd.DataFrame, categorical: Collection[str]) -> None:
     if len(empty := X.columns[X.isna().all()]):
-        raise InputError(f"there are no usable values in {listing(empty)}; use --ignore")
+        raise InputError(
+            f"there are no usable values in {listing(empty)}; use --ignore, or for text --categorical"
+        )
     for at, name in enumerate(X):
         values = X[name].dropna().to_numpy()
         if len(values) >= _ENOUGH_ROWS and _looks_like_id(name, values, name in categorical, at == 0):

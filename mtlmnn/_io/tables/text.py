@@ -11,11 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 import pandas as pd
 
 from ..._system.runtime import thread_count
-from .cells import clean, looks_numeric
+from .cells import clean, is_blank, looks_numeric
 from .grid import Grid
 from .layout import HEAD_ROWS, Row, commonest, extent, rows_to_skip
 from .table import UTF8, Chunk, InputError, ReadOptions, open_file, rows_per_chunk
@@ -103,19 +102,15 @@ def _parse(block: bytes, grid: Grid) -> pd.DataFrame | None:
     if b'"' in block and len(frame) != block.count(b"\n"):
         return None
     # pandas pads a short row without a word, so where one may be, the separators are counted.
-    ends = _is_blank(frame.iloc[:, [0, -1]])
+    ends = is_blank(frame.iloc[:, [0, -1]])
     if ends[:, 1].any():
         unquoted = re.sub(rb'"[^"]*"', b"", block)
         if sep == " " or unquoted.count(sep.encode()) != frame.size - len(frame):
             return None
     # Only the text tells an empty row, or a remark, from a row of gaps.
-    if ends.any() and ((~_is_blank(frame[ends.any(axis=1)])).sum(axis=1) <= 1).any():
+    if ends.any() and ((~is_blank(frame[ends.any(axis=1)])).sum(axis=1) <= 1).any():
         return None
     return frame.iloc[:, :width].copy()  # which joins the columns of numbers, while on a thread of its own
-
-
-def _is_blank(frame: pd.DataFrame) -> np.ndarray:
-    return frame.isna().to_numpy() | (frame == "").to_numpy()
 
 
 def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Any:
