@@ -44,6 +44,8 @@ def test_evaluate_gives_every_method_the_weights(run, rows):
         ("--ignore w --class-weight 1=0 --class-weight 2=0", 60, 70),
     ]:
         report = json.loads(run(f"evaluate rows.csv --label kind --splits 1 --json {flags}").out)
+        # Older scikit-learn grows its trees to pure leaves, whatever the rows weigh.
+        assert report["mean"].pop("forest")["error"] >= least
         assert all(least <= own["error"] <= most for own in report["mean"].values())
 
 

@@ -40,6 +40,8 @@ FILES = {
 
 def test_two_new_files_reach_every_entry_point(tmp_path):
     package = shutil.copytree(Path(mtlmnn.__file__).parent, tmp_path / "mtlmnn")
+    for bundled in Path(mtlmnn.__file__).parents[1].glob("mtlmnn.libs"):  # a wheel's own libgomp
+        shutil.copytree(bundled, tmp_path / bundled.name)
     for name, text in FILES.items():
         (package / "_model" / name).write_text(dedent(text))
     printed = output_of(f"""

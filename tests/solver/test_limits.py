@@ -99,11 +99,12 @@ def test_working_in_waves_changes_nothing(monkeypatch, max_anchors):
 )
 def test_peak_memory(data, settings, megabytes):
     grown = output_of(f"""
-        import mtlmnn, samples
+        import samples
+        from mtlmnn import LMNN
         from child import kilobytes
         X, y, _ = samples.{data}
         before = kilobytes("VmRSS")
-        mtlmnn.LMNN(callback=lambda record: record["round"] == 1, {settings}).fit(X, y)
+        LMNN(callback=lambda record: record["round"] == 1, {settings}).fit(X, y)
         print(kilobytes("VmHWM") - before)
     """)
     assert int(grown) < 1000 * megabytes

@@ -69,7 +69,7 @@ class Grid:
     def _odd_rows(self, cells: pd.DataFrame) -> np.ndarray:
         """The few that need a closer look: those that lack numbers, or may be comments or totals."""
         numeric = sorted(self.numeric & set(cells))
-        odd = np.ones(len(cells), bool) if numeric else is_blank(cells.iloc[:, [0, -1]]).any(axis=1)
+        odd: Any = np.ones(len(cells), bool) if numeric else is_blank(cells.iloc[:, [0, -1]]).any(axis=1)
         for at in numeric[:3]:
             probe = cells[at].to_numpy()[odd]
             odd[odd] = [not looks_numeric(str(c)) for c in probe] if probe.dtype == object else pd.isna(probe)
