@@ -47,6 +47,7 @@ def test_a_line_that_is_not_data_is_skipped_aloud(saved, table_of, line, place, 
         "p,,,\n",
         "p,ND,<1,ND\n",
         "new,ND,ND,ND\n",
+        "new,$1,$2,3kg\n",
         "new,NA,NA,NA\n",
         "average,1,2,3\n" * 2,
         "total,1,2,3\n" * 2,
@@ -159,7 +160,7 @@ def test_thousands_are_read_where_the_file_leaves_no_doubt(saved, table_of, cell
 
 
 def test_thousands_in_doubt_are_named(saved, table_of):
-    with pytest.raises(InputError, match=r"row 3.*thousands.*--decimal \."):
+    with pytest.raises(InputError, match=r"row 3.*--decimal \. if ',' groups thousands"):
         table_of(saved('a,y\n7.5,p\n"2,000",q\n'), missing="drop")
     with pytest.raises(InputError, match=r"row 302.*thousands"):
         table_of(saved("a;y\n" + "1;p\n" * 300 + "2.000;q\n"))
@@ -198,3 +199,13 @@ def test_a_table_of_words_skips_them_too(saved, table_of, line, place):
     with pytest.warns(InputWarning, match=r"1 row\(s\) are not data"):
         found = table_of(saved("y,hue,shape\n" + pair * place + line + pair * 9), categorical=["2-3"])
     assert found.y.tolist() == ["p", "q"] * (place + 9)
+
+
+@pytest.mark.parametrize("cell", ["(3.5)", "3.5-"])
+def test_an_accountant_s_negative_is_no_gap(saved, table_of, cell):
+    with pytest.raises(InputError, match=r"row 3, column 'a'.*minus sign"):
+        table_of(saved(f"a,y\n1.5,p\n{cell},q\n2.5,q\n"), missing="median")
+
+
+def test_a_comma_in_a_label_raises_no_doubt(saved, table_of):
+    assert table_of(saved('a,y\n1,"1,234"\n2,"2,345"\n')).y.tolist() == ["1,234", "2,345"]

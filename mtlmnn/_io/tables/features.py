@@ -1,5 +1,6 @@
 """Take columns out of chunks, and account for every cell that is not usable."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -34,19 +35,23 @@ def read_columns(chunk: Chunk, names: Sequence[str], text: Collection[str]) -> p
         values = np.where(finite, values, np.nan)
         for at in np.flatnonzero(~finite.all(axis=0)):
             if (cells := chunk.cells[figures[at]]).dtype.kind not in "biuf":
-                _refuse_other_mark(chunk, cells, np.flatnonzero(~finite[:, at]))
+                _refuse_other_spellings(chunk, cells, np.flatnonzero(~finite[:, at]))
     table = pd.DataFrame(values, columns=figures, copy=False)
     words = {name: texts(chunk.spelling_of(name), chunk.gap) for name in names if name in text}
     return table.join(pd.DataFrame(words, dtype=object))[names] if words else table
 
 
-def _refuse_other_mark(chunk: Chunk, cells: pd.Series, rows: np.ndarray) -> None:
+def _refuse_other_spellings(chunk: Chunk, cells: pd.Series, rows: np.ndarray) -> None:
     """`--missing` must not paper over numbers that are only spelt another way."""
     mark, other = chunk.decimal, OTHER_MARK[chunk.decimal]
     for row, text in zip(rows, map(as_text, cells.iloc[rows].tolist()), strict=True):
         if looks_numeric(text) and other in text:
-            grouping = f"if {other!r} groups thousands, confirm that with --decimal {mark}"
+            advice = "mend its mark or thousands, or use --decimal"
+            if is_grouped(text, mark):
+                advice = f"use --decimal {mark} if {other!r} groups thousands, and else --decimal {other}"
             raise InputError(
                 f"{chunk.where(row, cells.name)} is {text!r}, but the decimal mark was taken to be {mark!r}; "
-                + (grouping if is_grouped(text, mark) else "mend its mark or thousands, or use --decimal")
+                + advice
             )
+        if re.fullmatch(r"\(\d[\d.,]*\)|\d[\d.,]*-", text):
+            raise InputError(f"{chunk.where(row, cells.name)} is {text!r}; put a minus sign in front instead")

@@ -16,6 +16,7 @@ from .table import Chunk, InputError, ReadOptions, Tally
 
 _SUMMARY = re.compile(rf"{TOTAL}|(sum|summe|gesamt|mean|median|average|avg|std|min|max)\W*", re.IGNORECASE)
 _ERROR_VALUE = re.compile(r"#[A-Z/0]+[!?]")
+_SPOILT_NUMBER = re.compile(rf"\W{{0,2}}\d|{_ERROR_VALUE.pattern}")
 _RULER = re.compile(r"[-=_*+:| ]{3,}")
 _FOOT_ROWS = 5
 
@@ -75,10 +76,8 @@ class Grid:
             odd[odd] = [not looks_numeric(str(c)) for c in probe] if probe.dtype == object else pd.isna(probe)
         for at, name in enumerate(self.names):
             if (at == 0 or at not in self.numeric) and (column := cells[at]).dtype.kind == "O":
-                telling = re.compile(
-                    rf"\s*#|{_RULER.pattern}|{TOTAL}|{re.escape(name)}$", re.IGNORECASE
-                ).match
-                if found := [cell for cell in column.unique().tolist() if telling(str(cell))]:
+                telling = re.compile(rf"(?i)\s*#|{_RULER.pattern}|{TOTAL}|{re.escape(name)}$")
+                if found := [cell for cell in column.unique().tolist() if telling.match(str(cell))]:
                     odd |= column.isin(found).to_numpy()
         odd[-_FOOT_ROWS:] = True
         return np.flatnonzero(odd)
@@ -88,10 +87,7 @@ class Grid:
         if not (filled := {at: text for at, cell in enumerate(row) if (text := as_text(cell))}):
             return True
         words = {at: text for at, text in filled.items() if isinstance(row[at], str) and is_word(text)}
-        text, at_top = (
-            " ".join(filled.values()),
-            number == self.first_rows[0].number if self.first_rows else False,
-        )
+        text, at_top = " ".join(filled.values()), any(first.number == number for first in self.first_rows[:1])
         aside = [cell.casefold().strip('"') for cell in filled.values()] == self.heading
         aside = aside or self._is_comment(filled) or bool((words or at_top) and _RULER.fullmatch(text))
         if not aside and words and self.familiar.isdisjoint(words.values()):
@@ -105,19 +101,16 @@ class Grid:
 
     def _is_comment(self, filled: dict[int, str]) -> bool:
         first = filled.get(0, "")
-        if (
-            not (self.may_have_comments and first.startswith("#") and is_word(first))
-            or first in self.options.values
-        ):
+        if not (self.may_have_comments and first.startswith("#") and is_word(first)):
             return False
         plain = 0 in self.numeric or len(filled) == 1 or first[1:2] in ("", " ") or first[1:] in self.familiar
-        return plain and not _ERROR_VALUE.fullmatch(first)
+        return plain and first not in self.options.values and not _ERROR_VALUE.fullmatch(first)
 
     def _is_note(self, filled: dict[int, str], words: dict[int, str], at_top: bool) -> bool:
         """Whether a row with unfamiliar words gives the units, or is a remark on its own."""
         if any(looks_numeric(filled[at]) for at in filled if at in self.numeric) or len(self.names) == 1:
             return False
-        over = [word for at, word in words.items() if at in self.numeric and not _ERROR_VALUE.fullmatch(word)]
+        over = [word for at, word in words.items() if at in self.numeric and not _SPOILT_NUMBER.match(word)]
         # One word in every number column is more likely a code for "not measured", unless it is at the top.
         if len(set(over)) > 1 or (len(over) > 1 and at_top):
             return True

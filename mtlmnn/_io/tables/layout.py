@@ -175,10 +175,10 @@ def find_decimal(path: Path, rows: list[Row], options: ReadOptions) -> tuple[str
         mark = "," if sure[","] > sure["."] else "."
         return mark, mark == usual or OTHER_MARK[mark] in grouping
     # Semicolons come from the countries where a point groups thousands.
-    doubt = unsure.get(",") or (unsure.get(".") if options.sep == ";" else None)
-    if usual and (doubt or options.sep == options.usual.get("sep")):
+    doubt = unsure.get(".") if options.sep == ";" else None
+    if usual and (doubt or "," in unsure or options.sep == options.usual.get("sep")):
         return usual, True
-    if doubt:
+    if doubt:  # a comma in doubt is refused later, if its column is read as numbers
         raise InputError(
             f"{path}, row {doubt[0]}: the mark in {doubt[1]!r} could be decimal or could group thousands; "
             "name the decimal mark with --decimal . or --decimal ,"

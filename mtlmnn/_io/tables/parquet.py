@@ -42,7 +42,14 @@ def parquet_parts(folder: Path) -> list[Path]:
 
     parts: list[Path] = []
     others: list[Path] = []
-    for parent, _, names in os.walk(folder, onerror=refuse, followlinks=True):
+    seen = {folder.resolve()}
+    for parent, below, names in os.walk(folder, onerror=refuse, followlinks=True):
+        # A link such as `latest` may lead to rows that are read anyway.
+        targets = {name: Path(parent, name).resolve() for name in below if Path(parent, name).is_symlink()}
+        below[:] = [
+            name for name in below if name not in targets or not any(map(targets[name].is_relative_to, seen))
+        ]
+        seen.update(targets.values())
         for path in (Path(parent, name) for name in names):
             steps = path.relative_to(folder).parts
             hidden = any(step.startswith(("_", ".")) and "=" not in step for step in steps)

@@ -128,6 +128,9 @@ def _match_tasks(
             f"{place}: the model has no task {cells[row]!r}, only {listing(known)}; "
             f"{advice}use --unseen-task shared for new tasks"
         )
+    for name in set(cells[new]):
+        for twin in (own for own in known if own.casefold() == name.casefold()):
+            warn(f"{chunk.path}: the task {name!r} counts as new, though the model has {twin!r}")
     tasks = model.estimator.tasks_[places]
     if (places < 0).any():
         tasks = np.where(places < 0, cells, objects(model.tasks)[places])
