@@ -13,6 +13,9 @@ from .._system.arrays import Array
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean")
 
+# pandas would size its hash table for all rows, and crashes if it cannot get that memory.
+_FIRST_TABLE_SIZE = 256
+
 
 def key_of(value: Any) -> Any:
     """What stands for a name in a dict. Dates need one, since equal dates of two types hash apart."""
@@ -81,12 +84,14 @@ def encode(values: Array) -> tuple[Array, Array]:
     elif values.dtype.kind in "US" or (values.dtype.kind in "iu" and len(values) < 100):
         distinct, codes = np.unique(values, return_inverse=True)
     else:
-        codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("="), copy=False), sort=True)
+        codes, distinct = pd.factorize(
+            values.astype(values.dtype.newbyteorder("="), copy=False), sort=True, size_hint=_FIRST_TABLE_SIZE
+        )
     return distinct, codes.astype(np.int32)
 
 
 def _encode_objects(values: Array) -> tuple[Array, Array]:
-    codes, spellings = pd.factorize(values)
+    codes, spellings = pd.factorize(values, size_hint=_FIRST_TABLE_SIZE)
     keys = keys_of(spellings)
     try:  # text comes last
         ordered = sorted(dict.fromkeys(keys), key=lambda key: (_kind(key) is str, _kind(key).__name__, key))
