@@ -38,7 +38,7 @@ def verdict(
     doubt = f"{'within' if helps is None else 'beyond'} the noise of {noise or 0:.1f} points"
     sentence = (
         f"Learning {opening} here: {_OURS[ours]} {measure} {errors[ours]:.1f}% against {errors[rival]:.1f}% "
-        f"for the best baseline, {_RIVALS[rival]}, "
+        f"for {'the best baseline, ' * (len(baselines) > 1)}{_RIVALS[rival]}, "
         + (f"and too few {holdout.kind} were tested to tell" if noise is None else f"a difference {doubt}")
     )
     if not balanced and "majority" in errors and 0 < errors["majority"] < min(25, 1.25 * errors[ours]):
