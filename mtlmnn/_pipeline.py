@@ -7,6 +7,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from ._io.prepare import ColumnPreparation
+from ._io.table_model import TableModel
 
 
 def make_table_pipeline(
@@ -57,4 +58,4 @@ def make_table_pipeline(
         # The prepared columns end with the task.
         estimator.set_params(task_column=task_column if isinstance(task_column, str | None) else -1)
     preparation = ColumnPreparation(categorical, True, standardize, task_column, keep_task=has_tasks)
-    return Pipeline([("prepare", preparation), ("model", estimator)])
+    return TableModel(estimator, preparation).pack()

@@ -12,7 +12,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.containers import as_table, as_values, computed, densified
+from .._data.containers import as_table, computed, densified
 from .._estimator.state import output_setting, with_output_setting
 from .tables.cells import is_word, places_among, texts
 from .tables.table import InputError, listing
@@ -88,7 +88,7 @@ class ColumnPreparation(TransformerMixin, BaseEstimator):
             if X.shape[1] != len(self.names_):
                 raise ValueError(f"X has {X.shape[1]} columns, but the fit had {len(self.names_)}.")
             X = X.set_axis(self.names_, axis=1)
-        tasks = [self.task_] if self.task_ and self.keep_task else []
+        tasks = self._kept_task
         if absent := [name for name in [*self.features, *tasks] if name not in X]:
             raise ValueError(f"X has no column {listing(absent)}.")
         blocks = [self._numbers(X)]
@@ -117,10 +117,13 @@ class ColumnPreparation(TransformerMixin, BaseEstimator):
         """The columns that it needs, apart from the task."""
         return [*self.number_columns_, *self.categories_]
 
+    @property
+    def _kept_task(self) -> list[str]:
+        return [self.task_] if self.task_ and self.keep_task else []
+
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         encoded = [f"{name}={value}" for name, values in self.categories_.items() for value in values]
-        task = [self.task_] if self.task_ and self.keep_task else []
-        return np.array(self.number_columns_ + encoded + task, dtype=object)
+        return np.array(self.number_columns_ + encoded + self._kept_task, dtype=object)
 
     def to_state(self) -> dict[str, Any]:
         learned = {name: getattr(self, f"{name}_") for name in _LEARNED + _INPUT}
@@ -157,7 +160,7 @@ def _as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
             raise ValueError(f"X must be a table with rows and columns; it has shape {cells.shape}.")
         X = pd.DataFrame(cells)
     elif not isinstance(X, pd.DataFrame):
-        X = pd.DataFrame({name: as_values(table.column(at)) for at, name in enumerate(table.names)})
+        X = pd.DataFrame({name: table.column(at) for at, name in enumerate(table.names)})
     if X.columns.has_duplicates:
         raise ValueError(f"X has several columns named {listing(X.columns[X.columns.duplicated()])}.")
     named = any(isinstance(name, str) for name in X.columns)

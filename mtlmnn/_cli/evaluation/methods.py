@@ -120,13 +120,10 @@ class Split:
     def _by_neighbours(self, method: str, label: Label, problem: rivals.Problem) -> Answers:
         """The Euclidean, per-task or union metric, under the classifier's rule."""
         classifier, X, codes = self.classifier, self.X, label.codes
-        class_weight = classifier.class_weight
-        if isinstance(class_weight, dict):
-            class_weight = {code: class_weight[name] for code, name in enumerate(label.classes)}
 
         def fit(model: Any, rows: np.ndarray, features: np.ndarray) -> Any:
-            own = class_weight
-            own = {code: own[code] for code in np.unique(codes[rows])} if isinstance(own, dict) else own
+            if isinstance(own := classifier.class_weight, dict):
+                own = {code: own[label.classes[code]] for code in np.unique(codes[rows])}
             weights = None if self.table.weights is None else self.table.weights[rows]
             return model.set_params(class_weight=own).fit(features, codes[rows], sample_weight=weights)
 

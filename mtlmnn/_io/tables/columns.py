@@ -42,7 +42,7 @@ def find_column(chunk: Chunk, name: str, taken: Sequence[str] = ()) -> str | Non
 
 def choose_columns(chunk: Chunk, choices: Iterable[str | None], flag: str, one: bool = False) -> list[str]:
     """Return the columns that the user chose by name, position or range, singly or in lists with commas."""
-    names, chosen = [name for name in chunk.cells if name not in chunk.beside], []
+    names, chosen = chunk.placed, []
     for choice in (clean(choice) for choice in choices if choice is not None):
         if (name := find_column(chunk, choice)) is not None:
             chosen.append(name)
@@ -64,7 +64,7 @@ def choose_columns(chunk: Chunk, choices: Iterable[str | None], flag: str, one: 
 
 def describe_columns(chunk: Chunk) -> str:
     advice = "; check --sep" if chunk.cells.shape[1] == 1 else "" if chunk.named else "; check --header"
-    return f"its columns are {listing(chunk.cells.columns.drop(list(chunk.beside)))}{advice}"
+    return f"its columns are {listing(chunk.placed)}{advice}"
 
 
 def align(chunk: Chunk, columns: TableColumns, needed: Sequence[str], task_advice: str = "") -> Chunk:
@@ -89,12 +89,13 @@ def _names_by_position(chunk: Chunk, columns: TableColumns, needed: Sequence[str
         [name for name in columns.names if name in needed or name not in columns.labels],
         [name for name in columns.names if name in needed],
     )
-    own = [name for name in chunk.cells if name not in chunk.beside]
+    own = chunk.placed
     for names in layouts:
         if len(names) == len(own):
             if chunk.named:
                 warn(f"the training table had no header, so the columns of {chunk.path} are taken in order")
-            return [dict(zip(own, names, strict=True)).get(name, name) for name in chunk.cells]
+            renamed = dict(zip(own, names, strict=True))
+            return [renamed.get(name, name) for name in chunk.cells]
     widths = " or ".join(str(width) for width in sorted({len(names) for names in layouts}))
     raise InputError(
         f"{chunk.path} has {len(own)} columns; with no header to match them by, it needs {widths}"

@@ -75,10 +75,11 @@ def assign_parts(chunk: Chunk, choices: ColumnChoices) -> Parts:
 def _text_columns(chunk: Chunk, names: Sequence[str]) -> list[str]:
     """Return those of the columns that plainly hold categories. Any others that hold words are refused."""
     plain, doubtful = [], {}
-    for name, dtype in chunk.cells[names].dtypes.items():
-        column, typed_as_text = chunk.cells[name].iloc[:_SAMPLE_ROWS], "string" in dtype.name
+    dtypes = chunk.cells.dtypes
+    for name in (name for name in names if dtypes[name].kind not in "biuf"):
+        column, typed_as_text = chunk.cells[name].iloc[:_SAMPLE_ROWS], "string" in dtypes[name].name
         spread = column.iloc[:: len(column) // 10 + 1].tolist()
-        if dtype.kind in "biuf" or (not typed_as_text and all(looks_numeric(str(cell)) for cell in spread)):
+        if not typed_as_text and all(looks_numeric(str(cell)) for cell in spread):
             continue
         cells = texts(column, chunk.gap).tolist()
         given = [cell for cell in cells if cell and cell.casefold() not in NO_VALUE]

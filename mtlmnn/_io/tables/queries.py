@@ -83,7 +83,7 @@ def _make_room(
     columns: TableColumns, chunk: Chunk, choices: QueryChoices, before: TableColumns
 ) -> TableColumns:
     """For a model fitted on a bare array: its columns are those that --task and --keep leave, in order."""
-    names = [name for name in chunk.cells if name not in chunk.beside]
+    names = chunk.placed
     spare = choose_columns(chunk, [*choices.keep, choices.task], "--keep or --task")
     rest = [name for name in names if name not in [*spare, *chunk.marks.get("--ignore", ())]]
     if chunk.sparse:  # LIBSVM counts from 1, but scikit-learn writes it from 0
@@ -118,9 +118,8 @@ def _match_tasks(
         advice = "use --task-name" if model.has_several_labels else _TASK_FLAGS
         raise InputError(f"the model has the tasks {listing(known)}; {advice}")
     places = places_among(known, cells)
-    if (new := (places < 0) & pd.notna(cells)).any() and getattr(
-        model.estimator, "unseen_task", "error"
-    ) == "error":
+    new = (places < 0) & pd.notna(cells)
+    if new.any() and getattr(model.estimator, "unseen_task", "error") == "error":
         row = int(new.argmax())
         place = chunk.where(row, column) if column else "--task-name" if choices.task_name else chunk.path
         advice = "" if column or choices.task_name else "use --task-name, or "

@@ -63,6 +63,11 @@ class Chunk:
     # Positions, shared by a file's chunks. After the first, other columns may arrive as numbers.
     spelled: set[int] = field(default_factory=set)
 
+    @property
+    def placed(self) -> list[str]:
+        """The columns that have a position."""
+        return [name for name in self.cells if name not in self.beside]
+
     def spelling_of(self, name: str) -> pd.Series:
         """Return the column, and have the file's later chunks keep it as typed."""
         self.spelled.add(self.cells.columns.get_loc(name))
