@@ -19,8 +19,9 @@ from ._fit.idealized import PairConfig, fit_pairs
 from ._model.feature_map import FeatureMap
 from ._model.idealized import IdealizedModel
 from ._system.arrays import Array
+from ._system.blas import serial_blas
 from ._system.memory import require_memory
-from ._system.runtime import serial_blas, thread_count
+from ._system.runtime import thread_count
 
 _KERNEL_PARAMS = {
     "linear": set(),

@@ -136,7 +136,7 @@ def test_matrices_that_are_no_kernels():
 
 
 def test_a_fit_that_cannot_fit_in_memory_is_refused(monkeypatch):
-    monkeypatch.setattr("mtlmnn._system.memory.physical_memory", lambda: 1e5)
+    monkeypatch.setattr("mtlmnn._system.memory.memory_limit", lambda: (1e5, "this machine has"))
     with pytest.raises(MemoryError, match="Use fewer pairs"):
         IdealizedKernel("rbf").fit(*blobs(200, 3))
 

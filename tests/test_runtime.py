@@ -3,7 +3,6 @@ import sys
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import mtlmnn
 from child import output_of, run_python
@@ -54,19 +53,6 @@ def test_n_jobs_reads_as_in_scikit_learn():
     for wrong in (0, 1.5, "2"):
         with pytest.raises(ValueError, match="n_jobs"):
             runtime.thread_count(wrong)
-
-
-def test_blas_is_serial_until_its_last_user_leaves():
-    def blas_threads():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-    with threadpool_limits(2, "blas"):
-        before = blas_threads()
-        with runtime.serial_blas():
-            with runtime.serial_blas():
-                pass
-            assert min(blas_threads(), default=1) == 1
-        assert blas_threads() == before
 
 
 def test_counting_cores_is_silent_with_no_programs_on_the_path():

@@ -12,7 +12,8 @@ from .._solver.shards.local import LocalShards
 from .._solver.shards.protocol import Prepare
 from .._solver.shards.shard import Shard
 from .._system.arrays import Array
-from .._system.runtime import serial_blas, thread_count
+from .._system.blas import serial_blas
+from .._system.runtime import thread_count
 from .plan import Part
 
 # A task's rows as numbers among the host's, its anchors, their weights, and any given targets.

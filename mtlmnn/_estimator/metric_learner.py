@@ -27,7 +27,8 @@ from .._model.columns import TRANSFORMS
 from .._model.fitted import FittedModel
 from .._model.metric import Metric
 from .._system.arrays import Array
-from .._system.runtime import serial_blas, thread_count
+from .._system.blas import serial_blas
+from .._system.runtime import thread_count
 from .base import Estimator, fitted_model
 
 TOL = 0.2

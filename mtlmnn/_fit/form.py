@@ -9,7 +9,7 @@ from scipy import sparse
 from .._data.dataset import Dataset
 from .._solver.thin.growth import FIRST_RANK
 from .._solver.thin.solver import MOST_SQUARE
-from .._system.memory import physical_memory, require_memory
+from .._system.memory import memory_limit, require_memory
 from .config import FitConfig, Start
 from .leading_range import range_size
 from .training_rows import TrainingRows
@@ -44,7 +44,7 @@ class Form:
 def choose_form(data: Dataset, rows: TrainingRows, n_used: int, config: FitConfig, start: Start) -> Form:
     """Refuses one that cannot fit, with settings under which it would."""
     form = _form(data, rows, n_used, config, start)
-    if form.needed_bytes > physical_memory():
+    if form.needed_bytes > memory_limit()[0]:
         n_blocks, d = rows.roster.n_blocks, data.X.shape[1]
         what = f"Learning {n_blocks} metric{'s' * (n_blocks > 1)} on {d} columns"
         require_memory(form.needed_bytes, what, _advice(data, rows, n_used, config, start))
@@ -53,7 +53,7 @@ def choose_form(data: Dataset, rows: TrainingRows, n_used: int, config: FitConfi
 
 def _advice(data: Dataset, rows: TrainingRows, n_used: int, config: FitConfig, start: Start) -> str:
     def fits(rows: TrainingRows, config: FitConfig) -> bool:
-        return _form(data, rows, n_used, config, start).needed_bytes <= physical_memory() / 2
+        return _form(data, rows, n_used, config, start).needed_bytes <= memory_limit()[0] / 2
 
     remedies, most = [], config.n_components or data.X.shape[1]
     counts = [] if start.metric else [count for count in _ADVISED_COMPONENTS if count < most]

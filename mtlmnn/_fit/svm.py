@@ -1,5 +1,7 @@
 """The fit of MultiTaskSVC: one plain linear SVM for each class, on features that join the tasks."""
 
+import os
+import threading
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,9 @@ from .weights import Weights
 
 # liblinear never returns once its sums of squares overflow.
 _LARGEST = 1e30
+# It has one random generator for the process, and runs without the GIL, so fits in threads take turns.
+# A forked child gets a lock of its own, since the thread that held its parent's is not there to release it.
+_turns: dict[int, threading.Lock] = {}
 
 
 def fit_svm(data: Dataset, penalties: Weights, tol: float, max_iter: int, seed: Any) -> LinearModel:
@@ -39,10 +44,9 @@ def fit_svm(data: Dataset, penalties: Weights, tol: float, max_iter: int, seed: 
         positive = codes == code
         rows = np.isin(task_of_row, task_of_row[positive])
         # A class that is alone in its tasks still needs a w0 that can lose, for unseen tasks.
-        if binary or rows.all() or positive[rows].all():
-            svm.fit(features, positive)
-        else:
-            svm.fit(features[rows], positive[rows])
+        on_all = binary or rows.all() or positive[rows].all()
+        with _turns.setdefault(os.getpid(), threading.Lock()):
+            svm.fit(*((features, positive) if on_all else (features[rows], positive[rows])))
         weights[:, code] = svm.coef_.reshape(len(scales), width) * scales[:, None]
         n_iter = max(n_iter, int(svm.n_iter_))
     if binary:

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._kernels import Index, Rows
 from .._system.arrays import Array
-from .._system.runtime import serial_blas
+from .._system.blas import serial_blas
 from .exact import centre_of, few_of
 
 _LEAST_ROWS = 128

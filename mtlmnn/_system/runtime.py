@@ -4,19 +4,15 @@ import functools
 import os
 import shutil
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from numbers import Integral
 from typing import Any
 
 import joblib
-import scipy.linalg  # noqa: F401  Its BLAS must be loaded before the controller looks for libraries.
-from threadpoolctl import ThreadpoolController
 
 from .. import _kernels
+from .blas import openmp_threads, serial_pool
 
 
 def _choose_build() -> None:
@@ -41,7 +37,7 @@ def thread_count(n_jobs: int | None = -1) -> int:
     """Threads for `n_jobs`, read as in scikit-learn: None is 1, -1 every core allowed, -2 all but one."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}.")
-    allowed = _kernels.openmp_threads()
+    allowed = openmp_threads()
     if n_jobs is None or allowed == 0 or _forked:
         return 1
     if n_jobs > 0:
@@ -55,39 +51,14 @@ def side_by_side(function: Callable[[Any], Any], items: Sequence[Any], threads: 
     """As `map`, for work that LAPACK does on one thread and without the GIL."""
     if min(threads, len(items)) < 2:
         return list(map(function, items))
-    with ThreadPoolExecutor(threads) as pool:
+    with serial_pool(threads) as pool:
         return list(pool.map(function, items))
-
-
-@functools.cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Holds BLAS to one thread, whose idle workers would otherwise spin against OpenMP's.
-
-    The limit is process-wide, so the first user sets it and the last restores it.
-    """
-    global _blas_users, _blas_limit
-    with _blas_lock:
-        if _blas_users == 0:
-            _blas_limit = _controller().limit(limits=1, user_api="blas")
-        _blas_users += 1
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            _blas_users -= 1
-            if _blas_users == 0:
-                _blas_limit.restore_original_limits()
 
 
 def _after_fork() -> None:
     # GNU OpenMP hangs in a forked child that asks for more than one thread.
-    global _forked, _blas_lock
-    _forked, _blas_lock = True, threading.Lock()
+    global _forked
+    _forked = True
 
 
 def was_forked() -> bool:
@@ -103,9 +74,6 @@ def show_config() -> None:
 
 
 _forked = False
-_blas_lock = threading.Lock()
-_blas_users = 0
-_blas_limit: Any = None
 
 _choose_build()
 if hasattr(os, "register_at_fork"):

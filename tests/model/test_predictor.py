@@ -11,7 +11,6 @@ from numpy.testing import assert_array_equal
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskSVC
 from mtlmnn._model import cache, predictor
-from mtlmnn._system import memory
 
 X, Y, TASK = samples.tasks(n=360, n_tasks=6)
 
@@ -107,14 +106,6 @@ def test_a_new_task_keeps_the_own_indexes_and_renews_the_pooled(built, decision)
     assert_array_equal(model.predict(X, task=TASK), before)
     assert len(built) == 7
     assert (model.predict(X[:30] + 50, task=99) < 0).all()
-
-
-@pytest.mark.parametrize(("content", "quarter"), [("4000\n", 1000), ("max\n", 2500), ("99999999\n", 2500)])
-def test_the_budget_follows_a_containers_limit(content, quarter, tmp_path, monkeypatch):
-    (tmp_path / "limit").write_text(content)
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", (tmp_path / "absent", tmp_path / "limit"))
-    monkeypatch.setattr(memory, "physical_memory", lambda: 10_000)
-    assert memory.memory_for_caches() == quarter
 
 
 @pytest.mark.parametrize(

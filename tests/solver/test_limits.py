@@ -125,7 +125,7 @@ def test_a_huge_problem_is_refused_with_the_estimate_and_a_remedy():
 @pytest.fixture
 def little_memory(monkeypatch):
     for module in ("_system.memory", "_fit.form"):
-        monkeypatch.setattr(f"mtlmnn.{module}.physical_memory", lambda: 2e7)
+        monkeypatch.setattr(f"mtlmnn.{module}.memory_limit", lambda: (2e7, "this machine has"))
 
 
 @pytest.mark.usefixtures("little_memory")

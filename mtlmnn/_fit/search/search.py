@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import accumulate, product
 from typing import Any
@@ -18,6 +17,7 @@ from ..._model.columns import TRANSFORMS
 from ..._model.fitted import Tuning
 from ..._model.rules import RULES
 from ..._system.arrays import Array
+from ..._system.blas import serial_pool
 from ..checkpoint import Checkpoint, fingerprint
 from ..config import FitConfig
 from ..monitors import SearchBar
@@ -56,7 +56,7 @@ class Search:
         self._check_memory()
         if not splits:
             raise ValueError("The splits of cv must not be empty.")
-        with ThreadPoolExecutor(self.config.threads) as threads:
+        with serial_pool(self.config.threads) as threads:
             # A cluster takes one fit at a time.
             each = threads.map if self.config.threads > 1 and not self.config.on_cluster else map
             if all(is_within(split, _SAMPLE_ROWS) for split in (*splits, *task_splits)):

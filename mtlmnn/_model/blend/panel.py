@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ..._data.labels import Groups, Labels
 from ..._system.arrays import Array, fill_rows, in_waves
-from ..._system.runtime import serial_blas
+from ..._system.blas import serial_blas
 from ..cache import Cache
 from ..metric import Metric
 from ..rows import StoredRows
