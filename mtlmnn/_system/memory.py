@@ -16,7 +16,9 @@ def _group_limits() -> Iterator[int]:
     """A container sees its group as the root. A batch job or a service lies deeper, under several limits."""
     groups = dict.fromkeys(_LIMIT_FILES, "/")
     with suppress(OSError):
-        groups.update(line.split(":", 2)[1:] for line in os.fsdecode(_OWN_GROUPS.read_bytes()).splitlines())
+        for line in os.fsdecode(_OWN_GROUPS.read_bytes()).splitlines():
+            _, controller, path = line.split(":", 2)
+            groups[controller] = path
     for controller, name in _LIMIT_FILES.items():
         own = PurePosixPath(groups[controller].lstrip("/"))
         for group in (own, *own.parents):
