@@ -15,6 +15,7 @@ from ._data.labels import Groups
 from ._data.reading import read_tasks, task_position
 from ._estimator.answers import Reduce, TaskClassifierMixin, decision_values
 from ._estimator.base import fitted_model
+from ._estimator.by_partition import answered
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._fit.config import FitConfig
 from ._fit.diagonal import learn_columns
@@ -60,6 +61,9 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         Each has a rule's settings and a `weight`. With `scale` or `diagonal`, it has a metric of its own.
     temperature : float, or pair of floats
         Divides the final log-probabilities. The second of a pair is for unseen tasks.
+    max_fetched_rows : "auto", int or None
+        Of a Dask X with more rows, the model learns from a sample of about so many, and keeps those.
+        "auto" is a million rows or 50 million cells, whichever is less. None takes all rows.
 
     Examples
     --------
@@ -82,6 +86,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         "n_voters": [Interval(Integral, 1, None, closed="left"), None],
         "reference": [StrOptions({"own", "pooled"})],
         "diagonal": [Interval(Integral, 0, MOST_DIAGONAL_ROUNDS, closed="both")],
+        "max_fetched_rows": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), None],
         # `Recipe` checks the rest of these, as it does the same settings within a blend.
         "bandwidth": [Real, None],
         "ridge": [Real],
@@ -126,12 +131,21 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         copy_X: bool = True,
         checkpoint: StrPath | None = None,
         client: Any = None,
+        max_fetched_rows: int | str | None = "auto",
         n_jobs: int | None = -1,
         verbose: int = 0,
         callback: Callable[[dict[str, Any]], Any] | None = None,
         random_state: Any = None,
     ) -> None:
         self._store_parameters(locals())
+
+    @property
+    def _fetch_limit(self) -> int | str | None:
+        return self.max_fetched_rows
+
+    def _attributes(self, model: FittedModel) -> dict[str, Any]:
+        origins = model.labels.origins
+        return super()._attributes(model) | {"fetched_rows_": None if origins is None else origins[:-1]}
 
     def _settings(self, tuning: Tuning | None) -> Mapping[str, Any]:
         """The parameters of this class that are in force."""
@@ -219,6 +233,11 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         and each leaves itself out.
         """
         labels = fitted_model(self).labels
+        (distances, rows), _ = answered(self, "_nearest_here", {"X": X, "task": task}, k=n_neighbors)
+        return (distances, labels.as_given(rows)) if return_distance else labels.as_given(rows)
+
+    def _nearest_here(self, X: Any, task: Any, k: int | None) -> tuple[Array, Array]:
+        labels = self._model.labels
         if X is not None:
             X, groups = self._queries(X, task)
         elif task is None and not labels.multi_label:
@@ -227,7 +246,6 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
             tasks = None if task is None else read_tasks(task, labels.n_rows)
             groups = labels.groups(tasks, labels.n_rows, self.unseen_task)
         settings = self._settings(self._model.tuning)
-        k = settings["n_neighbors"] if n_neighbors is None else n_neighbors
+        k = settings["n_neighbors"] if k is None else k
         pooled = is_pooled(settings["reference"], labels.multi_label)
-        found = self._model.predictor.nearest(X, groups, k, pooled, thread_count(self.n_jobs))
-        return found if return_distance else found[1]
+        return self._model.predictor.nearest(X, groups, k, pooled, thread_count(self.n_jobs))

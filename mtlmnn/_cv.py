@@ -10,6 +10,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from ._classifier import MultiTaskLMNNClassifier
 from ._data.dataset import Dataset
+from ._data.splits import names_rows
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._estimator.scoring import make_scorer
 from ._fit.checkpoint import Checkpoint
@@ -101,6 +102,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         copy_X: bool = True,
         checkpoint: StrPath | None = None,
         client: Any = None,
+        max_fetched_rows: int | str | None = "auto",
         n_jobs: int | None = -1,
         verbose: int = 0,
         callback: Callable[[dict[str, Any]], Any] | None = None,
@@ -122,7 +124,9 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     ) -> "MultiTaskLMNNClassifierCV":
         """Search, then refit on all rows. Validation rows, if given, replace `cv` and join the refit."""
         with self._placed_fit() as place:
-            data = self._whole_set(place.read(self, X, y, task, sample_weight, reset=True))
+            limit = None if names_rows(self.cv) else self._fetch_limit
+            data = place.read(self, X, y, task, sample_weight, reset=True, limit=limit, groups=groups)
+            data, groups = self._whole_set(data), data.groups
             config = self._search_config(data, place)
             given = None
             if X_val is not None or y_val is not None or task_val is not None:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from ._data.pairs import check_pairs
 from ._data.reading import read_dataset, read_rows
 from ._estimator.base import Estimator, fitted_model
+from ._estimator.by_partition import answered
 from ._fit.idealized import PairConfig, fit_pairs
 from ._model.feature_map import FeatureMap
 from ._model.idealized import IdealizedModel
@@ -213,6 +214,9 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
                 f"The learned matrix is indefinite (its eigenvalues run from {lowest:.3g} to {highest:.3g}), "
                 "so no map of the rows gives its distances. Fit with psd=True, or use kernel_matrix."
             )
+        return answered(self, "_transformed_here", {"X": X})[0]
+
+    def _transformed_here(self, X: Any) -> Array:
         rows, _ = read_rows(self, X, None, reset=False)
         return self._apply(self._model.factor()[0], rows, rows.dtype)
 

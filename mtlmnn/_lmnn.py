@@ -11,11 +11,12 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from ._data.containers import computed
 from ._data.matrix import as_matrix
+from ._data.partitions import is_lazy_table, together
 from ._data.reading import read_rows
 from ._data.targets import check_given_targets
 from ._estimator.base import fitted_model
+from ._estimator.by_partition import answered
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
 from ._fit.config import Start
 from ._fit.weights import Weights
@@ -98,6 +99,11 @@ class LMNN(MetricLearner):
             if self.k != "deprecated":
                 warnings.warn("k has been renamed to n_neighbors.", FutureWarning, stacklevel=2)
                 n_neighbors = self.k
+            if self.preprocessor is not None and not is_lazy_table(
+                X
+            ):  # it may hold row numbers, which are looked up here
+                values = {"X": X, "y": y, "sample_weight": sample_weight}
+                X, y, sample_weight = together(values, place.compute).values()
             data = place.read(self, self._looked_up(X, 1), y, None, sample_weight, reset=True, fetch=False)
             if data.labels.multi_label:
                 raise ValueError(
@@ -160,13 +166,18 @@ class LMNN(MetricLearner):
 
     def transform(self, X: Any) -> Any:
         """Map rows so that Euclidean distance is the learned distance. float32 stays float32."""
-        predictor = fitted_model(self).predictor
-        rows, _ = read_rows(self, self._looked_up(computed(X), 1), None, reset=False, keep_sparse=True)
-        return predictor.transform(rows, [(None, np.arange(len(rows)))], thread_count(self.n_jobs))
+        check_is_fitted(self)
+        return answered(self, "_transformed_here", {"X": X})[0]
+
+    def _transformed_here(self, X: Any) -> Array:
+        rows, _ = read_rows(self, self._looked_up(X, 1), None, reset=False, keep_sparse=True)
+        return self._model.predictor.transform(
+            rows, [(None, np.arange(len(rows)))], thread_count(self.n_jobs)
+        )
 
     def transform_columns(self, X: Any) -> Array:
         """The columns that `components_` applies to: those of X, unless `scale="asinh"` bends them."""
-        return super().transform_columns(self._looked_up(computed(X), 1))
+        return super().transform_columns(self._looked_up(X, 1))
 
     def get_mahalanobis_matrix(self) -> Array:
         """The learned metric M = L' L."""

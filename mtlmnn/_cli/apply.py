@@ -1,47 +1,65 @@
 """`mtlmnn predict` and `mtlmnn transform`."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from .._estimator.by_partition import for_workers
 from .._io.model_file import load
 from .._io.table_model import TableModel
+from .._io.tables.parquet import Piece
 from .._io.tables.queries import Queries, QueryChoices, read_queries
 from .._io.tables.table import InputError, listing
 from .._io.tables.write import write_table
-from .files import check_output, check_task_flags, read_options
+from .cluster import write_folder
+from .files import check_output, check_output_folder, check_task_flags, read_options
 from .report import progress
 
 
 def run(args: argparse.Namespace) -> None:
-    method, results = args.command, _predictions if args.command == "predict" else _coordinates
     check_task_flags(args)
-    check_output(args.output, [args.model, *args.files])
+    (check_output_folder if args.scheduler else check_output)(args.output, [args.model, *args.files])
     model = TableModel.unpack(load(args.model))
-    for needed in [method, *["predict_proba"] * getattr(args, "proba", False)]:
+    for needed in [args.command, *["predict_proba"] * getattr(args, "proba", False)]:
         if not hasattr(model.estimator, needed):
             raise InputError(f"{args.model} holds a {type(model.estimator).__name__}, which has no {needed}")
+    if args.scheduler:
+        model = replace(model, estimator=for_workers(model.estimator))
     settings = {"n_jobs": args.n_jobs, "unseen_task": args.unseen_task}
     model.estimator.set_params(
         **{name: value for name, value in settings.items() if value and name in model.estimator.get_params()}
     )
+    if args.scheduler:
+        write_folder(args, model, partial(_results, args=args))
+    else:
+        write_table(_counted(_results(model, args.files, args)), args.output)
+
+
+def _counted(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    with progress("rows") as bar:
+        for frame in frames:
+            yield frame
+            bar.update(len(frame))
+
+
+def _results(
+    model: TableModel, sources: Sequence[Path | Piece], args: argparse.Namespace
+) -> Iterator[pd.DataFrame]:
+    predicts = args.command == "predict"
     choices = QueryChoices(args.task, args.task_name, args.task_per_file, args.keep, args.missing)
-    need_task = bool(model.tasks) and not (model.has_several_labels and method == "predict")
-
-    def frames() -> Iterator[pd.DataFrame]:
-        with progress("rows") as bar:
-            for queries in read_queries(args.files, read_options(args), choices, model, need_task):
-                found = results(model, queries, args)
-                if len(clash := queries.kept.columns.intersection(found.columns)):
-                    raise InputError(f"--keep {listing(clash)}: the results have a column of that name")
-                # A row with gaps keeps its place, so that line n of the output answers row n of the input.
-                found = found.set_axis(np.flatnonzero(queries.usable)).reindex(queries.kept.index)
-                yield pd.concat([queries.kept, found], axis=1)
-                bar.update(len(found))
-
-    write_table(frames(), args.output)
+    need_task = bool(model.tasks) and not (model.has_several_labels and predicts)
+    for queries in read_queries(sources, read_options(args), choices, model, need_task):
+        found = (_predictions if predicts else _coordinates)(model, queries, args)
+        if len(clash := queries.kept.columns.intersection(found.columns)):
+            raise InputError(f"--keep {listing(clash)}: the results have a column of that name")
+        # A row with gaps keeps its place, so that line n of the output answers row n of the input.
+        found = found.set_axis(np.flatnonzero(queries.usable)).reindex(queries.kept.index)
+        yield pd.concat([queries.kept, found], axis=1)
 
 
 def _predictions(model: TableModel, queries: Queries, args: argparse.Namespace) -> pd.DataFrame:

@@ -21,13 +21,14 @@ def check_task_flags(args: argparse.Namespace) -> None:
         raise InputError("give the task in one way only: --task, --task-per-file or --task-name")
 
 
-def training_table(args: argparse.Namespace) -> TrainingTable:
+def column_choices(args: argparse.Namespace) -> ColumnChoices:
     check_task_flags(args)
     columns = (args.label, args.task, args.task_per_file, args.ignore, args.categorical)
-    choices = ColumnChoices(
-        *columns, args.missing or "error", args.sample_weight, getattr(args, "group", None)
-    )
-    return read_training_table(args.files, read_options(args), choices)
+    return ColumnChoices(*columns, args.missing or "error", args.sample_weight, getattr(args, "group", None))
+
+
+def training_table(args: argparse.Namespace) -> TrainingTable:
+    return read_training_table(args.files, read_options(args), column_choices(args))
 
 
 def check_output(path: Path | None, inputs: Sequence[Path]) -> None:
@@ -44,4 +45,19 @@ def check_output(path: Path | None, inputs: Sequence[Path]) -> None:
         if path.is_file() and source.exists() and path.samefile(source):
             raise InputError(f"cannot write {path}: it is also an input")
         if path.suffix.lower() in PARQUET_SUFFIXES and source.resolve() in path.resolve().parents:
+            raise InputError(f"cannot write {path}: it would become a part of the input {source}")
+
+
+def check_output_folder(path: Path | None, inputs: Sequence[Path]) -> None:
+    """As `check_output`. A folder that holds anything is never replaced."""
+    if path is None or path.suffix.lower() in (".csv", ".tsv", ".gz"):
+        raise InputError("with --scheduler, the workers write a folder of Parquet files; name it after -o")
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"cannot write the folder {path}: it exists already; remove it, or name another")
+    if not (parent := path.resolve().parent).is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    if not os.access(parent, os.W_OK):
+        raise InputError(f"cannot write {path}: permission denied")
+    for source in inputs:
+        if path.resolve().is_relative_to(source.resolve()):
             raise InputError(f"cannot write {path}: it would become a part of the input {source}")

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import pandas as pd
@@ -16,6 +16,7 @@ from .._io.table_model import TableModel
 from .._io.tables.table import InputError
 from .._io.tables.training_table import TrainingTable
 from .._system.archive import remove
+from .cluster import connected, fetched_table
 from .files import check_output, training_table
 from .report import on_terminal, show
 from .settings import as_flags, flag_of, given_settings
@@ -52,29 +53,23 @@ def fit_preparation(
     return ColumnPreparation(table.categorical, args.missing == "median", args.standardize).fit(X)
 
 
-def _connect(address: str | None) -> AbstractContextManager[Any]:
-    if address is None:
-        return nullcontext()
-    try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("--scheduler needs Dask: pip install 'mtlmnn[dask]'") from None
-    return Client(address, direct_to_workers=True, set_as_default=False)
-
-
 def run(args: argparse.Namespace) -> None:
     check_output(args.output, args.files)
     check_output(args.checkpoint, args.files)
     if args.checkpoint and os.path.realpath(args.checkpoint) == os.path.realpath(args.output):
         raise InputError("--checkpoint and --output must be different files")
-    table = training_table(args)
-    classifier = make_classifier(args, table).set_params(verbose=on_terminal())
-    preparation = fit_preparation(args, table, table.X)
-    X = preparation.transform(table.X) if preparation else table.X
-    with _connect(args.scheduler) as client:
-        classifier.set_params(client=client, checkpoint=args.checkpoint and Held(args.checkpoint))
+    if args.max_fetched_rows and not args.scheduler:
+        raise InputError("--max-fetched-rows needs --scheduler")
+    with connected(args.scheduler) if args.scheduler else nullcontext((None, None)) as (client, compute):
+        table = fetched_table(args, compute) if compute else training_table(args)
+        classifier = make_classifier(args, table).set_params(verbose=on_terminal())
+        preparation = fit_preparation(args, table, table.X)
+        X = preparation.transform(table.X) if preparation else table.X
+        checkpoint = args.checkpoint and Held(args.checkpoint)
+        # Nothing else holds the rows, so they need no copy.
+        classifier.set_params(client=client, checkpoint=checkpoint, copy_X=False)
         classifier.fit(X, table.labels(), task=table.task, sample_weight=table.weights)
-        classifier.set_params(verbose=False)
+        classifier.set_params(verbose=False, copy_X=True)
     save(TableModel(classifier, preparation, table.columns).pack(), args.output)
     if args.checkpoint:
         remove(args.checkpoint)

@@ -99,6 +99,13 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="MODEL", help="the .npz file to write")
     add("--scheduler", metavar="ADDRESS", help="train on the Dask cluster at this address")
+    add(
+        "--max-fetched-rows",
+        type=_at_least(1),
+        metavar="N",
+        help="with --scheduler, fit on a sample of so many rows of Parquet; "
+        "default: a million, or 50 million cells",
+    )
     add("--checkpoint", type=Path, metavar="FILE", help="keep progress here, and go on from it if it exists")
     _add_training_flags(parser)
 
@@ -131,6 +138,7 @@ def _add_query_flags(parser: argparse.ArgumentParser) -> None:
     add("model", type=Path, metavar="MODEL", help="a file from 'mtlmnn fit'")
     add("-o", "--output", type=Path, metavar="OUT", help="a .csv or .parquet file; default: standard output")
     add("--n-jobs", type=int, metavar="N", help="threads to use; default: as in training")
+    add("--scheduler", metavar="ADDRESS", help="have a Dask cluster read Parquet, and write OUT as a folder")
     add = _add_column_flags(parser, {"--keep": "a column to copy to the output"}).add_argument
     add("--task-name", metavar="TASK", help="one task for all rows")
     add("--unseen-task", choices=["error", "shared"], help="refuse new tasks, or use the shared metric")

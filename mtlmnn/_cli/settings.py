@@ -171,7 +171,8 @@ def as_flags(settings: dict[str, Any]) -> str:
 
 def flags_named_in(message: str) -> list[str]:
     """The flags for the parameters that one of the estimator's messages speaks of."""
-    return [flag_of(name) for name in [*_SETTINGS, "sample_weight"] if "_" in name and name in message]
+    names = [*_SETTINGS, "sample_weight", "max_fetched_rows"]
+    return [flag_of(name) for name in names if "_" in name and name in message]
 
 
 def add_setting_flags(parser: argparse.ArgumentParser) -> None:

@@ -1,1 +1,1 @@
-"""Shards on Dask workers. Only a fit that has a client imports this package, so Dask stays optional."""
+"""Shards on Dask workers. Only a call that has a client imports this package, so Dask stays optional."""

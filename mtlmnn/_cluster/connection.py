@@ -1,25 +1,32 @@
 """One fit's use of a Dask client: waits that notice dead workers, and leaving nothing behind."""
 
 import asyncio
+import logging
+import threading
+import time
 import weakref
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import dask
-import pandas as pd
-from distributed import Actor, Client, Future
+from distributed import Actor, Client, Future, KilledWorker
 
 from .._system import runtime
 
 # How often a wait looks for dead workers. It adds nothing to a call that succeeds.
 _POLL_SECONDS = 0.25
 _FORK_SECONDS = 3
+_PULSE_SECONDS = 0.5
+# How long a paused worker is waited for: if others could take its share, and if all are paused.
+_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 300
 _TIMEOUTS = (TimeoutError, asyncio.TimeoutError)  # one class from Python 3.11 on
+_configuring = threading.Lock()  # Dask has one configuration for all threads
 
 
 class WorkerLost(ConnectionError):
-    """A worker that held shards is gone."""
+    """A worker that held shards, or was to, is gone."""
 
 
 class Connection:
@@ -40,27 +47,58 @@ class Connection:
         self._actors: list[Future] = []
         # The scheduler may list a dead worker for a while yet.
         self._unreachable: set[str] = set()
+        self._closed = threading.Event()
+        self._pulse = threading.Thread(target=self._keep_scheduler_awake, daemon=True)
+        self._pulse.start()
+
+    def _keep_scheduler_awake(self) -> None:
+        """Its `idle_timeout` counts tasks, and neither actors' calls nor the client's own work are any."""
+        while not self._closed.wait(_PULSE_SECONDS):
+            with suppress(Exception):  # the fit itself reports a scheduler that is gone
+                _kept_until_the_next = self._client.submit(int, pure=False)
 
     def close(self) -> None:
         """Waiting for the garbage collector would not do: a traceback keeps futures alive."""
+        self._closed.set()
         self._release([*self._futures, *self._actors])
+        self._pulse.join()
 
     def _release(self, futures: list[Future]) -> None:
         if futures and self._client.status == "running":
             with suppress(OSError):  # a scheduler that is gone holds nothing
                 self._client.cancel(futures)
 
-    def workers(self) -> dict[str, int]:
-        """The number of threads of each live worker, by address."""
+    def release_actors(self) -> None:
+        self._release(self._actors)
+        self._actors = []
+
+    def _live_workers(self) -> set[str]:
         self._require_scheduler()
-        listed = self._client.nthreads()
-        live = {address: listed[address] for address in sorted(listed.keys() - self._unreachable)}
-        if not live:
+        if not (live := self._client.nthreads().keys() - self._unreachable):
             raise ConnectionError(
                 "The Dask cluster has no workers: all have died, are out of reach or are yet to start. "
                 "Start some, wait for them with client.wait_for_workers, and fit again."
             )
         return live
+
+    def _running_workers(self) -> dict[str, int]:
+        live, running = self._live_workers(), self._client.sync(self._client.scheduler.ncores_running)
+        return {address: running[address] for address in sorted(live & running.keys())}
+
+    def workers(self) -> dict[str, int]:
+        """The number of threads of each worker that takes tasks, by address. A paused one does not."""
+        if running := self._running_workers():
+            return running
+        logging.getLogger("mtlmnn").warning("All Dask workers are paused. Waiting for one to go on.")
+        deadline = time.monotonic() + _LONGEST_PAUSE_SECONDS
+        while not (running := self._running_workers()):
+            if time.monotonic() > deadline:
+                raise ConnectionError(
+                    f"All Dask workers have been paused for {_LONGEST_PAUSE_SECONDS} seconds, as they are "
+                    "when they lack memory. Free some, or give them more."
+                )
+            time.sleep(_POLL_SECONDS)
+        return running
 
     def _require_scheduler(self) -> None:
         if self._client.status != "running":
@@ -68,45 +106,58 @@ class Connection:
 
     def start(self, delayed: Sequence[Any]) -> list[Future]:
         """Their keys must be this fit's own, since closing cancels them."""
-        self.workers()
-        futures = self._client.compute(list(delayed))
+        self._live_workers()
+        # Dask would advise scattering a model, but scattered data dies with its worker.
+        with _configuring, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+            futures = self._client.compute(list(delayed))
         self._futures.update(futures)
         return futures
 
-    def fetch(self, values: Sequence[Any]) -> list[Any]:
-        """Computes Dask collections, and brings the results here."""
-        whole = [
-            dask.delayed(pd.concat)(value.to_delayed()) if hasattr(type(value), "divisions") else value
-            for value in values
-        ]
-        (future,) = self.start([dask.delayed(list, pure=False)(whole)])
-        self._wait(future)
-        return future.result()
+    def results(self, delayed: Sequence[Any]) -> Iterator[Any]:
+        """Computes delayed values all at once, and brings them here in their order."""
+        futures = deque(self.start(delayed))
+        while futures:
+            self._wait(future := futures.popleft())
+            yield self._result(future)
 
-    def _wait(self, future: Future, needed: Sequence[str] = ()) -> None:
-        # Dask itself would wait for ever for a worker to come back.
+    def _result(self, future: Future) -> Any:
+        try:
+            return future.result()
+        except KilledWorker as error:
+            raise ConnectionError(
+                "Several Dask workers died on one partition. They may lack memory: make the partitions "
+                "smaller, or give them more."
+            ) from error
+
+    def _wait(self, future: Future, needed: str | None = None) -> None:
+        # Dask itself would wait for ever for a worker to come back, or to go on.
+        seen_running = time.monotonic()
         while not future.done():
             try:
                 future.exception(_POLL_SECONDS)
             except _TIMEOUTS:
-                if missing := set(needed) - self.workers().keys():
-                    raise WorkerLost(f"Dask worker {min(missing)} has died.") from None
+                running = self.workers()
+                if needed is None or needed in running or future.done():
+                    seen_running = time.monotonic()
+                elif needed not in self._live_workers():
+                    raise WorkerLost(f"Dask worker {needed} has died.") from None
+                elif time.monotonic() > seen_running + _PAUSE_SECONDS:
+                    raise WorkerLost(f"Dask worker {needed} is paused.") from None
             self._require_scheduler()
 
     def place(self, kind: type, arguments: dict[str, tuple[Any, ...]]) -> dict[str, Future]:
-        """Makes an actor on each of these workers, and cancels those of the fit's last problem."""
-        self._release(self._actors)
+        """Makes an actor on each of these workers."""
         futures = {
             address: self._client.submit(kind, *own, actor=True, workers=[address], pure=False)
             for address, own in arguments.items()
         }
-        self._actors = list(futures.values())
+        self._actors += futures.values()
         return futures
 
     def actor(self, kind: type, address: str, future: Future) -> Actor:
-        self._wait(future, [address])
+        self._wait(future, address)
         if future.status in ("error", "cancelled"):
-            future.result()
+            self._result(future)
         # The handle that the future returns would talk through Dask's default client, which may be another.
         with self._client.as_current():
             return Actor(kind, address, future.key)

@@ -1,20 +1,21 @@
-"""The actor that holds one worker's shards."""
+"""The actors that hold one worker's shards."""
 
 import pickle
 import traceback
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._search.task_rows import TaskRows
 from .._solver.shards.local import LocalShards
 from .._solver.shards.protocol import Prepare
-from .._solver.shards.shard import Shard
+from .._solver.shards.shard import Shard, shaped_rows
+from .._solver.thin.layout import Factors, Layout
+from .._solver.thin.working_set import ThinWorkingSet
 from .._system.arrays import Array
 from .._system.blas import serial_blas
 from .._system.runtime import thread_count
 from .plan import Part
+from .rows import assembled
 
 # A task's rows as numbers among the host's, its anchors, their weights, and any given targets.
 HostedTask = tuple[TaskRows, Array, Array, Array | None]
@@ -26,25 +27,31 @@ class Failure(NamedTuple):
 
 
 class Host:
-    """Answers the calls of `Shards`. Tasks, slots and rows are numbered among this host's own."""
+    """Passes the calls that it has no method for on to what `load` has made."""
 
-    def __init__(self, pieces: Sequence[Array], dtype: Any) -> None:
-        self._X = np.concatenate(pieces, dtype=dtype) if pieces else None
+    _held: Any
 
     def answer(self, request: bytes) -> bytes:
         """An error is an answer too, so that whatever Dask itself raises means that the worker is lost."""
         # One pickle travels faster than Dask's walk over nested values, and its arrays arrive aligned.
         try:
             name, arguments = pickle.loads(request)
-            method = getattr(self, name, None) or getattr(self._shards, name)
+            method = getattr(self, name, None) or getattr(self._held, name)
             with serial_blas():
                 return pickle.dumps(method(*arguments), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
             return pickle.dumps(Failure(error, traceback.format_exc()))
 
+
+class SquareHost(Host):
+    """Answers the calls of `Shards`. Tasks, slots and rows are numbered among this host's own."""
+
+    def __init__(self, pieces: Sequence[Array], dtype: Any) -> None:
+        self._pieces, self._dtype = list(pieces), dtype
+
     def load(
         self,
-        X: Array | None,
+        given_rows: Array,
         prepare: Prepare | None,
         parts: Sequence[Part],
         tasks: Sequence[HostedTask],
@@ -52,19 +59,18 @@ class Host:
         max_memory: int,
         threads: int,
     ) -> None:
-        """`X` is None if the rows came as pieces."""
-        X, threads = self._X if X is None else X, thread_count(threads)
-        assert X is not None
+        """If the rows came as pieces, `given_rows` has only their places."""
+        X = assembled(self._pieces, given_rows, self._dtype) if self._pieces else given_rows
+        self._pieces, threads = [], thread_count(threads)
         self._X = X = X if prepare is None else prepare(X, [task for task, *_ in tasks])
         shards, whole = [], []
         for number, (part, (task, anchors, weights, _)) in enumerate(zip(parts, tasks, strict=True)):
-            # Anchors are sorted by class, and some classes cost more, so every part gets some of each.
-            own = np.sort(np.random.default_rng(0).permutation(len(anchors))[part.begin : part.end])
+            own = part.among(len(anchors))
             shards.append(Shard(task, number, anchors[own], weights[own]))
             if part.begin == 0:
                 whole.append(Shard(task, number, anchors, weights))
         given = [targets for *_, targets in tasks if targets is not None]
-        self._shards = LocalShards(X, shards, n_neighbors, max_memory, threads, given or None)
+        self._held = LocalShards(X, shards, n_neighbors, max_memory, threads, given or None)
         # What describes a whole task must count once, so the host of its first part reports it.
         self._whole_tasks = LocalShards(X, whole, n_neighbors, max_memory, threads)
 
@@ -73,3 +79,19 @@ class Host:
 
     def class_scatters(self) -> Array:
         return self._whole_tasks.class_scatters()
+
+
+class ThinHost(Host):
+    """Answers the calls of `ThinWorkingSet`. Tasks, blocks and rows are numbered among this host's own."""
+
+    def load(self, layout: Layout, tasks: Sequence[HostedTask], max_memory: int, threads: int) -> None:
+        layout.threads, self._shards = thread_count(threads), []
+        for number, (task, anchors, weights, targets) in enumerate(tasks):
+            assert targets is not None
+            points = shaped_rows(len(task.rows), 0)
+            self._shards.append(Shard(task, number, anchors, weights, targets=targets, points=points))
+        self._held = ThinWorkingSet(self._shards, layout, max_memory)
+
+    def choose_targets(self, factors: Factors, k: int) -> list[Array]:
+        self._held.choose_targets(factors, k)
+        return [shard.targets for shard in self._shards]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._system.arrays import Array
+
 # A split task is held twice, so a cut moves by up to this share of a worker's load to fall between tasks.
 _SLACK = 0.05
 
@@ -16,6 +18,10 @@ class Part(NamedTuple):
     task: int
     begin: int
     end: int
+
+    def among(self, n_anchors: int) -> Array:
+        """Its ascending places. Anchors go by class, and some classes cost more, so it gets some of each."""
+        return np.sort(np.random.default_rng(0).permutation(n_anchors)[self.begin : self.end])
 
 
 def divide(n_anchors: Sequence[int], threads: Sequence[int]) -> list[list[Part]]:

@@ -1,31 +1,24 @@
 """Rows that stay on the cluster. The client gets only each row's label, task, weight and checksums."""
 
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 import pandas as pd
-from distributed import Future
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from .. import _kernels
 from .._data.checksums import row_checksums
 from .._data.dataset import Dataset
+from .._data.lazy_reading import Reader, in_partition
+from .._data.partitions import Partitioned, computed_beside, is_lazy_table, later
 from .._data.reading import read_labels, read_rows, read_tasks, task_column_of
+from .._data.row_weights import with_sample_weights
 from .._data.values import of_one_type
 from .._system.arrays import Array
 from .connection import Connection
-
-
-class _Reader(BaseEstimator):
-    """Stands in for the estimator where its record of the columns must not change."""
-
-    def __init__(self, task_column: Any = None) -> None:
-        self.task_column = task_column
 
 
 class _Survey(NamedTuple):
@@ -38,13 +31,11 @@ class _Survey(NamedTuple):
 
 
 def _read(partition: Any, number: int, task_column: Any) -> tuple[Array, tuple[Array, Array] | None]:
-    try:
-        return read_rows(_Reader(task_column), partition, None, reset=True)
-    except ValueError as error:
-        raise ValueError(f"In partition {number} of X: {error}") from None
+    with in_partition(number):
+        return read_rows(Reader(task_column), partition, None, reset=True)
 
 
-def _survey(partition: Any, number: int, task_column: Any) -> _Survey | None:
+def _survey(partition: Any, *, number: int, task_column: Any) -> _Survey | None:
     if partition.shape[0] == 0:
         return None
     matrix, tasks = _read(partition, number, task_column)
@@ -54,30 +45,48 @@ def _survey(partition: Any, number: int, task_column: Any) -> _Survey | None:
     return _Survey(columns, matrix[:0].copy(), row_checksums(matrix), tasks, hashes, extremes)
 
 
-def _read_again(partition: Any, number: int, task_column: Any, checksum: int) -> Array:
+def _checksum(hashes: Array, in_order: bool) -> int:
+    return zlib.crc32((hashes if in_order else np.sort(hashes)).tobytes())
+
+
+def _read_again(partition: Any, *, number: int, task_column: Any, checksum: int, in_order: bool) -> Array:
+    """The rows by their hashes, which is an order that no shuffle changes."""
     matrix, _ = _read(partition, number, task_column)
-    if zlib.crc32(row_checksums(matrix).tobytes()) != checksum:
+    hashes, _ = _kernels.survey_rows(_kernels.Rows(matrix), 1)
+    if _checksum(hashes, in_order) != checksum:
         raise ValueError(
-            f"Partition {number} of X gave other rows, or another order, when it was computed again. "
-            "Persist X and y together, or write them to Parquet, before the fit."
+            f"Partition {number} of X gave other rows{', or another order,' * in_order} when it was computed "
+            "again. Persist X and y together, or write them to Parquet, before the fit."
         )
-    return matrix
+    return matrix[np.argsort(hashes, kind="stable")]
 
 
-def _take(matrix: Array, bits: Array) -> Array:
+def _take(matrix: Array, *, bits: Array) -> Array:
     return matrix[np.unpackbits(bits, count=len(matrix)).view(bool)]
 
 
-def _on_joined(function: Callable[[Array], Any], dtype: Any, *pieces: Array) -> Any:
-    return function(np.concatenate(pieces, dtype=dtype))
+def assembled(pieces: Sequence[Array], places: Array, dtype: Any) -> Array:
+    """The pieces' rows, one after another, go to these places."""
+    X, done = np.empty((len(places), pieces[0].shape[1]), dtype), 0
+    for piece in pieces:
+        X[places[done : (done := done + len(piece))]] = piece
+    return X
+
+
+def _summary(*pieces: Array, function: Callable[[Array], Any], places: Array, dtype: Any) -> Any:
+    return function(assembled(pieces, places, dtype))
 
 
 @dataclass(frozen=True)
 class RemoteRows:
-    """A feature matrix as delayed partitions, of which number p starts at row `starts[p]`."""
+    """A feature matrix as delayed partitions, of which number p starts at row `starts[p]`.
+
+    Each is sorted by its rows' hashes, and row r stands at `ranks[r]` in its own.
+    """
 
     partitions: list[Any]
     starts: Array
+    ranks: Array
     checksums: Array
     shape: tuple[int, int]
     dtype: Any
@@ -87,66 +96,88 @@ class RemoteRows:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def _selected(self, rows: Array) -> list[Any]:
-        delayed = []
-        for p, own in enumerate(np.split(rows, np.searchsorted(rows, self.starts[1:]))):
-            if len(own):
-                # Row numbers would make Dask's graph 64 times as large as a mask of bits does.
-                bits = np.packbits(np.bincount(own - self.starts[p]))
-                delayed.append(dask.delayed(_take, pure=False)(self.partitions[p], bits))
-        return delayed
+    def _ranks_by_partition(self, rows: Array) -> list[Array]:
+        return np.split(self.ranks[rows], np.searchsorted(rows, self.starts[1:]))
 
-    def pieces(self, selections: Sequence[Array]) -> list[list[Future]]:
-        """For each array of ascending row numbers, futures of those rows. Each partition is computed once."""
-        delayed = list(map(self._selected, selections))
-        futures = iter(self.connection.start([piece for own in delayed for piece in own]))
-        return [[next(futures) for _ in own] for own in delayed]
+    def pieces(self, rows: Array) -> list[Any]:
+        """Delayed matrices, which with their `places` are `assembled` into these ascending rows."""
+        # Row numbers would make Dask's graph 64 times as large as a mask of bits does.
+        return [
+            later(_take, partition, bits=np.packbits(np.bincount(own)))
+            for partition, own in zip(self.partitions, self._ranks_by_partition(rows), strict=True)
+            if len(own)
+        ]
+
+    def places(self, rows: Array) -> Array:
+        firsts, ranks = np.searchsorted(rows, self.starts), self._ranks_by_partition(rows)
+        return np.concatenate([first + np.argsort(own) for first, own in zip(firsts, ranks, strict=True)])
 
     def summarised(self, rows: Array, function: Callable[[Array], Any]) -> Any:
         """`function` of a few ascending rows, which one worker computes."""
-        summary = dask.delayed(_on_joined, pure=False)(function, self.dtype, *self._selected(rows))
-        return self.connection.fetch([summary])[0]
+        constants = {"function": function, "places": self.places(rows), "dtype": self.dtype}
+        return next(self.connection.results([later(_summary, *self.pieces(rows), **constants)]))
+
+    def fetched(self) -> Array:
+        rows = np.arange(len(self))
+        return assembled(list(self.connection.results(self.pieces(rows))), self.places(rows), self.dtype)
 
 
-def _partitions(X: Any) -> list[Any]:
-    if not hasattr(type(X), "ndim") or X.ndim != 2:
+def read_remote(estimator: Any, values: Mapping[str, Any], reset: bool, connection: Connection) -> Dataset:
+    """As `read_dataset`, for the values "X", which is on Dask, "y", "task" and "sample_weight"."""
+    if not is_lazy_table(values["X"]):
         raise ValueError("X must be a Dask DataFrame, or a Dask array with rows and columns.")
-    return X.to_delayed() if hasattr(X, "columns") else list(X.rechunk({1: -1}).to_delayed().ravel())
-
-
-def read_remote(estimator: Any, X: Any, y: Any, task: Any, reset: bool, connection: Connection) -> Dataset:
-    """As `read_dataset`, for a Dask X."""
-    task_column = task_column_of(estimator, task)
-    partitions = _partitions(X)
-    surveys = connection.fetch(
-        [dask.delayed(_survey, pure=False)(part, p, task_column) for p, part in enumerate(partitions)]
+    task_column, table = task_column_of(estimator, values["task"]), Partitioned.of(values)
+    partitions = table.partitions["X"]
+    surveys, others = computed_beside(
+        [later(_survey, part, number=p, task_column=task_column) for p, part in enumerate(partitions)],
+        {name: value for name, value in values.items() if name != "X"},
+        table.partitions,
+        connection.results,
     )
     found = {p: survey for p, survey in enumerate(surveys) if survey is not None}
     if not found:
         raise ValueError("X has no rows.")
-    features = np.concatenate([survey.features for survey in found.values()])
     validate_data(estimator, next(iter(found.values())).columns, reset=reset, skip_check_array=True)
+    task = others["task"]
     if task_column is not None:
         names = of_one_type([survey.tasks[0] for survey in found.values()])
         task = np.concatenate(
             [own[survey.tasks[1]] for own, survey in zip(names, found.values(), strict=True)]
         )
-    sizes = np.array([len(survey.checksums) for survey in found.values()])
-    checksums = np.concatenate([survey.checksums for survey in found.values()])
+    # Labels from this same run stay with their rows. Any others hold only if the order does.
+    rows: Any = _remote_rows(partitions, found, task_column, not table.is_all_lazy, connection)
+    labels = read_labels(others["y"], None if task is None else read_tasks(task, len(rows)), len(rows))
+    data = Dataset(rows, with_sample_weights(labels, others["sample_weight"]))
+    # The fit works in the span of so few rows, which together are smaller than one d x d matrix.
+    return replace(data, X=rows.fetched()) if rows.shape[1] > len(rows) else data
+
+
+def _remote_rows(
+    partitions: list[Any],
+    surveys: dict[int, _Survey],
+    task_column: Any,
+    in_order: bool,
+    connection: Connection,
+) -> RemoteRows:
     matrices = [
-        dask.delayed(_read_again, pure=False)(
-            partitions[p], p, task_column, zlib.crc32(s.checksums.tobytes())
+        later(
+            _read_again,
+            partitions[p],
+            number=p,
+            task_column=task_column,
+            checksum=_checksum(survey.hashes, in_order),
+            in_order=in_order,
         )
-        for p, s in found.items()
+        for p, survey in surveys.items()
     ]
-    shape = (len(checksums), features.shape[1])
-    ends = np.concatenate([survey.extremes for survey in found.values()])
-    hashes = np.concatenate([survey.hashes for survey in found.values()])
-    whole = hashes, np.array([ends.min(axis=0), ends.max(axis=0)])
-    rows: Any = RemoteRows(
-        matrices, np.cumsum(sizes) - sizes, checksums, shape, features.dtype, whole, connection
+    features, checksums, hashes, ends = (
+        np.concatenate([getattr(survey, name) for survey in surveys.values()])
+        for name in ("features", "checksums", "hashes", "extremes")
     )
-    if shape[1] > shape[0]:
-        # The fit works in the span of such rows, which together are smaller than one d x d matrix.
-        rows = np.concatenate(connection.fetch(matrices))
-    return Dataset(rows, read_labels(y, None if task is None else read_tasks(task, shape[0]), shape[0]))
+    sizes = np.array([len(survey.hashes) for survey in surveys.values()])
+    ranks = [np.argsort(np.argsort(own.hashes, kind="stable")).astype(np.int32) for own in surveys.values()]
+    shape, survey = (len(hashes), features.shape[1]), (hashes, np.array([ends.min(axis=0), ends.max(axis=0)]))
+    starts = np.cumsum(sizes) - sizes
+    return RemoteRows(
+        matrices, starts, np.concatenate(ranks), checksums, shape, features.dtype, survey, connection
+    )

@@ -18,6 +18,7 @@ class Dataset:
     X: Array  # or `SparseRows`; on a cluster, a stand-in with its `shape`
     labels: Labels
     source: Any = None  # the X that the user gave, while these are still its rows
+    groups: Any = None  # for a splitter
 
     @property
     def is_local(self) -> bool:
@@ -35,7 +36,7 @@ class Dataset:
             raise ValueError(
                 f"classes must have one list for each of the {len(labels.classes)} columns of y."
             )
-        no_rows = replace(labels.names_only(), classes=announced, n_rows=0)
+        no_rows = replace(labels.names_only(), classes=announced, n_rows=0, origins=None)
         return replace(self, labels=Labels.joined([no_rows, labels]))
 
     def require_classes(self) -> None:

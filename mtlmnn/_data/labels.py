@@ -103,6 +103,7 @@ class Labels(Vocabulary):
     codes: Array
     sample_weights: Array | None = None
     class_weights: Array | None = None
+    origins: Array | None = None  # if the rows are a sample: their numbers in the user's X, then its length
 
     @classmethod
     def from_table(
@@ -154,6 +155,10 @@ class Labels(Vocabulary):
 
     def weights_of(self, task: int | None) -> Array | None:
         return self._pooled[2] if task is None else _taken(self.weights, self.entries_of(task))
+
+    def as_given(self, rows: Array) -> Array:
+        """Row numbers as those of the user's X. -1 stays."""
+        return rows if self.origins is None else np.where(rows < 0, -1, self.origins[rows])
 
     def task_rows(self, task: int) -> TaskRows:
         return TaskRows.from_labels(self.rows_of(task), self.codes_of(task), self.weights_of(task))
@@ -219,6 +224,7 @@ class Labels(Vocabulary):
             codes,
             _joined_weights(parts, "sample_weights"),
             _joined_weights(parts, "class_weights"),
+            _joined_origins(parts),
         )
         labels = cls(names.tasks, names.classes, names.multi_label, int(first_rows[-1]), task_start, *entries)
         if (np.diff(tasks) < 0).any():
@@ -238,6 +244,16 @@ def _joined_weights(parts: Sequence[Labels], name: str) -> Array | None:
     if all(own is None for own, _ in weights):
         return None
     return np.concatenate([np.ones(count) if own is None else own for own, count in weights])
+
+
+def _joined_origins(parts: Sequence[Labels]) -> Array | None:
+    if all(part.origins is None for part in parts):
+        return None
+    origins = [np.arange(part.n_rows + 1) if part.origins is None else part.origins for part in parts]
+    starts = _starts([own[-1] for own in origins])
+    return np.concatenate(
+        [*(own[:-1] + first for own, first in zip(origins, starts, strict=False)), starts[-1:]]
+    )
 
 
 def _starts(sizes: Any) -> Array:

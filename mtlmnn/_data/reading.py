@@ -8,10 +8,11 @@ from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from .._system.arrays import Array
-from .containers import Table, as_table, as_values, computed, densified
+from .containers import Table, as_table, as_values, computed, densified, is_lazy
 from .dataset import Dataset
 from .labels import Labels, RowTasks, no_task_error
 from .matrix import as_matrix
+from .partitions import together
 from .values import encode, keys_of, narrowed
 
 
@@ -91,7 +92,8 @@ def read_rows(
         left_out = hasattr(estimator, "kneighbors")
         advice = " For the fitted rows, each leaving itself out, call kneighbors()." if left_out else ""
         raise ValueError(f"X is None, where rows are needed.{advice}")
-    X = computed(X)
+    if is_lazy(X) or is_lazy(task):
+        X, task = together({"X": X, "task": task}).values()
     table = as_table(X)
     if table is not None and not reset:  # wrong columns explain other errors
         validate_data(estimator, table.heading(), reset=False, skip_check_array=True)
@@ -190,6 +192,6 @@ def read_dataset(
     known_tasks: Array | None = None,
     keep_sparse: bool = False,
 ) -> Dataset:
-    X = computed(X)
+    X, y, task = together({"X": X, "y": y, "task": task}).values()
     matrix, tasks = read_rows(estimator, X, task, reset=reset, keep_sparse=keep_sparse)
     return Dataset(matrix, read_labels(y, tasks, len(matrix), known_tasks), X)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._system.arrays import Array
-from .containers import as_values, computed
+from .containers import as_values
 from .labels import Labels
 from .values import key_among, keys_of, names_of
 
@@ -17,22 +17,26 @@ _LARGEST = 1e30
 _ALLOWED = f"a number from 0 to {_LARGEST:g}"
 
 
-def with_sample_weights(labels: Labels, sample_weight: Any) -> Labels:
-    if sample_weight is None:
-        return labels
+def read_sample_weights(sample_weight: Any, n_rows: int) -> Array:
     try:
-        weights = as_values(computed(sample_weight)).astype(np.float64)
+        weights = as_values(sample_weight).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"sample_weight must hold numbers ({error}).") from None
-    if weights.shape not in ((), (labels.n_rows,)):
+    if weights.shape not in ((), (n_rows,)):
         raise ValueError(
-            f"sample_weight must have one number for each of {labels.n_rows} rows; "
-            f"it has shape {weights.shape}."
+            f"sample_weight must have one number for each of {n_rows} rows; it has shape {weights.shape}."
         )
-    weights = np.broadcast_to(weights, labels.n_rows)
+    weights = np.broadcast_to(weights, n_rows)
     if not (allowed := (weights >= 0) & (weights <= _LARGEST)).all():
         row = allowed.argmin()
         raise ValueError(f"sample_weight is {weights[row]:g} in row {row}, where {_ALLOWED} is needed.")
+    return weights
+
+
+def with_sample_weights(labels: Labels, sample_weight: Any) -> Labels:
+    if sample_weight is None:
+        return labels
+    weights = read_sample_weights(sample_weight, labels.n_rows)
     if not weights[labels.rows].any():
         raise ValueError("sample_weight is zero in every labelled row.")
     return replace(labels, sample_weights=weights[labels.rows])

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.model_selection import GroupKFold, PredefinedSplit, check_cv
 
 from .._search.task_rows import TaskRows
 from .._system.arrays import Array
@@ -100,6 +100,11 @@ def splits_of_rows(data: Dataset, cv: Any, groups: Any) -> list[Split]:
         Split(*(labels.only(np.isin(labels.rows, numbers[rows])) for rows in parts))
         for parts in splitter.split(data.X, labels.as_table()[0][:, 0], groups)
     ]
+
+
+def names_rows(cv: Any) -> bool:
+    """Whether it fits only the very rows that the user has given."""
+    return isinstance(cv, PredefinedSplit) or not (is_count(cv) or hasattr(cv, "split"))
 
 
 def is_count(cv: Any) -> bool:

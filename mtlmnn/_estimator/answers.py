@@ -13,6 +13,7 @@ from .._data.reading import encode_labels, label_columns, read_rows
 from .._data.values import ByName, names_of, of_one_type, places_in, require_like_labels
 from .._model.rules.rule import best_codes
 from .._system.arrays import Array
+from .by_partition import answered
 
 Reduce = Callable[[Array], Array]
 
@@ -60,18 +61,18 @@ class TaskClassifierMixin(ClassifierMixin):
     def _answers(self, X: Any, task: Any, reduce: Reduce = np.asarray) -> dict[int, Array]:
         """`reduce` of the class scores, by the number of the column of y."""
         check_is_fitted(self)
+        return answered(self, "_answers_here", {"X": X, "task": task}, reduce=reduce)[0]
+
+    def _answers_here(self, X: Any, task: Any, reduce: Reduce) -> dict[int, Array]:
         rows, tasks = read_rows(self, X, task, reset=False, keep_sparse=self._takes_sparse_rows)
         column = self._vocabulary.column
         return {
             column(own[0][0]): self._class_scores(rows, own, reduce) for own in self._questions(rows, tasks)
         }
 
-    def _best_codes(self, X: Any, task: Any) -> dict[int, Array]:
-        return self._answers(X, task, best_codes)
-
     def predict(self, X: Any, *, task: Any = None) -> Array:
         """Each row's class. `task` is one for each row or one for all. After a 2-D y, n x T classes."""
-        codes = self._best_codes(X, task)
+        codes = self._answers(X, task, best_codes)
         classes = [self._vocabulary.classes[column] for column in codes]
         if len(codes) == 1:
             return classes[0][codes.popitem()[1]]
@@ -79,7 +80,10 @@ class TaskClassifierMixin(ClassifierMixin):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> float:
         """Accuracy. For a 2-D y, its mean over the tasks, by their names, leaving out missing labels."""
-        predicted, labels = self._best_codes(X, task), self._vocabulary
+        check_is_fitted(self)
+        beside = {"y": y, "sample_weight": sample_weight}
+        predicted, beside = answered(self, "_answers_here", {"X": X, "task": task}, beside, reduce=best_codes)
+        y, sample_weight, labels = beside["y"], beside["sample_weight"], self._vocabulary
         n = len(next(iter(predicted.values())))
         given, names = label_columns(y, n)
         if len(given) != len(predicted):

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
 
 from .._data.dataset import Dataset
 from .._data.labels import Labels
@@ -29,7 +30,8 @@ from .._model.metric import Metric
 from .._system.arrays import Array
 from .._system.blas import serial_blas
 from .._system.runtime import thread_count
-from .base import Estimator, fitted_model
+from .base import Estimator
+from .by_partition import answered
 
 TOL = 0.2
 MAX_ANCHORS = 40_000
@@ -86,11 +88,12 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return self._model.metric.n_outputs
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
+        targets = list(map(model.labels.as_given, model.targets))
         return {
             **{f"{name}_": value for name, value in vars(model.report).items()},
             "scale_": model.metric.space.scale_choice,
             "n_iter_": len(model.report.history),
-            "target_neighbors_": model.targets if model.labels.multi_label else model.targets[0],
+            "target_neighbors_": targets if model.labels.multi_label else targets[0],
         }
 
     @contextmanager
@@ -114,8 +117,11 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
 
     def transform_columns(self, X: Any) -> Array:
         """The columns that the learned map applies to: those of X, unless `scale` bends or ranks them."""
-        transform = fitted_model(self).metric.space.transform
-        return np.array(transform.apply(read_rows(self, X, None, reset=False)[0]))
+        check_is_fitted(self)
+        return answered(self, "_columns_here", {"X": X})[0]
+
+    def _columns_here(self, X: Any) -> Array:
+        return np.array(self._model.metric.space.transform.apply(read_rows(self, X, None, reset=False)[0]))
 
     def _config(
         self,
@@ -146,7 +152,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             max_memory=int(min(self.max_memory, 2**60)),
             seed=int(seed),
             threads=thread_count(self.n_jobs),
-            on_cluster=place.shards,
+            cluster=place.connection,
             copy_rows=copy_rows,
             columns=feature_columns(self),
         )
@@ -159,7 +165,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         checkpoint = Checkpoint(
             self.checkpoint, self.get_params(deep=False), data, others, self._former_defaults
         )
-        return checkpoint, checkpoint.continued(config, data.is_local)
+        return checkpoint, checkpoint.continued(config)
 
     def _finished(self, model: FittedModel) -> FittedModel:
         """With whatever else is fitted once the metric is."""

@@ -27,6 +27,7 @@ _INCIDENTAL = {
     "checkpoint",
     "client",
     "copy_X",
+    "max_fetched_rows",
     "max_memory",
     "n_jobs",
     "preprocessor",
@@ -182,14 +183,9 @@ class Checkpoint:
         }
         write_archive(self._path, _KIND, _VERSION, content, arrays)
 
-    def continued(self, config: FitConfig, is_local: bool) -> FitConfig:
+    def continued(self, config: FitConfig) -> FitConfig:
         """A fit that began without clipping or merging, as those of release 747c2c2 did, ends so too."""
         thin = self.snapshots[0].floors is not None if self.snapshots else False if self.is_released else None
-        if thin and not is_local:
-            raise ValueError(
-                f"The checkpoint {self._path} is from a fit in one process, on thin factors. "
-                "Go on without client=, or delete the file."
-            )
         return replace(config, cleans=config.cleans and not self.is_released, thin=thin)
 
     def save_round(self, history: list[dict[str, Any]], snapshots: list[Snapshot]) -> None:

@@ -1,14 +1,16 @@
 """All that decides a fit, beside its data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._model.columns import ColumnTransform
 from .._model.metric import Metric
-from .._solver.shards.protocol import Shards
 from .._system.arrays import Array
 from .weights import Weights
+
+if TYPE_CHECKING:
+    from .._cluster.connection import Connection
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class FitConfig:
     max_memory: int
     seed: int
     threads: int
-    on_cluster: Callable[..., Shards] | None  # takes the place of LocalShards
+    cluster: "Connection | None"
     copy_rows: bool  # if the caller could change them after the fit
     columns: Sequence[Any]  # what messages call the columns of X
     diagonal: int = 0  # rounds of weighing the columns, for which the rows must be in this process

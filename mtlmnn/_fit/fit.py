@@ -27,7 +27,8 @@ def fit(
     """Learns from the labels in `train`, or else from all. The model gets all of them, and their rows."""
     model = _solve(data, config, start, [History(), *monitors], train)
     # Only now that the solver has let go of its own copy, so that this one adds nothing to the peak.
-    if config.copy_rows and data.is_local and can_change(data.X, data.source):
+    is_given = data.is_local and data.labels.origins is None
+    if config.copy_rows and is_given and can_change(data.X, data.source):
         return replace(model, rows=StoredRows((data.X.copy(order="K"),)))
     return model
 

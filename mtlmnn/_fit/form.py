@@ -51,6 +51,15 @@ def choose_form(data: Dataset, rows: TrainingRows, n_used: int, config: FitConfi
     return form
 
 
+def is_smaller_fetched(
+    data: Dataset, rows: TrainingRows, n_used: int, config: FitConfig, start: Start
+) -> bool:
+    """Thin factors need the rows in this process. Both together may take less room than square factors."""
+    stand_in = np.broadcast_to(np.zeros((), data.X.dtype), data.X.shape)
+    here, there = (_form(own, rows, n_used, config, start) for own in (replace(data, X=stand_in), data))
+    return here.thin and bool(config.thin or here.needed_bytes + stand_in.nbytes < there.needed_bytes)
+
+
 def _advice(data: Dataset, rows: TrainingRows, n_used: int, config: FitConfig, start: Start) -> str:
     def fits(rows: TrainingRows, config: FitConfig) -> bool:
         return _form(data, rows, n_used, config, start).needed_bytes <= memory_limit()[0] / 2
@@ -115,7 +124,7 @@ def _form(data: Dataset, rows: TrainingRows, n_used: int, config: FitConfig, sta
     # Thin factors map all of a task's rows in every step, where square ones take only those that pairs touch.
     pays = size >= _LEAST_THIN and (sizes <= 4 * roster.n_anchors).all()
     pays = pays and sizes.sum() < _MOST_ROWS_A_COLUMN * size * (roster.n_blocks - 1)
-    wanted = (pays or size > MOST_SQUARE) and not config.on_cluster if config.thin is None else config.thin
+    wanted = pays or size > MOST_SQUARE if config.thin is None else config.thin
     form = Form(columns, size, bool(wanted and data.is_local and all(free)), 0)
     if size < width or not form.has_floor:
         needed += 100.0 * width**2

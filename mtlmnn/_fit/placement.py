@@ -1,16 +1,16 @@
 """Where a fit's rows and shards live: in this process, or on a Dask cluster."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .._data.containers import computed, is_lazy
+from .._data.containers import is_lazy
 from .._data.dataset import Dataset
+from .._data.lazy_reading import fetched
+from .._data.partitions import Compute, by_default_scheduler
 from .._data.reading import read_dataset
 from .._data.row_weights import with_sample_weights
-from .._solver.shards.protocol import Shards
 from .._system.arrays import Array
 
 if TYPE_CHECKING:
@@ -19,12 +19,8 @@ if TYPE_CHECKING:
 
 class Placement:
     def __init__(self, connection: "Connection | None" = None) -> None:
-        self._connection = connection
-        self.shards: Callable[..., Shards] | None = None
-        if connection is not None:
-            from .._cluster.remote_shards import ClusterShards
-
-            self.shards = partial(ClusterShards, connection)
+        self.connection = connection
+        self.compute: Compute = connection.results if connection else by_default_scheduler
 
     def read(
         self,
@@ -36,23 +32,25 @@ class Placement:
         *,
         reset: bool,
         fetch: bool = True,
+        limit: int | str | None = None,
         known_tasks: Array | None = None,
+        groups: Any = None,
     ) -> Dataset:
-        """As `read_dataset`. Unless asked to `fetch`, it leaves the rows of a Dask X on the cluster."""
-        if self._connection is not None and is_lazy(X) and not fetch:
+        """As `read_dataset`. Unless asked to `fetch`, it leaves the rows of a Dask X on the cluster.
+
+        `limit` is a `max_fetched_rows`.
+        """
+        values = {"X": X, "y": y, "task": task, "sample_weight": sample_weight, "groups": groups}
+        if self.connection is not None and is_lazy(X) and not fetch:
             from .._cluster.rows import read_remote
 
-            y, task, sample_weight = self._computed(y, task, sample_weight)
-            data = read_remote(estimator, X, y, task, reset, self._connection)
-        else:
-            X, y, task, sample_weight = self._computed(X, y, task, sample_weight)
-            data = read_dataset(estimator, X, y, task, reset=reset, known_tasks=known_tasks, keep_sparse=True)
-        return replace(data, labels=with_sample_weights(data.labels, sample_weight))
-
-    def _computed(self, *values: Any) -> list[Any]:
-        lazy = list(filter(is_lazy, values))
-        results = iter(self._connection.fetch(lazy) if lazy and self._connection else map(computed, lazy))
-        return [next(results) if is_lazy(value) else value for value in values]
+            return read_remote(estimator, values, reset, self.connection)
+        own, origins = fetched(estimator, values, limit, self.compute)
+        data = read_dataset(
+            estimator, own["X"], own["y"], own["task"], reset=reset, known_tasks=known_tasks, keep_sparse=True
+        )
+        labels = with_sample_weights(replace(data.labels, origins=origins), own["sample_weight"])
+        return replace(data, labels=labels, groups=own["groups"])
 
 
 @contextmanager

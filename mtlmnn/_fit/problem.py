@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,12 @@ from .._solver.shards.shard import Shard
 from .._solver.shards.sparse import SparseShards
 from .._solver.solver import Round, Settings, Snapshot, Solver
 from .._solver.square.solver import SquareSolver
+from .._solver.thin.layout import Layout
 from .._solver.thin.solver import ThinSolver
+from .._solver.thin.working_set import ThinSet, ThinWorkingSet
 from .._system.arrays import Array
 from .config import FitConfig, Start
-from .form import Form, choose_form
+from .form import Form, choose_form, is_smaller_fetched
 from .held_rows import Findings, HeldRows, held_rows
 from .roster import Roster
 from .training_rows import TrainingRows
@@ -123,6 +126,9 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
     hashes, extremes = _survey(data, config.threads)
     rows = TrainingRows.choose(train or data.labels, hashes, config, start)
     roster, used = rows.roster, rows.used()
+    if not data.is_local and is_smaller_fetched(data, rows, len(used), config, start):
+        remote: Any = data.X
+        data = replace(data, X=remote.fetched())
     form = choose_form(data, rows, len(used), config, start)
     if form.columns == "span":
         rows = rows.packed(hashes)
@@ -141,7 +147,7 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
         config.push_weight, config.tol, config.max_iter, config.retarget, config.threads, n_rows
     )
     if roster.learns and form.thin:
-        solver = ThinSolver(X, own_shards, inner, blocks, first, settings, config.max_memory)
+        solver = ThinSolver(X, own_shards, inner, blocks, first, settings, partial(_open_thin_set, config))
     elif roster.learns:
         solver = SquareSolver(
             shards, inner, blocks, first, solver_stretch(shards, blocks, inner, config), settings
@@ -158,8 +164,18 @@ def _open_shards(
     given = None if start.targets is None else rows.as_positions(start.targets)
     # No row can have more targets than its class has other rows.
     k = max(1, min(config.n_neighbors, max(int(np.diff(task.class_start).max()) for task in rows.tasks) - 1))
-    if config.on_cluster and not form.thin:
-        return None, config.on_cluster(held.X, held.prepare, shards, k, config.max_memory, given)
+    if config.cluster and not form.thin:
+        from .._cluster.remote_shards import ClusterShards
+
+        return None, ClusterShards(config.cluster, held.X, held.prepare, shards, k, config.max_memory, given)
     X = held.X if held.prepare is None else held.prepare(held.X, rows.tasks)
     kind = SparseShards if form.columns == "sparse" else LocalShards
     return X, kind(X, shards, k, config.max_memory, config.threads, given)
+
+
+def _open_thin_set(config: FitConfig, shards: list[Shard], layout: Layout) -> ThinSet:
+    if config.cluster is None:
+        return ThinWorkingSet(shards, layout, config.max_memory)
+    from .._cluster.remote_thin import ClusterThinSet
+
+    return ClusterThinSet(config.cluster, shards, layout, config.max_memory)

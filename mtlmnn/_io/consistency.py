@@ -146,6 +146,9 @@ def _check_labels(labels: Labels) -> None:
         "the labels",
     )
     _require(((np.diff(rows) > 0) | (np.diff(labels.task_of_entry) > 0)).all(), "the labels")
+    if (origins := labels.origins) is not None:
+        fits = origins.shape == (labels.n_rows + 1,) and origins.dtype.kind == "i"
+        _require(fits and (np.diff(origins, prepend=-1) > 0).all(), "the rows' origins")
     for weights in (labels.sample_weights, labels.class_weights):
         if weights is not None:
             fits = weights.dtype == np.float64 and _is_matrix(weights[None], 1, len(rows))

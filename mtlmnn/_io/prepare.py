@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.containers import as_table, computed, densified
+from .._data.lazy_sample import most_rows
+from .._data.partitions import is_lazy_table
 from .._estimator.state import output_setting, with_output_setting
 from .tables.cells import is_word, places_among, texts
 from .tables.table import InputError, listing
@@ -53,6 +56,8 @@ class ColumnPreparation(TransformerMixin, BaseEstimator):
         self.keep_task = keep_task
 
     def fit(self, X: Any, y: Any = None) -> "ColumnPreparation":
+        if _is_lazy_frame(X) and (count := most_rows("auto", n := len(X), n * X.shape[1])) < n:
+            X = X.sample(frac=count / n, random_state=0)
         X, self.named_ = _as_frame(X)
         self.names_ = names = list(X)
         self.task_ = None if self.task_column is None else _find(self.task_column, names, "task_column")
@@ -81,8 +86,16 @@ class ColumnPreparation(TransformerMixin, BaseEstimator):
                 self.modes_[name] = counts.idxmax()
         return self
 
-    def transform(self, X: Any) -> pd.DataFrame:
+    def transform(self, X: Any) -> Any:
+        """A Dask DataFrame stays one, so that the next step can compute it together with y."""
         check_is_fitted(self, "categories_")
+        if _is_lazy_frame(X) and (output_setting(self) or get_config()["transform_output"]) == "default":
+            from dask.dataframe.utils import make_meta
+
+            return X.map_partitions(self._prepared, meta=self._prepared(make_meta(X)), enforce_metadata=False)
+        return self._prepared(X)
+
+    def _prepared(self, X: Any) -> pd.DataFrame:
         X, named = _as_frame(X)
         if self.names_ and not (named and self.named_):
             if X.shape[1] != len(self.names_):
@@ -147,6 +160,10 @@ class ColumnPreparation(TransformerMixin, BaseEstimator):
         if (infinite := np.isinf(numbers).any(axis=0)).any():
             raise ValueError(f"Column {self.number_columns_[infinite.argmax()]!r} holds infinity.")
         return numbers if self.medians_ is None else np.where(np.isnan(numbers), self.medians_, numbers)
+
+
+def _is_lazy_frame(X: Any) -> bool:
+    return is_lazy_table(X) and hasattr(X, "columns")
 
 
 def _as_frame(X: Any) -> tuple[pd.DataFrame, bool]:

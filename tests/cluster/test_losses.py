@@ -1,5 +1,6 @@
 import itertools
 import os
+from contextlib import closing
 from unittest.mock import Mock
 
 import dask.array as da
@@ -100,7 +101,9 @@ def test_a_fit_fails_when_one_worker_is_closing_and_the_rest_die(client, cluster
 
 @pytest.mark.parametrize("kind", [RuntimeError, ValueError])
 def test_an_actor_that_refuses_a_call_counts_as_a_lost_worker(kind):
-    connection = Connection(Mock(spec=Client, asynchronous=False))
     actor = Mock(answer=Mock(side_effect=kind("Worker holding Actor was lost")))
-    with pytest.raises(WorkerLost, match="gone-worker"):
+    with (
+        closing(Connection(Mock(spec=Client, asynchronous=False))) as connection,
+        pytest.raises(WorkerLost, match="gone-worker"),
+    ):
         connection.ask([("gone-worker", None, actor, b"")])

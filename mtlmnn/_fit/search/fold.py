@@ -100,7 +100,9 @@ class Fold:
             if view.light:
                 self._metrics[view] = Metric.of_columns(self._learn_columns(view.columns))
             else:
-                config = replace(self._configure(view), threads=self._config.threads)
+                config = replace(
+                    self._configure(view), threads=self._config.threads, cluster=self._config.cluster
+                )
                 problem = set_up(self._data, config, Start())
                 self._metrics[view] = problem.metric(run_rounds(Progress(problem), []).best)
         return self._metrics[view]

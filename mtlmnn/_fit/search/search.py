@@ -57,8 +57,7 @@ class Search:
         if not splits:
             raise ValueError("The splits of cv must not be empty.")
         with serial_pool(self.config.threads) as threads:
-            # A cluster takes one fit at a time.
-            each = threads.map if self.config.threads > 1 and not self.config.on_cluster else map
+            each = threads.map if self.config.threads > 1 else map
             if all(is_within(split, _SAMPLE_ROWS) for split in (*splits, *task_splits)):
                 results = self._on_all_rows(splits, task_splits, each)
             else:
@@ -68,7 +67,7 @@ class Search:
 
     def _on_all_rows(self, splits: Sequence[Split], task_splits: Sequence[Split], each: Each) -> list[Result]:
         everything = [thinned(split, _FINAL_ROWS, _FINAL_HELD_ROWS) for split in (*splits, *task_splits)]
-        folds, count = self._folds(everything, 1), _count_for(splits, _SCOUTING_ROWS)
+        folds, count = self._folds(everything, small=True), _count_for(splits, _SCOUTING_ROWS)
         places = list(range(len(folds)))
         # Whoever gives folds or a grid expects every point to be scored on every fold.
         if self.options.given["cv"] is None and len(self._grid) == 1 and count < len(splits):
@@ -82,15 +81,13 @@ class Search:
     def _on_a_sample(self, splits: Sequence[Split], task_splits: Sequence[Split], each: Each) -> list[Result]:
         some = [*splits[: _count_for(splits, _SCOUTING_ROWS)], *task_splits[:1]]
         some = [thinned(split, _SAMPLE_ROWS, _SAMPLE_ROWS) for split in some]
-        trials = self._trials(self._folds(some, 1), some, each)
+        trials = self._trials(self._folds(some, small=True), some, each)
         pool = self._finalists(trials, True, 0.3)
         best = max(self._results(trials, pool, 0.3), key=lambda result: result.score).choice
         pool = self._shortlist(sorted(pool, key=lambda own: -trials.result(own).score), best)
         trials.release()
         everything = [thinned(split, _FINAL_ROWS, _FINAL_HELD_ROWS) for split in (*splits, *task_splits)]
-        return self._results(
-            self._trials(self._folds(everything, self.config.threads), everything, map), pool, 0.6
-        )
+        return self._results(self._trials(self._folds(everything, small=False), everything, map), pool, 0.6)
 
     def _shortlist(self, ranked: list[Candidate], best: Choice) -> list[Candidate]:
         """Votes and LMNN gain most from more rows, so they go on even if the winner has no use for them."""
@@ -149,8 +146,9 @@ class Search:
             diagonal=view.columns.diagonal,
         )
 
-    def _folds(self, splits: Sequence[Split], threads: int) -> list[Fold]:
-        config = replace(self.config, threads=threads)
+    def _folds(self, splits: Sequence[Split], small: bool) -> list[Fold]:
+        """Small ones run side by side in this process. On a cluster, their steps would be all messages."""
+        config = replace(self.config, threads=1, cluster=None) if small else self.config
         folds = [Fold(self.data, split, config, self._configure) for split in splits]
         if not all(fold.exams for fold in folds):
             raise ValueError("A split has no column of y with labels both to train on and to validate on.")

@@ -3,31 +3,63 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
 import pandas as pd
 
+from ..._system.arrays import in_waves
 from .cells import clean
 from .table import Chunk, InputError, ReadOptions, import_extra, listing, rows_per_chunk, warn
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_PIECE_CELLS = 8_000_000
 
 
-def read_parquet(path: Path, options: ReadOptions, folder: Path | None = None) -> Iterator[Chunk]:
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive row groups of one file: as much as a worker reads at a time."""
+
+    path: Path
+    folder: Path | None
+    groups: range
+    n_rows: int
+
+    def require_in_reach(self) -> None:
+        if not self.path.exists():
+            raise InputError(f"a worker cannot reach {self.path}; keep the input where all machines find it")
+
+
+def pieces_of(path: Path, folder: Path | None) -> Iterator[Piece]:
+    """A file without rows has one too. Paths are absolute, since workers run elsewhere."""
+    metadata = import_extra("pyarrow.parquet", "parquet").read_metadata(path)
+    sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    width, first = metadata.num_columns, 0
+    for wave in list(in_waves(sizes, lambda size: size * width, _PIECE_CELLS)) or [[]]:
+        groups = range(first, first := first + len(wave))
+        yield Piece(path.absolute(), folder and folder.absolute(), groups, sum(wave))
+
+
+def read_parquet(
+    path: Path, options: ReadOptions, folder: Path | None = None, groups: range | None = None
+) -> Iterator[Chunk]:
     """Within `folder`, the path's steps such as `site=A` are columns too."""
     steps = (step.partition("=") for step in path.parent.relative_to(folder or path.parent).parts)
     keys = {unquote(key): unquote(value).replace(_NULL_PARTITION, "") for key, sign, value in steps if sign}
     parquet = import_extra("pyarrow.parquet", "parquet")
     with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-        names, notes, first = file.schema_arrow.names, file.schema_arrow.pandas_metadata or {}, 1
+        names, notes = file.schema_arrow.names, file.schema_arrow.pandas_metadata or {}
         stored = notes.get("index_columns", [])
         index = [clean(n) for n in names if n in stored or re.match("__(index_level_|null_dask_index)", n)]
         coded = {own["field_name"] for own in notes.get("columns", []) if own["pandas_type"] == "categorical"}
         marks = {"--categorical": [clean(name) for name in names if name in coded]}
-        batches = file.iter_batches(rows_per_chunk(len(names)), use_threads=False)
-        for batch in batches if file.metadata.num_rows else [file.read()]:
+        groups = range(file.num_row_groups) if groups is None else groups
+        sizes = [file.metadata.row_group(group).num_rows for group in range(groups.stop)]
+        first, is_empty = 1 + sum(sizes[: groups.start]), not any(sizes[groups.start :])
+        batches = file.iter_batches(rows_per_chunk(len(names)), list(groups), use_threads=False)
+        for batch in [file.schema_arrow.empty_table()] if is_empty else batches:
             cells = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True).assign(**keys)
             cells = cells.set_axis(range(first, first + len(cells))).rename(columns=clean)
             yield Chunk(path, cells, gap="", typed=True, marks=marks, beside=index)

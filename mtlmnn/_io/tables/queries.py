@@ -12,6 +12,7 @@ from ..table_model import TableModel
 from .cells import as_text, clean, places_among, texts
 from .columns import TableColumns, align, choose_columns, names_among
 from .features import count_gaps, read_columns
+from .parquet import Piece
 from .read import read_chunks, task_of_file
 from .table import Chunk, InputError, ReadOptions, Tally, listing, warn
 
@@ -36,7 +37,11 @@ class Queries:
 
 
 def read_queries(
-    paths: Sequence[Path], options: ReadOptions, choices: QueryChoices, model: TableModel, need_task: bool
+    paths: Sequence[Path | Piece],
+    options: ReadOptions,
+    choices: QueryChoices,
+    model: TableModel,
+    need_task: bool,
 ) -> Iterator[Queries]:
     can_fill = model.preparation is not None and model.preparation.fill
     missing = choices.missing or ("median" if can_fill else "error")

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from .arff import read_arff
 from .arrays import read_matlab, read_npz
 from .cells import clean
 from .libsvm import read_libsvm
-from .parquet import PARQUET_SUFFIXES, parquet_parts, read_parquet
+from .parquet import PARQUET_SUFFIXES, Piece, parquet_parts, pieces_of, read_parquet
 from .sheets import read_workbook
 from .table import UTF8, Chunk, InputError, ReadOptions, listing, open_file
 from .text import read_delimited
@@ -47,15 +48,36 @@ def task_of_file(path: Path) -> str:
     return clean(without_gz(path).stem)
 
 
-def read_chunks(paths: Sequence[Path], options: ReadOptions) -> Iterator[Chunk]:
-    """Yield the rows of `paths` in order. A file with only a header yields one empty chunk."""
+def read_chunks(sources: Sequence[Path | Piece], options: ReadOptions) -> Iterator[Chunk]:
+    """Yield the rows of `sources` in order. A file with only a header yields one empty chunk."""
+    for path in sources:
+        if isinstance(path, Path):
+            path.stat()  # a mistyped name should fail before any file is read
+    for own in sources:
+        if isinstance(own, Piece):
+            yield from _read_file(
+                own.path, options, partial(read_parquet, folder=own.folder, groups=own.groups)
+            )
+        elif own.is_dir():
+            for part in parquet_parts(own):
+                yield from _read_file(part, options, partial(read_parquet, folder=own))
+        else:
+            yield from _read_file(own, options)
+
+
+def parquet_pieces(paths: Sequence[Path], options: ReadOptions) -> list[Piece] | None:
+    """None unless all are Parquet files, or folders of them."""
     for path in paths:
-        path.stat()  # a mistyped name should fail before any file is read
+        path.stat()
+        with _naming_damage(path, "parquet"):
+            if not (path.is_dir() or (_can_be_read_twice(path) and _format_of(path, options) == "parquet")):
+                return None
+    pieces: list[Piece] = []
     for path in paths:
-        for part in parquet_parts(path) if path.is_dir() else ():
-            yield from _read_file(part, options, partial(read_parquet, folder=path))
-        if not path.is_dir():
-            yield from _read_file(path, options)
+        for part in parquet_parts(path) if path.is_dir() else [path]:
+            with _naming_damage(part, "parquet"):
+                pieces += pieces_of(part, path if path.is_dir() else None)
+    return pieces
 
 
 def _can_be_read_twice(path: Path) -> bool:
@@ -84,18 +106,26 @@ def _encoding_of(path: Path, options: ReadOptions) -> str:
 
 def _read_file(path: Path, options: ReadOptions, reader: Reader | None = None) -> Iterator[Chunk]:
     chunk, name = None, "parquet"
-    try:
-        if reader is None:
+    if reader is None:
+        with _naming_damage(path, name):
             name, options = _format_of(path, options), replace(options, encoding=_encoding_of(path, options))
+    with _naming_damage(path, name, options.encoding):
         for chunk in (reader or _FORMATS[name][0])(path, options):
             if (names := chunk.cells.columns).has_duplicates:
                 raise InputError(f"{path} has several columns named {listing(names[names.duplicated()])}")
             yield chunk
-        if chunk is None:
-            raise InputError(f"{path} has no rows of data")
+    if chunk is None:
+        raise InputError(f"{path} has no rows of data")
+
+
+@contextmanager
+def _naming_damage(path: Path, name: str, encoding: str = UTF8) -> Iterator[None]:
+    """`name` is the format's."""
+    try:
+        yield
     except UnicodeError:
         raise InputError(
-            f"{path} is not {options.encoding.removesuffix('-sig')} text; name its encoding with --encoding "
+            f"{path} is not {encoding.removesuffix('-sig')} text; name its encoding with --encoding "
             f"(Windows writes cp1252 and utf-16), or if it is no text, {_OTHER_KINDS}"
         ) from None
     except (InputError, MemoryError, Warning):

@@ -3,8 +3,11 @@
 import gzip
 import importlib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
@@ -13,6 +16,7 @@ import pandas as pd
 
 CHUNK_CELLS = 1_000_000
 UTF8 = "utf-8-sig"
+_MOST_NOTES = 10
 
 
 class InputError(ValueError):
@@ -24,7 +28,10 @@ class InputWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=2)
+    if (notes := _notes.get()) is None:
+        warnings.warn(message, InputWarning, stacklevel=2)
+    else:
+        notes.append(message)
 
 
 @dataclass(frozen=True)
@@ -89,8 +96,39 @@ class Tally:
         self.rows, self.first = self.rows + rows, self.first or first
 
     def report(self) -> None:
-        if self.rows:
+        if (notes := _notes.get()) is not None:
+            notes.append(self)
+        elif self.rows:
             warn(f"{self.rows:,} row(s) {self.outcome}; the first: {self.first}")
+
+
+Notes = list[str | Tally]
+_notes: ContextVar[Notes | None] = ContextVar("notes", default=None)
+
+
+@contextmanager
+def taking_notes() -> Iterator[Notes]:
+    """Holds this thread's warnings back, for a worker to return them."""
+    token = _notes.set(notes := Notes())
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
+
+
+def report_notes(by_piece: Iterable[Notes]) -> None:
+    messages, tallies = dict[str, None](), dict[str, Tally]()
+    for note in chain.from_iterable(by_piece):
+        if isinstance(note, Tally):
+            tallies.setdefault(note.outcome, Tally(note.outcome)).add(note.rows, note.first)
+        else:
+            messages[note] = None
+    for message in list(messages)[:_MOST_NOTES]:
+        warn(message)
+    if len(messages) > _MOST_NOTES:
+        warn(f"the workers had {len(messages) - _MOST_NOTES:,} more warning(s)")
+    for tally in tallies.values():
+        tally.report()
 
 
 def rows_per_chunk(width: int) -> int:

@@ -81,9 +81,6 @@ class WorkingSet(ABC, Generic[Metric, Passes]):
     def _anchor_orders(self, metric: Metric) -> list[Array]:
         return [np.arange(len(shard.anchors)) for shard in self._whole]
 
-    def class_starts(self) -> list[Array]:
-        return [shard.task.class_start for shard in self._whole]
-
     def _start_anew(self, metric: Metric, every: int) -> None:
         self._orders = self._anchor_orders(metric)
         self._shards = [

@@ -10,12 +10,13 @@ from ..._system.arrays import Array
 from ..blocks import Block, Coverage
 from ..descent import Descent, Exam, Schedule, row_scales
 from ..lbfgs import Lbfgs
+from ..shards.shard import Shard
 from .certificate import Certificate, Weighting
 from .growth import Growth
 from .layout import Factors, Layout
 from .passes import laplacian
 from .scatters import Scatter
-from .working_set import ThinWorkingSet
+from .working_set import ThinSet, target_pairs
 
 _GROWTH_TRIALS = 5
 # New columns first add this share to the pull.
@@ -29,7 +30,8 @@ class ThinDescent(Descent[Factors]):
 
     def __init__(
         self,
-        working_set: ThinWorkingSet,
+        working_set: ThinSet,
+        shards: Sequence[Shard],
         layout: Layout,
         blocks: Sequence[Block],
         push_weight: float,
@@ -39,7 +41,8 @@ class ThinDescent(Descent[Factors]):
         self._working_set, self._layout, self._blocks = working_set, layout, blocks
         self._free = [b for b, block in enumerate(blocks) if not block.frozen]
         self._moves_floor = layout.has_floor and not blocks[0].frozen
-        pairs = working_set.target_pairs()
+        self._class_starts = [shard.task.class_start for shard in shards]
+        pairs = target_pairs(shards, layout)
         self.pull_weight = float(sum(weights.sum() for _, _, weights in pairs))
         self._pull = laplacian(pairs, int(layout.start[-1]))
         self.scatters = {b: Scatter(layout, b, self._pull).diagonal().clip(0) for b in self._free}
@@ -157,14 +160,14 @@ class ThinDescent(Descent[Factors]):
         whole = self._pull + push * laplacian(totals.pairs, self._pull.shape[0])
         growth = Growth(self._layout, self._blocks, factors, whole, bool(stalled_at))
         for b in wanting:
-            growth.propose(b, self._scales[self._free.index(b)], self._working_set.class_starts())
+            growth.propose(b, self._scales[self._free.index(b)], self._class_starts)
         if not (is_new or stalled_at or growth.promise >= _WORTH_GROWING * step_gap * value):
             return
         share = _FIRST_SHARE if is_new else min(_LATER_SHARE, stalled_at or step_gap)
         for _ in range(_GROWTH_TRIALS):
             trial = growth.grown(share * totals.pull, self.scatters)
             self.evaluations += 1
-            after = self._working_set.pushes(trial, self.schedule.smoothing)
+            after = self._working_set.pushes(trial, self.schedule.smoothing, with_pairs=False)
             if self._penalties(trial)[0] + after.pull + push * after.smooth < value:
                 self.restart(trial)
                 return

@@ -23,6 +23,10 @@ class CommonFrame:
         """One task after another."""
         return Rows(self.points, np.concatenate([self.rows[task] for task in tasks]))
 
+    def part(self, tasks: Sequence[int]) -> "CommonFrame":
+        kept = np.unique(np.concatenate([self.rows[task] for task in tasks]))
+        return CommonFrame(self.points[kept], [np.searchsorted(kept, self.rows[task]) for task in tasks])
+
     def inward(self, factor: Array) -> Array:
         """A factor on the solver's columns, in these coordinates."""
         return factor
@@ -31,14 +35,24 @@ class CommonFrame:
         return factor
 
 
-class SpanFrame:
+class OwnFrame:
+    """One task's rows, in coordinates of their own."""
+
+    def __init__(self, points: Array) -> None:
+        self.points, self.size = points, points.shape[1]
+
+    def rows_of(self, tasks: Sequence[int]) -> Rows:
+        return Rows(self.points)
+
+
+class SpanFrame(OwnFrame):
     """Only what one task's rows span: its block gains nothing outside that."""
 
     def __init__(self, common: CommonFrame, task: int) -> None:
         self._common, self._task = common, task
         # Along the principal axes, so that scaling the coordinates preconditions the fit.
         left, sizes, self._turn = np.linalg.svd(np.transpose(np.linalg.qr(self._centred().T, "r")))
-        self._rows, self.size = Rows(left * sizes), len(sizes)
+        super().__init__(left * sizes)
 
     def _centred(self) -> Array:
         own = as_array(self._common.rows_of([self._task]))
@@ -47,9 +61,6 @@ class SpanFrame:
     def _span(self) -> Array:
         """It is as large as the rows, and so is found again and not kept."""
         return np.linalg.qr(self._centred().T)[0]
-
-    def rows_of(self, tasks: Sequence[int]) -> Rows:
-        return self._rows
 
     def inward(self, factor: Array) -> Array:
         return self._turn @ (self._span().T @ factor)

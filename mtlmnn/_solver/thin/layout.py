@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ..._search.exact import few_of
 from ..._system.arrays import Array, aligned_empty, in_waves
 from ..._system.runtime import side_by_side
 from ..blocks import Block
-from .frames import CommonFrame, Frame, SpanFrame, as_array
+from .frames import CommonFrame, Frame, OwnFrame, SpanFrame, as_array
 
 _WAVE_BYTES = 64 << 20
 _MOST_KEPT_SQUARES = 1 << 25
@@ -27,21 +27,38 @@ class Factors(NamedTuple):
 class Layout:
     """A task's mapped rows have the shared block's columns, and then those of its other blocks."""
 
-    def __init__(self, common: CommonFrame, blocks: Sequence[Block], has_floor: bool, threads: int) -> None:
-        self.common, self.has_floor, self.threads = common, has_floor, threads
-        self.tasks = [block.tasks for block in blocks]
-        self.added: list[list[int]] = [[] for _ in common.rows]
-        for number, block in enumerate(blocks[1:], 1):
-            for task in block.tasks:
+    def __init__(
+        self, frames: list[Any], tasks: list[tuple[int, ...]], has_floor: bool, threads: int
+    ) -> None:
+        """Each block has a frame and tasks."""
+        self.frames: list[Frame] = frames
+        self.common: CommonFrame = frames[0]
+        self.tasks, self.has_floor, self.threads = tasks, has_floor, threads
+        self.added: list[list[int]] = [[] for _ in self.common.rows]
+        for number, own in enumerate(tasks[1:], 1):
+            for task in own:
                 self.added[task].append(number)
-        self.frames: list[Frame] = [common, *side_by_side(self._frame, self.tasks[1:], threads)]
-        self.start = np.cumsum([0, *map(len, common.rows)])  # of each task among all tasks' rows
+        self.start = np.cumsum([0, *map(len, self.common.rows)])  # of each task among all tasks' rows
         self._squares: dict[int, Array] = {}
 
-    def _frame(self, tasks: tuple[int, ...]) -> Frame:
-        if len(tasks) == 1 and self.n_rows(tasks) < self.common.size:
-            return SpanFrame(self.common, tasks[0])
-        return self.common
+    @classmethod
+    def of(cls, common: CommonFrame, blocks: Sequence[Block], has_floor: bool, threads: int) -> "Layout":
+        def frame(tasks: tuple[int, ...]) -> Frame:
+            is_narrow = len(tasks) == 1 and len(common.rows[tasks[0]]) < common.size
+            return SpanFrame(common, tasks[0]) if is_narrow else common
+
+        tasks = [block.tasks for block in blocks]
+        return cls([common, *side_by_side(frame, tasks[1:], threads)], tasks, has_floor, threads)
+
+    def part(self, tasks: Sequence[int]) -> tuple["Layout", list[int]]:
+        """As much as it takes to map these tasks' rows, and which blocks that has."""
+        blocks = sorted({0, *(b for task in tasks for b in self.added[task])})
+        common, places = self.common.part(tasks), {task: place for place, task in enumerate(tasks)}
+        frames = [
+            common if self.frames[b] is self.common else OwnFrame(self.frames[b].points) for b in blocks
+        ]
+        own = [tuple(places[task] for task in self.tasks[b] if task in places) for b in blocks]
+        return Layout(frames, own, self.has_floor, self.threads), blocks
 
     @cached_property
     def usual_square(self) -> float:

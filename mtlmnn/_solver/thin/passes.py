@@ -28,6 +28,9 @@ class Totals:
     pull = property(lambda self: float(self.sums[4]))
     floor_slope = property(lambda self: float(self.sums[5]))
 
+    def add_gradient(self, b: int, part: Array) -> None:
+        self.gradient[b] = self.gradient[b] + part if b in self.gradient else part
+
 
 def laplacian(pairs: Sequence[tuple[Array, Array, Array]], n: int) -> sparse.csr_array:
     """L, with x' L x the weighted sum of outer products of the pairs' differences."""
@@ -98,13 +101,13 @@ class MappedPasses:
             jobs = [(rows, spread[at], np.empty(factors.blocks[b].shape, dtype)) for b, rows, at in places]
             _kernels.multiply(jobs, self._layout.threads, dtype, transposed=True)
             for (b, _, _), (_, _, part) in zip(places, jobs, strict=True):
-                totals.gradient[b] = totals.gradient[b] + part if b in totals.gradient else part
+                totals.add_gradient(b, part)
 
-    def add_pushes(self, totals: Totals, factors: Factors, smoothing: float) -> None:
-        """In float64, with the pairs that have a derivative, by their places among all tasks' rows."""
+    def add_pushes(self, totals: Totals, factors: Factors, smoothing: float, with_pairs: bool) -> None:
+        """In float64. The pairs are those that have a derivative, by their places among all tasks' rows."""
         for wave, batch, z, _ in self._waves(factors, np.float64):
             totals.sums += batch.hinge_mapped(z, factors.floor, smoothing, 0)
-            for number, task in enumerate(wave):
+            for number, task in enumerate(wave if with_pairs else ()):
                 (counts, others, weights), first = batch.derivatives(number), int(self._layout.start[task])
                 totals.pairs.append(
                     (np.repeat(self._shards[task].anchors + first, counts), others + first, weights)

@@ -1,6 +1,6 @@
 """Setting thin factors up, and reading them back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from .descent import ThinDescent
 from .frames import CommonFrame
 from .growth import narrowed
 from .layout import Factors, Layout
-from .working_set import ThinWorkingSet
+from .working_set import ThinSet
 
 # Up to this many columns the shared block has full rank. Past it, it is a floor and a thin factor.
 MOST_SQUARE = 1024
@@ -39,7 +39,7 @@ class ThinSolver(Solver):
         blocks: Sequence[Block],
         first: FirstTargets,
         settings: Settings,
-        max_memory: int,
+        open_set: Callable[[list[Shard], Layout], ThinSet],
     ) -> None:
         super().__init__(settings, 0, None)
         self._coordinates, self._k = coordinates, shards[0].targets.shape[1]
@@ -50,10 +50,10 @@ class ThinSolver(Solver):
         has_floor = self._rotation is None
         if shared.frozen:
             has_floor = shared.factor is None or shared.floor > 0
-        self._layout = Layout(common, blocks, has_floor, settings.threads)
+        self._layout = Layout.of(common, blocks, has_floor, settings.threads)
         for shard in shards:
             shard.points = shaped_rows(len(shard.task.rows), 0)
-        self._working_set = ThinWorkingSet(shards, self._layout, max_memory)
+        self._shards, self._working_set = shards, open_set(shards, self._layout)
         self._set_blocks(blocks)
         if settings.retarget and any(block.factor is not None for block in blocks):
             # A metric to go on from stands in for the rounds that would have come before the last targets.
@@ -87,7 +87,7 @@ class ThinSolver(Solver):
 
     def _new_descent(self, schedule: Schedule) -> ThinDescent:
         return ThinDescent(
-            self._working_set, self._layout, self._blocks, self._settings.push_weight, schedule
+            self._working_set, self._shards, self._layout, self._blocks, self._settings.push_weight, schedule
         )
 
     def _set_blocks(self, blocks: Sequence[Block]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ... import _kernels
 from ..._search.index import planned_index
 from ..._search.targets import find_targets
 from ..._system.arrays import Array
+from ..blocks import Coverage
 from ..shards.shard import Shard
 from ..shards.working_set import WorkingSet
 from .layout import Factors, Layout
@@ -16,6 +18,25 @@ from .passes import MappedPasses, Totals
 
 # Beside the margin of 1.
 _SLIGHT_SQUARE = 0.05
+
+
+class ThinSet(Protocol):
+    """What the descent asks of a working set, wherever that is."""
+
+    def choose_targets(self, factors: Factors, k: int) -> None: ...
+    def refresh(self, factors: Factors, complete: bool, every: int, /) -> Coverage: ...
+    def gradient(self, factors: Factors, smoothing: float, pull: float, precise: bool) -> Totals: ...
+    def pushes(self, factors: Factors, smoothing: float, with_pairs: bool = True) -> Totals: ...
+
+
+def target_pairs(shards: Sequence[Shard], layout: Layout) -> list[tuple[Array, Array, Array]]:
+    """As in `Totals`, with the weights of the pull."""
+    pairs = []
+    for shard, first in zip(shards, layout.start.tolist(), strict=False):
+        counts = (present := shard.targets >= 0).sum(axis=1)
+        own, weights = (np.repeat(values, counts) for values in (shard.anchors, shard.anchor_weight))
+        pairs.append((own + first, shard.targets[present] + first, weights))
+    return pairs
 
 
 class ThinWorkingSet(WorkingSet[Factors, MappedPasses]):
@@ -52,23 +73,14 @@ class ThinWorkingSet(WorkingSet[Factors, MappedPasses]):
                 )
         self.take_new_targets()
 
-    def target_pairs(self) -> list[tuple[Array, Array, Array]]:
-        """As in `Totals`, with the weights of the pull."""
-        pairs = []
-        for shard, first in zip(self._whole, self._layout.start.tolist(), strict=False):
-            counts = (present := shard.targets >= 0).sum(axis=1)
-            own, weights = (np.repeat(values, counts) for values in (shard.anchors, shard.anchor_weight))
-            pairs.append((own + first, shard.targets[present] + first, weights))
-        return pairs
-
     def gradient(self, factors: Factors, smoothing: float, pull: float, precise: bool) -> Totals:
         totals = Totals()
         for passes in self._all_passes(factors):
             passes.add_gradient(totals, factors, smoothing, pull, np.float64 if precise else np.float32)
         return totals
 
-    def pushes(self, factors: Factors, smoothing: float) -> Totals:
+    def pushes(self, factors: Factors, smoothing: float, with_pairs: bool = True) -> Totals:
         totals = Totals()
         for passes in self._all_passes(factors):
-            passes.add_pushes(totals, factors, smoothing)
+            passes.add_pushes(totals, factors, smoothing, with_pairs)
         return totals

@@ -1,0 +1,102 @@
+"""What `--scheduler` adds: workers that read Parquet files, and write them."""
+
+import argparse
+import secrets
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .._data.lazy_sample import most_rows
+from .._data.partitions import Compute, held, later
+from .._fit.placement import placement
+from .._io.table_model import TableModel
+from .._io.tables.parquet import Piece
+from .._io.tables.read import parquet_pieces
+from .._io.tables.sampled_table import sample_training_table
+from .._io.tables.table import InputError, Notes, report_notes, taking_notes, warn
+from .._io.tables.training_table import TablePlan, TrainingTable
+from .._io.tables.write import write_table
+from .files import column_choices, read_options, training_table
+from .report import progress
+
+Results = Callable[[TableModel, list[Piece]], Iterable[pd.DataFrame]]
+
+
+@contextmanager
+def connected(address: str) -> Iterator[tuple[Any, Compute]]:
+    """A client, and the means to compute on it."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask: pip install 'mtlmnn[dask]'") from None
+    with Client(address, direct_to_workers=True, set_as_default=False) as client, placement(client) as place:
+        yield client, place.compute
+
+
+def fetched_table(args: argparse.Namespace, compute: Compute) -> TrainingTable:
+    """The whole table, or a sample if it is in Parquet and past the limit."""
+    options, setting = read_options(args), args.max_fetched_rows
+    if (pieces := parquet_pieces(args.files, options)) is None:
+        if setting is not None:
+            raise InputError("--max-fetched-rows needs Parquet files, which are all that the workers read")
+        return training_table(args)
+    if not (n_rows := sum(piece.n_rows for piece in pieces)):
+        return training_table(args)
+    plan = TablePlan.of(pieces, options, column_choices(args))[0]
+    if (limit := most_rows(setting or "auto", n_rows, n_rows * len(plan.parts.features))) == n_rows:
+        return training_table(args)
+    balanced = getattr(args, "class_weight", None) == "balanced"
+    table = sample_training_table(plan, pieces, limit, balanced, compute)
+    if setting is None:
+        warn(
+            f"the model is fitted on a sample of {len(table.X):,} of the {n_rows:,} rows, which it keeps; "
+            "more may be more accurate: use --max-fetched-rows"
+        )
+    return table
+
+
+def write_folder(args: argparse.Namespace, model: TableModel, results: Results) -> None:
+    """A part for each piece of the input, in its order. The folder appears once it is complete."""
+    if (pieces := parquet_pieces(args.files, read_options(args))) is None:
+        raise InputError("with --scheduler, the input must be Parquet files or folders")
+    output = args.output.resolve()
+    draft = output.with_name(f".{secrets.token_hex(8)}.tmp")
+    # Tools sort names as text, so all numbers have one width.
+    parts = [draft / f"part-{at:0{max(len(str(len(pieces))), 5)}}.parquet" for at in range(len(pieces))]
+    draft.mkdir()
+    try:
+        with (
+            connected(args.scheduler) as (_, compute),
+            progress("rows", sum(p.n_rows for p in pieces)) as bar,
+        ):
+            shared, notes = held(model), []
+            writes = [
+                later(_write_part, shared, results=results, piece=piece, path=path)
+                for piece, path in zip(pieces, parts, strict=True)
+            ]
+            for piece, own in zip(pieces, compute(writes), strict=True):
+                notes.append(own)
+                bar.update(piece.n_rows)
+        for unfinished in set(draft.iterdir()).difference(parts):  # of workers that died
+            unfinished.unlink(missing_ok=True)
+        if output.exists():
+            output.rmdir()
+        draft.rename(output)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    report_notes(notes)
+
+
+def _write_part(model: TableModel, *, results: Results, piece: Piece, path: Path) -> Notes:
+    piece.require_in_reach()
+    if not path.parent.is_dir():
+        raise InputError(
+            f"a worker cannot reach {path.parent.parent}; write to a folder that all machines share"
+        )
+    with taking_notes() as notes:
+        write_table(results(model, [piece]), path)
+    return notes

@@ -1,0 +1,84 @@
+"""Reading a Dask X with its labels into this process: whole, or past a limit a sample of it."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from .._system.arrays import Array
+from .labels import Labels
+from .lazy_sample import most_rows, sample_partitions
+from .partitions import Bundle, Compute, Partitioned, is_lazy_table, joined, rows_of, together
+from .reading import read_labels, read_rows, task_column_of
+from .row_weights import read_sample_weights
+
+
+class Reader(BaseEstimator):
+    """Stands in for the estimator where its record of the columns must not change."""
+
+    def __init__(self, task_column: Any = None) -> None:
+        self.task_column = task_column
+
+
+@contextmanager
+def in_partition(number: int) -> Iterator[None]:
+    """An error's row numbers count from the partition's start."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In partition {number} of X: {error}") from None
+
+
+def fetched(
+    estimator: Any, values: Mapping[str, Any], limit: int | str | None, compute: Compute
+) -> tuple[Bundle, Array | None]:
+    """The values "X", "y", "task" and any others, computed. If they are a sample, also its `origins`."""
+    if limit is None or not is_lazy_table(values["X"]):
+        return together(values, compute), None
+    table = Partitioned.of(values)
+    sizes = table.measured(compute)
+    if (count := most_rows(limit, sizes.n_rows, sizes.n_cells)) == sizes.n_rows:
+        return table.whole(compute), None
+    read = partial(_labels, task_column=task_column_of(estimator, values["task"]))
+    balanced = estimator.class_weight == "balanced"
+    bundles = table.bundles(sizes, compute)
+    rows, parts = zip(*sample_partitions(bundles, read, _take, count, balanced, compute), strict=True)
+    origins = np.concatenate([*map(np.add, rows, sizes.starts["X"]), [sizes.n_rows]])
+    if limit == "auto":
+        warn_of_sample(len(origins) - 1, sizes.n_rows)
+    sample = {
+        name: joined([own.pop(name) for own in parts]) for name in list(parts[0]) if _is_cut(parts[0][name])
+    }
+    return parts[0] | sample, origins
+
+
+def warn_of_sample(count: int, n_rows: int) -> None:
+    warnings.warn(
+        f"The model is fitted on a sample of {count:,} of the {n_rows:,} rows, which it keeps. "
+        "More may be more accurate: set max_fetched_rows.",
+        stacklevel=2,
+    )
+
+
+def _is_cut(value: Any) -> bool:
+    return getattr(value, "ndim", 0) > 0
+
+
+def _labels(bundle: Bundle, number: int, task_column: Any) -> Labels | None:
+    if bundle["X"].shape[0] == 0:
+        return None
+    with in_partition(number):
+        rows, tasks = read_rows(
+            Reader(task_column), bundle["X"], bundle["task"], reset=True, keep_sparse=True
+        )
+        if bundle["sample_weight"] is not None:
+            read_sample_weights(bundle["sample_weight"], len(rows))
+        return read_labels(bundle["y"], tasks, len(rows))
+
+
+def _take(bundle: Bundle, rows: Array) -> tuple[Array, Bundle]:
+    return rows, {name: rows_of(own, rows) if _is_cut(own) else own for name, own in bundle.items()}

@@ -1,0 +1,219 @@
+"""Dask collections whose rows belong together, such as X and y.
+
+A shuffle need not give the same order twice, so they are only ever computed in one graph. Dask is optional,
+and is imported once such a collection has been seen.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .._system.arrays import Array
+from .containers import as_table, as_values, is_lazy
+
+# Gives the results of delayed values.
+Compute = Callable[[Sequence[Any]], Iterable[Any]]
+# One partition's share of each value, by name.
+Bundle = dict[str, Any]
+
+
+def by_default_scheduler(delayed: Sequence[Any]) -> Iterable[Any]:
+    import dask
+
+    return dask.compute(*delayed)
+
+
+def later(function: Callable[..., Any], /, *arguments: Any, **constants: Any) -> Any:
+    """A delayed call with a key of its own. Dask does not look into the `constants`."""
+    import dask
+
+    name = getattr(function, "__name__", "part").strip("_")
+    return dask.delayed(partial(function, **constants), name=f"mtlmnn-{name}", pure=False)(*arguments)
+
+
+def held(value: Any) -> Any:
+    """A delayed constant, which stands in the graph once however many calls need it."""
+    import dask
+
+    return dask.delayed(value, traverse=False, pure=False)
+
+
+def has_partitions(value: Any) -> bool:
+    return is_lazy(value) and hasattr(type(value), "ndim") and value.ndim > 0
+
+
+def is_lazy_table(value: Any) -> bool:
+    return has_partitions(value) and value.ndim == 2
+
+
+def _partitions(values: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Those of each value that has any."""
+    lazy = {name: value for name, value in values.items() if has_partitions(value)}
+    found = {}
+    for name, value in lazy.items():
+        if hasattr(value, "chunks"):
+            value = value.rechunk(dict.fromkeys(range(1, value.ndim), -1))
+        # Dask would optimise each for its own columns, and so give each a shuffle of its own.
+        parts = value.to_delayed(optimize_graph=len(lazy) == 1)
+        found[name] = parts if isinstance(parts, list) else list(parts.ravel())
+    _warn_of_separate_shuffles(values, found)
+    return found
+
+
+def _warn_of_separate_shuffles(values: Mapping[str, Any], partitions: Mapping[str, list[Any]]) -> None:
+    """Only a shuffle through the disk is known to change the order from one run to the next."""
+    shuffles: dict[str, set[str]] = {name: set() for name, value in values.items() if _has_rows(value)}
+    for name, parts in partitions.items():
+        layers = {key[0] for key in parts[0].dask if isinstance(key, tuple)}
+        shuffles[name] = {layer for layer in layers if str(layer).startswith("diskshuffle")}
+    for name in (name for name, own in shuffles.items() if own != shuffles.get("X", own)):
+        warnings.warn(
+            f"X and {name} do not come out of the same Dask shuffle, so their rows may be in different "
+            "orders. Pass both as columns of one Dask DataFrame, or persist that frame first.",
+            stacklevel=2,
+        )
+
+
+def _has_rows(value: Any) -> bool:
+    if is_lazy(value):
+        return has_partitions(value)
+    is_sequence = hasattr(value, "__len__") and not isinstance(value, str | bytes)
+    return is_sequence and getattr(value, "ndim", 1) > 0
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    parts = [part for part in parts if part.shape[0]] or parts[:1]  # an empty one may have other types
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], pd.Index):
+        return parts[0].append(list(parts[1:]))
+    if isinstance(parts[0], pd.DataFrame | pd.Series):
+        return pd.concat(parts)
+    return sparse.vstack(parts) if sparse.issparse(parts[0]) else np.concatenate(parts)
+
+
+def rows_of(part: Any, rows: Array | slice) -> Any:
+    if isinstance(part, pd.DataFrame | pd.Series):
+        return part.iloc[rows]
+    return (part.tocsr() if sparse.issparse(part) else part)[rows]
+
+
+def together(values: Mapping[str, Any], compute: Compute = by_default_scheduler) -> dict[str, Any]:
+    """The values, with the result of each Dask collection in its place."""
+    if not any(map(is_lazy, values.values())):
+        return dict(values)
+    return computed_beside([], values, _partitions(values), compute)[1]
+
+
+def computed_beside(
+    delayed: Sequence[Any], values: Mapping[str, Any], partitions: Mapping[str, list[Any]], compute: Compute
+) -> tuple[list[Any], dict[str, Any]]:
+    """The results of `delayed`, and from the same run the whole `values`."""
+    wanted = {name: partitions.get(name, [value]) for name, value in values.items() if is_lazy(value)}
+    # Under keys of our own, since a cluster's are cancelled afterwards.
+    copies = [held(list)([part]) for own in wanted.values() for part in own]
+    results = iter(compute([*delayed, *copies]))
+    first, whole = [next(results) for _ in delayed], dict(values)
+    for name, own in wanted.items():
+        parts = [next(results)[0] for _ in own]
+        whole[name] = joined(parts) if name in partitions else parts[0]
+    return first, whole
+
+
+@dataclass(frozen=True)
+class Partitioned:
+    """A Dask table "X", and other values of any kind that go with its rows."""
+
+    values: Mapping[str, Any]
+    partitions: dict[str, list[Any]]
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Partitioned":
+        return cls(values, _partitions(values))
+
+    @property
+    def is_all_lazy(self) -> bool:
+        return all(name in self.partitions for name, value in self.values.items() if _has_rows(value))
+
+    def whole(self, compute: Compute) -> dict[str, Any]:
+        return computed_beside([], self.values, self.partitions, compute)[1]
+
+    def measured(self, compute: Compute) -> "Sizes":
+        """It takes a pass over the data, but nothing of ours has to be installed where that runs."""
+        measure = held(attrgetter("shape", "size"))
+        results = iter(compute([measure(part) for own in self.partitions.values() for part in own]))
+        found = {name: [next(results) for _ in own] for name, own in self.partitions.items()}
+        starts = {name: np.cumsum([0, *(shape[0] for shape, _ in own)]) for name, own in found.items()}
+        return Sizes(starts, sum(size for _, size in found["X"]))
+
+    def bundles(self, sizes: "Sizes", compute: Compute) -> list[Any]:
+        """A delayed `Bundle` for each partition of X. Rows are matched by position."""
+        bounds, constants, columns = sizes.starts["X"], {}, {}
+        others = {name: value for name, value in self.values.items() if name not in self.partitions}
+        for name, value in together(others, compute).items():
+            if not _has_rows(value):
+                constants[name] = value
+                continue
+            value = _sliceable(value)
+            _require_rows(name, value.shape[0], bounds[-1])
+            columns[name] = [held(rows_of(value, slice(*own))) for own in pairwise(bounds)]
+        for name, parts in self.partitions.items():
+            _require_rows(name, sizes.starts[name][-1], bounds[-1])
+            columns[name] = _cut_anew(parts, sizes.starts[name], bounds)
+        return [
+            later(_bundle, *parts, names=list(columns), constants=constants)
+            for parts in zip(*columns.values(), strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    starts: dict[str, Array]  # of each value's partitions, and last its end
+    n_cells: int  # that X stores
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.starts["X"][-1])
+
+
+def _sliceable(value: Any) -> Any:
+    if (table := as_table(value)) is not None and not isinstance(value, pd.DataFrame):
+        return pd.DataFrame({name: table.column(at) for at, name in enumerate(table.names)})
+    return value if table is not None or sparse.issparse(value) else as_values(value)
+
+
+def _require_rows(name: str, count: int, n_rows: int) -> None:
+    if count != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but {name} has {count}.")
+
+
+def _cut_anew(parts: list[Any], starts: Array, bounds: Array) -> list[Any]:
+    if np.array_equal(starts, bounds):
+        return parts
+    cut = []
+    for begin, end in pairwise(bounds):
+        first = min(int(np.searchsorted(starts, begin, side="right")), len(parts)) - 1
+        last = max(int(np.searchsorted(starts, end)), first + 1)
+        cut.append(later(_span, *parts[first:last], rows=slice(begin - starts[first], end - starts[first])))
+    return cut
+
+
+def _span(*parts: Any, rows: slice) -> Any:
+    return rows_of(joined(parts), rows)
+
+
+def _bundle(*parts: Any, names: list[str], constants: Bundle) -> Bundle:
+    counts = {name: part.shape[0] for name, part in zip(names, parts, strict=True)}
+    if len(set(counts.values())) > 1:
+        raise ValueError(
+            f"A partition had other sizes when it was computed again: {counts}. Persist it first."
+        )
+    return constants | dict(zip(names, parts, strict=True))
