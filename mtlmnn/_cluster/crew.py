@@ -52,8 +52,8 @@ class Crew(ABC):
         return [() for _ in plan]
 
     @abstractmethod
-    def _load(self, member: Member) -> tuple[Any, ...]:
-        """Sets the member's `share`, and returns the arguments of its actor's `load`."""
+    def _load(self, member: Member) -> None:
+        """Gives a new member its `share`."""
 
     def _build(self) -> None:
         connection, self._members = self._connection, []
@@ -67,10 +67,13 @@ class Crew(ABC):
         for address, parts in plan.items():
             actor = connection.actor(self._host, address, futures[address])
             self._members.append(Member(address, workers[address], futures[address], actor, parts))
-            self._ask(self._members[-1:], "load", self._load)  # one at a time, since each may need every row
+            self._load(self._members[-1])  # one at a time, since each may need every row
         for name, replayed in self._replay.items():
             if replayed:
                 self._ask(self._members, name, replayed)
+
+    def _tell(self, member: Member, name: str, *arguments: Any) -> None:
+        self._ask([member], name, lambda _: arguments)
 
     def _ask(self, members: list[Member], name: str, arguments: Arguments) -> list[Any]:
         requests = [

@@ -49,9 +49,12 @@ class SquareHost(Host):
     def __init__(self, pieces: Sequence[Array], dtype: Any) -> None:
         self._pieces, self._dtype = list(pieces), dtype
 
+    def add_piece(self, rows: Array) -> None:
+        self._pieces.append(rows)
+
     def load(
         self,
-        given_rows: Array,
+        places: Array,
         prepare: Prepare | None,
         parts: Sequence[Part],
         tasks: Sequence[HostedTask],
@@ -59,8 +62,7 @@ class SquareHost(Host):
         max_memory: int,
         threads: int,
     ) -> None:
-        """If the rows came as pieces, `given_rows` has only their places."""
-        X = assembled(self._pieces, given_rows, self._dtype) if self._pieces else given_rows
+        X = assembled(self._pieces, places, self._dtype)
         self._pieces, threads = [], thread_count(threads)
         self._X = X = X if prepare is None else prepare(X, [task for task, *_ in tasks])
         shards, whole = [], []

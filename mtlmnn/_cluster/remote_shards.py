@@ -18,6 +18,9 @@ from .host import SquareHost
 from .plan import Part
 from .rows import RemoteRows
 
+# Rows leave the client in slabs of this many numbers, since each is copied on its way.
+_SLAB_ENTRIES = 1 << 21
+
 
 @dataclass
 class _Share:
@@ -57,7 +60,7 @@ class ClusterShards(Crew):
         futures = iter(self._connection.start([piece for own in pieces for piece in own]))
         return [([next(futures) for _ in own], X.dtype) for own in pieces]
 
-    def _load(self, member: Member) -> tuple[Any, ...]:
+    def _load(self, member: Member) -> None:
         rows, tasks = self._rows_of(member.parts), []
         member.share = _Share(rows, np.zeros(1, np.intp))
         for number in member.tasks:
@@ -65,8 +68,14 @@ class ClusterShards(Crew):
             task = replace(shard.task, rows=np.searchsorted(rows, shard.task.rows))
             given = None if self._given_targets is None else self._given_targets[number]
             tasks.append((task, shard.anchors, shard.anchor_weight, given))
-        X = self._X.places(rows) if isinstance(self._X, RemoteRows) else self._X[rows]
-        return X, self._prepare, member.parts, tasks, self._k, self._max_memory, member.threads
+        if isinstance(X := self._X, RemoteRows):
+            places = X.places(rows)
+        else:
+            places, size = np.arange(len(rows)), _SLAB_ENTRIES // X.shape[1] + 1
+            for begin in range(0, len(rows), size):
+                self._tell(member, "add_piece", X[rows[begin : begin + size]])
+        settings = self._k, self._max_memory, member.threads
+        self._tell(member, "load", places, self._prepare, member.parts, tasks, *settings)
 
     def _by_slot(self, stacks: Sequence[Array], n_slots: int) -> Array:
         total = np.zeros((n_slots, *stacks[0].shape[1:]))

@@ -31,7 +31,7 @@ class ClusterThinSet(Crew):
         super().__init__(connection, shards)
         self._layout, self._max_memory = layout, max_memory
 
-    def _load(self, member: Member) -> tuple[Any, ...]:
+    def _load(self, member: Member) -> None:
         layout, blocks = self._layout.part(member.tasks)
         rows = np.concatenate([np.arange(*self._layout.start[task : task + 2]) for task in member.tasks])
         places, tasks = [], []
@@ -40,7 +40,7 @@ class ClusterThinSet(Crew):
             places.append(own := part.among(len(shard.anchors)))
             tasks.append((shard.task, shard.anchors[own], shard.anchor_weight[own], shard.targets[own]))
         member.share = _Share(blocks, rows, places)
-        return layout, tasks, self._max_memory, member.threads
+        self._tell(member, "load", layout, tasks, self._max_memory, member.threads)
 
     def _own(self, member: Member, factors: Factors, dtype: Any = np.float64) -> Factors:
         blocks = [factors.blocks[b].astype(dtype, copy=False) for b in member.share.blocks]

@@ -4,6 +4,7 @@ A shuffle need not give the same order twice, so they are only ever computed in 
 and is imported once such a collection has been seen.
 """
 
+import uuid
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,8 +36,8 @@ def later(function: Callable[..., Any], /, *arguments: Any, **constants: Any) ->
     """A delayed call with a key of its own. Dask does not look into the `constants`."""
     import dask
 
-    name = getattr(function, "__name__", "part").strip("_")
-    return dask.delayed(partial(function, **constants), name=f"mtlmnn-{name}", pure=False)(*arguments)
+    key = f"mtlmnn-{function.__name__.strip('_')}-{uuid.uuid4().hex}"
+    return dask.delayed(partial(function, **constants), pure=False)(*arguments, dask_key_name=key)
 
 
 def held(value: Any) -> Any:

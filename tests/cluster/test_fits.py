@@ -141,3 +141,26 @@ def test_what_is_not_a_working_client_is_refused(cluster):
         pass
     with pytest.raises(ConnectionError, match="closed"):
         LMNN(client=closed).fit(*rows()[:2])
+
+
+def test_workers_search_with_a_pruned_index(client):
+    def watch():
+        from mtlmnn._search import index
+
+        segments, index.trees = index._segments, []
+        index._segments = lambda *arguments: index.trees.append(arguments) or segments(*arguments)
+
+    def trees_built():
+        import importlib
+
+        from mtlmnn._search import index
+
+        return len(importlib.reload(index).trees)
+
+    X, y, task = rows(8000, 4, 2)
+    client.run(watch)
+    try:
+        assert_agree(*both(MultiTaskLMNN(**SETTINGS | {"tol": 0.2}), client, X, y, task=task))
+    finally:
+        counts = client.run(trees_built)
+    assert min(counts.values()) > 0

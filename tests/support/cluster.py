@@ -7,7 +7,9 @@ import sys
 import time
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 from distributed import Client
 
 import mtlmnn
@@ -90,3 +92,24 @@ def assert_empty(client):
 
     eventually(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) == 0)
     eventually(lambda: not any(client.run(held).values()))
+
+
+def keyed_table(n=600):
+    """Column a tells the class, in one task the other way round, and b is noise."""
+    generator = np.random.default_rng(0)
+    a, site = generator.normal(size=n), generator.choice(["north", "south"], n)
+    columns = {"site": site, "kind": ((a > 0) == (site == "north")) * 1, "weight": 1.0 + np.arange(n) % 3}
+    return pd.DataFrame(
+        {"a": a, "b": generator.normal(size=n), "key": generator.integers(20, size=n), **columns}
+    )
+
+
+def shuffled(table, how, method=None):
+    """The table on Dask. "at random" stands for the worst shuffle: no two runs give the same order."""
+    frame = dd.from_pandas(table, npartitions=6)
+    if how == "set_index":
+        return frame.set_index("key", drop=False, shuffle_method=method)
+    if how == "merge":
+        keys = dd.from_pandas(table[["key"]].drop_duplicates(), npartitions=3)
+        return frame.merge(keys, on="key", broadcast=False, shuffle_method=method)
+    return frame.map_partitions(lambda part: part.sample(frac=1), meta=frame)

@@ -1,0 +1,1 @@
+"""Benchmarks on Dask clusters that run on this one machine."""
