@@ -139,10 +139,6 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     ) -> None:
         self._store_parameters(locals())
 
-    @property
-    def _fetch_limit(self) -> int | str | None:
-        return self.max_fetched_rows
-
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
         origins = model.labels.origins
         return super()._attributes(model) | {"fetched_rows_": None if origins is None else origins[:-1]}

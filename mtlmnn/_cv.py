@@ -124,8 +124,8 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     ) -> "MultiTaskLMNNClassifierCV":
         """Search, then refit on all rows. Validation rows, if given, replace `cv` and join the refit."""
         with self._placed_fit() as place:
-            limit = None if names_rows(self.cv) else self._fetch_limit
-            data = place.read(self, X, y, task, sample_weight, reset=True, limit=limit, groups=groups)
+            whole = names_rows(self.cv)
+            data = place.read(self, X, y, task, sample_weight, reset=True, whole=whole, groups=groups)
             data, groups = self._whole_set(data), data.groups
             config = self._search_config(data, place)
             given = None

@@ -156,11 +156,6 @@ class MultiTaskLMNN(MetricLearner):
     ) -> None:
         self._store_parameters(locals())
 
-    @property
-    def _fetch_limit(self) -> int | str | None:
-        """How many rows of a Dask X may come to this process."""
-        return None
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -188,9 +183,9 @@ class MultiTaskLMNN(MetricLearner):
         with self._placed_fit() as place:
             previous = self._model.metric if self.warm_start and hasattr(self, "_model") else None
             fetch = self.early_stopping or self._needs_rows
-            limit = self._fetch_limit if target_neighbors is None else None  # those name any of the rows
+            whole = target_neighbors is not None  # they may name any row
             data = self._whole_set(
-                place.read(self, X, y, task, sample_weight, reset=previous is None, fetch=fetch, limit=limit)
+                place.read(self, X, y, task, sample_weight, reset=previous is None, fetch=fetch, whole=whole)
             )
             n_rows, validation = data.labels.n_rows, None
             if X_val is not None or y_val is not None or task_val is not None:
@@ -236,16 +231,7 @@ class MultiTaskLMNN(MetricLearner):
                     "Call fit on all the rows with warm_start=True."
                 )
             known_tasks = old.labels.tasks if old else None
-            data = place.read(
-                self,
-                X,
-                y,
-                task,
-                sample_weight,
-                reset=old is None,
-                limit=self._fetch_limit,
-                known_tasks=known_tasks,
-            )
+            data = place.read(self, X, y, task, sample_weight, reset=old is None, known_tasks=known_tasks)
             tuning, gammas = (old.tuning, old.task_gammas) if old else (self._first_tuning(data, place), {})
             data = data if classes is None else data.announcing(classes)
             previous = None
@@ -274,9 +260,7 @@ class MultiTaskLMNN(MetricLearner):
         with self._placed_fit() as place:
             if task is None and self.task_column is None:
                 raise ValueError("add_task needs the new task's name: pass task=.")
-            data = place.read(
-                self, X, y, task, sample_weight, reset=False, fetch=self._needs_rows, limit=self._fetch_limit
-            )
+            data = place.read(self, X, y, task, sample_weight, reset=False, fetch=self._needs_rows)
             if len(data.labels.tasks) != 1:
                 raise ValueError(f"add_task takes one task at a time, got {data.labels.listing()}.")
             (key,), (name,) = data.labels.task_keys, data.labels.listing()
@@ -336,16 +320,7 @@ class MultiTaskLMNN(MetricLearner):
         if task_val is None and self.task_column is None and len(labels.tasks) > 1 and not labels.multi_label:
             raise ValueError("The training rows have several tasks, so the validation rows need task_val.")
         weight = None if (given := labels.sample_weights) is None else given[given > 0].mean()
-        held = place.read(
-            self,
-            X_val,
-            y_val,
-            task_val,
-            weight,
-            reset=False,
-            limit=self._fetch_limit,
-            known_tasks=labels.tasks[:1],
-        )
+        held = place.read(self, X_val, y_val, task_val, weight, reset=False, known_tasks=labels.tasks[:1])
         both = self._weighted(held.after([data.X], labels))
         for known, classes in zip(labels.classes, both.labels.classes, strict=False):
             require_like_labels(classes, known, "y_val")

@@ -256,3 +256,12 @@ def test_a_large_collection_is_answered_in_partitions_and_gives_arrays(monkeypat
         np.testing.assert_equal(method(frame[FEATURES]), method(table[FEATURES]))
     with pytest.raises(ValueError, match="one column of y for all rows"):
         several.predict(frame[FEATURES], task=np.repeat(["kind", "site"], 300))
+
+
+@pytest.mark.parametrize("limit", [None, 300])
+def test_lazy_values_without_partitions(limit):
+    frame = dd.from_pandas(table := keyed_table(), 3)
+    model = MultiTaskLMNNClassifier(max_fetched_rows=limit, tol=1)
+    model.fit(frame[FEATURES], dask.delayed(table["a"] > 0), task=frame["key"].max())
+    assert model.tasks_.tolist() == [19]
+    assert model.score(dask.delayed(table[FEATURES]), frame["a"] > 0) > 0.9

@@ -5,7 +5,6 @@ import logging
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import dask
 from distributed import Actor, Client, Future, KilledWorker
 
+from .._data.partitions import later
 from .._system import runtime
 
 # How often a wait looks for dead workers. It adds nothing to a call that succeeds.
@@ -20,13 +20,22 @@ _POLL_SECONDS = 0.25
 _FORK_SECONDS = 3
 _PULSE_SECONDS = 0.5
 # How long a paused worker is waited for: if others could take its share, and if all are paused.
-_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 300
+_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5.0, 300
 _TIMEOUTS = (TimeoutError, asyncio.TimeoutError)  # one class from Python 3.11 on
 _configuring = threading.Lock()  # Dask has one configuration for all threads
 
 
 class WorkerLost(ConnectionError):
     """A worker that held shards, or was to, is gone."""
+
+
+class WorkerPaused(WorkerLost):
+    """One that has been given work does not begin it."""
+
+
+def _again(result: Any) -> Any:
+    """Gives a cancelled result a new key."""
+    return result
 
 
 class Connection:
@@ -47,6 +56,8 @@ class Connection:
         self._actors: list[Future] = []
         # The scheduler may list a dead worker for a while yet.
         self._unreachable: set[str] = set()
+        self._given_work: set[str] = set()
+        self._patience = _PAUSE_SECONDS
         self._closed = threading.Event()
         self._pulse = threading.Thread(target=self._keep_scheduler_awake, daemon=True)
         self._pulse.start()
@@ -58,19 +69,22 @@ class Connection:
                 _kept_until_the_next = self._client.submit(int, pure=False)
 
     def close(self) -> None:
-        """Waiting for the garbage collector would not do: a traceback keeps futures alive."""
         self._closed.set()
-        self._release([*self._futures, *self._actors])
+        self.release()
         self._pulse.join()
 
     def _release(self, futures: list[Future]) -> None:
+        # The scheduler drops a client that cancels a key twice while other tasks still depend on it.
+        futures = [future for future in futures if not future.cancelled()]
         if futures and self._client.status == "running":
             with suppress(OSError):  # a scheduler that is gone holds nothing
                 self._client.cancel(futures)
 
-    def release_actors(self) -> None:
-        self._release(self._actors)
-        self._actors = []
+    def release(self) -> None:
+        """Waiting for the garbage collector would not do: a traceback keeps futures alive."""
+        self._release([*self._futures, *self._actors])
+        self._futures.clear()
+        self._actors, self._given_work = [], set()
 
     def _live_workers(self) -> set[str]:
         self._require_scheduler()
@@ -105,8 +119,8 @@ class Connection:
             raise ConnectionError("The Dask client is closed, or has lost its scheduler.")
 
     def start(self, delayed: Sequence[Any]) -> list[Future]:
-        """Their keys must be this fit's own, since closing cancels them."""
-        self._live_workers()
+        """Their keys must be this fit's own, since `release` cancels them."""
+        self._given_work = set(self.workers())
         # Dask would advise scattering a model, but scattered data dies with its worker.
         with _configuring, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
             futures = self._client.compute(list(delayed))
@@ -115,10 +129,18 @@ class Connection:
 
     def results(self, delayed: Sequence[Any]) -> Iterator[Any]:
         """Computes delayed values all at once, and brings them here in their order."""
-        futures = deque(self.start(delayed))
-        while futures:
-            self._wait(future := futures.popleft())
-            yield self._result(future)
+        futures = dict(enumerate(self.start(delayed)))
+        for number in range(len(delayed)):
+            while not futures[number].done():
+                try:
+                    self._wait(futures[number])
+                except WorkerPaused as error:
+                    logging.getLogger("mtlmnn").warning("%s The others take its partitions.", error)
+                    unfinished = [own for own, future in futures.items() if not future.done()]
+                    self._release([futures[own] for own in unfinished])
+                    again = self.start([later(_again, delayed[own]) for own in unfinished])
+                    futures.update(zip(unfinished, again, strict=True))
+            yield self._result(futures.pop(number))
 
     def _result(self, future: Future) -> Any:
         try:
@@ -130,19 +152,20 @@ class Connection:
             ) from error
 
     def _wait(self, future: Future, needed: str | None = None) -> None:
-        # Dask itself would wait for ever for a worker to come back, or to go on.
-        seen_running = time.monotonic()
+        # Dask itself would wait for ever for a worker to come back, or to go on with the tasks that it has.
+        all_running = time.monotonic()
         while not future.done():
             try:
                 future.exception(_POLL_SECONDS)
             except _TIMEOUTS:
-                running = self.workers()
-                if needed is None or needed in running or future.done():
-                    seen_running = time.monotonic()
-                elif needed not in self._live_workers():
+                running, live = self.workers(), self._live_workers()
+                if needed is not None and needed not in live:
                     raise WorkerLost(f"Dask worker {needed} has died.") from None
-                elif time.monotonic() > seen_running + _PAUSE_SECONDS:
-                    raise WorkerLost(f"Dask worker {needed} is paused.") from None
+                if not (paused := (self._given_work & live).difference(running)):
+                    all_running = time.monotonic()
+                elif time.monotonic() > all_running + self._patience:
+                    self._patience *= 2  # or frequent pauses could keep long tasks from ever ending
+                    raise WorkerPaused(f"Dask worker {min(paused)} is paused.") from None
             self._require_scheduler()
 
     def place(self, kind: type, arguments: dict[str, tuple[Any, ...]]) -> dict[str, Future]:
@@ -152,6 +175,7 @@ class Connection:
             for address, own in arguments.items()
         }
         self._actors += futures.values()
+        self._given_work.update(futures)
         return futures
 
     def actor(self, kind: type, address: str, future: Future) -> Actor:

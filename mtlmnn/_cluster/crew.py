@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from distributed import Actor, Future
 
 from .._solver.shards.shard import Shard
-from .connection import Connection, WorkerLost
+from .connection import Connection, WorkerLost, WorkerPaused
 from .host import Failure, Host
 from .plan import Part, divide
 
@@ -57,7 +57,7 @@ class Crew(ABC):
 
     def _build(self) -> None:
         connection, self._members = self._connection, []
-        connection.release_actors()  # also those of the fit's last problem
+        connection.release()  # also the actors of the fit's last problem
         workers = connection.workers()
         divided = divide([len(shard.anchors) for shard in self._shards], list(workers.values()))
         plan = {address: parts for address, parts in zip(workers, divided, strict=True) if parts}
@@ -95,13 +95,13 @@ class Crew(ABC):
                     self._build()
                 return self._ask(self._members, name, arguments)
             except WorkerLost as error:
-                if (losses := losses + 1) == _MAX_LOSSES_IN_A_ROW:
+                if (losses := losses + (not isinstance(error, WorkerPaused))) == _MAX_LOSSES_IN_A_ROW:
                     raise ConnectionError(
                         f"{losses} Dask workers died in one step of the fit. They may lack memory: "
                         "lower max_memory, or give them more."
                     ) from error
                 # Dividing everything anew takes no longer than rebuilding one share, and keeps the load even.
                 self._members = []
-                self._connection.release_actors()
+                self._connection.release()
                 left = len(self._connection.workers())
                 logging.getLogger("mtlmnn").warning("%s The fit goes on with %d worker(s).", error, left)

@@ -13,7 +13,7 @@ from .. import _kernels
 from .._data.checksums import row_checksums
 from .._data.dataset import Dataset
 from .._data.lazy_reading import Reader, in_partition
-from .._data.partitions import Partitioned, computed_beside, is_lazy_table, later
+from .._data.partitions import Partitioned, is_lazy_table, later
 from .._data.reading import read_labels, read_rows, read_tasks, task_column_of
 from .._data.row_weights import with_sample_weights
 from .._data.values import of_one_type
@@ -128,10 +128,8 @@ def read_remote(estimator: Any, values: Mapping[str, Any], reset: bool, connecti
         raise ValueError("X must be a Dask DataFrame, or a Dask array with rows and columns.")
     task_column, table = task_column_of(estimator, values["task"]), Partitioned.of(values)
     partitions = table.partitions["X"]
-    surveys, others = computed_beside(
+    surveys, others = table.beside(
         [later(_survey, part, number=p, task_column=task_column) for p, part in enumerate(partitions)],
-        {name: value for name, value in values.items() if name != "X"},
-        table.partitions,
         connection.results,
     )
     found = {p: survey for p, survey in enumerate(surveys) if survey is not None}

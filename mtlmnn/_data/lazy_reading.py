@@ -49,14 +49,14 @@ def fetched(
     rows, parts = zip(*sample_partitions(bundles, read, _take, count, balanced, compute), strict=True)
     origins = np.concatenate([*map(np.add, rows, sizes.starts["X"]), [sizes.n_rows]])
     if limit == "auto":
-        warn_of_sample(len(origins) - 1, sizes.n_rows)
+        _warn_of_sample(len(origins) - 1, sizes.n_rows)
     sample = {
         name: joined([own.pop(name) for own in parts]) for name in list(parts[0]) if _is_cut(parts[0][name])
     }
     return parts[0] | sample, origins
 
 
-def warn_of_sample(count: int, n_rows: int) -> None:
+def _warn_of_sample(count: int, n_rows: int) -> None:
     warnings.warn(
         f"The model is fitted on a sample of {count:,} of the {n_rows:,} rows, which it keeps. "
         "More may be more accurate: set max_fetched_rows.",

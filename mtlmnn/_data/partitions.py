@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from operator import attrgetter
 from typing import Any
 
@@ -111,27 +111,31 @@ def together(values: Mapping[str, Any], compute: Compute = by_default_scheduler)
     """The values, with the result of each Dask collection in its place."""
     if not any(map(is_lazy, values.values())):
         return dict(values)
-    return computed_beside([], values, _partitions(values), compute)[1]
+    return Partitioned.of(values).whole(compute)
 
 
-def computed_beside(
-    delayed: Sequence[Any], values: Mapping[str, Any], partitions: Mapping[str, list[Any]], compute: Compute
-) -> tuple[list[Any], dict[str, Any]]:
-    """The results of `delayed`, and from the same run the whole `values`."""
-    wanted = {name: partitions.get(name, [value]) for name, value in values.items() if is_lazy(value)}
-    # Under keys of our own, since a cluster's are cancelled afterwards.
-    copies = [held(list)([part]) for own in wanted.values() for part in own]
-    results = iter(compute([*delayed, *copies]))
-    first, whole = [next(results) for _ in delayed], dict(values)
-    for name, own in wanted.items():
-        parts = [next(results)[0] for _ in own]
-        whole[name] = joined(parts) if name in partitions else parts[0]
-    return first, whole
+def _computed_parts(
+    values: Mapping[str, Any], partitions: Mapping[str, list[Any]], compute: Compute
+) -> dict[str, list[Any]]:
+    """The results of the `partitions`, and of any other value that is lazy as its only one."""
+    others = {
+        name: [_as_argument(own)] for name, own in values.items() if is_lazy(own) and name not in partitions
+    }
+    wanted = {**partitions, **others}
+    # Those of one number are one result, so that a lost worker cannot have only some of them computed anew.
+    results = compute([held(list)(list(parts)) for parts in zip_longest(*wanted.values())])
+    found = zip(wanted.items(), zip(*results, strict=True), strict=True)
+    return {name: list(parts[: len(own)]) for (name, own), parts in found}
+
+
+def _as_argument(value: Any) -> Any:
+    """Dask cannot pass a DataFrame's reduction to a delayed call. It is one value, so it has no order."""
+    return value.compute() if hasattr(type(value), "divisions") else value
 
 
 @dataclass(frozen=True)
 class Partitioned:
-    """A Dask table "X", and other values of any kind that go with its rows."""
+    """A table "X", and other values of any kind that go with its rows. Any may be Dask collections."""
 
     values: Mapping[str, Any]
     partitions: dict[str, list[Any]]
@@ -145,13 +149,22 @@ class Partitioned:
         return all(name in self.partitions for name, value in self.values.items() if _has_rows(value))
 
     def whole(self, compute: Compute) -> dict[str, Any]:
-        return computed_beside([], self.values, self.partitions, compute)[1]
+        return self._with(_computed_parts(self.values, self.partitions, compute))
+
+    def beside(self, summaries: list[Any], compute: Compute) -> tuple[list[Any], Bundle]:
+        """The results of one delayed summary for each partition of X, and the other values whole."""
+        parts = _computed_parts(self.values, self.partitions | {"X": summaries}, compute)
+        return parts.pop("X"), self._with(parts)
+
+    def _with(self, parts: Mapping[str, list[Any]]) -> Bundle:
+        whole = {name: joined(own) if name in self.partitions else own[0] for name, own in parts.items()}
+        return {**self.values, **whole}
 
     def measured(self, compute: Compute) -> "Sizes":
         """It takes a pass over the data, but nothing of ours has to be installed where that runs."""
         measure = held(attrgetter("shape", "size"))
-        results = iter(compute([measure(part) for own in self.partitions.values() for part in own]))
-        found = {name: [next(results) for _ in own] for name, own in self.partitions.items()}
+        measures = {name: list(map(measure, own)) for name, own in self.partitions.items()}
+        found = _computed_parts({}, measures, compute)
         starts = {name: np.cumsum([0, *(shape[0] for shape, _ in own)]) for name, own in found.items()}
         return Sizes(starts, sum(size for _, size in found["X"]))
 

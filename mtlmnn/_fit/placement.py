@@ -32,19 +32,20 @@ class Placement:
         *,
         reset: bool,
         fetch: bool = True,
-        limit: int | str | None = None,
+        whole: bool = False,
         known_tasks: Array | None = None,
         groups: Any = None,
     ) -> Dataset:
         """As `read_dataset`. Unless asked to `fetch`, it leaves the rows of a Dask X on the cluster.
 
-        `limit` is a `max_fetched_rows`.
+        A classifier fetches at most its `max_fetched_rows` of them, unless it needs the `whole`.
         """
         values = {"X": X, "y": y, "task": task, "sample_weight": sample_weight, "groups": groups}
         if self.connection is not None and is_lazy(X) and not fetch:
             from .._cluster.rows import read_remote
 
             return read_remote(estimator, values, reset, self.connection)
+        limit = None if whole else getattr(estimator, "max_fetched_rows", None)
         own, origins = fetched(estimator, values, limit, self.compute)
         data = read_dataset(
             estimator, own["X"], own["y"], own["task"], reset=reset, known_tasks=known_tasks, keep_sparse=True

@@ -7,7 +7,7 @@ import dask.array as da
 import pytest
 
 from cluster import SETTINGS, assert_agree, eventually, rows
-from mtlmnn import MultiTaskLMNN
+from mtlmnn import MultiTaskLMNN, MultiTaskLMNNClassifier
 from mtlmnn._cluster import connection
 
 
@@ -45,8 +45,34 @@ def test_a_paused_worker_does_not_hold_the_fit_up(client, monkeypatch, when):
             model.set_params(callback=lambda record: pause())
         else:
             monkeypatch.setattr(connection.Connection, "place", lambda *own: pause() or place(*own))
-        model.fit(da.from_array(X, 100) if when == "before" else X, y, task=task)
+        model.fit(da.from_array(X, 100), y, task=task)
     assert_agree(model, MultiTaskLMNN(**SETTINGS).fit(X, y, task=task))
+
+
+@pytest.mark.parametrize("kind", [MultiTaskLMNN, MultiTaskLMNNClassifier])
+def test_partitions_that_wait_on_a_paused_worker_go_to_the_others(client, monkeypatch, caplog, kind):
+    """The scheduler gives it some, since it hears of the pause only afterwards."""
+
+    def pause_in_secret(dask_worker):
+        dask_worker.state.running = False
+
+    def start(*arguments):
+        if "is paused" in caplog.text:
+            return original(*arguments)
+        client.run(pause_in_secret, workers=workers)
+        futures = original(*arguments)
+        eventually(lambda: client.processing(workers)[workers[0]])
+        pause()
+        return futures
+
+    X, y, task = rows()
+    workers, original = [min(client.nthreads())], connection.Connection.start
+    monkeypatch.setattr(connection, "_PAUSE_SECONDS", 0.3)
+    monkeypatch.setattr(connection.Connection, "start", start)
+    with paused_when_called(client, workers) as pause:
+        model = kind(**SETTINGS, client=client).fit(da.from_array(X, 20), da.from_array(y, 20), task=task)
+    assert "The others take its partitions" in caplog.text
+    assert_agree(model, kind(**SETTINGS).fit(X, y, task=task))
 
 
 def test_if_all_are_paused_the_fit_waits_for_a_while(client, monkeypatch, caplog):
