@@ -63,7 +63,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         Divides the final log-probabilities. The second of a pair is for unseen tasks.
     max_fetched_rows : "auto", int or None
         Of a Dask X with more rows, the model learns from a sample of about so many, and keeps those.
-        "auto" is a million rows or 50 million cells, whichever is less. None takes all rows.
+        "auto" is 5 million rows or 125 million cells, whichever is less. None takes all rows.
 
     Examples
     --------

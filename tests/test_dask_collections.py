@@ -1,6 +1,7 @@
 """Dask input without a cluster: rows stay with their labels, and past a limit a sample comes back."""
 
 import pickle
+from itertools import pairwise
 
 import dask
 import dask.array as da
@@ -29,6 +30,7 @@ from mtlmnn import (
 )
 from mtlmnn._data import lazy_sample
 from mtlmnn._data.partitions import Partitioned, by_default_scheduler
+from mtlmnn._data.stacking import stacked_as_they_come
 from mtlmnn._estimator.base import fitted_model
 
 FEATURES = ["a", "b"]
@@ -160,7 +162,7 @@ def test_row_numbers_go_on_through_later_batches():
 
 
 def test_the_default_limit_counts_rows_and_cells_and_warns(small_limit, monkeypatch):
-    assert lazy_sample.most_rows("auto", 10**7, 10**13) == 50
+    assert lazy_sample.most_rows("auto", 10**7, 10**13) == 125
     X = sparse.random(600, 5000, 0.002, "csr", random_state=0)
     lazy = da.from_array(X, (200, -1), asarray=False)
     monkeypatch.setattr(lazy_sample, "MOST_CELLS", X.nnz)  # only those that are stored count
@@ -265,3 +267,25 @@ def test_lazy_values_without_partitions(limit):
     model.fit(frame[FEATURES], dask.delayed(table["a"] > 0), task=frame["key"].max())
     assert model.tasks_.tolist() == [19]
     assert model.score(dask.delayed(table[FEATURES]), frame["a"] > 0) > 0.9
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    st.lists(
+        st.sampled_from(["float64", "float32", "int64", "Int64", "str", "category"]), min_size=1, max_size=5
+    ),
+    st.lists(st.integers(0, 9), max_size=4),
+    st.booleans(),
+)
+def test_parts_are_stacked_as_pandas_would(types, cuts, last_is_wider):
+    frame = pd.DataFrame(np.arange(10 * len(types)).reshape(10, -1)).astype(dict(enumerate(types)))
+    frame.columns = [f"x{at // 2}" for at in range(len(types))]
+    bounds = [0, *sorted(cuts), 10]
+    parts = [frame.iloc[begin:end] for begin, end in pairwise(bounds)]
+    if last_is_wider:
+        parts[-1] = parts[-1].astype(object)
+    expected = pd.concat([part for part in parts if len(part)], ignore_index=True)
+    pd.testing.assert_frame_equal(stacked_as_they_come(iter(parts)), expected)
+    np.testing.assert_array_equal(
+        stacked_as_they_come(part.to_numpy(float) for part in parts), frame.to_numpy(float)
+    )

@@ -3,7 +3,7 @@
 from bench import report
 from bench.cluster import parquet, sampling, steps
 
-PARTS = ("steps", "parquet", "parquet-tuned", "sampling")
+PARTS = ("steps", "parquet", "sampling")
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def main() -> None:
                 results := {own: sampling.measure(own, args.data) for own in args.problems}
             )
         else:
-            text = parquet.section(part, results := parquet.measure(args.rows, tuned=part != "parquet"))
+            text = parquet.section(results := parquet.measure(args.rows))
         report.publish(args.output, f"cluster-{part}", results, [text])
 
 

@@ -91,19 +91,18 @@ def percent_wrong(parts: list[Path]) -> tuple[float, int]:
     return 100 * float((answers["prediction"] != answers["kind"]).mean()), len(answers)
 
 
-def measure_model(folder: Path, flags: list[str]) -> Result:
-    fit = ["fit", folder / "train", "--label", "kind", "--task", "site", *flags]
-    work = Path(tempfile.mkdtemp(dir=folder))
+def measure_model(folder: Path) -> Result:
+    fit = ["fit", folder / "train", "--label", "kind", "--task", "site"]
     remote = {
-        "fit": [*fit, "-o", work / "remote.npz"],
+        "fit": [*fit, "-o", folder / "remote.npz"],
         "predict": [
             "predict",
-            work / "remote.npz",
+            folder / "remote.npz",
             folder / "test",
             "--keep",
             "kind",
             "-o",
-            work / "answers",
+            folder / "answers",
         ],
     }
     result: Result = {}
@@ -116,27 +115,26 @@ def measure_model(folder: Path, flags: list[str]) -> Result:
                     "killed": killed
                 }
     answers, compared = (
-        sorted((work / "answers").iterdir()),
+        sorted((folder / "answers").iterdir()),
         sorted((folder / "test").iterdir())[:COMPARED_PARTS],
     )
-    result["local fit"] = command(*fit, "-o", work / "local.npz")
-    command("predict", work / "local.npz", *compared, "--keep", "kind", "-o", work / "local.parquet")
-    (work / "local.npz").unlink()
+    result["local fit"] = command(*fit, "-o", folder / "local.npz")
+    command("predict", folder / "local.npz", *compared, "--keep", "kind", "-o", folder / "local.parquet")
     return result | {
         "all": percent_wrong(answers),
         "cluster": percent_wrong(answers[:COMPARED_PARTS]),
-        "local": percent_wrong([work / "local.parquet"]),
+        "local": percent_wrong([folder / "local.parquet"]),
     }
 
 
-def measure(n_rows: int, tuned: bool) -> Result:
+def measure(n_rows: int) -> Result:
     with tempfile.TemporaryDirectory() as name:
         write_folders(folder := Path(name), n_rows)
         megabytes = sum(part.stat().st_size for part in (folder / "train").iterdir()) / 1e6
-        return {"rows": n_rows, "megabytes": megabytes} | measure_model(folder, ["--tune"] * tuned)
+        return {"rows": n_rows, "megabytes": megabytes} | measure_model(folder)
 
 
-def section(name: str, result: Result) -> str:
+def section(result: Result) -> str:
     ratios = {own: result["megabytes"] / result[own]["megabytes"] for own in (*PHASES, "local fit")}
     rows = [
         [
@@ -158,7 +156,7 @@ def section(name: str, result: Result) -> str:
         f"{verdict(min(ratios[own] for own in PHASES) >= LEAST_RATIO)}. "
         f"A kill in each phase: {verdict(all_killed)}."
     )
-    title = f"{name}: {result['rows']:,} × {COLUMNS} in {result['megabytes']:,.0f} MB of Parquet"
+    title = f"{result['rows']:,} × {COLUMNS} in {result['megabytes']:,.0f} MB of Parquet"
     return table(
         title, ["Command", "Seconds", "Client's peak, MB", "Data over peak", "Killed while"], rows, note
     )

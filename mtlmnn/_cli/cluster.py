@@ -17,7 +17,7 @@ from .._io.table_model import TableModel
 from .._io.tables.parquet import Piece
 from .._io.tables.read import parquet_pieces
 from .._io.tables.sampled_table import sample_training_table
-from .._io.tables.table import InputError, Notes, report_notes, taking_notes, warn
+from .._io.tables.table import InputError, Notes, import_extra, report_notes, taking_notes, warn
 from .._io.tables.training_table import TablePlan, TrainingTable
 from .._io.tables.write import write_table
 from .files import column_choices, read_options, training_table
@@ -49,6 +49,8 @@ def fetched_table(args: argparse.Namespace, compute: Compute) -> TrainingTable:
     plan = TablePlan.of(pieces, options, column_choices(args))[0]
     if (limit := most_rows(setting or "auto", n_rows, n_rows * len(plan.parts.features))) == n_rows:
         return training_table(args)
+    # Arrow would keep what it took to read the first rows.
+    import_extra("pyarrow", "parquet").default_memory_pool().release_unused()
     balanced = getattr(args, "class_weight", None) == "balanced"
     table = sample_training_table(plan, pieces, limit, balanced, compute)
     if setting is None:

@@ -104,7 +104,7 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
         type=_at_least(1),
         metavar="N",
         help="with --scheduler, fit on a sample of so many rows of Parquet; "
-        "default: a million, or 50 million cells",
+        "default: 5 million, or 125 million cells",
     )
     add("--checkpoint", type=Path, metavar="FILE", help="keep progress here, and go on from it if it exists")
     _add_training_flags(parser)

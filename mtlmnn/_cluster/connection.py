@@ -1,6 +1,7 @@
 """One fit's use of a Dask client: waits that notice dead workers, and leaving nothing behind."""
 
 import asyncio
+import gc
 import logging
 import threading
 import time
@@ -19,6 +20,7 @@ from .._system import runtime
 _POLL_SECONDS = 0.25
 _FORK_SECONDS = 3
 _PULSE_SECONDS = 0.5
+_LARGE_REQUEST_BYTES = 4 << 20
 # How long a paused worker is waited for: if others could take its share, and if all are paused.
 _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5.0, 300
 _TIMEOUTS = (TimeoutError, asyncio.TimeoutError)  # one class from Python 3.11 on
@@ -188,6 +190,8 @@ class Connection:
 
     def ask(self, requests: Sequence[tuple[str, Future, Actor, bytes]]) -> list[bytes]:
         """Has each actor `answer` its request, all at once."""
+        if sum(len(request) for *_, request in requests) > _LARGE_REQUEST_BYTES:
+            gc.collect(1)  # Dask leaves each earlier request in a cycle, and they would pile up
         replies = []
         for address, _, actor, request in requests:
             try:

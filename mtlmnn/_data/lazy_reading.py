@@ -15,6 +15,7 @@ from .lazy_sample import most_rows, sample_partitions
 from .partitions import Bundle, Compute, Partitioned, is_lazy_table, joined, rows_of, together
 from .reading import read_labels, read_rows, task_column_of
 from .row_weights import read_sample_weights
+from .stacking import detached, stacked_as_they_come
 
 
 class Reader(BaseEstimator):
@@ -46,14 +47,20 @@ def fetched(
     read = partial(_labels, task_column=task_column_of(estimator, values["task"]))
     balanced = estimator.class_weight == "balanced"
     bundles = table.bundles(sizes, compute)
-    rows, parts = zip(*sample_partitions(bundles, read, _take, count, balanced, compute), strict=True)
+    rows, others = [], []
+
+    def tables() -> Iterator[Any]:
+        for own, bundle in sample_partitions(bundles, read, _take, count, balanced, compute):
+            yield bundle.pop("X")
+            rows.append(own.copy())
+            others.append(detached(bundle))
+
+    X = stacked_as_they_come(tables())
     origins = np.concatenate([*map(np.add, rows, sizes.starts["X"]), [sizes.n_rows]])
     if limit == "auto":
         _warn_of_sample(len(origins) - 1, sizes.n_rows)
-    sample = {
-        name: joined([own.pop(name) for own in parts]) for name in list(parts[0]) if _is_cut(parts[0][name])
-    }
-    return parts[0] | sample, origins
+    cut = {name: joined([own[name] for own in others]) for name in others[0] if _is_cut(others[0][name])}
+    return {"X": X} | others[0] | cut, origins
 
 
 def _warn_of_sample(count: int, n_rows: int) -> None:

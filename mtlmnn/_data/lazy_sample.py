@@ -12,7 +12,8 @@ from .labels import Labels
 from .partitions import Compute, held, later
 from .values import keys_of
 
-MOST_ROWS, MOST_CELLS = 1_000_000, 50_000_000
+# A gigabyte of float64. Narrow rows are counted too, since a fit needs some 100 bytes more for each.
+MOST_ROWS, MOST_CELLS = 5_000_000, 125_000_000
 # About so many rows of each class of each task are drawn, however rare it is.
 _FEW = 16
 

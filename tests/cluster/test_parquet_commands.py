@@ -33,12 +33,13 @@ def write(table, folder="rows"):
     return table
 
 
-def test_a_fit_past_the_limit_takes_a_sample_that_the_workers_have_read(run, monkeypatch):
+@pytest.mark.parametrize("flags", ["", "--tune"])
+def test_a_fit_past_the_limit_takes_a_sample_that_the_workers_have_read(run, monkeypatch, flags):
     table, read_here = write(keyed_table()), []
     read_parquet = read.read_parquet
     monkeypatch.setattr("mtlmnn._data.lazy_sample.MOST_ROWS", 200)
     monkeypatch.setattr(read, "read_parquet", lambda *a, **k: read_here.append(k) or read_parquet(*a, **k))
-    status, messages = run(FIT)
+    status, messages = run(f"{FIT} {flags}")
     assert (status, len(read_here)) == (0, 1)
     model = load("model.npz")
     assert f"sample of {len(model.target_neighbors_)} of the 600 rows" in messages

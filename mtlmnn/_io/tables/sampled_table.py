@@ -1,6 +1,6 @@
 """A training table as a sample of Parquet files that are too large for one process. Workers read them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from ..._data.labels import Labels
 from ..._data.lazy_sample import sample_partitions
 from ..._data.partitions import Compute, later
 from ..._data.reading import read_labels, read_tasks
+from ..._data.stacking import stacked_as_they_come
 from .parquet import Piece
 from .read import read_chunks, task_of_file
 from .table import InputError, Notes, report_notes, taking_notes
@@ -28,13 +29,22 @@ def sample_training_table(
 ) -> TrainingTable:
     """Every row is checked as in `read_training_table`, and about `limit` come here."""
     partitions = [later(_usable_rows, piece=piece, plan=plan) for piece in pieces if piece.n_rows]
-    drawn = list(sample_partitions(partitions, partial(_labels, plan=plan), _take, limit, balanced, compute))
-    report_notes(own.notes for own in drawn)
-    frames, files = [own.frame for own in drawn], [own.piece.path for own in drawn]
-    del drawn
-    if not any(map(len, frames)):
+    files, sizes, notes = [], [], []
+
+    def frames() -> Iterator[pd.DataFrame]:
+        for own in sample_partitions(
+            partitions, partial(_labels, plan=plan), _take, limit, balanced, compute
+        ):
+            files.append(own.piece.path)
+            sizes.append(len(own.frame))
+            notes.append(own.notes)
+            yield own.frame
+
+    rows = stacked_as_they_come(frames())
+    report_notes(notes)
+    if not len(rows):
         raise InputError("every row has a gap, so none is left")
-    return plan.table(frames, files)
+    return plan.table(rows, files, sizes)
 
 
 def _usable_rows(*, piece: Piece, plan: TablePlan) -> _Rows:

@@ -38,7 +38,8 @@ class TrainingTable:
 
 def read_training_table(paths: Sequence[Path], options: ReadOptions, choices: ColumnChoices) -> TrainingTable:
     plan, chunks = TablePlan.of(paths, options, choices)
-    return plan.table(*plan.usable_rows(chunks))
+    frames, files = plan.usable_rows(chunks)
+    return plan.table(pd.concat(frames, ignore_index=True), files, list(map(len, frames)))
 
 
 @dataclass(frozen=True)
@@ -104,11 +105,9 @@ class TablePlan:
             tally.report()
         return frames, files
 
-    def table(self, frames: list[pd.DataFrame], files: list[Path]) -> TrainingTable:
-        """It empties `frames`, to hold the rows no longer than it must."""
-        parts, choices, sizes = self.parts, self.choices, list(map(len, frames))
-        table = pd.concat(frames, ignore_index=True)
-        frames.clear()
+    def table(self, table: pd.DataFrame, files: list[Path], sizes: list[int]) -> TrainingTable:
+        """From usable rows, of which so many in turn are from each of `files`."""
+        parts, choices = self.parts, self.choices
         task = table[parts.task[0]] if parts.task else None
         if choices.task_per_file:
             task = pd.Series(np.repeat(_tasks_of_files(files), sizes), name="file")
