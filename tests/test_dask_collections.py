@@ -148,6 +148,15 @@ def test_past_the_limit_the_model_is_that_of_its_sample(model, tmp_path):
         np.testing.assert_equal(own.target_neighbors_, np.where(targets < 0, -1, kept[targets]))
 
 
+def test_a_large_sample_teaches_the_metric_with_some_rows_and_keeps_all(monkeypatch):
+    monkeypatch.setattr("mtlmnn._fit.fit._MOST_ROWS_OF_A_SAMPLE", 99)
+    frame = dd.from_pandas(table := keyed_table(), 4)
+    model = MultiTaskLMNNClassifier(max_fetched_rows=400)
+    assert model.fit(table[FEATURES], table["kind"], task=table["site"]).n_anchors_ == 600
+    assert model.fit(frame[FEATURES], frame["kind"], task=frame["site"]).n_anchors_ == 100
+    assert len(model.kneighbors()[1]) == len(model.fetched_rows_) > 350
+
+
 def test_row_numbers_go_on_through_later_batches():
     table = keyed_table().assign(site=np.repeat(["north", "south", "east"], 200))
     first, second, third = dd.from_pandas(table[:200], 2), table[200:400], dd.from_pandas(table[400:], 3)

@@ -10,7 +10,8 @@ def main() -> None:
     parser = report.command_parser("cluster", __doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, default=6, help="of each fit in `steps`")
-    parser.add_argument("--rows", type=int, default=14_000_000, help="in each of the two Parquet folders")
+    parser.add_argument("--rows", type=int, default=14_000_000, help="to fit on, in `parquet`")
+    parser.add_argument("--test-rows", type=int, default=14_000_000, help="to predict, in `parquet`")
     parser.add_argument("--problems", nargs="+", default=sampling.PROBLEMS, help="for `sampling`")
     args = parser.parse_args()
 
@@ -22,7 +23,7 @@ def main() -> None:
                 results := {own: sampling.measure(own, args.data) for own in args.problems}
             )
         else:
-            text = parquet.section(results := parquet.measure(args.rows))
+            text = parquet.section(results := parquet.measure(args.rows, args.test_rows))
         report.publish(args.output, f"cluster-{part}", results, [text])
 
 

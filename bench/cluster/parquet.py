@@ -20,7 +20,7 @@ from bench.report import table, verdict
 
 COLUMNS, TASKS, PART_ROWS = 50, 8, 125_000
 # The local model searches all the rows, which is too slow for more.
-COMPARED_PARTS = 2
+COMPARED_PARTS = 1
 LEAST_RATIO, MOST_POINTS = 4, 0.3
 # Each phase of a command, by the name of its Dask tasks. Solving has actors instead.
 PHASES = {
@@ -31,11 +31,11 @@ SECONDS_INTO_A_PHASE = 3
 Result = dict[str, Any]
 
 
-def write_folders(folder: Path, n_rows: int) -> None:
-    problem, generator = problems.generate(n_rows, COLUMNS, TASKS, n_test=n_rows), np.random.default_rng(0)
+def write_folders(folder: Path, n_rows: int, n_test: int) -> None:
+    problem, generator = problems.generate(n_rows, COLUMNS, TASKS, n_test=n_test), np.random.default_rng(0)
     for name, rows in (("train", problem.train), ("test", problem.test)):
         (folder / name).mkdir()
-        for number, begin in enumerate(range(0, n_rows, PART_ROWS)):
+        for number, begin in enumerate(range(0, len(rows), PART_ROWS)):
             own = rows[begin : begin + PART_ROWS]
             # With all of a double's digits in use, as in measured data.
             frame = pd.DataFrame(own.X + generator.normal(0, 1e-6, own.X.shape)).add_prefix("x")
@@ -127,15 +127,18 @@ def measure_model(folder: Path) -> Result:
     }
 
 
-def measure(n_rows: int) -> Result:
+def measure(n_rows: int, n_test: int) -> Result:
     with tempfile.TemporaryDirectory() as name:
-        write_folders(folder := Path(name), n_rows)
-        megabytes = sum(part.stat().st_size for part in (folder / "train").iterdir()) / 1e6
+        write_folders(folder := Path(name), n_rows, n_test)
+        megabytes = {
+            command: sum(part.stat().st_size for part in (folder / own).iterdir()) / 1e6
+            for command, own in (("fit", "train"), ("predict", "test"), ("local fit", "train"))
+        }
         return {"rows": n_rows, "megabytes": megabytes} | measure_model(folder)
 
 
 def section(result: Result) -> str:
-    ratios = {own: result["megabytes"] / result[own]["megabytes"] for own in (*PHASES, "local fit")}
+    ratios = {own: result["megabytes"][own] / result[own]["megabytes"] for own in (*PHASES, "local fit")}
     rows = [
         [
             own,
@@ -156,7 +159,7 @@ def section(result: Result) -> str:
         f"{verdict(min(ratios[own] for own in PHASES) >= LEAST_RATIO)}. "
         f"A kill in each phase: {verdict(all_killed)}."
     )
-    title = f"{result['rows']:,} × {COLUMNS} in {result['megabytes']:,.0f} MB of Parquet"
+    title = f"{result['rows']:,} × {COLUMNS} in {result['megabytes']['fit']:,.0f} MB of Parquet"
     return table(
         title, ["Command", "Seconds", "Client's peak, MB", "Data over peak", "Killed while"], rows, note
     )

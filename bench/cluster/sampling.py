@@ -11,9 +11,9 @@ from bench.report import table
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 from mtlmnn._estimator.base import fitted_model
 
-PROBLEMS = ("generated-4000000x50x8", "generated-4000000x16", "letter", "isolet-tasks")
+PROBLEMS = ("generated-1000000x50x8", "letter", "isolet-tasks")
 SHARES = (4, 16)
-TEST_ROWS = 100_000
+TEST_ROWS = 30_000
 Result = dict[str, Any]
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
+from .._data.lazy_reading import Sample
 from .._fit.checkpoint import Held
 from .._io.model_file import save
 from .._io.prepare import ColumnPreparation
@@ -68,7 +69,8 @@ def run(args: argparse.Namespace) -> None:
         checkpoint = args.checkpoint and Held(args.checkpoint)
         # Nothing else holds the rows, so they need no copy.
         classifier.set_params(client=client, checkpoint=checkpoint, copy_X=False)
-        classifier.fit(X, table.labels(), task=table.task, sample_weight=table.weights)
+        given = X if table.origins is None else Sample(X, table.origins)
+        classifier.fit(given, table.labels(), task=table.task, sample_weight=table.weights)
         classifier.set_params(verbose=False, copy_X=True)
     save(TableModel(classifier, preparation, table.columns).pack(), args.output)
     if args.checkpoint:

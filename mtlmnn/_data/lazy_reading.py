@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -25,6 +25,13 @@ class Reader(BaseEstimator):
         self.task_column = task_column
 
 
+class Sample(NamedTuple):
+    """Stands for an X of which the command line has drawn these rows."""
+
+    rows: Any
+    origins: Array  # as in `Labels`
+
+
 @contextmanager
 def in_partition(number: int) -> Iterator[None]:
     """An error's row numbers count from the partition's start."""
@@ -38,6 +45,8 @@ def fetched(
     estimator: Any, values: Mapping[str, Any], limit: int | str | None, compute: Compute
 ) -> tuple[Bundle, Array | None]:
     """The values "X", "y", "task" and any others, computed. If they are a sample, also its `origins`."""
+    if isinstance(sample := values["X"], Sample):
+        return {**values, "X": sample.rows}, sample.origins
     if limit is None or not is_lazy_table(values["X"]):
         return together(values, compute), None
     table = Partitioned.of(values)

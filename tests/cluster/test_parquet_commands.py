@@ -43,7 +43,11 @@ def test_a_fit_past_the_limit_takes_a_sample_that_the_workers_have_read(run, mon
     assert (status, len(read_here)) == (0, 1)
     model = load("model.npz")
     assert f"sample of {len(model.target_neighbors_)} of the 600 rows" in messages
-    assert 160 < len(model.target_neighbors_) < 240
+    assert 160 < len(model.fetched_rows_) < 240
+    some = table.iloc[model.fetched_rows_]
+    np.testing.assert_array_equal(
+        model.kneighbors(some[["a", "b"]], 1, task=some["site"])[1][:, 0], some.index
+    )
     assert model.score(table[["a", "b"]], table["kind"], task=table["site"]) > 0.9
 
 

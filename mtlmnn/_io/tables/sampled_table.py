@@ -1,6 +1,7 @@
 """A training table as a sample of Parquet files that are too large for one process. Workers read them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ class _Rows(NamedTuple):
     piece: Piece
     frame: pd.DataFrame
     notes: Notes
+    origins: np.ndarray | None = None
 
 
 def sample_training_table(
@@ -29,22 +31,25 @@ def sample_training_table(
 ) -> TrainingTable:
     """Every row is checked as in `read_training_table`, and about `limit` come here."""
     partitions = [later(_usable_rows, piece=piece, plan=plan) for piece in pieces if piece.n_rows]
-    files, sizes, notes = [], [], []
+    files, sizes, notes, origins, n_rows = [], [], [], [], 0
 
     def frames() -> Iterator[pd.DataFrame]:
+        nonlocal n_rows
         for own in sample_partitions(
             partitions, partial(_labels, plan=plan), _take, limit, balanced, compute
         ):
             files.append(own.piece.path)
             sizes.append(len(own.frame))
             notes.append(own.notes)
+            origins.append(n_rows + own.origins[:-1])
+            n_rows += own.origins[-1]
             yield own.frame
 
     rows = stacked_as_they_come(frames())
     report_notes(notes)
     if not len(rows):
         raise InputError("every row has a gap, so none is left")
-    return plan.table(rows, files, sizes)
+    return replace(plan.table(rows, files, sizes), origins=np.concatenate([*origins, [n_rows]]))
 
 
 def _usable_rows(*, piece: Piece, plan: TablePlan) -> _Rows:
@@ -64,4 +69,4 @@ def _labels(rows: _Rows, number: int, plan: TablePlan) -> Labels | None:
 
 
 def _take(rows: _Rows, drawn: np.ndarray) -> _Rows:
-    return rows._replace(frame=rows.frame.iloc[drawn])
+    return rows._replace(frame=rows.frame.iloc[drawn], origins=np.append(drawn, len(rows.frame)))

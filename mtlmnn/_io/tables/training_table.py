@@ -30,6 +30,7 @@ class TrainingTable:
     task: np.ndarray | None
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    origins: np.ndarray | None = None  # if it is a sample: its rows among all usable ones, then their number
 
     def labels(self) -> np.ndarray | pd.DataFrame:
         """`y` for an estimator, which names the tasks of several labels after a DataFrame's columns."""
