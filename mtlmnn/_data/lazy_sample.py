@@ -12,7 +12,7 @@ from .labels import Labels
 from .partitions import Compute, held, later
 from .values import keys_of
 
-# A gigabyte of float64. Narrow rows are counted too, since a fit needs some 100 bytes more for each.
+# A gigabyte of float64. Narrow rows are counted too, since a fit needs some 150 bytes more for each.
 MOST_ROWS, MOST_CELLS = 5_000_000, 125_000_000
 # About so many rows of each class of each task are drawn, however rare it is.
 _FEW = 16
