@@ -99,9 +99,8 @@ class LMNN(MetricLearner):
             if self.k != "deprecated":
                 warnings.warn("k has been renamed to n_neighbors.", FutureWarning, stacklevel=2)
                 n_neighbors = self.k
-            if self.preprocessor is not None and not is_lazy_table(
-                X
-            ):  # it may hold row numbers, which are looked up here
+            # X may hold row numbers, which are looked up here.
+            if self.preprocessor is not None and not is_lazy_table(X):
                 values = {"X": X, "y": y, "sample_weight": sample_weight}
                 X, y, sample_weight = together(values, place.compute).values()
             data = place.read(self, self._looked_up(X, 1), y, None, sample_weight, reset=True, fetch=False)

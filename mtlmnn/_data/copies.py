@@ -50,8 +50,7 @@ def find_copies(hashes: Array, groups: Array, weights: Array | None) -> Sets | N
 
 def copies_among(labels: Labels, hashes: Array) -> Sets | None:
     """The sets of entries that are equal in values, task and class. `hashes` has one for each row."""
-    groups = labels.task_of_entry.astype(np.int64) << 32 | labels.codes
-    return find_copies(hashes[labels.rows], groups, labels.sample_weights)
+    return find_copies(hashes[labels.rows], labels.strata, labels.sample_weights)
 
 
 def merge_copies(labels: Labels, hashes: Array) -> tuple[Labels, Copies | None]:

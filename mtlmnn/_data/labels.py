@@ -125,6 +125,11 @@ class Labels(Vocabulary):
     def task_of_entry(self) -> Array:
         return np.repeat(np.arange(len(self.tasks), dtype=np.int32), self.sizes)
 
+    @property
+    def strata(self) -> Array:
+        """One number for each entry's task and class: the task's place times 2**32, plus the code."""
+        return self.task_of_entry.astype(np.int64) << 32 | self.codes
+
     def entries_of(self, task: int) -> slice:
         return slice(self.task_start[task], self.task_start[task + 1])
 

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from .._system.arrays import Array
 from .labels import Labels
 from .lazy_sample import most_rows, sample_partitions
-from .partitions import Bundle, Compute, Partitioned, is_lazy_table, joined, rows_of, together
+from .partitions import Bundle, Compute, Partitioned, has_rows, is_lazy_table, joined, rows_of, together
 from .reading import read_labels, read_rows, task_column_of
 from .row_weights import read_sample_weights
 from .stacking import detached, stacked_as_they_come
@@ -68,7 +68,7 @@ def fetched(
     origins = np.concatenate([*map(np.add, rows, sizes.starts["X"]), [sizes.n_rows]])
     if limit == "auto":
         _warn_of_sample(len(origins) - 1, sizes.n_rows)
-    cut = {name: joined([own[name] for own in others]) for name in others[0] if _is_cut(others[0][name])}
+    cut = {name: joined([own[name] for own in others]) for name in others[0] if has_rows(others[0][name])}
     return {"X": X} | others[0] | cut, origins
 
 
@@ -78,10 +78,6 @@ def _warn_of_sample(count: int, n_rows: int) -> None:
         "More may be more accurate: set max_fetched_rows.",
         stacklevel=2,
     )
-
-
-def _is_cut(value: Any) -> bool:
-    return getattr(value, "ndim", 0) > 0
 
 
 def _labels(bundle: Bundle, number: int, task_column: Any) -> Labels | None:
@@ -97,4 +93,4 @@ def _labels(bundle: Bundle, number: int, task_column: Any) -> Labels | None:
 
 
 def _take(bundle: Bundle, rows: Array) -> tuple[Array, Bundle]:
-    return rows, {name: rows_of(own, rows) if _is_cut(own) else own for name, own in bundle.items()}
+    return rows, {name: rows_of(own, rows) if has_rows(own) else own for name, own in bundle.items()}

@@ -58,8 +58,7 @@ class Draw:
 
 def _strata(labels: Labels) -> tuple[list[Stratum], Array, Array]:
     """With each entry's place among them, and their sizes."""
-    pairs = labels.task_of_entry.astype(np.int64) << 32 | labels.codes
-    pairs, of_entry, sizes = np.unique(pairs, return_inverse=True, return_counts=True)
+    pairs, of_entry, sizes = np.unique(labels.strata, return_inverse=True, return_counts=True)
     classes = list(map(keys_of, labels.classes))
     places = (divmod(pair, 1 << 32) for pair in pairs.tolist())
     return [(labels.task_keys[t], classes[labels.column(t)][code]) for t, code in places], of_entry, sizes

@@ -71,7 +71,7 @@ def _partitions(values: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 def _warn_of_separate_shuffles(values: Mapping[str, Any], partitions: Mapping[str, list[Any]]) -> None:
     """Only a shuffle through the disk is known to change the order from one run to the next."""
-    shuffles: dict[str, set[str]] = {name: set() for name, value in values.items() if _has_rows(value)}
+    shuffles: dict[str, set[str]] = {name: set() for name, value in values.items() if has_rows(value)}
     for name, parts in partitions.items():
         layers = {key[0] for key in parts[0].dask if isinstance(key, tuple)}
         shuffles[name] = {layer for layer in layers if str(layer).startswith("diskshuffle")}
@@ -83,7 +83,7 @@ def _warn_of_separate_shuffles(values: Mapping[str, Any], partitions: Mapping[st
         )
 
 
-def _has_rows(value: Any) -> bool:
+def has_rows(value: Any) -> bool:
     if is_lazy(value):
         return has_partitions(value)
     is_sequence = hasattr(value, "__len__") and not isinstance(value, str | bytes)
@@ -146,7 +146,7 @@ class Partitioned:
 
     @property
     def is_all_lazy(self) -> bool:
-        return all(name in self.partitions for name, value in self.values.items() if _has_rows(value))
+        return all(name in self.partitions for name, value in self.values.items() if has_rows(value))
 
     def whole(self, compute: Compute) -> dict[str, Any]:
         return self._with(_computed_parts(self.values, self.partitions, compute))
@@ -173,7 +173,7 @@ class Partitioned:
         bounds, constants, columns = sizes.starts["X"], {}, {}
         others = {name: value for name, value in self.values.items() if name not in self.partitions}
         for name, value in together(others, compute).items():
-            if not _has_rows(value):
+            if not has_rows(value):
                 constants[name] = value
                 continue
             value = _sliceable(value)

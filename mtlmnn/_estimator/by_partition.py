@@ -7,7 +7,7 @@ import numpy as np
 
 from .._data.lazy_reading import in_partition
 from .._data.lazy_sample import most_rows
-from .._data.partitions import Bundle, Partitioned, held, is_lazy_table, joined, later, together
+from .._data.partitions import Bundle, Partitioned, has_rows, held, is_lazy_table, joined, later, together
 from .._fit.placement import placement
 
 # They have no part in an answer, and may not survive a pickle.
@@ -65,4 +65,4 @@ def _joined(parts: list[Any]) -> Any:
         if any(own.keys() != parts[0].keys() for own in parts):
             raise ValueError("For a model of a 2-D y, task picks one column of y for all rows.")
         return {key: _joined([own[key] for own in parts]) for key in parts[0]}
-    return joined(parts) if getattr(parts[0], "ndim", 0) else parts[0]
+    return joined(parts) if has_rows(parts[0]) else parts[0]

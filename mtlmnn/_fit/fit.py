@@ -43,10 +43,7 @@ def fit(
 def _some_of(labels: Labels) -> Labels:
     if labels.n_rows <= _MOST_ROWS_OF_A_SAMPLE:
         return labels
-    strata, kept = (
-        labels.task_of_entry.astype(np.int64) << 32 | labels.codes,
-        np.zeros(len(labels.rows), bool),
-    )
+    strata, kept = labels.strata, np.zeros(len(labels.rows), bool)
     kept[sample_by_class(strata, len(strata) * _MOST_ROWS_OF_A_SAMPLE // labels.n_rows + 1)] = True
     return labels.only(kept)
 

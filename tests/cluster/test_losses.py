@@ -65,13 +65,7 @@ def test_workers_die_between_calls_and_within_one(client, cluster, caplog):
 
         LocalShards.evaluate = lambda *arguments: os._exit(1)
 
-    def callback(record):
-        if record["round"] == 1:
-            cluster.kill(1)
-        elif record["round"] == 3:
-            client.run(die_in_a_step, workers=[max(client.nthreads())])
-
-    cluster.at_least(3, client)
+    callback = cluster.losing_two(client, die_in_a_step)
     X, y, task = rows(n_tasks=2)
     model = MultiTaskLMNN(**SETTINGS | {"tol": 1e-5, "retarget": 1}, client=client, callback=callback)
     model.fit(da.from_array(X, 50), y, task=task)

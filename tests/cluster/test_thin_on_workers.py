@@ -88,13 +88,7 @@ def test_workers_die_between_calls_and_within_one(client, cluster, caplog):
 
         ThinWorkingSet.gradient = lambda *arguments: os._exit(1)
 
-    def callback(record):
-        if record["round"] == 1:
-            cluster.kill(1)
-        elif record["round"] == 3:
-            client.run(die_in_a_step, workers=[max(client.nthreads())])
-
-    cluster.at_least(3, client)
+    callback = cluster.losing_two(client, die_in_a_step)
     X, y, task = rows(90, 40, 2)
     local = MultiTaskLMNN(**SETTINGS | {"tol": 1e-5, "retarget": 1}).fit(X, y, task=task)
     assert_agree(clone(local).set_params(client=client, callback=callback).fit(X, y, task=task), local)

@@ -61,6 +61,18 @@ class Cluster:
             worker.kill()
             worker.wait()
 
+    def losing_two(self, client, doom):
+        """A callback under which one worker dies between calls, and another once it has run `doom`."""
+
+        def callback(record):
+            if record["round"] == 1:
+                self.kill(1)
+            elif record["round"] == 3:
+                client.run(doom, workers=[max(client.nthreads())])
+
+        self.at_least(3, client)
+        return callback
+
     def close(self):
         self.kill()
         self._scheduler.kill()

@@ -72,7 +72,7 @@ def _folds(labels: Labels, cv: int | None, seed: int, has_scorer: bool) -> Array
     """Deals each class's rows out to the folds, task after task, so that both are spread evenly."""
     n, tasks = n_rows_of(labels), labels.task_of_entry.astype(np.int64)
     classes = _numbered(labels.codes + (tasks << 32) * labels.multi_label)
-    sizes, cells = np.bincount(classes), _numbered(labels.codes + (tasks << 32))
+    sizes, cells = np.bincount(classes), _numbered(labels.strata)
     count = used = cv or (3 if _FEW_ROWS < n <= _MANY_ROWS else 5)
     if not cv and n > _MANY_ROWS:
         used = math.ceil(_ENOUGH_ROWS * count / n)
@@ -135,8 +135,7 @@ def thinned(split: Split, most_rows: int, most_held: int) -> Split:
 
 def _sample(labels: Labels, dropped_tasks: Array, count: int) -> Labels:
     labels = labels.only(~np.isin(labels.task_of_entry, dropped_tasks))
-    kept = np.zeros(len(labels.rows), bool)
+    strata, kept = labels.strata, np.zeros(len(labels.rows), bool)
     for entries in map(labels.entries_in, range(len(labels.classes))):
-        cells = labels.codes[entries] + (labels.task_of_entry[entries].astype(np.int64) << 32)
-        kept[entries][sample_by_class(cells, count)] = True
+        kept[entries][sample_by_class(strata[entries], count)] = True
     return labels.only(kept)
