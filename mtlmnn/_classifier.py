@@ -7,15 +7,18 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.utils import check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from ._data.dataset import Dataset
 from ._data.labels import Groups
-from ._data.reading import read_tasks, task_position
+from ._data.reading import feature_columns, read_rows, read_tasks, task_position
 from ._estimator.answers import Reduce, TaskClassifierMixin, decision_values
 from ._estimator.base import fitted_model
 from ._estimator.by_partition import answered
+from ._estimator.explanation import Explanation, as_tables, or_none
+from ._estimator.familiar import require_probes
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._fit.config import FitConfig
 from ._fit.diagonal import learn_columns
@@ -29,6 +32,8 @@ from ._model.blend.recipe import DECISIONS, MOST_DIAGONAL_ROUNDS, RIDGE, Recipe,
 from ._model.columns import TRANSFORMS
 from ._model.fitted import FittedModel, Tuning
 from ._model.metric import Metric
+from ._model.reasons.explainer import Explainer, Reasons
+from ._model.rules.rule import best_codes
 from ._system.archive import StrPath
 from ._system.arrays import Array
 from ._system.runtime import thread_count
@@ -77,6 +82,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     _needs_rows = True  # they are what it predicts from
     _takes_sparse_rows = True
 
+    __metadata_request__predict: ClassVar = {"task": True, "abstain_below": True}
     __metadata_request__predict_proba: ClassVar = {"task": True}
     __metadata_request__decision_function: ClassVar = {"task": True}
 
@@ -192,6 +198,54 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
             ]
         return model.panel.classify(X, groups, recipe, self._column_learner(model), threads, reduce)
 
+    def predict(self, X: Any, *, task: Any = None, abstain_below: float | None = None) -> Array:
+        """Each row's class."""
+        if abstain_below is None:
+            return super().predict(X, task=task)
+        if not (isinstance(abstain_below, Real) and 0 <= float(abstain_below) <= 1):
+            raise ValueError(f"abstain_below must be a number from 0 to 1, or None, got {abstain_below!r}.")
+        require_probes(self)
+        (codes, scores), _ = answered(self, "_judged_here", {"X": X, "task": task})
+        classes = self._model.labels.classes
+        return _side_by_side(
+            [or_none(classes[at], np.where(scores[at] < abstain_below, -1, codes[at])) for at in codes]
+        )
+
+    def _judged_here(self, X: Any, task: Any) -> tuple[dict[int, Array], dict[int, Array]]:
+        return self._answers_here(X, task, best_codes), self._familiarity_here(X, task)
+
+    def score_samples(self, X: Any, *, task: Any = None) -> Array:
+        """How familiar."""
+        require_probes(self)
+        return _side_by_side(list(answered(self, "_familiarity_here", {"X": X, "task": task})[0].values()))
+
+    def _familiarity_here(self, X: Any, task: Any) -> dict[int, Array]:
+        rows, tasks = read_rows(self, X, task, reset=False, keep_sparse=True)
+        model, threads = self._model, thread_count(self.n_jobs)
+        return {
+            model.labels.column(groups[0][0]): model.familiarity.scores(rows, groups, threads)
+            for groups in self._questions(rows, tasks)
+        }
+
+    def explain(self, X: Any, *, task: Any = None, n_rows: int = 5, n_columns: int = 5) -> Explanation:
+        """Why."""
+        labels = fitted_model(self).labels
+        if labels.multi_label and task is None:
+            raise ValueError(f"Explain one column of y at a time: pass task=, one of {labels.listing()}.")
+        for name, count in (("n_rows", n_rows), ("n_columns", n_columns)):
+            check_scalar(count, name, Integral, min_val=1)
+        counts = {"n_rows": min(n_rows, labels.n_rows), "n_columns": n_columns}
+        ((column, found),) = answered(self, "_reasons_here", {"X": X, "task": task}, **counts)[0].items()
+        return as_tables(Reasons(*found), labels.tasks, labels.classes[column], feature_columns(self))
+
+    def _reasons_here(self, X: Any, task: Any, n_rows: int, n_columns: int) -> dict[int, Reasons]:
+        rows, tasks = read_rows(self, X, task, reset=False, keep_sparse=True)
+        (groups,), model = self._questions(rows, tasks), self._model
+        column, threads = model.labels.column(groups[0][0]), thread_count(self.n_jobs)
+        explainer = Explainer(model, column, self._recipe(model), self._column_learner(model), threads)
+        chances = self._class_scores(rows, groups, np.asarray)
+        return {column: explainer.reasons(rows, groups, chances, n_rows, n_columns)}
+
     def predict_proba(self, X: Any, *, task: Any = None) -> Array | list[Array]:
         """Each class's probability, in the order of `classes_`. After a 2-D y, a list of T arrays."""
         columns = list(self._answers(X, task).values())
@@ -245,3 +299,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         k = settings["n_neighbors"] if k is None else k
         pooled = is_pooled(settings["reference"], labels.multi_label)
         return self._model.predictor.nearest(X, groups, k, pooled, thread_count(self.n_jobs))
+
+
+def _side_by_side(columns: list[Array]) -> Array:
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)

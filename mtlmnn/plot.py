@@ -11,12 +11,12 @@ from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
 from ._data.dataset import Dataset
-from ._data.reading import read_dataset, read_rows, read_tasks
+from ._data.reading import feature_columns, read_dataset, read_rows, read_tasks
 from ._data.sparse_rows import as_dense
 from ._data.values import names_of
 from ._estimator.base import fitted_model
 
-__all__ = ["column_weights", "convergence", "embedding", "errors", "task_similarity"]
+__all__ = ["column_weights", "convergence", "embedding", "errors", "explanation", "task_similarity"]
 
 _MOST_PANELS = 6
 _MOST_POINTS = 1500
@@ -143,7 +143,7 @@ def column_weights(model: Any, X: Any = None, *, figure: Any = None) -> Any:
         panels[1].set_yticks(range(len(shown)), map(_plain, shown), fontsize="small")
         panels[1].set_ylabel("task" if len(shown) == len(tasks) else f"task ({len(shown)} of {len(tasks)})")
         figure.colorbar(image, ax=panels[1], label="added by the task, %")
-    _label_columns(panels[-1], [_feature_names(model)[column] for column in columns])
+    _label_columns(panels[-1], [feature_columns(model)[column] for column in columns])
     return figure
 
 
@@ -198,6 +198,45 @@ def errors(report: Mapping[str, Any], *, figure: Any = None) -> Any:
     return figure
 
 
+def explanation(explained: Any, query: int = 0, *, figure: Any = None) -> Any:
+    """Why."""
+    if query not in explained.answers.index:
+        raise ValueError(f"query must be from 0 to {len(explained.answers) - 1}, got {query!r}.")
+    answer, rows, columns = (
+        table[table.index == query][:_MOST_TICKS].to_dict("records") for table in explained
+    )
+    winner, runner_up = answer[0]["prediction"], answer[0]["runner_up"]
+    figure = _figure(figure, 10, 1.6 + 0.42 * max(len(rows), len(columns)))
+    left, right = figure.subplots(1, 2)
+    colours = {winner: "C0", runner_up: "C1"}
+    names = [f"row {own['row']}, task {_plain(own['task'])}: {_plain(own['label'])}" for own in rows]
+    _ranked_bars(
+        left, names, [own["share"] for own in rows], [colours.get(own["label"], "0.6") for own in rows]
+    )
+    left.set(
+        title="Training rows", xlabel="share of the answer" + ("" if answer[0]["exact"] else ", estimated")
+    )
+    pulls = [own["contribution"] for own in columns]
+    names = [
+        f"{_plain(own['column'])} = {own['value']:.3g}\n"
+        f"({own['prediction_value']:.3g} against {own['runner_up_value']:.3g})"
+        for own in columns
+    ]
+    _ranked_bars(right, names, pulls, ["C0" if pull >= 0 else "C1" for pull in pulls])
+    right.set(title="Columns, with both classes' nearby values", xlabel=f"contribution to {_plain(winner)}")
+    title = f"{_plain(winner)} ({answer[0]['probability']:.0%})"
+    if columns:
+        title += f", and not {_plain(runner_up)} ({answer[0]['runner_up_probability']:.0%})"
+    figure.suptitle(title)
+    return figure
+
+
+def _ranked_bars(axes: Any, names: list[str], lengths: list[float], colours: list[str]) -> None:
+    axes.barh(range(len(names)), lengths, color=colours or None)
+    axes.set_yticks(range(len(names)), names, fontsize="small")
+    axes.invert_yaxis()
+
+
 def _figure(figure: Any, width: float, height: float) -> Any:
     if figure is not None:
         return figure
@@ -213,13 +252,6 @@ def _fitted_rows(model: Any) -> Dataset:
     if fitted.rows is None:
         raise ValueError(f"This {type(model).__name__} does not keep its rows, so pass them.")
     return Dataset(fitted.rows.whole(), fitted.labels)
-
-
-def _feature_names(model: Any) -> list[Any]:
-    names = list(getattr(model, "feature_names_in_", range(model.n_features_in_)))
-    if (column := getattr(model, "task_column", None)) is not None:
-        del names[names.index(column) if isinstance(column, str) else column]
-    return names
 
 
 def _principal_plane(points: np.ndarray) -> np.ndarray:

@@ -129,13 +129,13 @@ def test_landmarks_come_close_to_the_exact_machine(decision, borrow, monkeypatch
     y = np.where(task & (X[:, 0] > 0), (y + 1) % 3, y)
     model = MultiTaskLMNNClassifier(decision=decision, borrow=borrow, ridge=3, gamma0=np.inf, gamma=np.inf)
     exact = model.fit(X[:1200], y[:1200], task=task[:1200]).predict_proba(X[1200:], task=task[1200:])
-    monkeypatch.setattr(ridge, "_MOST_EXACT_ROWS", 500)
+    monkeypatch.setattr(ridge, "MOST_EXACT_ROWS", 500)
     near = model.fit(X[:1200], y[:1200], task=task[:1200]).predict_proba(X[1200:], task=task[1200:])
     assert 0 < np.abs(near - exact).mean() < 0.025
 
 
 def test_many_rows_make_no_square_array_and_keep_a_rare_class(monkeypatch):
-    for name, value in {"_MOST_EXACT_ROWS": 200, "_MOST_ROWS": 2000}.items():
+    for name, value in {"MOST_EXACT_ROWS": 200, "_MOST_ROWS": 2000}.items():
         monkeypatch.setattr(ridge, name, value)
     X, y, task = samples.tasks(n=12_000, separation=3)
     X[:12] += 20

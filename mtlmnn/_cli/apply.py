@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from .._estimator.by_partition import for_workers
+from .._estimator.familiar import require_probes
 from .._io.model_file import load
 from .._io.table_model import TableModel
 from .._io.tables.parquet import Piece
 from .._io.tables.queries import Queries, QueryChoices, read_queries
 from .._io.tables.table import InputError, listing
 from .._io.tables.write import write_table
+from .answers import predictions
 from .cluster import write_folder
 from .files import check_output, check_output_folder, check_task_flags, read_options
 from .report import progress
@@ -25,7 +27,14 @@ def run(args: argparse.Namespace) -> None:
     check_task_flags(args)
     (check_output_folder if args.scheduler else check_output)(args.output, [args.model, *args.files])
     model = TableModel.unpack(load(args.model))
-    for needed in [args.command, *["predict_proba"] * getattr(args, "proba", False)]:
+    abstains = getattr(args, "abstain_below", None) is not None
+    asked = {
+        args.command: True,
+        "predict_proba": getattr(args, "proba", False),
+        "explain": getattr(args, "explain", False),
+        "score_samples": abstains,
+    }
+    for needed in filter(asked.get, asked):
         if not hasattr(model.estimator, needed):
             raise InputError(f"{args.model} holds a {type(model.estimator).__name__}, which has no {needed}")
     if args.scheduler:
@@ -34,6 +43,8 @@ def run(args: argparse.Namespace) -> None:
     model.estimator.set_params(
         **{name: value for name, value in settings.items() if value and name in model.estimator.get_params()}
     )
+    if abstains:
+        require_probes(model.estimator)
     if args.scheduler:
         write_folder(args, model, partial(_results, args=args))
     else:
@@ -54,35 +65,12 @@ def _results(
     choices = QueryChoices(args.task, args.task_name, args.task_per_file, args.keep, args.missing)
     need_task = bool(model.tasks) and not (model.has_several_labels and predicts)
     for queries in read_queries(sources, read_options(args), choices, model, need_task):
-        found = (_predictions if predicts else _coordinates)(model, queries, args)
+        found = (predictions if predicts else _coordinates)(model, queries, args)
         if len(clash := queries.kept.columns.intersection(found.columns)):
             raise InputError(f"--keep {listing(clash)}: the results have a column of that name")
         # A row with gaps keeps its place, so that line n of the output answers row n of the input.
         found = found.set_axis(np.flatnonzero(queries.usable)).reindex(queries.kept.index)
         yield pd.concat([queries.kept, found], axis=1)
-
-
-def _predictions(model: TableModel, queries: Queries, args: argparse.Namespace) -> pd.DataFrame:
-    several = model.has_several_labels
-    suffixes = [f"_{name}" for name in model.tasks] if several else [""]
-    classes = model.estimator.classes_ if several else [model.estimator.classes_]
-    labels = np.empty((0, len(classes)))
-    chances = [np.empty((0, len(known))) for known in classes]
-    if len(queries.X):
-        X, task = model.inputs(queries.X, queries.task)
-        labels = np.asarray(model.estimator.predict(X, **task)).reshape(len(X), -1)
-        if args.proba:
-            chances = model.estimator.predict_proba(X, **task)
-            chances = chances if several else [chances]
-    columns = []
-    for at, suffix in enumerate(suffixes):
-        # A type that allows gaps keeps class 7 from turning into 7.0 beside an empty result.
-        dtype = pd.array(classes[at].tolist()).dtype
-        columns.append(pd.Series(labels[:, at].tolist(), dtype=dtype, name=f"prediction{suffix}"))
-    if args.proba:
-        for suffix, known, block in zip(suffixes, classes, chances, strict=True):
-            columns.append(pd.DataFrame(block, columns=[f"proba{suffix}_{label}" for label in known]))
-    return pd.concat(columns, axis=1)
 
 
 def _coordinates(model: TableModel, queries: Queries, args: argparse.Namespace) -> pd.DataFrame:

@@ -5,9 +5,11 @@ import argparse
 import pandas as pd
 
 from .._classifier import MultiTaskLMNNClassifier
+from .._cv import MultiTaskLMNNClassifierCV
 from .._io.tables.columns import TableColumns
 from .._io.tables.training_table import TrainingTable
 from ..datasets import load_isolet
+from .evaluation import METHODS
 from .evaluation.comparison import compare
 from .evaluation.display import show_report
 from .evaluation.holdout import hold_out
@@ -21,5 +23,15 @@ def run(args: argparse.Namespace) -> None:
     table = TrainingTable(
         TableColumns([], [], ["letter"]), [], pd.DataFrame(isolet.data), isolet.target, isolet.task
     )
-    holdout, metrics = hold_out(table, "rows", 0.4, 1, 0), ("euclidean", "per_task", "union", "mt_lmnn")
-    show_report(compare(table, holdout, metrics, MultiTaskLMNNClassifier(random_state=0)))
+    plain, tuned = MultiTaskLMNNClassifier(random_state=0), MultiTaskLMNNClassifierCV(random_state=0)
+    show_report(
+        compare(table, hold_out(table, "rows", 0.8, 1, 0), METHODS.keys() - {"majority"}, plain, tuned)
+    )
+    show()
+    show(
+        "Euclidean, per-task, union and mt-LMNN let three neighbours vote. They learn no metric, one for each"
+    )
+    show(
+        "task, one for all, and both at once. 'tuned' is MultiTaskLMNNClassifierCV, the class to start with."
+    )
+    show("Logistic regression and the random forest are scikit-learn's.")

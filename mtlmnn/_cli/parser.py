@@ -4,6 +4,7 @@ import argparse
 import io
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -34,7 +35,12 @@ def build_parser() -> argparse.ArgumentParser:
         ("predict", "predict the labels of new rows", "apply", _add_predict_flags),
         ("transform", "map rows to where the learned distance is Euclidean", "apply", _add_query_flags),
         ("inspect", "describe a saved model", "inspect", _add_inspect_flags),
-        ("demo", "compare four metrics on the Isolet data", "demo", lambda parser: None),
+        (
+            "demo",
+            "compare our classifiers with ordinary ones, on spoken letters",
+            "demo",
+            lambda parser: None,
+        ),
     ):
         add_flags(command := commands.add_parser(name, help=purpose))
         command.set_defaults(module=module)
@@ -58,6 +64,13 @@ def _at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"needs a number from 0 to 1, not {text!r}")
 
 
 def _separator(text: str) -> str:
@@ -129,7 +142,16 @@ def _add_training_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--proba", action="store_true", help="add each class's probability")
+    add = parser.add_argument
+    add("--proba", action="store_true", help="add each class's probability")
+    add("--explain", action="store_true", help="add the training rows and the columns behind each answer")
+    add(
+        "--abstain-below",
+        type=_share,
+        metavar="P",
+        help="add each row's familiarity, from 0 to 1, and leave the prediction empty where it is under P; "
+        "0.05 turns away about one in twenty rows of the known classes",
+    )
     _add_query_flags(parser)
 
 

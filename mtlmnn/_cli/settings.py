@@ -98,7 +98,7 @@ def _json(text: str) -> Any:
 
 
 _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
-    "n_neighbors": ("target neighbours of each row", {"type": int}),
+    "n_neighbors": ("rows of its class that each row is drawn towards, and rows that vote", {"type": int}),
     "push_weight": ("weight of the margin violations", {"type": float}),
     "gamma0": ("holds the shared metric near the Euclidean; inf fixes it there", {"type": float}),
     "gamma": (

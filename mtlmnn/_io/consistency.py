@@ -89,6 +89,13 @@ def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
         _require(space.projection is None, "the projection")
     for machine in model.fittings.machines.values():
         _check_machine(machine, model.labels)
+    for probe in model.probes:
+        _check_metric(probe.metric, d)
+        fits = probe.rows.shape == probe.tasks.shape == (len(probe.rows),) and _are_codes(probe.rows, 0, n)
+        _require(
+            fits and len(probe.rows) and _are_codes(probe.tasks, 0, len(model.labels.tasks)), "the probes"
+        )
+        _require(model.labels.counted.sizes[probe.tasks].min() > 1, "the probes")
 
 
 def _check_machine(machine: Machine, labels: Labels) -> None:

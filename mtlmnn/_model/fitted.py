@@ -9,6 +9,7 @@ from .._data.targets import stack_tables
 from .._data.values import places_in
 from .._system.arrays import Array
 from .blend.panel import Fittings, Panel
+from .familiarity import Familiarity, Probe
 from .metric import Metric
 from .predictor import Predictor
 from .rows import StoredRows
@@ -44,6 +45,8 @@ class FittedModel:
     task_gammas: dict[Any, float] = field(default_factory=dict)  # those given to `add_task`
     tuning: Tuning | None = None
     fittings: Fittings = field(default_factory=Fittings)
+    # Empty until familiarity is first asked for. A model that is derived from this one starts without them.
+    probes: list[Probe] = field(default_factory=list, init=False)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -53,6 +56,11 @@ class FittedModel:
     def panel(self) -> Panel:
         assert self.rows is not None
         return Panel(self.metric, self.rows, self.labels, self.cleaned, self.fittings)
+
+    @cached_property
+    def familiarity(self) -> Familiarity:
+        assert self.rows is not None
+        return Familiarity(self.rows, self.labels, self.probes, self.panel.cache)
 
     def extended(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":
         """This model with one more task. `added` has that task's rows alone, and the whole new metric."""
@@ -87,11 +95,12 @@ class FittedModel:
             "task_gammas": [{"task": task, "gamma": gamma} for task, gamma in self.task_gammas.items()],
             "tuning": self.tuning and dict(vars(self.tuning)),
             "fittings": self.fittings.to_state(),
+            "probes": [probe.to_state() for probe in self.probes],
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "FittedModel":
-        return cls(
+        model = cls(
             Metric.from_state(state["metric"]),
             Labels.from_state(state["labels"]),
             state["batches"] and StoredRows.from_state(state["batches"]),
@@ -102,3 +111,5 @@ class FittedModel:
             state["tuning"] and Tuning(**state["tuning"]),
             Fittings.from_state(state["fittings"]) if "fittings" in state else Fittings(),
         )
+        model.probes.extend(map(Probe.from_state, state.get("probes", ())))
+        return model

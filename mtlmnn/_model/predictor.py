@@ -19,6 +19,7 @@ from .reference import Queries, Reference
 from .rows import StoredRows
 from .rules import Rule
 from .rules.rule import best_codes
+from .rules.vote import Vote
 from .search_map import SearchMap
 
 # Queries are classified in slabs of about this many numbers.
@@ -167,6 +168,15 @@ class Predictor:
         weights = self._labels.weights_of(None if pooled else task)
         weights = np.ones(positions.shape) if weights is None else weights[positions]
         return Neighbours(distances**2, reference.rows[positions], codes[positions], weights)
+
+    def voters(
+        self, X: Array, rows: Array, task: int | None, vote: Vote, pooled: bool, threads: int
+    ) -> tuple[Array, Array]:
+        """As `around`: the numbers of the rows that vote, and what each counts for."""
+        reference, codes = self._reference(task, pooled, threads, object())
+        k = min(reference.rows_for(vote.n_voters), len(codes))
+        distances, positions = reference.nearest(X, rows, reference.mapped(X, rows, threads), k, threads)
+        return reference.rows[positions], vote.votes(reference, distances, positions)
 
     def nearest(
         self, X: Array | None, groups: Groups, k: int, pooled: bool, threads: int

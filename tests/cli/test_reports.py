@@ -12,6 +12,7 @@ def test_demo(run):
     status, out, err = run("demo")
     assert (status, err) == (0, "")
     rows = {line.split()[0]: line.split()[1:] for line in out.splitlines() if line}
-    euclidean, _, _, multi_task = map(float, rows["mean"])
-    assert multi_task < 6 < 17 < euclidean
+    errors = dict(zip(rows["task"], map(float, rows["mean"]), strict=True))
+    assert errors["tuned"] < 6 < min(errors["logistic"], errors["forest"])
+    assert errors["mt-LMNN"] < 10 < 22 < errors["Euclidean"]
     assert {"1", "5", "seconds", "proven"} <= set(rows)

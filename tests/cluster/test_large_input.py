@@ -66,8 +66,17 @@ def test_answers_are_computed_on_the_workers(client, monkeypatch):
     single = LMNN().fit(X, y)
 
     def answers(X, task):
-        methods = ("predict", "predict_proba", "decision_function", "transform", "kneighbors")
+        methods = (
+            "predict",
+            "predict_proba",
+            "decision_function",
+            "transform",
+            "kneighbors",
+            "score_samples",
+        )
         found = [getattr(model, name)(X, task=task) for name in methods]
+        found += [own.astype(float) for own in model.explain(X, task=task)]
+        found += [model.predict(X, task=task, abstain_below=0.5).astype(float)]
         return [*found, model.score(X, y, task=task), single.transform(X), single.transform_columns(X)]
 
     expected = answers(X, task)

@@ -74,7 +74,7 @@ def test_gaps_categories_and_tasks_from_folder_names(run):
     assert np.mean(answers["prediction"] == answers["kind"]) > 0.85
 
 
-@pytest.mark.parametrize("command", ["predict --proba", "transform"])
+@pytest.mark.parametrize("command", ["predict --proba --explain --abstain-below 0.5", "transform"])
 def test_the_folder_holds_what_one_process_writes(run, command):
     write(table := keyed_table())
     assert run(FIT, on_cluster=False) == (0, "")

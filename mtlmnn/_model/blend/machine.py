@@ -1,5 +1,6 @@
 """A fitted kernel machine: a sum of kernels that all tasks share, plus one for each task."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -31,6 +32,10 @@ class Design(NamedTuple):
     @property
     def takes_root(self) -> bool:
         return self.decision == "laplace"
+
+    def height(self, share: float) -> float:
+        """The kernel falls by `share` over the median distance, so that one ridge suits any bandwidth."""
+        return -share / math.expm1(-(self.bandwidth ** (-1 if self.takes_root else -2)))
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,11 @@ def has_rows(labels: Labels, task: int | None) -> bool:
     return False
 
 
+def design_for(member: Member, labels: Labels, task: int | None) -> Design:
+    """A task without rows has nothing but the others', even if they keep to their own."""
+    return Design.of(member)._replace(borrow=member.borrow or float(not has_rows(labels, task)))
+
+
 def member_scores(
     member: Member,
     recipe: Recipe,
@@ -81,9 +86,7 @@ def member_scores(
         return ballot.shares(member.bandwidth, member.borrow, threads)
     by_design: dict[Design, Groups] = {}
     for task, rows in groups:
-        # A task without rows has nothing but the others', even if they keep to their own.
-        borrow = member.borrow or float(not has_rows(ruler.labels, task))
-        by_design.setdefault(Design.of(member)._replace(borrow=borrow), []).append((task, rows))
+        by_design.setdefault(design_for(member, ruler.labels, task), []).append((task, rows))
     return np.add.reduce(
         [machine(design).scores(ruler, X, own, threads) for design, own in by_design.items()]
     )
@@ -102,10 +105,8 @@ class Panel:
         shares: list[Array] | None = None,
     ) -> None:
         self._shares = shares or class_shares(labels)
-        self._labels, self._fittings, self._cache = labels.counted, fittings, Cache()
-        self._ruler_of = partial(
-            Ruler, stored=stored, labels=self._labels, cleaned=cleaned, cache=self._cache
-        )
+        self._labels, self._fittings, self.cache = labels.counted, fittings, Cache()
+        self._ruler_of = partial(Ruler, stored=stored, labels=self._labels, cleaned=cleaned, cache=self.cache)
         self._rulers: dict[Columns | None, Ruler] = {None: self._ruler_of(metric)}
         self._offers = Offers(self._labels)
         self._n_tasks_with_rows = np.count_nonzero(self._labels.sizes)
@@ -116,7 +117,7 @@ class Panel:
             self._rulers[columns] = self._ruler_of(Metric.of_columns(space))
         return self._rulers[columns]
 
-    def _machine(self, design: Design, threads: int) -> Machine:
+    def machine(self, design: Design, threads: int) -> Machine:
         stored = self._fittings.machines.get(design)
         if stored and len(stored.own) == self._n_tasks_with_rows:
             return stored
@@ -124,14 +125,14 @@ class Panel:
         def build() -> Machine:
             return fit_machine(design, self._rulers[design.columns], threads, stored)
 
-        return self._cache.get(design, build, object())
+        return self.cache.get(design, build, object())
 
     def fittings(self, recipe: Recipe, learn: LearnColumns, threads: int) -> Fittings:
         """All that the recipe needs for the tasks that have rows."""
         keys = [member.columns for member in recipe.members if member.columns]
         spaces = {key: self.ruler(key, learn).metric.space for key in keys}
         designs = [Design.of(member) for member in recipe.members if member.decision in KERNELS]
-        return Fittings(spaces, {design: self._machine(design, threads) for design in designs})
+        return Fittings(spaces, {design: self.machine(design, threads) for design in designs})
 
     def classify(
         self,
@@ -155,7 +156,7 @@ class Panel:
     def _probabilities(
         self, X: Array, groups: Groups, recipe: Recipe, learn: LearnColumns, threads: int
     ) -> Array:
-        sizes, machine = [len(rows) for _, rows in groups], partial(self._machine, threads=threads)
+        sizes, machine = [len(rows) for _, rows in groups], partial(self.machine, threads=threads)
         unseen = np.repeat([not has_rows(self._labels, task) for task, _ in groups], sizes)
         shares = self._shares[self._labels.column(groups[0][0])]
         total: Any = 0

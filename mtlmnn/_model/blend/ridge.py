@@ -16,7 +16,7 @@ from .machine import Design, Machine, Part
 from .ruler import Gram, Ruler, distinct
 
 # No system of equations is larger. Beyond it, at most half as many landmarks stand for the rows.
-_MOST_EXACT_ROWS = 4096
+MOST_EXACT_ROWS = 4096
 # Landmarks gain little from more rows than this.
 _MOST_ROWS = 40_000
 # Rows times the squared size of their system: for the shared part, and summed over the tasks' own.
@@ -24,7 +24,7 @@ _SHARED_WORK, _OWN_WORK = 6e10, 2e11
 _LEAST_EXACT_ROWS = 256
 _CHUNK_ROWS = 512
 # The constant in each task's own kernel, which lets it have base rates of its own.
-_INTERCEPT = 0.1
+INTERCEPT = 0.1
 # The shared part cannot move towards a task that is added later, so that task needs a kernel of its own.
 _LEAST_LATE_SHARE = 0.1
 
@@ -72,7 +72,7 @@ def fit_machine(design: Design, ruler: Ruler, threads: int, earlier: Machine | N
         own = fitter.own_parts(rows, earlier.shared, max(1 - design.borrow, _LEAST_LATE_SHARE))
         return Machine(design, earlier.shared, earlier.own | own)
     rows = _Rows.of(ruler.distinct)
-    if design.borrow and len(rows.numbers) <= _MOST_EXACT_ROWS:
+    if design.borrow and len(rows.numbers) <= MOST_EXACT_ROWS:
         return fitter.jointly(rows)
     shared = fitter.shared_part(rows) if design.borrow else None
     return Machine(design, shared, fitter.own_parts(rows, shared, 1 - design.borrow))
@@ -84,15 +84,11 @@ class _Fitter:
     ruler: Ruler
     threads: int
 
-    def _height(self, share: float) -> float:
-        """The kernel falls by `share` over the median distance, so that one ridge suits any bandwidth."""
-        return -share / math.expm1(-(self.design.bandwidth ** (-1 if self.design.takes_root else -2)))
-
     def _rate(self, gram: Gram) -> float:
         return 1 / (gram.unit * self.design.bandwidth**2)
 
     def _kernel(self, squares: Array, rate: float, share: float) -> Array:
-        return _kernels.decay(squares, self.design.takes_root, rate, self._height(share), self.threads)
+        return _kernels.decay(squares, self.design.takes_root, rate, self.design.height(share), self.threads)
 
     def _own_system(self, task: int, rows: _Rows, share: float) -> tuple[Array, float]:
         """A task's own kernel with the ridge on its diagonal, and the kernel's rate."""
@@ -101,7 +97,7 @@ class _Fitter:
             gram = self.ruler.among(task, rows.numbers, self.threads)
             rate = self._rate(gram)
             system = self._kernel(gram.squares, rate, share)
-        system += _INTERCEPT
+        system += INTERCEPT
         system.flat[:: len(system) + 1] += self.design.ridge / rows.weights
         return system, rate
 
@@ -109,7 +105,7 @@ class _Fitter:
         self, rows: Array, rate: float, share: float, classes: Array, solution: Array, offsets: Array
     ) -> Part:
         kept = slice(None if share else 0)
-        coefficients = np.ascontiguousarray(self._height(share) * solution[kept].T)
+        coefficients = np.ascontiguousarray(self.design.height(share) * solution[kept].T)
         return Part(rows[kept].copy(), rate, classes, coefficients, offsets)
 
     def jointly(self, rows: _Rows) -> Machine:
@@ -124,7 +120,7 @@ class _Fitter:
         targets, shares = rows.centred_targets(classes)
         solution, parts = solve(system, targets, self.threads), {}
         for task, own in rows.by_task():
-            offsets = _INTERCEPT * solution[own].sum(axis=0)
+            offsets = INTERCEPT * solution[own].sum(axis=0)
             part = self._part(rows.numbers[own], rates[task], 1 - borrow, classes, solution[own], offsets)
             parts[self.ruler.labels.key_at(task)] = part
         return Machine(self.design, self._part(rows.numbers, rate, borrow, classes, solution, shares), parts)
@@ -132,7 +128,7 @@ class _Fitter:
     def shared_part(self, rows: _Rows) -> Part:
         """Through landmarks. Within a chunk of one task's rows, what its own kernel can explain is noise."""
         borrow, classes = self.design.borrow, np.unique(rows.codes)
-        count = min(_MOST_EXACT_ROWS // 2, int(math.sqrt(_SHARED_WORK / min(len(rows.numbers), _MOST_ROWS))))
+        count = min(MOST_EXACT_ROWS // 2, int(math.sqrt(_SHARED_WORK / min(len(rows.numbers), _MOST_ROWS))))
         landmarks, rows = rows.sample(count).numbers, rows.sample(_MOST_ROWS)
         targets, shares = rows.centred_targets(classes)
         gram = self.ruler.among(None, landmarks, self.threads)
@@ -151,7 +147,7 @@ class _Fitter:
                 noise, _ = self._own_system(task, rows.at(own), 1 - borrow)
                 block, end = slice(end, end + len(own)), end + len(own)
                 table[block] = blas.dtrsm(
-                    1, _factor(noise, self.threads), table[block].T, side=1, lower=1, trans_a=1
+                    1, factored(noise, self.threads), table[block].T, side=1, lower=1, trans_a=1
                 ).T
             return table
 
@@ -163,7 +159,7 @@ class _Fitter:
 
     def own_parts(self, rows: _Rows, shared: Part | None, share: float) -> dict[object, Part]:
         n_rows = np.minimum(np.bincount(rows.tasks), _MOST_ROWS).sum()
-        limit = min(max(int(math.sqrt(_OWN_WORK / n_rows)), _LEAST_EXACT_ROWS), _MOST_EXACT_ROWS)
+        limit = min(max(int(math.sqrt(_OWN_WORK / n_rows)), _LEAST_EXACT_ROWS), MOST_EXACT_ROWS)
         return {
             self.ruler.labels.key_at(task): self._own_part(task, rows.at(own), shared, share, limit)
             for task, own in rows.by_task()
@@ -183,7 +179,7 @@ class _Fitter:
         if landmarks is None:
             system, rate = self._own_system(task, rows, share)
             solution = solve(system, targets, self.threads)
-            offsets += _INTERCEPT * solution.sum(axis=0)
+            offsets += INTERCEPT * solution.sum(axis=0)
             return self._part(rows.numbers, rate, share, classes, solution, offsets)
         gram, X = self.ruler.among(task, landmarks, self.threads), self.ruler.stored_columns(rows.numbers)
         rate, mean = self._rate(gram), np.average(targets, axis=0, weights=rows.weights)
@@ -198,7 +194,7 @@ class _Fitter:
         return self._part(landmarks, rate, share, classes, solution, offsets + mean)
 
 
-def _factor(system: Array, threads: int) -> Array:
+def factored(system: Array, threads: int) -> Array:
     """The lower Cholesky factor, in the memory of `system`. What lies above its diagonal is of no meaning."""
     if not _kernels.factor_in_place(system, threads):
         raise ValueError("The kernel machine's equations are singular. Raise ridge, or lower bandwidth.")
@@ -207,7 +203,11 @@ def _factor(system: Array, threads: int) -> Array:
 
 def solve(system: Array, targets: Array, threads: int) -> Array:
     """For a positive definite `system`, which is overwritten."""
-    return lapack.dpotrs(_factor(system, threads), targets, lower=1)[0]
+    return solve_factored(factored(system, threads), targets)
+
+
+def solve_factored(factor: Array, targets: Array) -> Array:
+    return lapack.dpotrs(factor, targets, lower=1)[0]
 
 
 def _least_squares(tables: Iterable[Array], penalty: Array, threads: int) -> Array:

@@ -79,7 +79,7 @@ class Ruler:
         return distinct(self.labels, self.stored)
 
     @cached_property
-    def _voters(self) -> Predictor:
+    def voters(self) -> Predictor:
         return Predictor(self.metric, self.stored, self.distinct, self._cleaned, self._shelves[1])
 
     def columns(self, X: Array) -> Array:
@@ -107,4 +107,4 @@ class Ruler:
 
     def ballot(self, X: Array, groups: Groups, borrows: bool, threads: int) -> Ballot:
         """Among the distinct rows."""
-        return Ballot.collect(self._voters, self.metric, self.distinct, X, groups, borrows, threads)
+        return Ballot.collect(self.voters, self.metric, self.distinct, X, groups, borrows, threads)

@@ -21,6 +21,7 @@ class Ballot:
     """For each query, its task's nearest rows and then the other tasks'. An empty place has no weight."""
 
     excess: Array  # squared distances beyond the nearest row's, in yardsticks
+    rows: Array
     codes: Array
     weights: Array
     borrowed: Array  # for each query, whether it has own rows, beside which the others count for less
@@ -66,15 +67,17 @@ class Ballot:
             twice = own[own.searchsorted(rows).clip(max=len(own) - 1)] == rows
             found.squares[picked, _OWN_ROWS:] = np.where(twice, np.inf, found.squares[picked, _OWN_ROWS:])
         n_classes = len(labels.classes[labels.column(groups[0][0])])
-        return cls(_excess(found.squares), found.codes, found.weights, borrowed, n_classes)
+        return cls(_excess(found.squares), found.rows, found.codes, found.weights, borrowed, n_classes)
+
+    def votes(self, bandwidth: float, borrow: float, threads: int) -> Array:
+        """What each of `rows` counts for."""
+        weights = self.weights * _kernels.decay(self.excess, False, 1 / bandwidth, 1, threads)
+        weights[self.borrowed, _OWN_ROWS:] *= borrow
+        return weights
 
     def shares(self, bandwidth: float, borrow: float, threads: int) -> Array:
         """Each class's share of the vote."""
-        weights, n = (
-            self.weights * _kernels.decay(self.excess, False, 1 / bandwidth, 1, threads),
-            len(self.codes),
-        )
-        weights[self.borrowed, _OWN_ROWS:] *= borrow
+        weights, n = self.votes(bandwidth, borrow, threads), len(self.codes)
         cells = self.codes + self.n_classes * np.arange(n)[:, None]
         votes = np.bincount(cells.ravel(), weights.ravel(), n * self.n_classes).reshape(n, -1)
         return votes / votes.sum(axis=1, keepdims=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._system.arrays import Array
-from ..reference import Queries
+from ..reference import Queries, Reference
 from .rule import Rule, as_probabilities
 
 
@@ -13,12 +13,16 @@ class Vote(Rule):
     def weights(self, distances: Array) -> Array:
         return np.ones(distances.shape)
 
+    def votes(self, reference: Reference, distances: Array, positions: Array) -> Array:
+        """What each of the nearest rows counts for."""
+        weights = self.weights(distances)
+        return weights if reference.weights is None else weights * self._places(reference.weights[positions])
+
     def probabilities(self, queries: Queries) -> Array:
         count = queries.reference.rows_for(self.n_voters)
         positions = queries.positions[:, :count]
-        labels, weights = queries.codes[positions], self.weights(queries.distances[:, :count])
-        if queries.reference.weights is not None:
-            weights *= self._places(queries.reference.weights[positions])
+        labels = queries.codes[positions]
+        weights = self.votes(queries.reference, queries.distances[:, :count], positions)
         n, n_classes = len(labels), queries.n_classes
         cells = labels + n_classes * np.arange(n)[:, None]
         votes = np.bincount(cells.ravel(), weights.ravel(), n * n_classes).reshape(n, n_classes)

@@ -1,0 +1,1 @@
+"""Why a model answers as it does. docs/explanations.md gives the definitions."""
