@@ -98,7 +98,7 @@ def from_labels(name: str, splits: list[Problem], kernel: str) -> Record:
 def race(name: str, splits: list[Problem], kind: str, peer_python: Path, time_limit: float) -> Record:
     report.progress(f"{name}, {kind} pairs")
     splits = [Problem(p.train[:RACE_ROWS], p.test[:RACE_ROWS]) for p in splits]
-    record: Record = {"name": name, "kind": kind, "time_limit": time_limit}
+    record: Record = {"name": name, "kind": kind}
     with tempfile.TemporaryDirectory() as folder:
         for number, problem in enumerate(splits):
             X, y = problem.train.X, problem.train.y
@@ -138,16 +138,14 @@ def race_row(record: Record, peer: str) -> list[Any]:
     head, count = [record["name"], record["kind"], peer], min(len(ours), len(theirs))
     if not ours or record[peer]["status"] != "done":
         return [*head, 0, *["failed"] * 4]
-    mine = np.mean(ours[: count or 1], axis=0)
-    other = np.mean(theirs[:count], axis=0) if count else (record["time_limit"], None, None)
-    over = "" if count else "over "
+    mine, other = np.mean(ours[:count], axis=0), np.mean(theirs[:count], axis=0)
     return [
         *head,
         count,
-        f"{mine[1]:.1f} / {cell(other[1], '.1f')}",
-        f"{mine[2]:.3f} / {cell(other[2], '.3f')}",
-        f"{mine[0]:.2g} / {over}{other[0]:.2g}",
-        f"{over}{other[0] / mine[0]:.0f}",
+        f"{mine[1]:.1f} / {other[1]:.1f}",
+        f"{mine[2]:.3f} / {other[2]:.3f}",
+        f"{mine[0]:.2g} / {other[0]:.3g}",
+        f"{other[0] / mine[0]:.0f}",
     ]
 
 
@@ -189,7 +187,7 @@ def main() -> None:
     add("--parts", nargs="+", choices=parts, default=parts)
     add("--problems", nargs="+", choices=NAMES, default=NAMES)
     add("--splits", type=int, default=10)
-    add("--time-limit", type=float, default=5, help="CPU seconds for a solver's fits on a problem's splits")
+    add("--time-limit", type=float, default=5, help="CPU seconds after which no further split is begun")
     add("--envs", type=Path, default=Path(__file__).parent / ".envs", help="for metric-learn's environment")
     add("--legacy-python", default=shutil.which("python3.11"), help="Python 3.10 or 3.11, for metric-learn")
     args = parser.parse_args()

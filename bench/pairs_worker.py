@@ -1,12 +1,10 @@
 """Fits from pairs in a fresh process, timed in CPU seconds. It also runs in metric-learn's environment."""
 
 import json
-import signal
 import sys
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,14 +14,6 @@ import numpy as np
 from bench.processes import peak_megabytes
 
 Fit = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
-
-
-class OutOfTime(BaseException):
-    """Not an Exception, so that no solver catches it."""
-
-
-def _stop(*_: Any) -> None:
-    raise OutOfTime
 
 
 def _fitter(solver: str) -> Fit:
@@ -37,21 +27,17 @@ def _fitter(solver: str) -> Fit:
 
 
 def race(solver: str, folder: str, n_splits: int, time_limit: float) -> dict[str, Any]:
-    """Fits one split after another until the time is spent. The maps A take rows X to X @ A."""
+    """Begins no further split once the time is spent, and stops none. The maps A take rows X to X @ A."""
     fit = _fitter(solver)
     fit(np.random.default_rng(0).normal(size=(8, 2)), *np.arange(8).reshape(2, 2, 2))  # first-call costs
-    fits = []
-    signal.signal(signal.SIGPROF, _stop)
-    with suppress(OutOfTime):
-        signal.setitimer(signal.ITIMER_PROF, time_limit)
-        for split in range(n_splits):
-            with np.load(Path(folder) / f"{split}.npz") as stored:
-                given = dict(stored)
-            start = time.thread_time()  # the process clock turns coarse while the timer runs
-            model = fit(**given)
-            seconds = time.thread_time() - start
-            fits.append({"seconds": seconds, "map": model.transform(np.eye(given["X"].shape[1])).tolist()})
-        signal.setitimer(signal.ITIMER_PROF, 0)
+    fits: list[dict[str, Any]] = []
+    while len(fits) < n_splits and sum(own["seconds"] for own in fits) < time_limit:
+        with np.load(Path(folder) / f"{len(fits)}.npz") as stored:
+            given = dict(stored)
+        start = time.process_time()
+        model = fit(**given)
+        seconds = time.process_time() - start
+        fits.append({"seconds": seconds, "map": model.transform(np.eye(given["X"].shape[1])).tolist()})
     return {"fits": fits}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from ._data.matrix import as_matrix
 from ._data.reading import label_columns
 from ._data.values import encode
+from ._estimator.docstrings import documented
 from ._system.arrays import Array
 
 
@@ -24,11 +25,26 @@ def _with_ideal(K: Any, y: Any) -> tuple[Array, Array]:
     return K.astype(np.float64), labels[:, None] == labels
 
 
+@documented
 def idealize(K: Any, y: Any, margin: float) -> Array:
-    """Add `margin / 2` to the entries of the kernel matrix `K` whose two rows have one label.
+    """Add half a margin to the entries of a kernel matrix whose two rows have one label.
 
-    Distances within a class stay, and squared distances between classes grow by `margin`.
+    Parameters
+    ----------
+    K : array of shape (n_samples, n_samples)
+        A kernel matrix.
+    y : array of shape (n_samples,)
+        Each row's class.
+    margin : float
+        What squared distances between classes grow by. Those within a class stay.
 
+    Returns
+    -------
+    array of shape (n_samples, n_samples)
+        A new matrix.
+
+    Examples
+    --------
     >>> idealize([[1, 0], [0, 1]], ["a", "b"], margin=4)
     array([[3., 0.],
            [0., 3.]])
@@ -39,9 +55,24 @@ def idealize(K: Any, y: Any, margin: float) -> Array:
     return np.add(result, float(margin) / 2, out=result, where=ideal)
 
 
+@documented
 def alignment(K: Any, y: Any) -> float:
-    """The cosine between the kernel matrix `K` and the ideal one for the labels `y`.
+    """Compare a kernel matrix with the ideal one, which is 1 for rows of one class and 0 otherwise.
 
+    Parameters
+    ----------
+    K : array of shape (n_samples, n_samples)
+        A kernel matrix.
+    y : array of shape (n_samples,)
+        Each row's class.
+
+    Returns
+    -------
+    float
+        The cosine between the two.
+
+    Examples
+    --------
     >>> alignment([[1, 1], [1, 1]], ["a", "a"])
     1.0
     """

@@ -17,6 +17,7 @@ from ._data.reading import feature_columns, read_rows, read_tasks, task_position
 from ._estimator.answers import Reduce, TaskClassifierMixin, decision_values
 from ._estimator.base import fitted_model
 from ._estimator.by_partition import answered
+from ._estimator.docstrings import documented
 from ._estimator.explanation import Explanation, as_tables, or_none
 from ._estimator.familiar import require_probes
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
@@ -39,36 +40,62 @@ from ._system.arrays import Array
 from ._system.runtime import thread_count
 
 
+@documented
 class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     """Classify under each task's learned metric: by default, with three votes among the task's own rows.
 
-    For accuracy without tuning, and calibrated probabilities, use `MultiTaskLMNNClassifierCV`, which chooses
-    the settings of this class. It takes the parameters of `MultiTaskLMNN`, and these; see docs/rules.md.
+    It learns as `MultiTaskLMNN` does. A rule then turns distances into an answer. The rule's settings, from
+    `decision` to `temperature`, may be changed after the fit, apart from `diagonal`.
 
     Parameters
     ----------
-    decision : "vote", "distance", "energy", "soft", "gaussian", "laplace" or "blend"
-        A plain vote; one weighted by inverse distance; the class that adds least to the loss; a vote that
-        fades with distance; a kernel machine of either kind; or the weighted mean of the rules in `blend`.
+    n_neighbors : int
+        The number of targets: rows of its own class and task that each row is drawn towards. It is also the
+        number of neighbours that vote, unless `n_voters` is set.
+    decision : {"vote", "distance", "energy", "soft", "gaussian", "laplace", "blend"}
+        The rule: a plain vote; one weighted by inverse distance; the class that adds least to the objective;
+        a vote that fades with distance; kernel ridge regression of either kind, called a kernel machine; or
+        the weighted mean of the rules in `blend`.
     n_voters : int or None
-        Neighbours in a plain or an inverse-distance vote; `n_neighbors` if None.
-    reference : "own" or "pooled"
+        Neighbours in a plain or an inverse-distance vote. None is `n_neighbors`. If there are fewer rows, all
+        of them vote.
+    reference : {"own", "pooled"}
         Search the task's own rows, or all tasks' rows. Pooling says that equal labels mean the same class.
-    bandwidth, ridge : float
-        How far a soft vote or a kernel reaches, and how smooth a kernel machine is.
-    borrow : float from 0 to 1, or None
-        What other tasks' rows count for in those rules. None is 0 with own rows, and 0.9 with pooled ones.
+    bandwidth : float or None
+        How far a soft vote or a kernel reaches, from 0.001 to 100. None is 0.3 for the first, and 1 for the
+        second.
+    ridge : float
+        How smooth a kernel machine is, from 1e-8 to 1e8.
+    borrow : float or None
+        What other tasks' rows count for in a soft vote or a kernel machine, from 0 to 1. None is 0 with own
+        rows, and 0.9 with pooled ones.
     diagonal : int
-        Rounds of learning a weight for each column, before LMNN.
+        Rounds of learning a weight for each column before LMNN, up to 10.
     calibration : three floats, or None
-        The slopes that turn a rule's scores into log-probabilities.
+        The slopes of a class's log-probability in the rule's score, in its logarithm, and in the class's
+        share of the training rows. None keeps the scores.
     blend : list of mappings, or None
-        Each has a rule's settings and a `weight`. With `scale` or `diagonal`, it has a metric of its own.
+        For `decision="blend"`. Each has a `decision`, a `weight`, and any settings of that rule. With `scale`
+        or `diagonal`, it measures by a metric of its own, which only weighs the columns.
     temperature : float, or pair of floats
         Divides the final log-probabilities. The second of a pair is for unseen tasks.
     max_fetched_rows : "auto", int or None
-        Of a Dask X with more rows, the model learns from a sample of about so many, and keeps those.
-        "auto" is 5 million rows or 125 million cells, whichever is less. None takes all rows.
+        Of a Dask X with more rows, the model learns from a sample of about so many, and keeps those. "auto"
+        is 5 million rows or 125 million cells, whichever is less. None takes all rows.
+
+    Attributes
+    ----------
+    feature_importances_ : array of shape (n_features_in_,)
+        Each column's share of the squared distances that the model has learned. A task column has 0.
+    fetched_rows_ : array or None
+        The numbers of the rows that were kept of a Dask X, or None if all were.
+    tasks_, classes_, task_classes_, shared_metric_, task_metrics_, group_metrics_
+    scale_, target_neighbors_, objective_, dual_gap_, n_iter_, best_iteration_, history_, n_anchors_, sampled_
+    n_features_in_, feature_names_in_
+
+    See Also
+    --------
+    MultiTaskLMNNClassifierCV : Chooses these settings. It is more accurate, and calibrates its probabilities.
 
     Examples
     --------
@@ -198,8 +225,21 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
             ]
         return model.panel.classify(X, groups, recipe, self._column_learner(model), threads, reduce)
 
+    @documented
     def predict(self, X: Any, *, task: Any = None, abstain_below: float | None = None) -> Array:
-        """Each row's class."""
+        """Give each row's class, or abstain on rows that are unfamiliar.
+
+        Parameters
+        ----------
+        abstain_below : float or None
+            Answer None for a row whose `score_samples` is under this. 0.05 does so for about one in twenty
+            rows of the known classes.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            After a 2-D y and without `task`, a column for each task. With `abstain_below`, it holds objects.
+        """
         if abstain_below is None:
             return super().predict(X, task=task)
         if not (isinstance(abstain_below, Real) and 0 <= float(abstain_below) <= 1):
@@ -214,8 +254,21 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     def _judged_here(self, X: Any, task: Any) -> tuple[dict[int, Array], dict[int, Array]]:
         return self._answers_here(X, task, best_codes), self._familiarity_here(X, task)
 
+    @documented
     def score_samples(self, X: Any, *, task: Any = None) -> Array:
-        """How familiar."""
+        """Say how familiar each row is to its task, from 0 to 1.
+
+        A row's score is about the share of new rows of the known classes that would lie further from their
+        nearest training row. So a threshold of 0.05 turns away about 5% of those. Training rows score 1.
+
+        The first call calibrates the score on held-out rows, at the cost of up to three plain fits. The model
+        keeps the result until its rows change, and `save` stores it.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            After a 2-D y and without `task`, a column for each task.
+        """
         require_probes(self)
         return _side_by_side(list(answered(self, "_familiarity_here", {"X": X, "task": task})[0].values()))
 
@@ -227,8 +280,42 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
             for groups in self._questions(rows, tasks)
         }
 
+    @documented
     def explain(self, X: Any, *, task: Any = None, n_rows: int = 5, n_columns: int = 5) -> Explanation:
-        """Why."""
+        """Give the training rows and the columns behind each answer.
+
+        A training row's share is what its label counts for in the rule's scores. All rows' shares add up to
+        1, and a kernel machine's may be negative. For a blend they are the weighted mean over its rules.
+        They do not cover `calibration` and `temperature`, so they need not add up to the probabilities.
+
+        A column's contribution is its part in how much nearer the row lies to the predicted class than to the
+        runner-up, going by the three nearest training rows of each. All columns' parts add up to a number
+        from -1 to 1. That describes the metric, and not what would happen if the cell changed.
+
+        Parameters
+        ----------
+        n_rows : int
+            The most training rows to list for each answer, the largest share first.
+        n_columns : int
+            The most columns to list for each answer, the largest contribution first.
+
+        Returns
+        -------
+        answers : pandas.DataFrame
+            A line for each row of X: `prediction`, `probability`, `runner_up`, `runner_up_probability`, and
+            whether the shares are `exact`. They are estimates under the energy rule, and for a kernel machine
+            that has over 4,096 rows or was extended by `add_task`.
+        neighbors : pandas.DataFrame
+            Each training `row` by its position in the fitted X, with its `task`, `label` and `share`.
+        columns : pandas.DataFrame
+            Each `column` with its `contribution`, the row's `value`, and the means among the two classes'
+            nearest rows: `prediction_value` and `runner_up_value`.
+
+        Notes
+        -----
+        The three tables come as a named tuple, which `mtlmnn.plot.explanation` draws. Their index is the
+        position in X. After a 2-D y, `task` is needed.
+        """
         labels = fitted_model(self).labels
         if labels.multi_label and task is None:
             raise ValueError(f"Explain one column of y at a time: pass task=, one of {labels.listing()}.")
@@ -246,8 +333,15 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         chances = self._class_scores(rows, groups, np.asarray)
         return {column: explainer.reasons(rows, groups, chances, n_rows, n_columns)}
 
+    @documented
     def predict_proba(self, X: Any, *, task: Any = None) -> Array | list[Array]:
-        """Each class's probability, in the order of `classes_`. After a 2-D y, a list of T arrays."""
+        """Give each class's probability. Only those of `MultiTaskLMNNClassifierCV` are calibrated.
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            In the order of `classes_`. After a 2-D y and without `task`, a list with an array for each task.
+        """
         columns = list(self._answers(X, task).values())
         return columns[0] if len(columns) == 1 else columns
 
@@ -258,29 +352,50 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         return True
 
     @available_if(_has_one_label)
+    @documented
     def decision_function(self, X: Any, *, task: Any = None) -> Array:
-        """Log-probabilities, or the shares of an uncalibrated "vote", "distance" or "energy".
+        """Give log-probabilities, or the shares of an uncalibrated "vote", "distance" or "energy".
 
-        With two classes, the second's less the first's. A model of a 2-D y lacks this method.
+        A model of a 2-D y lacks this method.
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            With two classes, one number for each row: the second's less the first's.
         """
         reduce = partial(decision_values, as_logarithms=not self._recipe(fitted_model(self)).is_plain)
         return self._answers(X, task, reduce)[0]
 
     @property
     def feature_importances_(self) -> Array:
-        """Each column's share of the squared distances that the model has learned. A task column has 0."""
         model = fitted_model(self)
         shares = column_importances(model, self._recipe(model), self._column_learner(model))
         position = task_position(self)
         return shares if position is None else np.insert(shares, position, 0)
 
+    @documented
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True, *, task: Any = None
     ) -> Any:
-        """The nearest reference rows: learned distances (not squared) and row numbers of the fitted X.
+        """Find the nearest training rows under the learned metric.
 
-        Of equally distant rows the lower number comes first. Without X, the queries are the fitted rows,
-        and each leaves itself out.
+        Of equally distant rows the lower number comes first. Rows of weight 0 are never found.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table or None
+            The rows to ask about. None is the fitted rows, each of which leaves itself out.
+        n_neighbors : int or None
+            How many to find. None is the model's `n_neighbors`.
+        return_distance : bool
+            Whether to give the distances too.
+
+        Returns
+        -------
+        distances : array of shape (n_samples, n_neighbors)
+            Not squared, and the least first. Only with `return_distance`.
+        rows : array of shape (n_samples, n_neighbors)
+            Positions in the fitted X.
         """
         labels = fitted_model(self).labels
         (distances, rows), _ = answered(self, "_nearest_here", {"X": X, "task": task}, k=n_neighbors)

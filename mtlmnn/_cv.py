@@ -11,6 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from ._classifier import MultiTaskLMNNClassifier
 from ._data.dataset import Dataset
 from ._data.splits import names_rows
+from ._estimator.docstrings import documented
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._estimator.scoring import make_scorer
 from ._fit.checkpoint import Checkpoint
@@ -33,26 +34,53 @@ _PLAIN = MultiTaskLMNNClassifier._parameter_constraints
 _UNCHOSEN = {"n_neighbors": 3, "reference": "own", "decision": "vote", "diagonal": 0}
 
 
+@documented
 class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     """The classifier that tunes itself, and calibrates its probabilities. It is the one to start with.
 
-    On validation folds it chooses the columns' units, whether and how to learn a metric, how much the tasks
-    borrow from each other, and a blend of votes and kernel machines. It then refits on all rows. Passing
-    `best_params_` to `MultiTaskLMNNClassifier` makes the same model. docs/tuning.md describes the search.
+    By cross-validation it chooses the columns' units, whether and how to learn a metric, how much the tasks
+    borrow from each other, and a blend of votes and kernel machines. It then refits on all rows.
 
-    A parameter that is "auto" is chosen, and any other value stays fixed.
+    A parameter that is "auto" is chosen, and any other value stays fixed. Of those, only `reference` may be
+    changed after the fit, for `kneighbors` and the plain votes. `callback` sees the refit alone.
 
     Parameters
     ----------
-    gamma0s, gammas : "auto", or sequences of float
-        The weights to try. The search can do without LMNN only if both allow `inf`.
-    scale, n_neighbors, diagonal, reference, decision
-        As in `MultiTaskLMNNClassifier`. With `reference="own"`, no task borrows another's rows.
+    n_neighbors : int or "auto"
+        The number of targets, as in `MultiTaskLMNNClassifier`. The voters of a plain vote are chosen apart.
+    gamma0s : sequence of float, or "auto"
+        The values to try for `gamma0`, the penalty that holds the shared metric near the Euclidean one.
+    gammas : sequence of float, or "auto"
+        The values to try for `gamma`, the penalty on each task's own metric. The search can do without LMNN
+        only if both lists allow `inf`.
     cv : int, splitter, iterable of (train, test) rows, or None
         An int gives folds within each task and class, or of whole `groups` if `fit` gets them. None suits
         the folds to the number of rows, and with `unseen_task="shared"` also holds out whole tasks.
     scoring : str, callable or None
-        A scikit-learn scorer. None is the negative Brier score, summed over the classes.
+        A scikit-learn scorer. None is the negative Brier score: the squared error of the probabilities.
+    scale : {"auto", "standard", "uniform", "asinh", "rank"} or None
+        The columns' units, as in `MultiTaskLMNNClassifier`. Here "auto" tries the four that follow it.
+    decision : {"auto", "vote", "distance", "energy", "soft", "gaussian", "laplace"}
+        One rule of `MultiTaskLMNNClassifier`, which answers faster, or "auto" for a blend.
+    reference : {"auto", "own", "pooled"}
+        With "own", no task borrows another's rows. "pooled" says that equal labels mean the same class.
+    diagonal : int or "auto"
+        Rounds of learning a weight for each column, as in `MultiTaskLMNNClassifier`.
+
+    Attributes
+    ----------
+    best_params_ : dict
+        What was chosen. With any settings that you gave, it makes the same `MultiTaskLMNNClassifier`.
+    best_score_ : float
+        Its mean validation score. The same rows chose it, so it flatters a little.
+    best_index_ : int
+        Its place in `cv_results_`.
+    cv_results_ : dict
+        The candidates' settings and scores, as columns for a `pandas.DataFrame`.
+    feature_importances_, fetched_rows_
+    tasks_, classes_, task_classes_, shared_metric_, task_metrics_, group_metrics_
+    scale_, target_neighbors_, objective_, dual_gap_, n_iter_, best_iteration_, history_, n_anchors_, sampled_
+    n_features_in_, feature_names_in_
 
     Examples
     --------
@@ -110,6 +138,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     ) -> None:
         self._store_parameters(locals())
 
+    @documented
     def fit(  # type: ignore[override]
         self,
         X: Any,
@@ -122,7 +151,18 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         y_val: Any = None,
         task_val: Any = None,
     ) -> "MultiTaskLMNNClassifierCV":
-        """Search, then refit on all rows. Validation rows, if given, replace `cv` and join the refit."""
+        """Search, then refit on all rows. Validation rows, if given, replace `cv` and join the refit.
+
+        Parameters
+        ----------
+        groups : array of shape (n_samples,) or None
+            Rows with one value, such as those of one patient, are held out together.
+
+        Returns
+        -------
+        self : object
+            The estimator, fitted.
+        """
         with self._placed_fit() as place:
             whole = names_rows(self.cv)
             data = place.read(self, X, y, task, sample_weight, reset=True, whole=whole, groups=groups)
@@ -148,10 +188,17 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
                 )
         return self
 
+    @documented
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, *, task: Any = None, sample_weight: Any = None
     ) -> Any:
-        """Go on with the chosen settings. A first call chooses them on its own rows."""
+        """Add rows, and go on with the chosen settings. A first call chooses them on its own rows.
+
+        Returns
+        -------
+        self : object
+            The estimator, fitted.
+        """
         return super().partial_fit(X, y, classes, task=task, sample_weight=sample_weight)
 
     def _first_tuning(self, data: Dataset, place: Placement) -> Tuning:

@@ -16,6 +16,7 @@ from ._data.pairs import check_pairs
 from ._data.reading import read_dataset, read_rows
 from ._estimator.base import Estimator, fitted_model
 from ._estimator.by_partition import answered
+from ._estimator.docstrings import documented
 from ._fit.idealized import PairConfig, fit_pairs
 from ._model.feature_map import FeatureMap
 from ._model.idealized import IdealizedModel
@@ -33,43 +34,56 @@ _KERNEL_PARAMS = {
 }
 
 
+@documented
 class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Learn a metric under which dissimilar pairs move apart by a margin, and similar pairs do not.
 
+    This is the method of Kwok and Tsang (ICML 2003). Standardise columns of unlike units first.
+
     Parameters
     ----------
-    kernel : "linear", "rbf", "poly", "precomputed" or callable
-        A callable takes two matrices, as for `SVC`, or two rows, as for `KernelPCA`. With "precomputed",
-        every X holds kernel values against the training rows.
-    C_similar, C_dissimilar : float
-        The costs of a similar pair that grows, and of a dissimilar pair that misses the margin.
+    kernel : {"linear", "rbf", "poly", "polynomial", "precomputed"} or callable
+        With "precomputed", every X and Y holds kernel values against the training rows. A callable takes two
+        matrices, as for `SVC`, or two rows, as for `KernelPCA`, which is far slower.
+    C_similar : float
+        The cost of a similar pair that grows.
+    C_dissimilar : float
+        The cost of a dissimilar pair that misses the margin.
     nu : float or "auto"
         The largest share of dissimilar pairs that may miss a positive margin. "auto" takes the first of
         0.3, 0.7 and 0.9 that gives a margin over 1% of those pairs' mean squared distance.
     psd : bool
-        Whether the metric must be positive semidefinite. False gives the published form.
+        Whether the metric must be positive semidefinite. False solves the published form, whose matrix can be
+        indefinite. Then `transform` raises, and `kernel_matrix` still works.
     scale : "auto" or None
-        "auto" makes the costs independent of the units of X; None takes them as given.
+        "auto" multiplies both costs by the rank of the centred, paired rows over the pairs' mean squared
+        distance, so that a common unit does not matter. None takes them as given.
     kernel_params : dict or None
-        `gamma` for "rbf"; `gamma`, `degree` and `coef0` for "poly"; any keywords of a callable.
+        `gamma` for "rbf"; `gamma`, `degree` and `coef0` for "poly"; any keywords of a callable. The defaults
+        are those of `sklearn.metrics.pairwise`.
     n_components : int or None
-        Keep only so many of the metric's strongest directions. A kernel's Nyström map rests on 500 rows,
-        or on `n_components` if that is more.
+        Keep only so many of the metric's strongest directions. A kernel that is not linear is approximated
+        from 500 rows, or from `n_components` if that is more.
     n_neighbors : int
         With labels, the nearest similar and dissimilar partners that each row gets.
-    tol, max_iter
-        The relative gap to prove, and the most steps.
-    random_state : int, RandomState or None
-        Chooses the rows of a Nyström map. Without it, fits are still repeatable.
-    n_jobs : int or None
-        Threads; -1 is every core allowed.
+    max_iter : int
+        The most steps in all. Running out gives a `ConvergenceWarning`.
 
     Attributes
     ----------
-    margin_, nu_
-        The margin, as a squared distance, and the `nu` that gave it.
-    objective_, dual_gap_, n_iter_
-        The objective, its proven relative gap, and all the steps taken.
+    metric_ : array
+        The learned matrix B. Unless the kernel is linear, it is given along its own eigenvectors.
+    margin_ : float
+        The margin, as a squared distance.
+    nu_ : float
+        The `nu` that gave it.
+    objective_
+    dual_gap_ : float
+        A proven bound on the objective's excess over the least possible, as a share of the larger of its size
+        and ‖B‖² / 20.
+    n_iter_ : int
+        All the steps that were taken.
+    n_features_in_, feature_names_in_
 
     Examples
     --------
@@ -131,8 +145,24 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
     def _attributes(self, model: IdealizedModel) -> dict[str, Any]:
         return {f"{name}_": value for name, value in vars(model.report).items()}
 
+    @documented
     def fit(self, X: Any, y: Any = None, *, similar: Any = None, dissimilar: Any = None) -> "IdealizedKernel":
-        """Learn from labels `y`, or from pairs of row numbers. Given pairs, `y` is left to later steps."""
+        """Learn from labels, or from pairs.
+
+        Parameters
+        ----------
+        y : array of shape (n_samples,) or None
+            Each row's class. Given pairs, it is ignored, and left to a pipeline's later steps.
+        similar : array of shape (n_pairs, 2) or None
+            Pairs of row numbers of X that are alike. There may be none.
+        dissimilar : array of shape (n_pairs, 2) or None
+            Pairs that are different. Without labels, there must be some.
+
+        Returns
+        -------
+        self : object
+            The estimator, fitted.
+        """
         with self._fitting(), serial_blas():
             if isinstance(X, np.ndarray | list | tuple) and np.ndim(X) == 3:
                 raise ValueError(
@@ -202,11 +232,17 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
 
     @property
     def metric_(self) -> Array:
-        """The learned matrix B. Unless the kernel is linear, it is given along its own eigenvectors."""
         return fitted_model(self).matrix()
 
+    @documented
     def transform(self, X: Any) -> Any:
-        """Map rows so that Euclidean distance is the learned distance. float32 stays float32."""
+        """Map rows so that Euclidean distance is the learned distance.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            The strongest direction first. float32 stays float32.
+        """
         check_is_fitted(self)
         lowest, highest = self._model.eigenvalues[[-1, 0]]
         if lowest < -1e-10 * highest:
@@ -220,10 +256,19 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         rows, _ = read_rows(self, X, None, reset=False)
         return self._apply(self._model.factor()[0], rows, rows.dtype)
 
+    @documented
     def kernel_matrix(self, X: Any, Y: Any = None) -> Array:
-        """The learned kernel between the rows of `X` and of `Y`, or of `X` again, in float64.
+        """Give the learned kernel. `SVC(kernel=model.kernel_matrix)` works.
 
-        `SVC(kernel=model.kernel_matrix)` works. An indefinite metric gives an indefinite kernel.
+        Parameters
+        ----------
+        Y : array, sparse matrix, table or None
+            Other rows. None is X again.
+
+        Returns
+        -------
+        array of shape (len(X), len(Y))
+            In float64. An indefinite metric gives an indefinite kernel.
         """
         check_is_fitted(self)
         tables = [read_rows(self, table, None, reset=False)[0] for table in ([X] if Y is None else [X, Y])]

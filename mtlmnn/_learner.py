@@ -19,6 +19,7 @@ from ._data.values import ByName, require_like_labels
 from ._estimator.answers import name_attributes
 from ._estimator.base import fitted_model
 from ._estimator.by_partition import answered
+from ._estimator.docstrings import documented
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
 from ._estimator.scoring import make_scorer
 from ._fit.config import FitConfig, Start
@@ -55,43 +56,29 @@ class _Matrices(Mapping[Any, Array]):
         return f"<metrics of {list(self)}>"
 
 
+@documented
 class MultiTaskLMNN(MetricLearner):
-    """Learn one metric shared by all tasks, plus one for each, and transform rows by them.
+    """Learn a distance for each of several related tasks, and map rows so that it becomes Euclidean.
 
-    Task t measures squared distances by M0 + Mt. The fit pulls each row's `n_neighbors` targets of the same
-    class close, pushes other classes a margin beyond them, and stops once it has proven that the objective
-    is within `tol` of its optimum. docs/reference.md describes every parameter and attribute.
+    This is multi-task large margin nearest neighbour (LMNN). A metric is a matrix M that gives two rows with
+    the difference v the squared distance v'Mv. Each task's is the sum of one that all tasks share and one of
+    its own. The fit draws each row's targets close, and pushes rows of other classes a margin beyond them.
 
-    Parameters
+    Attributes
     ----------
-    n_neighbors : int
-        Targets for each row.
-    gamma0 : float
-        How strongly the shared metric is held to the identity; `inf` fixes it.
-    gamma : float, or mapping from task to float
-        How strongly each task's own metric is held to zero; `inf` leaves the shared metric alone.
-    scale : "auto", "standard", "uniform", "asinh", "rank" or None
-        The columns' units. "auto" evens out a table of unlike columns, "standard" any table, and "uniform"
-        none. "asinh" also draws in long tails, and "rank" keeps only each column's order; those two are not
-        linear. None keeps the units of X.
-    class_weight : None, "balanced" or mapping
-        Multiplies `sample_weight`. "balanced" gives the classes of each task equal weight. A mapping leads
-        from classes to weights, or from tasks to such mappings.
-    retarget : int
-        How many times to choose the targets again under the learned metric.
-    tol : float
-        The relative gap to prove.
-    task_column : str, int or None
-        The column of X that holds each row's task, in place of `task=`.
-    n_components : int or None
-        Columns to reduce the data to first. Fitting and predicting do without it, but on very wide data
-        `transform` and `get_components` need it.
-    copy_X : bool
-        Whether `fit` keeps a copy of an X that could change afterwards. With False, leave X as it is.
-    checkpoint : path or None
-        A file in which `fit` keeps its progress, and from which it goes on after an interruption.
-    client : distributed.Client or None
-        A Dask cluster to fit on. X may then be a Dask DataFrame or array, whose rows stay on the workers.
+    tasks_, classes_, task_classes_
+    shared_metric_ : array of shape (n_features, n_features)
+        The metric that all tasks share, in the units of X.
+    task_metrics_ : mapping from task to array
+        What each task's own metric adds to that.
+    group_metrics_ : mapping from group to array
+        What each of `task_groups` adds.
+    scale_, target_neighbors_, objective_, dual_gap_, n_iter_, best_iteration_, history_, n_anchors_, sampled_
+    n_features_in_, feature_names_in_
+
+    See Also
+    --------
+    MultiTaskLMNNClassifierCV : Predicts, and chooses its own settings.
 
     Examples
     --------
@@ -161,6 +148,7 @@ class MultiTaskLMNN(MetricLearner):
         tags.target_tags.multi_output = True
         return tags
 
+    @documented
     def fit(
         self,
         X: Any,
@@ -173,12 +161,15 @@ class MultiTaskLMNN(MetricLearner):
         y_val: Any = None,
         task_val: Any = None,
     ) -> "MultiTaskLMNN":
-        """Learn the metrics.
+        """Learn the metrics, and keep the rows.
 
-        `task` holds each row's task; each column of a 2-D `y` is a task instead. A `sample_weight` of w acts
-        as w copies of the row. `target_neighbors` gives each row's targets as row numbers, with -1 for none.
-        With `early_stopping`, `X_val`, `y_val` and `task_val` replace the rows that would be held out, and
-        follow X among the reference rows.
+        Validation rows are used only with `early_stopping`. A fit that fails, or is stopped by Ctrl-C, leaves
+        the model as it was.
+
+        Returns
+        -------
+        self : object
+            The estimator, fitted.
         """
         with self._placed_fit() as place:
             previous = self._model.metric if self.warm_start and hasattr(self, "_model") else None
@@ -212,16 +203,32 @@ class MultiTaskLMNN(MetricLearner):
             )
         return self
 
+    @documented
     def fit_transform(self, X: Any, y: Any = None, *, task: Any = None, **fit_params: Any) -> Any:
-        """Fit, then transform each row by its own task's metric."""
+        """Fit, then map each row by its own task's metric.
+
+        Parameters
+        ----------
+        **fit_params : keywords
+            Further arguments of `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            As many columns as X has features, unless `n_components` is set. float32 stays float32.
+        """
         return self.fit(X, y, task=task, **fit_params).transform(X, task=task)
 
+    @documented
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, *, task: Any = None, sample_weight: Any = None
     ) -> "MultiTaskLMNN":
         """Add rows, of old or new tasks and classes, and go on learning from all rows so far.
 
-        `classes` may announce labels that are yet to come, so that `classes_` stays the same throughout.
+        Returns
+        -------
+        self : object
+            The estimator, fitted.
         """
         with self._placed_fit() as place:
             old: FittedModel | None = getattr(self, "_model", None)
@@ -248,13 +255,25 @@ class MultiTaskLMNN(MetricLearner):
             self._learn(data, config, start, partial(replace, task_gammas=gammas, tuning=tuning))
         return self
 
+    @documented
     def add_task(
         self, X: Any, y: Any, *, task: Any = None, gamma: float | None = None, sample_weight: Any = None
     ) -> "MultiTaskLMNN":
         """Learn the metric of one new task from its rows alone. Every other metric stays bit for bit.
 
-        `gamma` is the new task's weight, if not the model's. `objective_`, `dual_gap_` and `history_` then
-        describe this task's problem.
+        `objective_`, `dual_gap_` and `history_` then describe this task's problem.
+
+        Parameters
+        ----------
+        task : one value, or None
+            The new task's name. It is not needed with `task_column`.
+        gamma : float or None
+            The new task's penalty, if not the model's.
+
+        Returns
+        -------
+        self : object
+            The estimator, fitted.
         """
         old: FittedModel = fitted_model(self)
         with self._placed_fit() as place:
@@ -341,8 +360,15 @@ class MultiTaskLMNN(MetricLearner):
         tasks = None if task is None else read_tasks(task, 1)
         return None if shared else labels.groups(tasks, 1, self.unseen_task)[0][0]
 
+    @documented
     def transform(self, X: Any, *, task: Any = None) -> Any:
-        """Map each row so that Euclidean distance is its task's learned distance. float32 stays float32."""
+        """Map each row so that Euclidean distance is its task's learned distance.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            As many columns as X has features, unless `n_components` is set. float32 stays float32.
+        """
         check_is_fitted(self)
         return answered(self, "_transformed_here", {"X": X, "task": task})[0]
 
@@ -350,36 +376,66 @@ class MultiTaskLMNN(MetricLearner):
         rows, groups = self._queries(X, task)
         return self._model.predictor.transform(rows, groups, thread_count(self.n_jobs))
 
+    @documented
     def get_components(self, task: Any = None, *, shared: bool = False) -> Array:
-        """The matrix L with `transform(X, task=task) == X @ L.T`, or with `shared` that of M0 alone.
+        """Give the matrix L with `transform(X, task=task) == X @ L.T`.
 
         After a `scale` that is not linear, L and all other matrices apply to `transform_columns(X)`.
+
+        Parameters
+        ----------
+        task : task or None
+            Whose metric to give. It is not needed with one task.
+        shared : bool
+            Whether to give the shared metric alone.
+
+        Returns
+        -------
+        array of shape (n_components, n_features)
+            Of one shape for all tasks, and square without `n_components`.
         """
         place = self._chosen_task(task, shared)
         return self._model.predictor.components(place)
 
+    @documented
     def get_mahalanobis_matrix(self, task: Any = None, *, shared: bool = False) -> Array:
-        """The task's whole metric in the units of X, or with `shared` M0 alone."""
+        """Give a task's whole metric: the sum of the shared one, its groups' and its own.
+
+        Parameters
+        ----------
+        task : task or None
+            Whose metric to give. It is not needed with one task.
+        shared : bool
+            Whether to give the shared metric alone.
+
+        Returns
+        -------
+        array of shape (n_features, n_features)
+            In the units of X.
+        """
         place = self._chosen_task(task, shared)
         metric = self._model.metric
         return metric.matrix(metric.added_factors(self._model.labels.key_at(place)), with_shared=True)
 
+    @documented
     def task_similarity(self) -> Array:
-        """The cosines between what tasks add to the shared metric: T x T, in the order of `tasks_`.
+        """Compare what the tasks add to the shared metric.
 
-        1 means that two tasks stress the same directions, and 0 that they have none in common.
+        Returns
+        -------
+        array of shape (n_tasks, n_tasks)
+            Cosines, in the order of `tasks_`. 1 means that two tasks stress the same directions, and 0 that
+            they have none in common.
         """
         model = fitted_model(self)
         return model.metric.similarity(model.labels.task_keys)
 
     @property
     def shared_metric_(self) -> Array:
-        """M0, in the units of X."""
         return self.get_mahalanobis_matrix(shared=True)
 
     @property
     def task_metrics_(self) -> Mapping[Any, Array]:
-        """Each task's Mt alone, in the units of X."""
         model = fitted_model(self)
         own = model.metric.task_factors
         factors = ([own[task]] if task in own else [] for task in model.labels.task_keys)
@@ -387,6 +443,5 @@ class MultiTaskLMNN(MetricLearner):
 
     @property
     def group_metrics_(self) -> Mapping[Any, Array]:
-        """The metric that each of `task_groups` adds, in the units of X."""
         metric = fitted_model(self).metric
         return _Matrices(metric, {name: [group.factor] for name, group in metric.groups.items()})

@@ -17,6 +17,7 @@ from ._data.reading import read_rows
 from ._data.targets import check_given_targets
 from ._estimator.base import fitted_model
 from ._estimator.by_partition import answered
+from ._estimator.docstrings import documented
 from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
 from ._fit.config import Start
 from ._fit.weights import Weights
@@ -26,24 +27,42 @@ from ._system.arrays import Array
 from ._system.runtime import thread_count
 
 
+@documented
 class LMNN(MetricLearner):
     """Large margin nearest neighbour metric learning for one task. It stands in for metric-learn's `LMNN`.
 
+    The fit draws each row's targets close, and pushes rows of other classes a margin beyond them. It has no
+    penalty, so with few rows for each column `MultiTaskLMNN` does better, even on one task.
+
     Parameters
     ----------
-    init : "auto", "pca", "lda", "identity", "random" or array of shape (n_components, n_features)
-        The map to start from. The problem is convex, so every start leads to the same optimum.
-        "auto", "pca" and "lda" all mean the solver's own start.
-    n_neighbors : int
-        Targets for each row. `k` is its deprecated name.
+    init : {"auto", "pca", "lda", "identity", "random"}, or array of shape (n_components, n_features)
+        The map to start from. The problem is convex, so every start leads to the same optimum. "auto", "pca"
+        and "lda" all mean the solver's own start.
+    min_iter : int
+        Accepted and unused: the solver stops at the proven gap `tol`.
+    learn_rate : float
+        Accepted and unused: the solver finds its own steps.
     regularization : float
-        The weight of the pull term, between 0 and 1. The push term gets the rest.
+        What drawing targets close counts for, between 0 and 1. Pushing other classes away gets the rest. The
+        second over the first is `push_weight`.
+    convergence_tol : float
+        Accepted and unused; see `tol`.
     preprocessor : array, callable or None
         Turns row numbers into rows, so that methods can be given numbers in place of rows.
-    min_iter, learn_rate, convergence_tol
-        Accepted, and of no use to this solver: it finds its own steps, and stops at the proven gap `tol`.
+    k : int or "deprecated"
+        The deprecated name of `n_neighbors`.
 
-    The other parameters are those of `MultiTaskLMNN`.
+    Attributes
+    ----------
+    components_ : array of shape (n_components, n_features)
+        The matrix L with `transform(X) == transform_columns(X) @ L.T`.
+    labels_ : array of shape (n_classes,)
+        The numbers from 0 up, one for each class.
+    preprocessor_ : callable or None
+        The preprocessor as a function from row numbers to rows.
+    scale_, target_neighbors_, objective_, dual_gap_, n_iter_, best_iteration_, history_, n_anchors_, sampled_
+    n_features_in_, feature_names_in_
 
     Examples
     --------
@@ -88,12 +107,36 @@ class LMNN(MetricLearner):
     ) -> None:
         self._store_parameters(locals())
 
+    @documented
     def set_params(self, **params: Any) -> "LMNN":
-        """Set parameters. A new `n_neighbors` takes the place of an earlier `k`."""
+        """Set parameters. A new `n_neighbors` takes the place of an earlier `k`.
+
+        Parameters
+        ----------
+        **params : keywords
+            The new values, by name.
+
+        Returns
+        -------
+        self : object
+            The estimator.
+        """
         return super().set_params(**({"k": "deprecated"} if "n_neighbors" in params else {}) | params)
 
+    @documented
     def fit(self, X: Any, y: Any, *, sample_weight: Any = None, target_neighbors: Any = None) -> "LMNN":
-        """Learn the metric. `target_neighbors` gives each row's targets as row numbers, with -1 for none."""
+        """Learn the metric.
+
+        Parameters
+        ----------
+        y : array of shape (n_samples,)
+            Each row's class.
+
+        Returns
+        -------
+        self : object
+            The estimator, fitted.
+        """
         with self._placed_fit() as place:
             n_neighbors = self.n_neighbors
             if self.k != "deprecated":
@@ -154,17 +197,22 @@ class LMNN(MetricLearner):
 
     @property
     def preprocessor_(self) -> Callable[[Any], Any] | None:
-        """The preprocessor as a function from row numbers to rows."""
         check_is_fitted(self)
         return None if self.preprocessor is None else self._look_up()
 
     @property
     def components_(self) -> Array:
-        """The matrix L with `transform(X) == X @ L.T`. After `scale="asinh"`, X is `transform_columns(X)`."""
         return fitted_model(self).predictor.components(None)
 
+    @documented
     def transform(self, X: Any) -> Any:
-        """Map rows so that Euclidean distance is the learned distance. float32 stays float32."""
+        """Map rows so that Euclidean distance is the learned distance.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            As many columns as X has features, unless `n_components` is set. float32 stays float32.
+        """
         check_is_fitted(self)
         return answered(self, "_transformed_here", {"X": X})[0]
 
@@ -174,21 +222,54 @@ class LMNN(MetricLearner):
             rows, [(None, np.arange(len(rows)))], thread_count(self.n_jobs)
         )
 
+    @documented
     def transform_columns(self, X: Any) -> Array:
-        """The columns that `components_` applies to: those of X, unless `scale="asinh"` bends them."""
+        """Give the columns that `components_` applies to.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            Those of X, bent if `scale` is "asinh" or "rank".
+        """
         return super().transform_columns(self._looked_up(X, 1))
 
+    @documented
     def get_mahalanobis_matrix(self) -> Array:
-        """The learned metric M = L' L."""
+        """Give the learned metric.
+
+        Returns
+        -------
+        array of shape (n_features, n_features)
+            `components_.T @ components_`.
+        """
         return fitted_model(self).metric.matrix([], with_shared=True)
 
+    @documented
     def get_metric(self) -> Callable[..., float]:
-        """The learned distance as a function of `u`, `v` and `squared=False`. It can be pickled."""
+        """Give the learned distance as a function, which can be pickled.
+
+        Returns
+        -------
+        callable
+            Takes two rows `u` and `v`, and `squared=False`.
+        """
         transform = fitted_model(self).metric.space.transform
         return partial(_distance, self.components_, bend=None if transform.is_linear else transform.apply)
 
+    @documented
     def pair_distance(self, pairs: Any) -> Array:
-        """The learned distance within each pair, for pairs of shape (n, 2, d)."""
+        """Give the learned distance within each pair.
+
+        Parameters
+        ----------
+        pairs : array of shape (n_pairs, 2, n_features)
+            Two rows for each pair.
+
+        Returns
+        -------
+        array of shape (n_pairs,)
+            One number for each pair.
+        """
         model = fitted_model(self)
         pairs = np.asarray(self._looked_up(pairs, 2))
         if pairs.ndim != 3 or pairs.shape[1:] != (2, self.n_features_in_):
@@ -201,12 +282,36 @@ class LMNN(MetricLearner):
             model.predictor.linear_map(None).apply(differences, None, None, thread_count(self.n_jobs)), axis=1
         )
 
+    @documented
     def pair_score(self, pairs: Any) -> Array:
-        """Minus `pair_distance`, so that more alike pairs score higher."""
+        """Give minus `pair_distance`, so that more alike pairs score higher.
+
+        Parameters
+        ----------
+        pairs : array of shape (n_pairs, 2, n_features)
+            Two rows for each pair.
+
+        Returns
+        -------
+        array of shape (n_pairs,)
+            One number for each pair.
+        """
         return -self.pair_distance(pairs)
 
+    @documented
     def score_pairs(self, pairs: Any) -> Array:
-        """The deprecated name of `pair_distance`."""
+        """Do as `pair_distance`, of which this is the deprecated name.
+
+        Parameters
+        ----------
+        pairs : array of shape (n_pairs, 2, n_features)
+            Two rows for each pair.
+
+        Returns
+        -------
+        array of shape (n_pairs,)
+            One number for each pair.
+        """
         warnings.warn("score_pairs has been renamed to pair_distance.", FutureWarning, stacklevel=2)
         return self.pair_distance(pairs)
 

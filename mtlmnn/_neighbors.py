@@ -6,18 +6,35 @@ import numpy as np
 
 from . import _kernels
 from ._data.matrix import as_matrix
+from ._estimator.docstrings import documented
 from ._search.exact import check_neighbour_count
 from ._search.index import planned_index
 from ._system.arrays import Array
 from ._system.runtime import thread_count
 
 
+@documented
 def kneighbors(X: Any, queries: Any, k: int, *, n_jobs: int | None = -1) -> tuple[Array, Array]:
-    """Find the `k` rows of `X` nearest to each query, exactly, by Euclidean distance.
+    """Find the rows that are nearest to each query, exactly, by Euclidean distance.
 
-    Returns the distances (float64, not squared) and the row numbers, each of shape (queries, k) and nearest
-    first. Of equally distant rows the lower number comes first.
+    Parameters
+    ----------
+    X : array or table of shape (n_samples, n_features)
+        The rows to search.
+    queries : array or table of shape (n_queries, n_features)
+        The rows to ask about.
+    k : int
+        How many to find for each.
 
+    Returns
+    -------
+    distances : array of shape (n_queries, k)
+        In float64, not squared, and the least first.
+    rows : array of shape (n_queries, k)
+        Positions in X. Of equally distant rows the lower comes first.
+
+    Examples
+    --------
     >>> kneighbors([[0, 0], [3, 4], [9, 9]], [[3, 4]], k=2)[0]
     array([[0., 5.]])
     """

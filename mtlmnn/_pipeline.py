@@ -6,10 +6,12 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from ._estimator.docstrings import documented
 from ._io.prepare import ColumnPreparation
 from ._io.table_model import TableModel
 
 
+@documented
 def make_table_pipeline(
     estimator: Any,
     *,

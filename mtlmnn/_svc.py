@@ -12,45 +12,49 @@ from ._data.labels import Groups
 from ._data.reading import read_dataset
 from ._estimator.answers import Reduce, TaskClassifierMixin, name_attributes
 from ._estimator.base import Estimator
+from ._estimator.docstrings import documented
 from ._fit.svm import fit_svm
 from ._fit.weights import read_weights
 from ._model.linear import LinearModel
 from ._system.arrays import Array, fill_rows
 
 
+@documented
 class MultiTaskSVC(TaskClassifierMixin, Estimator):
-    """A linear SVM in which task t has the weights w0 + wt, with w0 shared by all tasks.
+    """A linear support vector machine in which task t has the weights w0 + wt, with w0 shared by all tasks.
 
     It minimises gamma0 |w0|² + Σ gamma_t |wt|² + Σ max(0, 1 - y (w0 + wt)·x), where x ends in a constant 1,
     so intercepts are penalised too. X is taken as given: standardise it first. Each class is set against the
     rest, within the tasks that have it. Equal labels in different tasks, or in different columns of a 2-D y,
-    share their w0. A task predicts only its own classes.
+    share their w0. A task predicts only its own classes. Unlike the metric learners, it proves no gap.
 
     Parameters
     ----------
     gamma0 : float
-        The penalty on the shared weights, above 0. With inf, the tasks are independent.
-    gamma : float or mapping from task to float
-        The penalty on a task's own weights, above 0. With inf, the task has only the shared ones.
-    task_column : str, int or None
-        The name or position of the column of X that holds the task.
-    unseen_task : "error" or "shared"
-        Refuse a task that was not seen in training, or classify its rows with w0.
-    tol, max_iter, random_state
-        Those of scikit-learn's `LinearSVC`. Without a `random_state`, fits are still repeatable.
+        The penalty on the shared weights, above 0. With `inf`, the tasks are independent.
+    gamma : float, or mapping from task to float
+        The penalty on a task's own weights, above 0. With `inf`, the task has only the shared ones.
+    tol : float
+        The tolerance of scikit-learn's `LinearSVC`, which does the solving.
+    max_iter : int
+        The most iterations of `LinearSVC`.
 
     Attributes
     ----------
     tasks_, classes_, task_classes_
-        As in `MultiTaskLMNNClassifier`.
     labels_ : array of shape (n_labels,)
         The labels of all tasks, sorted. It equals `classes_` unless y was 2-D.
-    shared_coef_, shared_intercept_ : arrays of shape (n_labels, d) and (n_labels,)
+    shared_coef_ : array of shape (n_labels, n_features)
         w0 for each label.
-    task_coef_, task_intercept_ : arrays of shape (n_tasks, n_labels, d) and (n_tasks, n_labels)
+    shared_intercept_ : array of shape (n_labels,)
+        Its intercepts.
+    task_coef_ : array of shape (n_tasks, n_labels, n_features)
         wt alone, in the order of `tasks_`.
+    task_intercept_ : array of shape (n_tasks, n_labels)
+        Its intercepts.
     n_iter_ : int
         The most iterations that any label took.
+    n_features_in_, feature_names_in_
 
     Examples
     --------
@@ -95,8 +99,15 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
         tags.target_tags.multi_output = True
         return tags
 
+    @documented
     def fit(self, X: Any, y: Any, *, task: Any = None) -> "MultiTaskSVC":
-        """Learn the weights. Tasks come from `task`, from `task_column`, or from the columns of a 2-D y."""
+        """Learn the weights.
+
+        Returns
+        -------
+        self : object
+            The estimator, fitted.
+        """
         with self._fitting():
             data = read_dataset(self, X, y, task, reset=True)
             data.require_classes()
@@ -118,11 +129,17 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
 
     # For a 2-D y, scikit-learn's form of these scores needs one array of classes for all columns.
     @available_if(lambda self: not isinstance(getattr(self, "classes_", None), list))
+    @documented
     def decision_function(self, X: Any, *, task: Any = None) -> Array:
-        """Each class's score in the order of `classes_`; with two classes, the second one's alone.
+        """Give each class's score. A model of a 2-D y lacks this method.
 
         A class that the task lacks scores at most -1, and less than the task's own. A task's only class
-        scores at least 1. A model of a 2-D y does not have this method.
+        scores at least 1.
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            In the order of `classes_`. With two classes, the second one's alone.
         """
         (scores,) = self._answers(X, task).values()
         return scores[:, 1] if scores.shape[1] == 2 else scores

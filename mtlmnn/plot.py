@@ -1,7 +1,4 @@
-"""Pictures of a fit. They need matplotlib: `pip install 'mtlmnn[plot]'`.
-
-Each function returns a figure, and draws into `figure` (a Figure or a SubFigure) if given one.
-"""
+"""Pictures of a model and its answers. They need matplotlib: `pip install 'mtlmnn[plot]'`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +12,7 @@ from ._data.reading import feature_columns, read_dataset, read_rows, read_tasks
 from ._data.sparse_rows import as_dense
 from ._data.values import names_of
 from ._estimator.base import fitted_model
+from ._estimator.docstrings import documented
 
 __all__ = ["column_weights", "convergence", "embedding", "errors", "explanation", "task_similarity"]
 
@@ -26,8 +24,20 @@ _METHOD_COLOURS = {"euclidean": "0.7", "per_task": "C1", "union": "C2", "tuned":
 _METHOD_COLOURS |= {"majority": "0.9", "logistic": "0.45", "forest": "0.15"}
 
 
+@documented
 def convergence(model: Any, *, figure: Any = None) -> Any:
-    """The objective and its lower bound by round, and the gap between them."""
+    """Draw the objective and its lower bound by round, and the gap between them.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted `LMNN`, `MultiTaskLMNN`, or either classifier.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The picture.
+    """
     check_is_fitted(model)
     figure = _figure(figure, 8, 3)
     left, right = figure.subplots(1, 2, sharex=True)
@@ -52,6 +62,7 @@ def convergence(model: Any, *, figure: Any = None) -> Any:
     return figure
 
 
+@documented
 def embedding(
     model: Any,
     X: Any = None,
@@ -61,10 +72,21 @@ def embedding(
     tasks: Sequence[Any] | None = None,
     figure: Any = None,
 ) -> Any:
-    """Each task's rows on their two principal axes, before and after the learned map.
+    """Draw each task's rows on their two principal axes, before and after the learned map.
 
-    `X`, `y` and `task` are as for `fit`, and default to the fitted rows. `tasks` picks the tasks to draw,
-    by default the first six.
+    Parameters
+    ----------
+    model : estimator
+        A fitted `LMNN`, `MultiTaskLMNN`, or either classifier.
+    X : array, sparse matrix, table or None
+        The rows. None is the fitted ones, which `LMNN` does not keep.
+    tasks : sequence or None
+        The tasks to draw. None is the first six.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The picture.
     """
     fitted = fitted_model(model)
     known = fitted.labels
@@ -109,11 +131,24 @@ def embedding(
     return figure
 
 
+@documented
 def column_weights(model: Any, X: Any = None, *, figure: Any = None) -> Any:
-    """The weight of each column in the shared metric, and what each task adds to it.
+    """Draw the weight of each column in the shared metric, and what each task adds to it.
 
-    A weight is the metric's diagonal entry times the column's variance in `X`, by default the fitted rows,
-    so it does not depend on the column's units. The mean task's weights sum to 100.
+    A weight is the metric's diagonal entry times the column's variance, so it does not depend on the column's
+    units. The mean task's weights sum to 100.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted `LMNN`, `MultiTaskLMNN`, or either classifier.
+    X : array, sparse matrix, table or None
+        The rows that give the variances. None is the fitted ones, which `LMNN` does not keep.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The picture.
     """
     fitted = fitted_model(model)
     rows = as_dense(_fitted_rows(model).X) if X is None else read_rows(model, X, None, reset=False)[0]
@@ -147,8 +182,20 @@ def column_weights(model: Any, X: Any = None, *, figure: Any = None) -> Any:
     return figure
 
 
+@documented
 def task_similarity(model: Any, *, figure: Any = None) -> Any:
-    """`model.task_similarity()` as a heat map."""
+    """Draw `model.task_similarity()` as a heat map.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted `MultiTaskLMNN`, or either classifier.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The picture.
+    """
     similarity = model.task_similarity()
     figure = _figure(figure, 5, 4.2)
     axes = figure.subplots()
@@ -163,8 +210,20 @@ def task_similarity(model: Any, *, figure: Any = None) -> Any:
     return figure
 
 
+@documented
 def errors(report: Mapping[str, Any], *, figure: Any = None) -> Any:
-    """Test errors with their standard errors, from the JSON that `mtlmnn evaluate --json` prints."""
+    """Draw test errors with their standard errors.
+
+    Parameters
+    ----------
+    report : mapping
+        The JSON that `mtlmnn evaluate --json` prints, parsed.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The picture.
+    """
     tasks = list(report["tasks"].items())
     groups = [*(tasks[:_MOST_TICKS] if len(tasks) > 1 else []), ("mean", report["mean"])]
     methods, title = dict(report["methods"]), None
@@ -198,8 +257,22 @@ def errors(report: Mapping[str, Any], *, figure: Any = None) -> Any:
     return figure
 
 
+@documented
 def explanation(explained: Any, query: int = 0, *, figure: Any = None) -> Any:
-    """Why."""
+    """Draw the training rows and the columns behind one answer.
+
+    Parameters
+    ----------
+    explained : named tuple of three tables
+        What a classifier's `explain` returned.
+    query : int
+        The position, among the rows that it was asked about, of the one to draw.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The picture.
+    """
     if query not in explained.answers.index:
         raise ValueError(f"query must be from 0 to {len(explained.answers) - 1}, got {query!r}.")
     answer, rows, columns = (
@@ -218,17 +291,21 @@ def explanation(explained: Any, query: int = 0, *, figure: Any = None) -> Any:
     )
     pulls = [own["contribution"] for own in columns]
     names = [
-        f"{_plain(own['column'])} = {own['value']:.3g}\n"
-        f"({own['prediction_value']:.3g} against {own['runner_up_value']:.3g})"
+        f"{_plain(own['column'])} = {_short(own['value'])}\n"
+        f"({_short(own['prediction_value'])} against {_short(own['runner_up_value'])})"
         for own in columns
     ]
     _ranked_bars(right, names, pulls, ["C0" if pull >= 0 else "C1" for pull in pulls])
-    right.set(title="Columns, with both classes' nearby values", xlabel=f"contribution to {_plain(winner)}")
+    right.set(title="Columns (and each class's values)", xlabel=f"contribution to {_plain(winner)}")
     title = f"{_plain(winner)} ({answer[0]['probability']:.0%})"
     if columns:
         title += f", and not {_plain(runner_up)} ({answer[0]['runner_up_probability']:.0%})"
     figure.suptitle(title)
     return figure
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
 def _ranked_bars(axes: Any, names: list[str], lengths: list[float], colours: list[str]) -> None:

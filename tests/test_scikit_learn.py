@@ -86,16 +86,16 @@ def test_a_column_transformer_inside_a_search(table):
 
 
 @pytest.mark.parametrize("routing", [False, True])
-def test_a_search_that_drops_the_task_never_scores_at_chance(routing):
+def test_a_search_that_drops_the_task_fails_and_says_what_to_do(routing):
     X, y, task = samples.opposite_tasks()
     search = GridSearchCV(
         MultiTaskLMNNClassifier(), {"gamma": [1.0]}, scoring="accuracy", error_score="raise"
     )
-    with sklearn.config_context(enable_metadata_routing=routing):
-        try:
-            assert search.fit(X, y, task=task).best_score_ > 0.95
-        except ValueError as error:
-            assert "task_column" in str(error)
+    with (
+        sklearn.config_context(enable_metadata_routing=routing),
+        pytest.raises(ValueError, match="task_column"),
+    ):
+        search.fit(X, y, task=task)
 
 
 @pytest.mark.parametrize("estimator", [MultiTaskLMNNClassifier(), MultiTaskLMNNClassifierCV(cv=2)], ids=str)
@@ -107,6 +107,7 @@ def test_routing_delivers_the_task_unasked(estimator):
         pipeline = make_pipeline(StandardScaler(), MultiTaskLMNN(), estimator).fit(X, y, task=task)
         assert np.mean(pipeline.predict(X, task=task) == y) > 0.95
         assert pipeline.predict_proba(X, task=task).shape == (120, 2)
+        assert pipeline.predict(X + 100, task=task, abstain_below=0.05).tolist() == [None] * 120
 
 
 @pytest.mark.parametrize("estimator", [LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier])

@@ -48,11 +48,21 @@ jobs:
         env:
           MINGW: ${{ steps.msys2.outputs.msys2-location }}\ucrt64\bin
 
+      - if: runner.os == 'macOS'
+        id: libomp
+        uses: mamba-org/setup-micromamba@v3
+        with:
+          environment-name: libomp
+          create-args: --channel conda-forge llvm-openmp=22.1
+          init-shell: none
+
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
       - run: pip install "cibuildwheel>=3.2"
       - run: cibuildwheel --output-dir wheelhouse
+        env:
+          LIBOMP: ${{ steps.libomp.outputs.environment-path }}
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ matrix.os }}

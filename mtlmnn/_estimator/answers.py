@@ -14,6 +14,7 @@ from .._data.values import ByName, names_of, of_one_type, places_in, require_lik
 from .._model.rules.rule import best_codes
 from .._system.arrays import Array
 from .by_partition import answered
+from .docstrings import documented
 
 Reduce = Callable[[Array], Array]
 
@@ -70,16 +71,31 @@ class TaskClassifierMixin(ClassifierMixin):
             column(own[0][0]): self._class_scores(rows, own, reduce) for own in self._questions(rows, tasks)
         }
 
+    @documented
     def predict(self, X: Any, *, task: Any = None) -> Array:
-        """Each row's class. `task` is one for each row or one for all. After a 2-D y, n x T classes."""
+        """Give each row's class.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            After a 2-D y and without `task`, a column for each task.
+        """
         codes = self._answers(X, task, best_codes)
         classes = [self._vocabulary.classes[column] for column in codes]
         if len(codes) == 1:
             return classes[0][codes.popitem()[1]]
         return np.stack(list(map(np.take, of_one_type(classes), codes.values())), axis=1)
 
+    @documented
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> float:
-        """Accuracy. For a 2-D y, its mean over the tasks, by their names, leaving out missing labels."""
+        """Measure the accuracy. Labels of another type than the model's, such as "1" for 1, are refused.
+
+        Returns
+        -------
+        float
+            For a 2-D y, the mean over its columns, without missing labels. Columns are matched by name, or by
+            position if this y or the fitted one has no names.
+        """
         check_is_fitted(self)
         beside = {"y": y, "sample_weight": sample_weight}
         predicted, beside = answered(self, "_answers_here", {"X": X, "task": task}, beside, reduce=best_codes)

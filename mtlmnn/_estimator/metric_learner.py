@@ -32,6 +32,7 @@ from .._system.blas import serial_blas
 from .._system.runtime import thread_count
 from .base import Estimator
 from .by_partition import answered
+from .docstrings import documented
 
 TOL = 0.2
 MAX_ANCHORS = 40_000
@@ -115,8 +116,15 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         require_known_classes(data.labels, self.class_weight)
         return self._weighted(data)
 
+    @documented
     def transform_columns(self, X: Any) -> Array:
-        """The columns that the learned map applies to: those of X, unless `scale` bends or ranks them."""
+        """Give the columns that the learned map applies to.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            Those of X without any task column, bent if `scale` is "asinh" or "rank".
+        """
         check_is_fitted(self)
         return answered(self, "_columns_here", {"X": X})[0]
 

@@ -10,6 +10,7 @@ from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
 from .._estimator import version1
 from .._estimator.base import FORMAT_VERSION, Estimator
+from .._estimator.docstrings import documented
 from .._estimator.state import from_state, restored, to_state
 from .._idealized import IdealizedKernel
 from .._learner import MultiTaskLMNN
@@ -41,10 +42,16 @@ _NEVER_STORED = ("callback", "checkpoint", "client")
 _DISPENSABLE = ("cv", "scoring", "preprocessor")
 
 
+@documented
 def save(model: Any, path: StrPath) -> None:
-    """Write a fitted estimator to an `.npz` file, which replaces any old one whole or not at all.
+    """Write a fitted estimator to a file, which holds no pickle. It does hold any rows that the model keeps.
 
-    The file holds no pickle. It does hold the rows that the model keeps for reference.
+    Parameters
+    ----------
+    model : estimator
+        Any of this package, alone or in a pipeline from `make_table_pipeline`.
+    path : path
+        The `.npz` file. Any old one is replaced whole or not at all.
     """
     parts = TableModel.unpack(model)
     kind = type(parts.estimator)
@@ -76,10 +83,19 @@ def _storable(parameter: str, value: Any) -> Any:
     return value
 
 
+@documented
 def load(path: StrPath) -> Any:
     """Read a model that `save` or `mtlmnn fit` wrote. No code in the file can run.
 
-    A damaged or foreign file, or one from a newer version, raises `ValueError`.
+    Parameters
+    ----------
+    path : path
+        The file. One that is damaged, foreign or from a later release raises `ValueError`.
+
+    Returns
+    -------
+    estimator
+        A pipeline, if the model fills, encodes or standardises its columns.
     """
     archive = read_archive(path, _KIND, FORMAT_VERSION)
     try:

@@ -11,15 +11,10 @@ def load_isolet() -> Bunch:
 
     Returns
     -------
-    Bunch
-        data : float32 array of shape (7797, 169)
-            The leading principal components of 617 acoustic features.
-        target : int64 array of shape (7797,)
-            The letter, from 1 (A) to 26 (Z).
-        task : int64 array of shape (7797,)
-            The speaker group, from 1 to 5.
-        DESCR : str
-            The data's credit and terms, and how this copy was made.
+    sklearn.utils.Bunch
+        `data` is 7,797 x 169 in float32: the leading principal components of 617 acoustic features. `target`
+        is the letter, from 1 (A) to 26 (Z), and `task` the group of speakers, from 1 to 5. `DESCR` has the
+        data's credit and terms, and says how this copy was made.
 
     Examples
     --------

@@ -1,0 +1,37 @@
+"""A table with gaps, categories and a rare class: which pumps will fail, and why?"""
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import recall_score
+
+from mtlmnn import MultiTaskLMNNClassifierCV, make_table_pipeline, plot
+
+# Made-up pumps at three plants. Those that shake and run hot fail, above all with a rubber seal.
+random, n = np.random.default_rng(0), 4000
+pumps = pd.DataFrame(
+    {
+        "plant": random.choice(["north", "south", "west"], n),
+        "vibration": random.lognormal(0, 0.5, n),
+        "temperature": random.normal(60, 8, n),
+        "hours": random.uniform(0, 50_000, n),
+        "seal": random.choice(["rubber", "ceramic", "steel"], n),
+    }
+)
+wear = 2 * np.log(pumps.vibration) + (pumps.temperature - 60) / 8 + 1.5 * (pumps.seal == "rubber")
+state = np.where(wear + 0.5 * (pumps.plant == "west") + random.normal(0, 0.4, n) > 3.3, "fails", "runs")
+for column in ("temperature", "seal"):
+    pumps[column] = pumps[column].mask(random.random(n) < 0.05)
+train, test = slice(600), slice(600, None)
+print(f"share that fails: {np.mean(state == 'fails'):.2f}")
+
+# The pipeline fills the gaps and encodes the text. The weights make a missed failure cost more.
+pipeline = make_table_pipeline(MultiTaskLMNNClassifierCV(class_weight="balanced"), task_column="plant")
+predicted = pipeline.fit(pumps[train], state[train]).predict(pumps[test])
+found, spared = recall_score(state[test], predicted, average=None)
+print(f"finds {found:.2f} of the failures, and raises an alarm on {1 - spared:.2f} of the rest")
+
+# `explain` belongs to the classifier, which is the last step, so the row passes through the first.
+pump = pd.DataFrame([{"plant": "west", "vibration": 2.6, "temperature": 71, "hours": 9000, "seal": "rubber"}])
+why = pipeline[-1].explain(pipeline[0].transform(pump), n_columns=4)
+print(f"this pump {why.answers.prediction[0]}")
+plot.explanation(why).savefig("dirty_table.png")
