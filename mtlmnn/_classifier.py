@@ -261,7 +261,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         A row's score is about the share of new rows of the known classes that would lie further from their
         nearest training row. So a threshold of 0.05 turns away about 5% of those. Training rows score 1.
 
-        The first call calibrates the score on held-out rows, at the cost of up to three plain fits. The model
+        The first call calibrates the score on held-out rows, at the cost of about three plain fits. The model
         keeps the result until its rows change, and `save` stores it.
 
         Returns

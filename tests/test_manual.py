@@ -34,7 +34,7 @@ def test_every_parameter_and_result_is_described(name):
 
 @pytest.mark.parametrize("name", CLASSES)
 def test_the_attributes_that_are_described_are_those_of_a_fit(name):
-    X, y, _ = samples.tasks(n=30)
+    X, y, _ = samples.tasks(n=60, separation=3)
     model = CLASSES[name]().fit(pd.DataFrame(X, columns=list("abcd")), y)
     described = entries_of(sections_of(CLASSES[name].__doc__)[1]["Attributes"])
     assert set(described) == {own for own in dir(model) if own.endswith("_") and not own.startswith("_")}

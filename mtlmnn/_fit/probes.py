@@ -22,6 +22,8 @@ _FOLDS = 3
 _ENOUGH_HELD_ROWS = 3000
 _MOST_HELD_ROWS = 20_000
 _MOST_ROWS = 40_000
+# Nothing rests on their gaps, and on wide noisy rows closing those can take many times as long.
+_MOST_ROUNDS = 3
 # The model's own weights may be 0, under which a metric drops all that its known classes do not need.
 _GAMMA0, _GAMMA = 20.0, 30.0
 # Ranks are level past the known values, so they would hide a far row. The weights need a known size.
@@ -66,7 +68,7 @@ def _config(model: FittedModel, max_memory: int, threads: int) -> FitConfig:
         n_components=metric.n_outputs if is_reduced else None,
         retarget=1,
         tol=0.2,
-        max_iter=20,
+        max_iter=_MOST_ROUNDS,
         max_anchors=None,
         max_memory=max_memory,
         seed=0,
