@@ -35,7 +35,8 @@ def out_of_scope(folder: Path) -> Trial:
     """The unknown queries have no domain, so all 150 intents are one task."""
     with np.load(folder / "clinc.npz") as arrays:
         X, y, test, unknown = (arrays[name] for name in ("X", "y", "test", "X_unknown"))
-    X, y = np.vstack([X, unknown]).astype(np.float64), np.append(y, np.full(len(unknown), -1))
+    X = np.vstack([X, unknown]).astype(np.float64)
+    y = np.append(np.unique(y, return_inverse=True)[1], np.full(len(unknown), -1))
     rows, test = Rows(X, y, np.zeros(len(y), int)), np.append(test, np.ones(len(unknown), bool))
     return rows[~test], rows[test], y[test] < 0
 
