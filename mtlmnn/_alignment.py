@@ -31,8 +31,6 @@ def idealize(K: Any, y: Any, margin: float) -> Array:
 
     Parameters
     ----------
-    K : array of shape (n_samples, n_samples)
-        A kernel matrix.
     y : array of shape (n_samples,)
         Each row's class.
     margin : float
@@ -61,8 +59,6 @@ def alignment(K: Any, y: Any) -> float:
 
     Parameters
     ----------
-    K : array of shape (n_samples, n_samples)
-        A kernel matrix.
     y : array of shape (n_samples,)
         Each row's class.
 

@@ -386,8 +386,6 @@ class MultiTaskLMNN(MetricLearner):
         ----------
         task : task or None
             Whose metric to give. It is not needed with one task.
-        shared : bool
-            Whether to give the shared metric alone.
 
         Returns
         -------
@@ -405,8 +403,6 @@ class MultiTaskLMNN(MetricLearner):
         ----------
         task : task or None
             Whose metric to give. It is not needed with one task.
-        shared : bool
-            Whether to give the shared metric alone.
 
         Returns
         -------

@@ -260,11 +260,6 @@ class LMNN(MetricLearner):
     def pair_distance(self, pairs: Any) -> Array:
         """Give the learned distance within each pair.
 
-        Parameters
-        ----------
-        pairs : array of shape (n_pairs, 2, n_features)
-            Two rows for each pair.
-
         Returns
         -------
         array of shape (n_pairs,)
@@ -286,11 +281,6 @@ class LMNN(MetricLearner):
     def pair_score(self, pairs: Any) -> Array:
         """Give minus `pair_distance`, so that more alike pairs score higher.
 
-        Parameters
-        ----------
-        pairs : array of shape (n_pairs, 2, n_features)
-            Two rows for each pair.
-
         Returns
         -------
         array of shape (n_pairs,)
@@ -301,11 +291,6 @@ class LMNN(MetricLearner):
     @documented
     def score_pairs(self, pairs: Any) -> Array:
         """Do as `pair_distance`, of which this is the deprecated name.
-
-        Parameters
-        ----------
-        pairs : array of shape (n_pairs, 2, n_features)
-            Two rows for each pair.
 
         Returns
         -------

@@ -178,7 +178,8 @@ def column_weights(model: Any, X: Any = None, *, figure: Any = None) -> Any:
         panels[1].set_yticks(range(len(shown)), map(_plain, shown), fontsize="small")
         panels[1].set_ylabel("task" if len(shown) == len(tasks) else f"task ({len(shown)} of {len(tasks)})")
         figure.colorbar(image, ax=panels[1], label="added by the task, %")
-    _label_columns(panels[-1], [feature_columns(model)[column] for column in columns])
+    names = feature_columns(model)
+    _label_columns(panels[-1], [names[column] for column in columns])
     return figure
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._search.task_rows import TaskRows
 from .._system.arrays import Array
+from .sampling import sample_by_class
 from .values import key_among, keys_of, names_of, of_one_type, places_in, union
 
 # The distinct tasks of some rows, and each row's place among them.
@@ -189,6 +190,12 @@ class Labels(Vocabulary):
     def only(self, kept: Array) -> "Labels":
         """The same names and rows, with the entries that the mask keeps."""
         return self._with_entries(_starts(kept)[self.task_start], kept)
+
+    def at_most(self, count: int) -> "Labels":
+        """So many entries, in which each class of each task has its share."""
+        kept = np.zeros(len(self.rows), bool)
+        kept[sample_by_class(self.strata, count)] = True
+        return self.only(kept)
 
     def _with_entries(self, task_start: Array, entries: Array) -> "Labels":
         taken: dict[str, Any] = {name: _taken(getattr(self, name), entries) for name in _BY_ENTRY}

@@ -85,6 +85,12 @@ task_val : array, one value, or None
 classes : array or None
     Labels that are yet to come, so that `classes_` stays the same throughout. After a 2-D y, a list for each
     column.
+shared : bool
+    Whether to give the shared metric alone.
+pairs : array of shape (n_pairs, 2, n_features)
+    Two rows for each pair.
+K : array of shape (n_samples, n_samples)
+    A kernel matrix.
 figure : matplotlib Figure, SubFigure or None
     What to draw into. None makes a new figure, which needs no display.
 """

@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
-
 from .._data.containers import can_change
 from .._data.dataset import Dataset
 from .._data.labels import Labels
-from .._data.sampling import sample_by_class
 from .._data.sparse_rows import as_dense
 from .._model.fitted import FittedModel
 from .._model.rows import StoredRows
@@ -43,9 +40,7 @@ def fit(
 def _some_of(labels: Labels) -> Labels:
     if labels.n_rows <= _MOST_ROWS_OF_A_SAMPLE:
         return labels
-    strata, kept = labels.strata, np.zeros(len(labels.rows), bool)
-    kept[sample_by_class(strata, len(strata) * _MOST_ROWS_OF_A_SAMPLE // labels.n_rows + 1)] = True
-    return labels.only(kept)
+    return labels.at_most(len(labels.rows) * _MOST_ROWS_OF_A_SAMPLE // labels.n_rows + 1)
 
 
 def _solve(

@@ -6,8 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from .._data.dataset import Dataset
-from .._data.labels import Labels
-from .._data.sampling import sample_by_class
 from .._data.splits import hold_out
 from .._model.blend.ruler import distinct
 from .._model.columns import TRANSFORMS
@@ -38,7 +36,7 @@ def learn_probes(model: FittedModel, max_memory: int, threads: int) -> list[Prob
     count = min(_FOLDS, math.ceil(_FOLDS * _ENOUGH_HELD_ROWS / len(labels.rows)))
     shares = [(fold / _FOLDS, (fold + 1) / _FOLDS) for fold in range(count)]
     for mask in filter(np.any, hold_out(data, shares, 0, keep_copies=False)):
-        train, held = _at_most(labels.only(~mask), _MOST_ROWS), _at_most(labels.only(mask), _MOST_HELD_ROWS)
+        train, held = labels.only(~mask).at_most(_MOST_ROWS), labels.only(mask).at_most(_MOST_HELD_ROWS)
         problem = set_up(data, config, Start(), train)
         metric = problem.metric(run_rounds(Progress(problem), []).best)
         probes.append(Probe(metric, held.rows, held.task_of_entry))
@@ -48,12 +46,6 @@ def learn_probes(model: FittedModel, max_memory: int, threads: int) -> list[Prob
             "no class has two different rows in one task."
         )
     return probes
-
-
-def _at_most(labels: Labels, count: int) -> Labels:
-    kept = np.zeros(len(labels.rows), bool)
-    kept[sample_by_class(labels.strata, count)] = True
-    return labels.only(kept)
 
 
 def _config(model: FittedModel, max_memory: int, threads: int) -> FitConfig:
