@@ -1,4 +1,4 @@
-"""The models and interrupted fits that `write.py` stored with release 747c2c2, and what is asked of them."""
+"""What `write_747c2c2.py` stored with that release, and what is asked of it."""
 
 import argparse
 import inspect

@@ -1,4 +1,4 @@
-"""The two promises: programs and files of a release keep working."""
+"""The files of release 747c2c2 still open, and give the same answers."""
 
 import json
 import pickle
@@ -15,9 +15,7 @@ from mtlmnn._cli import main
 from released import CODES, LABELS, SITE, TABLE, X, Y
 
 FOLDER = Path(__file__).with_name("747c2c2")
-ANSWERS, OPTIMA, SURFACE = (
-    json.loads((FOLDER / f"{name}.json").read_text()) for name in ("answers", "optima", "surface")
-)
+ANSWERS, OPTIMA = (json.loads((FOLDER / f"{name}.json").read_text()) for name in ("answers", "optima"))
 LEARNERS = [name for name in ANSWERS if not name.startswith(("lmnn", "kernel", "svc"))]
 
 # The command line's pipeline is scikit-learn's class, which warns of another version's pickle.
@@ -137,33 +135,3 @@ def test_auto_stands_for_the_released_defaults_in_a_released_checkpoint(tmp_path
         model.fit(*arguments, **keywords)
     model.set_params(gamma0s="auto", gammas=released.SEARCH["gammas"]).fit(*arguments, **keywords)
     assert model.best_params_ == OPTIMA["tuned"]["best_params"]
-
-
-@pytest.fixture(scope="module")
-def surface():
-    return released.surface(released.command_parser())
-
-
-@pytest.mark.parametrize("name", [name for name in SURFACE if name.startswith("mtlmnn.")])
-def test_a_released_call_keeps_its_meaning(name, surface):
-    """Parameters may be added only with a default, and after every positional one."""
-    old, new = SURFACE[name], surface[name]
-    if name == "mtlmnn.MultiTaskLMNNClassifierCV":  # what it chooses may get better
-        chosen = ("n_neighbors", "gamma0s", "gammas", "reference")
-        old = [[*own[:2], "'auto'"] if own[0] in chosen else own for own in old]
-    positional = [own for own in old if own[1] == "POSITIONAL_OR_KEYWORD"]
-    assert new[: len(positional)] == positional
-    assert [own for own in old if own not in new] == []
-    assert [own for own in new if own not in old and own[2] is None] == []
-
-
-def test_released_flags_keep_their_meaning(surface):
-    for name, old in SURFACE.items():
-        if name.startswith("mtlmnn ") and old:
-            assert surface[name][:3] == old[:3], name
-            assert set(old[3]) <= set(surface[name][3]), name
-    added = {name: facts for name, facts in surface.items() if name not in SURFACE}
-    commands = tuple(
-        f"{name} " for name, facts in SURFACE.items() if name.startswith("mtlmnn ") and not facts
-    )
-    assert [name for name, facts in added.items() if name.startswith(commands) and facts[2]] == []

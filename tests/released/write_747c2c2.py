@@ -1,7 +1,8 @@
 """How the files in 747c2c2/ were written. They stand for users' files, so never write them again.
 
 This ran under that release, with the oldest dependencies that it supports, since newer ones read their
-pickles and the reverse does not hold: `PYTHONPATH=tests/support python tests/released/write.py FOLDER`.
+pickles and the reverse does not hold:
+`PYTHONPATH=tests/support python tests/released/write_747c2c2.py FOLDER`.
 """
 
 import json

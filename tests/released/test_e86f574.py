@@ -1,0 +1,76 @@
+"""The files of release e86f574 still open, and give the same answers."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import mtlmnn
+import released_e86f574 as cases
+from released import SITE, X, Y
+
+FOLDER = Path(__file__).with_name("e86f574")
+ANSWERS, OPTIMA = (json.loads((FOLDER / f"{name}.json").read_text()) for name in ("answers", "optima"))
+
+# A pipeline is scikit-learn's class, which warns of another version's pickle.
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+each_form = pytest.mark.parametrize("form", ["npz", "pickle"])
+
+
+def opened(name, form):
+    path = FOLDER / f"{name}.{form}"
+    return mtlmnn.load(path) if form == "npz" else pickle.loads(path.read_bytes())
+
+
+def assert_released_answers(name, model):
+    found = cases.answers(name, model)
+    tolerance = 1e-4 if name == "thin" else 1e-6  # its rows are float32
+    for question, wanted in ANSWERS[name].items():
+        close = [
+            pytest.approx(x, rel=tolerance, abs=tolerance / 10) if type(x) is float else x for x in wanted
+        ]
+        assert found[question] == close, question
+
+
+@each_form
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_released_model_gives_its_answers_also_when_stored_again(name, form, tmp_path):
+    model = opened(name, form)
+    assert_released_answers(name, model)
+    mtlmnn.save(model, tmp_path / "model.npz")
+    assert_released_answers(name, mtlmnn.load(tmp_path / "model.npz"))
+
+
+@pytest.mark.parametrize("name", ["learner", "weighted", "blend", "novelty", "tuned"])
+def test_a_released_model_goes_on_learning(name):
+    model = opened(name, "npz")
+    before = model.transform(X, task="north")
+    model.add_task(X[:18], Y[:18], task="west")
+    np.testing.assert_array_equal(model.transform(X, task="north"), before)
+    assert len(model.partial_fit(X + 0.1, Y, task=SITE).target_neighbors_) == 36 + 18 + 36
+
+
+def test_an_unfitted_pipeline():
+    pipeline = opened("unfitted", "pickle").fit(cases.GAPPY, Y)
+    assert pipeline[-1].target_neighbors_.shape == (36, 5)
+
+
+@pytest.mark.parametrize("suffix", ["", "_rank"])
+def test_a_distance_function(suffix):
+    wanted = opened(f"lmnn{suffix}", "npz").pair_distance([X[:2]])
+    assert [opened(f"distance{suffix}", "pickle")(*X[:2])] == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("name", OPTIMA)
+def test_a_released_checkpoint_is_taken_up(name, tmp_path):
+    model, arguments, keywords = cases.INTERRUPTED[name]
+    path, rounds = shutil.copy(FOLDER / f"{name}.checkpoint", tmp_path), []
+    model = clone(model).set_params(checkpoint=path, callback=lambda record: rounds.append(record["round"]))
+    model.fit(*arguments, **keywords)
+    assert rounds[0] == 3
+    assert getattr(model, "best_params_", None) == OPTIMA[name]["best_params"]
+    assert model.objective_ == pytest.approx(OPTIMA[name]["objective"], rel=2 * model.tol)
