@@ -89,12 +89,14 @@ class ClusterShards(Crew):
     def class_scatters(self) -> Array:
         return reduce(add, self._call("class_scatters"))
 
-    def choose_targets(self, slots: Sequence[int], maps: Array | None) -> Array:
+    def choose_targets(
+        self, slots: Sequence[int], maps: Array | None, sample_size: int | None = None
+    ) -> Array:
         def arguments(member: Member) -> tuple[Any, ...]:
             member.share.slots, places = np.unique(
                 [slots[task] for task in member.tasks], return_inverse=True
             )
-            return places.tolist(), None if maps is None else maps[member.share.slots]
+            return places.tolist(), None if maps is None else maps[member.share.slots], sample_size
 
         totals = self._call("choose_targets", arguments)
         self._replay["choose_targets"] = arguments
@@ -105,9 +107,9 @@ class ClusterShards(Crew):
         scatters, weights = zip(*answers, strict=True)
         return self._by_slot(scatters, n_slots), sum(weights)
 
-    def set_basis(self, basis: Array) -> None:
+    def set_basis(self, basis: Array | None) -> None:
         self._call("set_basis", lambda _: (basis,))
-        self._replay["set_basis"] = lambda _: (basis,)
+        self._replay.update(set_basis=lambda _: (basis,), refresh=None)
 
     def refresh(self, metrics: Array, complete: bool, every: int) -> Coverage:
         coverage = reduce(

@@ -18,7 +18,7 @@ from .._solver.shards.local import LocalShards, make_shards
 from .._solver.shards.protocol import Shards
 from .._solver.shards.shard import Shard
 from .._solver.shards.sparse import SparseShards
-from .._solver.solver import Round, Settings, Snapshot, Solver
+from .._solver.solver import FirstTargets, Round, Settings, Snapshot, Solver
 from .._solver.square.solver import SquareSolver
 from .._solver.thin.layout import Layout
 from .._solver.thin.solver import ThinSolver
@@ -27,6 +27,7 @@ from .._system.arrays import Array
 from .config import FitConfig, Start
 from .form import Form, choose_form, is_smaller_fetched
 from .held_rows import Findings, HeldRows, held_rows
+from .pilot import pilot_size, run_pilot
 from .roster import Roster
 from .training_rows import TrainingRows
 from .units import choose_units, solver_stretch
@@ -149,11 +150,17 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
     if roster.learns and form.thin:
         solver = ThinSolver(X, own_shards, inner, blocks, first, settings, partial(_open_thin_set, config))
     elif roster.learns:
-        solver = SquareSolver(
-            shards, inner, blocks, first, solver_stretch(shards, blocks, inner, config), settings
-        )
-        if start.components is not None:
-            solver.start_from(held.outer.factor_inside(start.components).T)
+        stretch = solver_stretch(shards, blocks, inner, config)
+
+        def square_solver(first: FirstTargets) -> SquareSolver:
+            solver = SquareSolver(shards, inner, blocks, first, stretch, settings)
+            if start.components is not None:
+                solver.start_from(held.outer.factor_inside(start.components).T)
+            return solver
+
+        if first.retargets < config.retarget and (size := pilot_size(rows.tasks)):
+            first = run_pilot(shards, first, size, square_solver)
+        solver = square_solver(first)
     return Problem(data, config, start, rows, form, held.outer, inner, shards, solver, held.findings)
 
 

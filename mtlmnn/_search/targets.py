@@ -41,6 +41,23 @@ def _nearest(rows: list[_kernels.Rows], jobs: list[_Job], k: int, threads: int) 
     return _kernels.nearest(searches, k, TIE, threads)
 
 
+def find_targets_among(
+    X: Array, task: TaskRows, anchors: Array, sample: Array, mapping: Array | None, k: int, threads: int
+) -> tuple[Array, Array]:
+    """As `find_targets` for one dense task, with targets only at the ascending positions `sample`."""
+    centre = None if mapping is None else centre_of(X[few_of(task.rows[sample])])
+    rows = [_kernels.Rows(X, task.rows[positions], centre) for positions in (sample, anchors)]
+    if mapping is not None:
+        rows = list(map(_kernels.Rows, _kernels.map_rows(rows, [mapping, mapping], threads)))
+    first, last = task.class_bounds(anchors)
+    spans = visible_ranges(*np.searchsorted(sample, [first, anchors, anchors + 1, last]))
+    class_start = np.searchsorted(sample, task.class_start)
+    index = planned_index(rows[0], float((spans[:, 3] - spans[:, 0]).sum()), class_start)
+    _kernels.open_indexes([index], threads)
+    ((squares, nearest),) = _kernels.nearest([(index, rows[1], spans)], k, TIE, threads)
+    return np.where(nearest < 0, -1, sample[nearest]).astype(np.int32), np.where(nearest < 0, 0, squares)
+
+
 def find_targets(
     X: Any,
     tasks: Sequence[TaskRows],

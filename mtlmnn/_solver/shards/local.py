@@ -8,7 +8,7 @@ import numpy as np
 from ... import _kernels
 from ..._data.profile import real_deviations
 from ..._search.exact import centre_of, few_of
-from ..._search.targets import find_targets
+from ..._search.targets import find_targets, find_targets_among
 from ..._search.task_rows import TaskRows
 from ..._system.arrays import Array
 from ..blocks import Coverage, Loss
@@ -83,12 +83,17 @@ class LocalShards:
                 total += _kernels.matmul(part.transpose(0, 2, 1), part, self._threads)[0]
         return totals
 
-    def choose_targets(self, slots: Sequence[int], maps: Array | None) -> Array:
+    def choose_targets(
+        self, slots: Sequence[int], maps: Array | None, sample_size: int | None = None
+    ) -> Array:
         for shard in self._shards:
             shard.slot = slots[shard.number]
+            shard.sample = sample_anchors(shard.task, sample_size, seed=0)[0] if sample_size else None
         self._shards.sort(key=lambda shard: shard.slot)
         task_maps = None if maps is None else [maps[shard.slot] for shard in self._shards]
-        if self._given_targets is None:
+        if sample_size:
+            found = [self._find_in_sample(shard, maps) for shard in self._shards]
+        elif self._given_targets is None:
             tasks, anchors = [shard.task for shard in self._shards], [shard.anchors for shard in self._shards]
             found = find_targets(self._searched_rows(), tasks, anchors, task_maps, self._k, self._threads)
         else:
@@ -100,6 +105,13 @@ class LocalShards:
         if self._working_set is not None:
             self._working_set.take_new_targets()
         return totals
+
+    def _find_in_sample(self, shard: Shard, maps: Array | None) -> tuple[Array, Array]:
+        assert shard.sample is not None
+        task_map = None if maps is None else maps[shard.slot]
+        return find_targets_among(
+            self._X, shard.task, shard.anchors, shard.sample, task_map, self._k, self._threads
+        )
 
     def _measure_given(self, given: Sequence[Array], shard: Shard, maps: Array | None) -> tuple[Array, Array]:
         targets, rows = given[shard.number][shard.anchors], shard.task.rows
@@ -118,8 +130,11 @@ class LocalShards:
         PairPasses(pulls, self._threads).outer_sum(weights, scatter)
         return scatter, float(weights.sum())
 
-    def set_basis(self, basis: Array) -> None:
-        X, shards = self._X, self._shards
+    def set_basis(self, basis: Array | None) -> None:
+        X, shards, self._working_set = self._X, self._shards, None
+        self._point_at_rows()
+        if basis is None:
+            return
         if sum(len(shard.task.rows) for shard in shards) <= len(X):
             rows = [shard.points for shard in shards]
             mapped = _kernels.map_rows(rows, [basis] * len(rows), self._threads, X.dtype)

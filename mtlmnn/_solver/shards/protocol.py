@@ -20,10 +20,14 @@ class Shards(Protocol):
     def class_scatters(self) -> Array:
         """2 x d x d: the scatter of rows about their class means, and of those about their task's mean."""
 
-    def choose_targets(self, slots: Sequence[int], maps: Array | None) -> Array:
+    def choose_targets(
+        self, slots: Sequence[int], maps: Array | None, sample_size: int | None = None
+    ) -> Array:
         """Gives each task its slot, and finds targets after that slot's map (or none).
 
         Returns the sum and the count of their non-zero squared distances. Targets that were given stay.
+        With a `sample_size`, targets come from so many rows of each task, drawn class by class. So do the
+        impostors of the next working set.
         """
 
     def target_scatter(self, n_slots: int) -> tuple[Array, float]:
@@ -32,8 +36,11 @@ class Shards(Protocol):
         Asking for one slot gives their total. The coordinates are the basis's, or X's own before one is set.
         """
 
-    def set_basis(self, basis: Array) -> None:
-        """From now on, metrics and gradients refer to the rows `X @ basis.T`."""
+    def set_basis(self, basis: Array | None) -> None:
+        """From now on, metrics and gradients refer to the rows `X @ basis.T`, or for None to X itself.
+
+        The working set starts anew.
+        """
 
     def refresh(self, metrics: Array, complete: bool, every: int) -> Coverage:
         """Renews the working set. Unless `complete`, it may hold only each anchor's nearest impostors.

@@ -32,7 +32,7 @@ class Shard:
     number: int  # of the task
     anchors: Array
     anchor_weight: Array
-    every: int = 1  # impostors come from the positions that this divides
+    sample: Array | None = None  # the ascending positions that impostors come from; None for all
     slot: int = 0  # tasks with the same blocks share a metric, and so a slot
     targets: Array = field(default_factory=lambda: np.empty((0, 0), np.int32))
     start: Array = field(default_factory=lambda: np.zeros(1, np.intp))
@@ -53,10 +53,17 @@ class Shard:
         )
 
     def reordered(self, order: Array, every: int) -> "Shard":
-        """With the anchors in this order and no impostors yet, which will come from one in `every` rows."""
-        anchors, weights = self.anchors[order], every * self.anchor_weight[order]
+        """With the anchors in this order and no impostors yet. Unless it has a sample already, one row in
+        `every` can be an impostor, and counts so many times."""
+        sample, weights = self.sample, self.anchor_weight[order]
+        if sample is None and every > 1:
+            sample, weights = np.arange(0, len(self.task.rows), every, dtype=np.int32), every * weights
         shard = replace(
-            self, anchors=anchors, anchor_weight=weights, targets=self.targets[order], every=every
+            self,
+            anchors=self.anchors[order],
+            anchor_weight=weights,
+            targets=self.targets[order],
+            sample=sample,
         )
         shard.forget_impostors()
         return shard
@@ -71,9 +78,15 @@ class Shard:
         numbers = positions.astype(np.intp) if index is None else index[positions]
         return Rows(self.points.array, numbers, self.points.centre)
 
+    def in_index(self, positions: Array) -> Array:
+        """For each position, how many of the indexed rows come before it."""
+        if self.sample is None:
+            return positions
+        return np.searchsorted(self.sample, positions).astype(positions.dtype)
+
     def index(self, uppers: Array) -> Index:
-        rows = self.points if self.every == 1 else self.rows_at(np.arange(0, len(self.points), self.every))
-        class_start = -(-self.task.class_start // self.every)
+        rows = self.points if self.sample is None else self.rows_at(self.sample)
+        class_start = self.in_index(self.task.class_start)
         return planned_index(rows, len(self.anchors) * len(rows), class_start, uppers[self.slot])
 
     def index_of_anchors(self, uppers: Array) -> Index:
@@ -82,11 +95,11 @@ class Shard:
 
     def other_classes(self) -> Array:
         """Each anchor's spans in the index."""
-        bounds = (*self.task.class_bounds(self.anchors), len(self.points))
-        return visible_ranges(0, *(-(-own // self.every) for own in bounds))
+        bounds = (*self.task.class_bounds(self.anchors), self.task.class_start[-1:])
+        return visible_ranges(0, *map(self.in_index, bounds))
 
     def take_impostors(self, start: Array, found: Array) -> None:
-        self.start, self.other = start, found if self.every == 1 else found * self.every
+        self.start, self.other = start, found if self.sample is None else self.sample[found]
 
     def pieces(self) -> list[Pairs]:
         """The pairs for the kernels, in the order of the anchors."""

@@ -18,8 +18,9 @@ _KEEP = 1.3
 BYTES_PER_PAIR = 40
 # While the metric is poor, an anchor may have very many impostors and the nearest few serve as well.
 # Those are taken from any distance, since an anchor with no pair only pulls, and collapses the metric.
-# With fewer than three, it still loses directions that tell classes apart, and new targets make that last.
-_FIRST_CAP, _LEAST_CAP = 24, 3
+_FIRST_CAP = 24
+# With more, a pilot's round keeps much of the noise. With fewer, it loses directions that tell classes apart.
+_PILOT_CAP = 12
 _CAPPED_RADIUS = 1e6
 _FIRST_ALLOWANCE = 200
 
@@ -44,6 +45,7 @@ class WorkingSet(ABC, Generic[Metric, Passes]):
         self._whole, self._threads = list(shards), threads
         self._shards: list[Shard] = []  # the same with their anchors in `_orders`, from the first search on
         self._orders: list[Array] = []
+        self._every = 1
         self._n_anchors = sum(len(shard.anchors) for shard in shards)
         self._budget = max(max_memory // BYTES_PER_PAIR, 1)
         self._allowance = (
@@ -67,14 +69,13 @@ class WorkingSet(ABC, Generic[Metric, Passes]):
         return shard.rows_at(shard.anchors)
 
     def _job(self, shard: Shard, index: _kernels.Index, radius: Array, old_squares: Array) -> Any:
-        old = shard.other if shard.every == 1 else shard.other // shard.every
         return (
             index,
             self._anchor_rows(shard, index),
             shard.other_classes(),
             radius,
             shard.start,
-            old,
+            shard.in_index(shard.other),
             old_squares,
         )
 
@@ -82,7 +83,7 @@ class WorkingSet(ABC, Generic[Metric, Passes]):
         return [np.arange(len(shard.anchors)) for shard in self._whole]
 
     def _start_anew(self, metric: Metric, every: int) -> None:
-        self._orders = self._anchor_orders(metric)
+        self._orders, self._every = self._anchor_orders(metric), every
         self._shards = [
             own.reordered(order, every) for own, order in zip(self._whole, self._orders, strict=True)
         ]
@@ -130,13 +131,14 @@ class WorkingSet(ABC, Generic[Metric, Passes]):
 
     def refresh(self, metric: Metric, complete: bool, every: int) -> Coverage:
         """As `Shards.refresh`."""
-        if not self._shards or every != self._shards[0].every:
+        if not self._shards or every != self._every:
             self._start_anew(metric, every)
         measured = self._passes.measure(metric)
         memory = self._give_up_memory()
         allowed = self._budget if complete else min(self._budget, self._allowance * self._n_anchors)
         found = self._search(metric, measured, 0, allowed) if allowed else None
-        cap = max(_FIRST_CAP // every**2, self._allowance // 4 // every, _LEAST_CAP)
+        in_pilot = self._whole[0].sample is not None
+        cap = _PILOT_CAP if in_pilot else max(_FIRST_CAP, self._allowance // 4 // every)
         cap = min(cap, self._budget // self._n_anchors)
         if found is None and allowed < self._budget and cap > 0:
             found = self._search(metric, measured, cap, 0)

@@ -56,6 +56,17 @@ class SquareSolver(Solver):
         if wanted > 0 and found > 0:
             self._set_blocks([replace(self._blocks[0], factor=factor * math.sqrt(wanted / found))])
 
+    def maps_after_one_round(self, kept_share: float) -> Array:
+        """Takes one round's steps, with no proof and no thinning. Returns the maps for the next targets,
+        whose metric also holds `kept_share` of the starting one."""
+        self._descent.schedule.every = 1
+        start = self._descent.factors
+        self._descent.refresh()
+        self._descent.step()
+        both = np.concatenate([self._descent.factors, math.sqrt(kept_share) * start], axis=2)
+        self._descent.restart(_kernels.cholesky(both @ both.transpose(0, 2, 1), 1).transpose(0, 2, 1))
+        return self._present_maps()
+
     def _set_blocks(self, blocks: Sequence[Block]) -> None:
         d = len(self._unrotate)
         self._blocks = list(blocks)
