@@ -1,9 +1,13 @@
-"""Two threads against one for whole fits, beside what sgemm gains from them at the same moments.
+"""Two threads against one, beside what sgemm gains from them at the same moments; and two processes at once.
 
 On virtual or hyper-threaded cores, two threads may share one set of vector units. sgemm shows when they do.
 """
 
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -28,6 +32,27 @@ def sgemm(matrices: np.ndarray, threads: int) -> None:
         np.matmul(matrices[0], matrices[1], out=matrices[2])
 
 
+def small_fits(n_rows: int) -> float:
+    rows, start = problems.all_rows("digits")[:n_rows], time.perf_counter()
+    for _ in range(12):
+        MultiTaskLMNN(n_jobs=2).fit(rows.X, rows.y, task=np.arange(n_rows) % 3)
+    return time.perf_counter() - start
+
+
+def two_processes(repeats: int) -> str:
+    table = []
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        for n_rows in (300, 1797):
+            tries = [
+                [max(pool.map(small_fits, [n_rows] * count)) for count in (1, 2)] for _ in range(repeats + 1)
+            ]
+            alone, together = zip(*tries[1:], strict=True)
+            ratios = [f"{of(together) / median(alone):.2f}" for of in (median, max)]
+            table.append([n_rows, f"{median(alone):.3g}", *ratios])
+    header = ["Rows of digits", "One process, s", "Two, times as long: median", "Worst try"]
+    return report.table("Twelve small fits in each of two processes, on two cores", header, table)
+
+
 def main() -> None:
     parser = report.command_parser("threads", __doc__)
     parser.add_argument("--problems", nargs="+", default=PROBLEMS)
@@ -48,9 +73,8 @@ def main() -> None:
         same = report.verdict(answers["fit 1"].objective_ == answers["fit 2"].objective_)
         table.append([name, f"{seconds['fit 1']:.3g}", f"{seconds['fit 2']:.3g}", *gains, same])
     header = ["Problem", "One thread, s", "Two, s", "Times faster", "sgemm, times faster", "Same objective"]
-    report.publish(
-        arguments.output, "threads", table, [report.table("Two threads against one", header, table)]
-    )
+    sections = [report.table("Two threads against one", header, table), two_processes(arguments.repeats)]
+    report.publish(arguments.output, "threads", sections, sections)
 
 
 if __name__ == "__main__":

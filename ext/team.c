@@ -16,8 +16,30 @@ int openmp_threads(void) { return 0; }
 #endif
 
 #define POLL_SECONDS 0.05
-/* Waking a thread costs about as much as this many multiply-adds. */
+/* Waking a thread on a free core costs about as much as this many multiply-adds. */
 #define WORK_PER_THREAD 1e5
+/* A rough speed of one thread, which turns a measured wait into such a cost. */
+#define WORK_PER_SECOND 1e10
+/* A wait counts for so many times its length, so that trying again takes only a small share of the time. */
+#define WAIT_MEMORY 30
+
+/* When other programs use the cores, a thread can start milliseconds late, and OpenMP's idle threads spin
+ * while they wait for it. So the latest wait is taken as the cost of a thread, and small kernels then run on
+ * fewer. Unlike OMP_WAIT_POLICY, this does not reach other libraries that share the OpenMP runtime. */
+static _Atomic double wait_seconds, wait_expires;
+
+static double work_per_thread(double time)
+{
+    double measured = time < wait_expires ? wait_seconds * WORK_PER_SECOND : 0;
+    return measured > WORK_PER_THREAD ? measured : WORK_PER_THREAD;
+}
+
+static void record_wait(double start, double seconds)
+{
+    double expires = start + WAIT_MEMORY * seconds;
+    if (expires > wait_expires)
+        wait_seconds = seconds, wait_expires = expires;
+}
 
 void team_fail(Team *team, int status)
 {
@@ -82,11 +104,13 @@ void run_items(Team *team, void *context, idx n_jobs, CountFunction count, ItemF
     for (idx job = 0; job < n_jobs; job++)
         first[job + 1] = first[job] + count(context, job);
     idx total = first[n_jobs], next = 0;
-    int threads = (int)larger(1, smaller(smaller(team->threads, total), (idx)(work / WORK_PER_THREAD)));
-    (void)threads;
+    double start = now();
+    int threads = (int)larger(1, smaller(smaller(team->threads, total), (idx)(work / work_per_thread(start))));
 
 #pragma omp parallel num_threads(threads) if (threads > 1)
     {
+        if (threads > 1)
+            record_wait(start, now() - start);
         void *scratch = allocate(team, scratch_bytes);
         if (scratch)
             memset(scratch, 0, scratch_bytes);
