@@ -35,8 +35,8 @@ from ._model.fitted import FittedModel, Tuning
 from ._model.metric import Metric
 from ._model.reasons.explainer import Explainer, Reasons
 from ._model.rules.rule import best_codes
-from ._system.archive import StrPath
 from ._system.arrays import Array
+from ._system.files import StrPath
 from ._system.runtime import thread_count
 
 

@@ -26,7 +26,7 @@ from ._fit.validation import Validation
 from ._fit.weights import Weights, read_weights
 from ._model.blend.recipe import DECISIONS, RULE_DEFAULTS
 from ._model.fitted import FittedModel, Tuning
-from ._system.archive import StrPath
+from ._system.files import StrPath
 
 _AUTO = StrOptions({"auto"})
 _PLAIN = MultiTaskLMNNClassifier._parameter_constraints

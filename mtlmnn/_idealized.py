@@ -13,6 +13,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from ._data.pairs import check_pairs
+from ._data.partitions import require_stable_order
 from ._data.reading import read_dataset, read_rows
 from ._estimator.base import Estimator, fitted_model
 from ._estimator.by_partition import answered
@@ -172,6 +173,7 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
             if similar is None and dissimilar is None:
                 (X, labels), given = self._read_labels(X, y), None
             else:
+                require_stable_order(X)
                 X, labels = read_rows(self, X, None, reset=True)[0], None
                 given = check_pairs(similar, dissimilar, len(X))
             self._check_against(X)
@@ -271,6 +273,7 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
             In float64. An indefinite metric gives an indefinite kernel.
         """
         check_is_fitted(self)
+        require_stable_order(X, Y)
         tables = [read_rows(self, table, None, reset=False)[0] for table in ([X] if Y is None else [X, Y])]
         require_memory(
             8.0 * len(tables[0]) * len(tables[-1]), "The kernel matrix", "Pass fewer rows at a time"

@@ -29,8 +29,8 @@ from ._fit.weights import Weights, check_weight, read_weights
 from ._model.blend.recipe import RULE_DEFAULTS, Recipe
 from ._model.fitted import FittedModel, Tuning
 from ._model.metric import Metric
-from ._system.archive import StrPath
 from ._system.arrays import Array
+from ._system.files import StrPath
 from ._system.runtime import thread_count
 
 GAMMA0 = 20.0

@@ -22,8 +22,8 @@ from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearn
 from ._fit.config import Start
 from ._fit.weights import Weights
 from ._model.fitted import FittedModel
-from ._system.archive import StrPath
 from ._system.arrays import Array
+from ._system.files import StrPath
 from ._system.runtime import thread_count
 
 
@@ -146,7 +146,8 @@ class LMNN(MetricLearner):
             if self.preprocessor is not None and not is_lazy_table(X):
                 values = {"X": X, "y": y, "sample_weight": sample_weight}
                 X, y, sample_weight = together(values, place.compute).values()
-            data = place.read(self, self._looked_up(X, 1), y, None, sample_weight, reset=True, fetch=False)
+            X, whole = self._looked_up(X, 1), target_neighbors is not None
+            data = place.read(self, X, y, None, sample_weight, reset=True, fetch=False, whole=whole)
             if data.labels.multi_label:
                 raise ValueError(
                     "LMNN takes a 1-D y. For several labels on the same rows, use MultiTaskLMNN."

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from numpy.lib import format as npy
 
-from mtlmnn._system import archive as archives
-from mtlmnn._system.archive import ArchiveError, atomic_write, read_archive, write_archive
+from mtlmnn._system import files
+from mtlmnn._system.archive import ArchiveError, read_archive, write_archive
+from mtlmnn._system.files import atomic_write
 
 KIND = "mtlmnn sample"
 ARRAYS = {"rows": np.asfortranarray(np.arange(6.0).reshape(2, 3)), "names": np.array(["é", "007"])}
@@ -119,9 +120,9 @@ def test_every_cut_is_refused_and_no_flipped_byte_changes_an_array(path):
 @pytest.mark.parametrize("stem", ["short", "long" * 30])
 def test_remove_takes_a_files_own_drafts_and_no_others(tmp_path, stem):
     mine, other = tmp_path / f"{stem}-1.npz", tmp_path / f"{stem}-2.npz"
-    with archives.atomic_write(mine):
+    with files.atomic_write(mine):
         (draft,) = tmp_path.iterdir()
     draft.write_bytes(b"left by a killed process")
-    with archives.atomic_write(other):
-        archives.remove(mine)
+    with files.atomic_write(other):
+        files.remove(mine)
     assert list(tmp_path.iterdir()) == [other]

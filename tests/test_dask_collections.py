@@ -100,11 +100,28 @@ def test_a_pipeline_that_must_give_pandas_still_does():
         pd.testing.assert_frame_equal(pipeline[0].transform(frame[FEATURES]), table[FEATURES])
 
 
+SHUFFLES = [("set_index", "disk"), ("set_index", "tasks"), ("merge", "disk"), ("merge", "tasks")]
+
+
+@pytest.mark.parametrize(("how", "method"), SHUFFLES)
 @pytest.mark.parametrize("apart", [lambda y: y.values, lambda y: y.compute()])
-def test_shuffles_that_are_already_apart_draw_a_warning(apart):
-    frame = shuffled(keyed_table(), "set_index", "disk")
-    with pytest.warns(UserWarning, match="X and y do not come out of the same Dask shuffle"):
+def test_shuffles_that_are_already_apart_are_refused(how, method, apart):
+    frame = shuffled(keyed_table(), how, method)
+    with pytest.raises(ValueError, match="X and y do not come out of the same Dask shuffle"):
         LMNN(tol=1).fit(frame[FEATURES].values, apart(frame["kind"]))
+
+
+@pytest.mark.parametrize(("how", "method"), SHUFFLES)
+def test_answers_need_an_order_that_the_frame_will_have_again(how, method):
+    frame = shuffled(table := keyed_table(), how, method)
+    model = MultiTaskLMNNClassifier(task_column="site").fit(table[[*FEATURES, "site"]], table["kind"])
+    for call in (model.predict, model.transform, model.kneighbors):
+        with pytest.raises(ValueError, match=r"comes out of a Dask shuffle.*Persist the frame"):
+            call(frame[[*FEATURES, "site"]])
+    with pytest.raises(ValueError, match="comes out of a Dask shuffle"):
+        IdealizedKernel().fit(frame[FEATURES], similar=[[0, 1]], dissimilar=[[0, 2]])
+    frame = frame.persist()
+    assert np.mean(model.predict(frame[[*FEATURES, "site"]]) == frame["kind"].compute()) > 0.9
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -146,15 +163,6 @@ def test_past_the_limit_the_model_is_that_of_its_sample(model, tmp_path):
         )
         targets = plain.target_neighbors_
         np.testing.assert_equal(own.target_neighbors_, np.where(targets < 0, -1, kept[targets]))
-
-
-def test_a_large_sample_teaches_the_metric_with_some_rows_and_keeps_all(monkeypatch):
-    monkeypatch.setattr("mtlmnn._fit.fit._MOST_ROWS_OF_A_SAMPLE", 99)
-    frame = dd.from_pandas(table := keyed_table(), 4)
-    model = MultiTaskLMNNClassifier(max_fetched_rows=400)
-    assert model.fit(table[FEATURES], table["kind"], task=table["site"]).n_anchors_ == 600
-    assert model.fit(frame[FEATURES], frame["kind"], task=frame["site"]).n_anchors_ == 100
-    assert len(model.kneighbors()[1]) == len(model.fetched_rows_) > 350
 
 
 def test_row_numbers_go_on_through_later_batches():

@@ -1,6 +1,7 @@
 """`mtlmnn predict` and `mtlmnn transform`."""
 
 import argparse
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,16 +17,19 @@ from .._io.table_model import TableModel
 from .._io.tables.parquet import Piece
 from .._io.tables.queries import Queries, QueryChoices, read_queries
 from .._io.tables.table import InputError, listing
-from .._io.tables.write import write_table
+from .._io.tables.write import write_table, written_columns
 from .answers import predictions
 from .cluster import write_folder
-from .files import check_output, check_output_folder, check_task_flags, read_options
+from .files import check_output, check_output_folder, check_task_flags, input_files, read_options
 from .report import progress
 
 
 def run(args: argparse.Namespace) -> None:
     check_task_flags(args)
-    (check_output_folder if args.scheduler else check_output)(args.output, [args.model, *args.files])
+    if args.scheduler:
+        check_output_folder(args.output, [args.model, *args.files])
+    else:
+        check_output(args.output, [args.model, *args.files], "a table of results", _holds_results)
     model = TableModel.unpack(load(args.model))
     abstains = getattr(args, "abstain_below", None) is not None
     asked = {
@@ -48,7 +52,12 @@ def run(args: argparse.Namespace) -> None:
     if args.scheduler:
         write_folder(args, model, partial(_results, args=args))
     else:
-        write_table(_counted(_results(model, args.files, args)), args.output)
+        write_table(_counted(_results(model, args.files, args)), args.output, input_files(args.files))
+
+
+def _holds_results(path: Path) -> bool:
+    """A table of data is as much a CSV file as one of results, so only the columns tell them apart."""
+    return any(re.fullmatch(r"prediction(_.+)?|z1", name) for name in written_columns(path))
 
 
 def _counted(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
@@ -68,7 +77,7 @@ def _results(
         found = (predictions if predicts else _coordinates)(model, queries, args)
         if len(clash := queries.kept.columns.intersection(found.columns)):
             raise InputError(f"--keep {listing(clash)}: the results have a column of that name")
-        # A row with gaps keeps its place, so that line n of the output answers row n of the input.
+        # A record with gaps keeps its place, so that line n of the output answers record n of the input.
         found = found.set_axis(np.flatnonzero(queries.usable)).reindex(queries.kept.index)
         yield pd.concat([queries.kept, found], axis=1)
 

@@ -20,6 +20,7 @@ from .._io.tables.sampled_table import sample_training_table
 from .._io.tables.table import InputError, Notes, import_extra, report_notes, taking_notes, warn
 from .._io.tables.training_table import TablePlan, TrainingTable
 from .._io.tables.write import write_table
+from .._system.files import allowed_mode
 from .files import column_choices, read_options, training_table
 from .report import progress
 
@@ -69,7 +70,7 @@ def write_folder(args: argparse.Namespace, model: TableModel, results: Results) 
     draft = output.with_name(f".{secrets.token_hex(8)}.tmp")
     # Tools sort names as text, so all numbers have one width.
     parts = [draft / f"part-{at:0{max(len(str(len(pieces))), 5)}}.parquet" for at in range(len(pieces))]
-    draft.mkdir()
+    draft.mkdir(allowed_mode(output, [piece.path for piece in pieces]))
     try:
         with (
             connected(args.scheduler) as (_, compute),

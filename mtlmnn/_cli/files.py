@@ -1,19 +1,19 @@
 """From the flags for files and columns to what is read and written."""
 
 import argparse
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .._io.tables.parquet import PARQUET_SUFFIXES
+from .._io.tables.parquet import PARQUET_SUFFIXES, parquet_parts
 from .._io.tables.parts import ColumnChoices
 from .._io.tables.table import InputError, ReadOptions
 from .._io.tables.training_table import TrainingTable, read_training_table
+from .._system.files import is_stream, require_writable
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
     layout = (args.sep, args.decimal, args.skip_rows, args.header, args.encoding, args.sheet, args.format)
-    return ReadOptions(*layout, n_jobs=getattr(args, "n_jobs", None) or -1)
+    return ReadOptions(*layout, args.na_values, args.as_typed, n_jobs=getattr(args, "n_jobs", None) or -1)
 
 
 def check_task_flags(args: argparse.Namespace) -> None:
@@ -31,21 +31,39 @@ def training_table(args: argparse.Namespace) -> TrainingTable:
     return read_training_table(args.files, read_options(args), column_choices(args))
 
 
-def check_output(path: Path | None, inputs: Sequence[Path]) -> None:
-    """Refuse, before any work, an output that cannot be written or that would destroy an input."""
+def check_output(
+    path: Path | None,
+    inputs: Sequence[Path],
+    kind: str = "",
+    is_of_kind: Callable[[Path], bool] | None = None,
+) -> None:
+    """Refuse, before any work, an output that cannot be written, or would destroy a file of another kind."""
     if path is None:
         return
     if path.is_dir():
         raise InputError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"cannot write {path}: permission denied")
+    _require_writable(path)
     for source in inputs:
         if path.is_file() and source.exists() and path.samefile(source):
             raise InputError(f"cannot write {path}: it is also an input")
         if path.suffix.lower() in PARQUET_SUFFIXES and source.resolve() in path.resolve().parents:
             raise InputError(f"cannot write {path}: it would become a part of the input {source}")
+    if is_of_kind and path.is_file() and not is_stream(path) and path.stat().st_size and not is_of_kind(path):
+        raise InputError(f"cannot write {path}: it exists, and is not {kind}; delete it, or name another")
+
+
+def _require_writable(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    try:
+        require_writable(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {str(error.strerror).lower()}") from None
+
+
+def input_files(paths: Sequence[Path]) -> list[Path]:
+    """With the parts of each Parquet folder in its place."""
+    return [part for path in paths for part in (parquet_parts(path) if path.is_dir() else [path])]
 
 
 def check_output_folder(path: Path | None, inputs: Sequence[Path]) -> None:
@@ -54,10 +72,7 @@ def check_output_folder(path: Path | None, inputs: Sequence[Path]) -> None:
         raise InputError("with --scheduler, the workers write a folder of Parquet files; name it after -o")
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"cannot write the folder {path}: it exists already; remove it, or name another")
-    if not (parent := path.resolve().parent).is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(parent, os.W_OK):
-        raise InputError(f"cannot write {path}: permission denied")
+    _require_writable(path)
     for source in inputs:
         if path.resolve().is_relative_to(source.resolve()):
             raise InputError(f"cannot write {path}: it would become a part of the input {source}")

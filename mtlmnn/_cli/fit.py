@@ -2,7 +2,8 @@
 
 import argparse
 import os
-from contextlib import nullcontext
+import sys
+from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
 import pandas as pd
@@ -11,14 +12,14 @@ from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
 from .._data.lazy_reading import Sample
 from .._fit.checkpoint import Held
-from .._io.model_file import save
+from .._io.model_file import is_model_file, write_model
 from .._io.prepare import ColumnPreparation
 from .._io.table_model import TableModel
 from .._io.tables.table import InputError
 from .._io.tables.training_table import TrainingTable
-from .._system.archive import remove
+from .._system.files import is_stream, remove
 from .cluster import connected, fetched_table
-from .files import check_output, training_table
+from .files import check_output, input_files, training_table
 from .report import on_terminal, show
 from .settings import as_flags, flag_of, given_settings
 
@@ -55,7 +56,7 @@ def fit_preparation(
 
 
 def run(args: argparse.Namespace) -> None:
-    check_output(args.output, args.files)
+    check_output(args.output, args.files, "a model", is_model_file)
     check_output(args.checkpoint, args.files)
     if args.checkpoint and os.path.realpath(args.checkpoint) == os.path.realpath(args.output):
         raise InputError("--checkpoint and --output must be different files")
@@ -72,12 +73,15 @@ def run(args: argparse.Namespace) -> None:
         given = X if table.origins is None else Sample(X, table.origins)
         classifier.fit(given, table.labels(), task=table.task, sample_weight=table.weights)
         classifier.set_params(verbose=False, copy_X=True)
-    save(TableModel(classifier, preparation, table.columns).pack(), args.output)
+    write_model(TableModel(classifier, preparation, table.columns), args.output, input_files(args.files))
     if args.checkpoint:
         remove(args.checkpoint)
-    show(
-        f"Saved {args.output}: {len(X):,} rows, {X.shape[1]:,} columns, {len(classifier.tasks_):,} task(s), "
-        f"proven gap {classifier.dual_gap_:.1e} after {classifier.n_iter_} round(s)."
-    )
-    if args.tune:
-        show(f"Chose {as_flags(classifier.best_params_)}")
+    # The model itself may have gone to standard output.
+    with redirect_stdout(sys.stderr if is_stream(args.output) else sys.stdout):
+        show(
+            f"Saved {args.output}: {len(X):,} rows, {X.shape[1]:,} columns, "
+            f"{len(classifier.tasks_):,} task(s), proven gap {classifier.dual_gap_:.1e} "
+            f"after {classifier.n_iter_} round(s). The file holds these training rows and their labels."
+        )
+        if args.tune:
+            show(f"Chose {as_flags(classifier.best_params_)}")

@@ -70,7 +70,7 @@ def _facts(model: TableModel) -> dict[str, Any]:
 
 
 def _layout(layout: dict[str, Any]) -> str:
-    flags = ("sheet", "sep", "decimal", "skip_rows", "header", "encoding")
+    flags = ("sheet", "sep", "decimal", "skip_rows", "header", "na_values", "as_typed")
     return ", ".join(f"{name}={layout[name]!r}" for name in flags if name in layout)
 
 

@@ -14,7 +14,7 @@ from .settings import add_setting_flags
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _FORMATS = ("csv", "excel", "parquet", "arff", "libsvm", "npz", "mat")
-_NEGATIVE_POSITIONS = re.compile(r"-\d+[-,].+")
+_NEGATIVE_POSITIONS = re.compile(r"-[\d.]+[-,eE].+")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -110,7 +110,14 @@ def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, metavar="MODEL", help="the .npz file to write")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="MODEL",
+        help="the .npz file to write; it holds the training rows",
+    )
     add("--scheduler", metavar="ADDRESS", help="train on the Dask cluster at this address")
     add(
         "--max-fetched-rows",
@@ -202,4 +209,17 @@ def _add_input_flags(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--skip-rows", type=_at_least(0), metavar="N", help="the number of lines above the table")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
+    add(
+        "--na-values",
+        action="extend",
+        type=lambda text: [code.strip() for code in text.split(",")],
+        default=[],
+        metavar="A,B",
+        help="further codes for a missing value in any column, such as -9; a model remembers them",
+    )
+    add(
+        "--as-typed",
+        action="store_true",
+        help="take every label, task and category as a value of its own, also NA, Total, or 1.0 beside 1",
+    )
     add("--encoding", type=_encoding, default=UTF8, metavar="NAME", help="default: UTF-8")

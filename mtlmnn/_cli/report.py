@@ -8,7 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from .._io.tables.table import InputError, import_extra
-from .._system.archive import atomic_write
+from .._system.files import atomic_write
 from .files import check_output
 
 _PICTURE_SUFFIXES = (".png", ".svg", ".pdf")

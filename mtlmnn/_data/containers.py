@@ -140,20 +140,11 @@ def as_table(given: Any) -> Table | None:
     return _OtherTable(frame) if isinstance(frame, nw.DataFrame) else None
 
 
-def can_change(matrix: Array, source: Any) -> bool:
-    """Whether whoever holds `source` could change `matrix`, which was read from it."""
+def may_be_shared(matrix: Array, source: Any) -> bool:
+    """Whether `matrix` may still be the memory of `source`, which it was read from.
+
+    Read-only memory is no safer: its owner can make it writable, or rewrite the file that it maps.
+    """
     if source is None or isinstance(source, list | tuple) or sparse.issparse(source):  # those were copied
         return False
-    if isinstance(source, np.ndarray) and not np.may_share_memory(matrix, source):
-        return False
-    owner: Any = matrix
-    while isinstance(owner, np.ndarray):  # a read-only view may be of an array that is not
-        if owner.flags.writeable:
-            return True
-        owner = owner.base
-    if isinstance(owner, memoryview):
-        owner = owner.obj
-    try:
-        return owner is not None and not memoryview(owner).readonly
-    except TypeError:  # another library's memory
-        return True
+    return not isinstance(source, np.ndarray) or np.may_share_memory(matrix, source)

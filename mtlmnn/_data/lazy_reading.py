@@ -26,7 +26,7 @@ class Reader(BaseEstimator):
 
 
 class Sample(NamedTuple):
-    """Stands for an X of which the command line has drawn these rows."""
+    """Stands for an X of which the command line has drawn or kept only these rows."""
 
     rows: Any
     origins: Array  # as in `Labels`

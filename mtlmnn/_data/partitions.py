@@ -4,8 +4,8 @@ A shuffle need not give the same order twice, so they are only ever computed in 
 and is imported once such a collection has been seen.
 """
 
+import re
 import uuid
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +24,9 @@ from .containers import as_table, as_values, is_lazy
 Compute = Callable[[Sequence[Any]], Iterable[Any]]
 # One partition's share of each value, by name.
 Bundle = dict[str, Any]
+# The names of Dask's tasks. That of a result identifies its shuffle, but a persisted frame keeps it too.
+_SHUFFLE_RESULT = re.compile("(disk|task|simple|p2p)shuffle|hashjoinp2p|broadcastjoin")
+_SHUFFLE_WORK = re.compile("shuffle-(partition|transfer)|split-.*shuffle|join-transfer|inter-broadcastjoin")
 
 
 def by_default_scheduler(delayed: Sequence[Any]) -> Iterable[Any]:
@@ -56,30 +59,46 @@ def is_lazy_table(value: Any) -> bool:
 
 
 def _partitions(values: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Those of each value that has any."""
+    """Those of each value that has any. Refuses values whose rows cannot be shown to be in one order."""
     lazy = {name: value for name, value in values.items() if has_partitions(value)}
-    found = {}
-    for name, value in lazy.items():
-        if hasattr(value, "chunks"):
-            value = value.rechunk(dict.fromkeys(range(1, value.ndim), -1))
-        # Dask would optimise each for its own columns, and so give each a shuffle of its own.
-        parts = value.to_delayed(optimize_graph=len(lazy) == 1)
-        found[name] = parts if isinstance(parts, list) else list(parts.ravel())
-    _warn_of_separate_shuffles(values, found)
+    # Dask would optimise each for its own columns, and so give each a shuffle of its own.
+    found = {name: _as_delayed(value, optimise=len(lazy) == 1) for name, value in lazy.items()}
+    shuffles = {name: _shuffles(found.get(name, [])) for name, value in values.items() if has_rows(value)}
+    for name in (name for name, own in shuffles.items() if own != shuffles.get("X", own)):
+        raise ValueError(
+            f"X and {name} do not come out of the same Dask shuffle, so their rows may be in different "
+            "orders. Pass both as columns of one Dask DataFrame, or persist that frame first."
+        )
     return found
 
 
-def _warn_of_separate_shuffles(values: Mapping[str, Any], partitions: Mapping[str, list[Any]]) -> None:
-    """Only a shuffle through the disk is known to change the order from one run to the next."""
-    shuffles: dict[str, set[str]] = {name: set() for name, value in values.items() if has_rows(value)}
-    for name, parts in partitions.items():
-        layers = {key[0] for key in parts[0].dask if isinstance(key, tuple)}
-        shuffles[name] = {layer for layer in layers if str(layer).startswith("diskshuffle")}
-    for name in (name for name, own in shuffles.items() if own != shuffles.get("X", own)):
-        warnings.warn(
-            f"X and {name} do not come out of the same Dask shuffle, so their rows may be in different "
-            "orders. Pass both as columns of one Dask DataFrame, or persist that frame first.",
-            stacklevel=2,
+def _as_delayed(value: Any, optimise: bool) -> list[Any]:
+    from dask.delayed import Delayed
+    from dask.highlevelgraph import HighLevelGraph
+
+    if not hasattr(value, "chunks"):
+        return list(value.to_delayed(optimize_graph=optimise))
+    parts = value.rechunk(dict.fromkeys(range(1, value.ndim), -1)).to_delayed(optimize_graph=optimise).ravel()
+    # Dask expands a lazy layer anew for each delayed value. Those of a peer-to-peer rechunk then give
+    # different tasks the same key, and all partitions get the rows of one. So the graph is expanded once.
+    layer = f"mtlmnn-partitions-{uuid.uuid4().hex}"
+    graph = HighLevelGraph.from_collections(layer, dict(parts[0].dask))
+    return [Delayed(part.key, graph, layer=layer) for part in parts]
+
+
+def _shuffles(partitions: list[Any]) -> set[str]:
+    """The steps of their graph after which rows need not come in the same order twice."""
+    keys = partitions[0].dask if partitions else ()
+    steps = {str(key[0]) for key in keys if isinstance(key, tuple)}
+    return set(filter(_SHUFFLE_RESULT.search, steps)) if any(map(_SHUFFLE_WORK.search, steps)) else set()
+
+
+def require_stable_order(*tables: Any) -> None:
+    """For tables whose rows are matched by position to answers, or to row numbers that the user gave."""
+    if any(_shuffles(_as_delayed(table, optimise=False)) for table in filter(has_partitions, tables)):
+        raise ValueError(
+            "X comes out of a Dask shuffle, as after merge or set_index, so its rows need not come in the "
+            "same order twice. Persist the frame first, or call the model within map_partitions."
         )
 
 

@@ -7,7 +7,17 @@ import numpy as np
 
 from .._data.lazy_reading import in_partition
 from .._data.lazy_sample import most_rows
-from .._data.partitions import Bundle, Partitioned, has_rows, held, is_lazy_table, joined, later, together
+from .._data.partitions import (
+    Bundle,
+    Partitioned,
+    has_rows,
+    held,
+    is_lazy_table,
+    joined,
+    later,
+    require_stable_order,
+    together,
+)
 from .._fit.placement import placement
 
 # They have no part in an answer, and may not survive a pickle.
@@ -22,6 +32,8 @@ def answered(
     It must give arrays with a line for each row, alone or in a tuple or dict. The values `beside` are
     returned too, with their rows in the same order.
     """
+    if not beside:  # otherwise the caller matches the answers to those values, and not to X
+        require_stable_order(values["X"])
     everything, call = {**values, **beside}, getattr(estimator, method)
     client = getattr(estimator, "client", None)
     if not is_lazy_table(values["X"]):

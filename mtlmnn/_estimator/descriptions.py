@@ -47,9 +47,8 @@ scoring : str, callable or None
 warm_start : bool
     Whether `fit` goes on from the fitted metrics, in their units.
 copy_X : bool
-    Whether `fit` keeps its own copy of X. With False, leave X as it is afterwards. An X that nothing can
-    change, such as a memory map opened with "r", is never copied; leave its file as it is. `partial_fit` and
-    `add_task` ignore False.
+    Whether `fit` keeps its own copy of X. With False, leave X, and any file that it maps, as it is
+    afterwards. `partial_fit` and `add_task` ignore False.
 checkpoint : path or None
     A file in which `fit` keeps its progress, and from which it goes on after an interruption.
 client : distributed.Client or None

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -15,8 +14,9 @@ from .._data.checksums import digest, row_checksums
 from .._data.dataset import Dataset
 from .._data.splits import Split
 from .._solver.solver import Snapshot
-from .._system.archive import ArchiveError, StrPath, read_archive, remove, write_archive
+from .._system.archive import ArchiveError, read_archive, write_archive
 from .._system.arrays import Array
+from .._system.files import StrPath, remove, require_writable
 from .config import FitConfig
 
 _KIND = "mtlmnn checkpoint"
@@ -107,7 +107,7 @@ class Checkpoint:
         if os.path.exists(path):
             self._read(former_defaults)
         try:  # better now than after the first round
-            tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+            require_writable(path)
         except OSError as error:
             raise OSError(error.errno, f"Cannot write the checkpoint: {error.strerror}", self._path) from None
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from .._data.containers import can_change
+from .._data.containers import may_be_shared
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.sparse_rows import as_dense
@@ -19,28 +19,18 @@ from .problem import Problem, set_up
 
 _MOST_NAMED = 10
 _MANY_TAILS = 0.25
-# Of a sample's rows, so many teach the metric. More would take longer, and have given worse ones.
-_MOST_ROWS_OF_A_SAMPLE = 500_000
 
 
 def fit(
     data: Dataset, config: FitConfig, start: Start, monitors: Sequence[Monitor], train: Labels | None = None
 ) -> FittedModel:
     """Learns from the labels in `train`, or else from all. The model gets all of them, and their rows."""
-    if data.labels.origins is not None:
-        train = _some_of(train or data.labels)
     model = _solve(data, config, start, [History(), *monitors], train)
     # Only now that the solver has let go of its own copy, so that this one adds nothing to the peak.
     is_given = data.is_local and data.labels.origins is None
-    if config.copy_rows and is_given and can_change(data.X, data.source):
+    if config.copy_rows and is_given and may_be_shared(data.X, data.source):
         return replace(model, rows=StoredRows((data.X.copy(order="K"),)))
     return model
-
-
-def _some_of(labels: Labels) -> Labels:
-    if labels.n_rows <= _MOST_ROWS_OF_A_SAMPLE:
-        return labels
-    return labels.at_most(len(labels.rows) * _MOST_ROWS_OF_A_SAMPLE // labels.n_rows + 1)
 
 
 def _solve(

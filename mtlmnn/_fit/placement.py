@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .._data.containers import is_lazy
 from .._data.dataset import Dataset
 from .._data.lazy_reading import fetched
-from .._data.partitions import Compute, by_default_scheduler
+from .._data.partitions import Compute, by_default_scheduler, require_stable_order
 from .._data.reading import read_dataset
 from .._data.row_weights import with_sample_weights
 from .._system.arrays import Array
@@ -38,8 +38,11 @@ class Placement:
     ) -> Dataset:
         """As `read_dataset`. Unless asked to `fetch`, it leaves the rows of a Dask X on the cluster.
 
-        A classifier fetches at most its `max_fetched_rows` of them, unless it needs the `whole`.
+        A classifier fetches at most its `max_fetched_rows` of them, unless it needs the `whole`, because
+        the caller names rows by their numbers.
         """
+        if whole:
+            require_stable_order(X)
         values = {"X": X, "y": y, "task": task, "sample_weight": sample_weight, "groups": groups}
         if self.connection is not None and is_lazy(X) and not fetch:
             from .._cluster.rows import read_remote

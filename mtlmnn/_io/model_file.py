@@ -1,7 +1,9 @@
 """`save` and `load`. docs/model-file.md describes the format."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
@@ -16,7 +18,8 @@ from .._idealized import IdealizedKernel
 from .._learner import MultiTaskLMNN
 from .._lmnn import LMNN
 from .._svc import MultiTaskSVC
-from .._system.archive import ArchiveError, StrPath, read_archive, write_archive
+from .._system.archive import ArchiveError, is_archive, read_archive, write_archive
+from .._system.files import StrPath
 from .codec import Encoder, decode
 from .consistency import check_model
 from .prepare import ColumnPreparation
@@ -53,7 +56,15 @@ def save(model: Any, path: StrPath) -> None:
     path : path
         The `.npz` file. Any old one is replaced whole or not at all.
     """
-    parts = TableModel.unpack(model)
+    write_model(TableModel.unpack(model), path)
+
+
+def is_model_file(path: StrPath) -> bool:
+    return is_archive(path, _KIND)
+
+
+def write_model(parts: TableModel, path: StrPath, sources: Sequence[Path] = ()) -> None:
+    """As `save`. The file is no more readable than the `sources` of its rows."""
     kind = type(parts.estimator)
     if kind not in _ESTIMATORS.values():
         raise TypeError(f"save takes one of {', '.join(_ESTIMATORS)}, not a {kind.__name__}.")
@@ -67,7 +78,7 @@ def save(model: Any, path: StrPath) -> None:
         "preparation": parts.preparation and parts.preparation.to_state(),
     }
     encoder = Encoder()
-    write_archive(path, _KIND, FORMAT_VERSION, encoder.encode(content), encoder.arrays)
+    write_archive(path, _KIND, FORMAT_VERSION, encoder.encode(content), encoder.arrays, sources)
 
 
 def _storable(parameter: str, value: Any) -> Any:
@@ -78,7 +89,7 @@ def _storable(parameter: str, value: Any) -> Any:
     except TypeError as error:
         if parameter not in _DISPENSABLE:
             raise TypeError(f"The parameter {parameter} cannot be saved: {error}.") from None
-        warnings.warn(f"A model file cannot hold this {parameter}; it is saved as None.", stacklevel=3)
+        warnings.warn(f"A model file cannot hold this {parameter}; it is saved as None.", stacklevel=4)
         return None
     return value
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._data.containers import as_table, computed, densified
 from .._data.lazy_sample import most_rows
-from .._data.partitions import is_lazy_table
+from .._data.partitions import is_lazy_table, require_stable_order
 from .._estimator.state import output_setting, with_output_setting
 from .tables.cells import is_word, places_among, texts
 from .tables.table import InputError, listing
@@ -93,6 +93,7 @@ class ColumnPreparation(TransformerMixin, BaseEstimator):
             from dask.dataframe.utils import make_meta
 
             return X.map_partitions(self._prepared, meta=self._prepared(make_meta(X)), enforce_metadata=False)
+        require_stable_order(X)
         return self._prepared(X)
 
     def _prepared(self, X: Any) -> pd.DataFrame:

@@ -1,22 +1,17 @@
-"""Files that are replaced whole or not at all, and archives of arrays that are safe to open."""
+"""Archives of arrays that are safe to open."""
 
-import glob
 import json
 import math
 import os
-import secrets
-import shutil
 import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
-StrPath = str | os.PathLike[str]
+from .files import StrPath, atomic_write
 
 _HEADER = "header"
 _PLAIN_KINDS = "biufSUmM"
@@ -32,48 +27,13 @@ class Archive(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
-def _draft_prefix(target: Path) -> str:
-    # A long name must be cut to leave room, and its checksum keeps it apart from others that begin alike.
-    name = target.name
-    return f".{name}" if len(name) <= 50 else f".{name[:50]}~{zlib.crc32(os.fsencode(name)):08x}"
-
-
-def remove(path: StrPath) -> None:
-    """Delete a file, and any draft of it that a killed process left."""
-    target = Path(os.path.realpath(path))
-    drafts = target.parent.glob(f"{glob.escape(_draft_prefix(target))}.{'[0-9a-f]' * 8}.tmp")
-    for file in [target, *drafts]:
-        file.unlink(missing_ok=True)
-
-
-@contextmanager
-def atomic_write(path: StrPath) -> Iterator[IO[bytes]]:
-    """Yield a binary file that takes the place of `path` only if the block ends without an error."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        # A pipe or a device has no old content to protect, and must not be renamed over.
-        with open(path, "wb") as stream:
-            yield stream
-        return
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f"{_draft_prefix(target)}.{secrets.token_hex(4)}.tmp")
-    try:
-        with open(draft, "xb") as stream:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(draft, target)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(draft)):
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-        raise
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def write_archive(
-    path: StrPath, kind: str, version: int, content: Any, arrays: Mapping[str, np.ndarray]
+    path: StrPath,
+    kind: str,
+    version: int,
+    content: Any,
+    arrays: Mapping[str, np.ndarray],
+    sources: Sequence[Path] = (),
 ) -> None:
     """Atomically write an `.npz` file of `arrays`, plus a JSON header that holds `content`."""
     # The header lists the arrays because no checksum covers a zip file's own directory.
@@ -82,13 +42,26 @@ def write_archive(
     if _HEADER in arrays:
         raise ValueError(f"the array name {_HEADER!r} is reserved")
     members = {_HEADER: np.frombuffer(header.encode(), dtype=np.uint8), **arrays}
-    with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with atomic_write(path, sources) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in members.items():
             if array.dtype.kind not in _PLAIN_KINDS:
                 raise TypeError(f"an array of type {array.dtype} cannot be stored")
             # A bare ZipInfo has a fixed date, so equal content gives equal bytes.
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+
+
+def is_archive(path: StrPath, kind: str) -> bool:
+    """Whether the file's header says that it is of this kind, in any version."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return bool(_read_header(archive)["format"] == kind)
+    except (zipfile.BadZipFile, KeyError, TypeError, ValueError):
+        return False
+
+
+def _read_header(archive: zipfile.ZipFile) -> Any:
+    return json.loads(_read_array(archive, f"{_HEADER}.npy").tobytes())
 
 
 def read_archive(path: StrPath, kind: str, newest_version: int) -> Archive:
@@ -101,7 +74,7 @@ def read_archive(path: StrPath, kind: str, newest_version: int) -> Archive:
                 if f"{_HEADER}.npy" not in archive.namelist():
                     raise ArchiveError(f"{path} is not an {kind} file")
                 _check_sizes(archive, os.fstat(stream.fileno()).st_size)
-                header = json.loads(_read_array(archive, f"{_HEADER}.npy").tobytes())
+                header = _read_header(archive)
                 if not isinstance(header, dict) or header.get("format") != kind:
                     raise ArchiveError(f"{path} is not an {kind} file")
                 version = header["version"]

@@ -40,7 +40,7 @@ def frame(run):
     random = np.random.default_rng(0)
     level = np.arange(150) % 5
     site = np.repeat([1, 2], 75)
-    labels = np.array(["007", "hid", "hId", "NA", "None"])[np.where(site == 1, level, 4 - level)]
+    labels = np.array(["007", "hid", "hId", "Na", "None"])[np.where(site == 1, level, 4 - level)]
     columns = {"a": level + random.normal(0, 0.05, 150), "b": random.normal(0, 8, 150)}
     frame = pd.DataFrame({"site": site, **columns, "kind": labels}).round(4)
     frame.to_csv("train.csv", index=False)

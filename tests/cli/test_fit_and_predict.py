@@ -181,10 +181,12 @@ def test_kept_cells_and_tasks_stay_as_typed_past_the_first_rows(run, frame, mode
 def test_a_row_of_gaps_keeps_its_place_past_the_first_rows(run, frame, model):
     Path("new.csv").write_text("a,b\n" + "0,1\n" * 300 + "NA,NA\n,\n0,1\n")
     result = run("predict model.npz new.csv --task-name 1 --missing drop")
-    assert result.out.splitlines()[-3:] == ["007", '""', "007"] and "row 302" in result.err
+    assert result.out.splitlines()[-4:] == ["007", '""', '""', "007"] and "row 302" in result.err
 
 
-def test_a_new_task_that_is_spelt_like_an_old_one_draws_a_warning(run, frame):
+def test_a_new_task_that_is_spelt_like_an_old_one_is_refused(run, frame):
     frame.assign(site=["north", "south"] * 75).to_csv("train.csv", index=False)
     run(FIT)
-    assert "has 'north'" in run("predict model.npz train.csv --task-name North --unseen-task shared").err
+    result = run(line := "predict model.npz train.csv --task-name North --unseen-task shared")
+    assert result.status == 1 and "the model has 'north'" in result.err
+    assert len(run(f"{line} --as-typed").table) == 150

@@ -13,7 +13,7 @@ def test_the_checkpoint_stays_until_the_model_is_saved(run, frame, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device", path)
 
     with monkeypatch.context() as patch:
-        patch.setattr("mtlmnn._cli.fit.save", disk_full)
+        patch.setattr("mtlmnn._cli.fit.write_model", disk_full)
         assert run(f"{FIT} --checkpoint progress").status == 1
     seconds = read_archive("progress", "mtlmnn checkpoint", 2).arrays["history_seconds"].tolist()
 

@@ -70,11 +70,13 @@ def test_no_header_over_numbers_that_count_up(run):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_the_encoding_is_for_files_that_are_not_utf8(run, encoding):
+def test_only_the_flag_names_an_encoding(run, encoding):
     text = "é,b,y\n" + rows(str) * 20
     write("train.csv", text, encoding)
     run(f"fit train.csv --label y --encoding {encoding} -o model.npz")
-    assert predicted(run, text, encoding=encoding) == predicted(run, text) == ["lo", "hi"] * 160
+    assert predicted(run, text) == ["lo", "hi"] * 160
+    assert "--encoding" in run("predict model.npz train.csv").err
+    assert len(run(f"predict model.npz train.csv --encoding {encoding}").table) == 320
 
 
 def test_the_sheet_and_its_days_and_truths(run):
@@ -84,7 +86,8 @@ def test_the_sheet_and_its_days_and_truths(run):
         frame[:1].to_excel(book, sheet_name="old", index=False)
         frame.to_excel(book, sheet_name="new", index=False)
     run("fit train.xlsx --sheet new --label y --task day -o model.npz")
-    assert list(run("predict model.npz train.xlsx").table["prediction"]) == list(frame["y"])
+    assert "choose one with --sheet" in run("predict model.npz train.xlsx").err
+    assert list(run("predict model.npz train.xlsx --sheet new").table["prediction"]) == list(frame["y"])
     frame[:2].to_excel("other.xlsx", index=False)
     assert list(run("predict model.npz other.xlsx").table["prediction"]) == ["lo", "hi"]
     assert predicted(run, "a,wet,day\n9,TRUE,2024-01-01\n1,false,2024-02-01 00:00:00\n") == ["hi", "lo"]

@@ -4,7 +4,7 @@ from pathlib import Path
 def test_inspect(run, model):
     status, out, err = run("inspect model.npz --plot model.png")
     assert (status, err) == (0, "")
-    assert "'007', 'NA', 'None', 'hId', 'hid'" in out and out.splitlines()[-1].split() == ["2", "75", "5"]
+    assert "'007', 'Na', 'None', 'hId', 'hid'" in out and out.splitlines()[-1].split() == ["2", "75", "5"]
     assert Path("model.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -34,6 +34,37 @@ def test_rows_keep_their_labels_after_a_shuffle(client, how, method):
     assert sampled.score(*arguments[1]) > 0.9
 
 
+@pytest.mark.parametrize("how", ["set_index", "merge"])
+def test_answers_after_a_peer_to_peer_shuffle_need_a_persisted_frame(client, how):
+    table = keyed_table()
+    model = MultiTaskLMNNClassifier(task_column="site", client=client)
+    model.fit(table[[*FEATURES, "site"]], table["kind"])
+    with client.as_current():
+        frame = shuffled(table, how, "p2p")
+        with pytest.raises(ValueError, match="comes out of a Dask shuffle"):
+            model.predict(frame[[*FEATURES, "site"]])
+        frame = client.persist(frame)
+        assert (
+            np.mean(model.predict(frame[[*FEATURES, "site"]]) == client.compute(frame["kind"]).result()) > 0.9
+        )
+
+
+def test_every_partition_of_a_peer_to_peer_rechunk_has_its_own_rows(client):
+    X, y, _ = rows()
+    with client.as_current():
+        lazy = da.from_array(X, (-1, 1)).rechunk((40, -1), method="p2p")
+        model = MultiTaskLMNNClassifier(client=client, tol=1).fit(lazy, da.from_array(y, 40))
+        np.testing.assert_array_equal(model._model.rows.whole(), X)
+        np.testing.assert_array_equal(model.predict(lazy), model.predict(X))
+
+
+def test_a_pilot_on_the_workers_chooses_the_same_targets(client, monkeypatch):
+    monkeypatch.setattr("mtlmnn._fit.problem.pilot_size", lambda _: 100)
+    X, y, _ = rows(400)
+    remote, local = (MultiTaskLMNN(client=own).fit(X, y) for own in (client, None))
+    assert np.mean(remote.target_neighbors_ == local.target_neighbors_) > 0.98
+
+
 @pytest.mark.parametrize("kind", [MultiTaskLMNN, MultiTaskLMNNClassifier])
 def test_an_index_as_the_task(client, kind):
     table = keyed_table().set_index("site").sort_index()

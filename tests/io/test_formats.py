@@ -2,9 +2,12 @@
 
 import datetime
 import gzip
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from openpyxl import Workbook
 from scipy import sparse
@@ -125,7 +128,7 @@ def test_a_parquet_index_can_be_the_task(tmp_path, table_of):
 
 
 def test_parquet_types(tmp_path, table_of):
-    columns = {"code": pd.Categorical([1, 2, 5, 2]), "zip": ["007", "7"] * 2, "typed": list("1234")}
+    columns = {"code": pd.Categorical([1, 2, 5, 2]), "zip": ["007", "8"] * 2, "typed": list("1234")}
     FRAME.assign(**columns, y=["?", "q"] * 2).to_parquet(tmp_path / "t.parquet")
     with (
         pytest.warns(InputWarning, match="'zip' is taken as categories"),
@@ -179,12 +182,54 @@ def test_sheet_cells_keep_their_types(tmp_path, table_of):
 def test_the_sheet_is_chosen_or_found(tmp_path, table_of):
     notes = [["About the data"], ["y", "the kind"]]
     path = workbook(tmp_path / "t.xlsx", Notes=notes, Old=[["a", "y"], [1, "p"]], New=[["a", "y"], [2, "p"]])
-    with pytest.warns(InputWarning, match="only 'Old' is read.*--sheet"):
-        assert table_of(path).X["a"].tolist() == [1]
+    with pytest.raises(InputError, match="tables in the sheets 'Old', 'New'; choose one with --sheet"):
+        table_of(path)
     for sheet in ("New", "new", "3"):
         assert table_of(path, options={"sheet": sheet}).X["a"].tolist() == [2]
     with pytest.raises(InputError, match="no sheet '4', only 'Notes', 'Old', 'New'"):
         table_of(path, options={"sheet": "4"})
+
+
+@pytest.mark.parametrize("counts", [[], [150]])
+def test_a_sheet_that_explains_the_columns_is_not_the_data(tmp_path, table_of, counts):
+    glossary = [
+        ["name", "meaning", "rows"][: 2 + len(counts)],
+        ["a", "size", *counts],
+        ["y", "kind", *counts],
+    ]
+    path = workbook(tmp_path / "t.xlsx", Glossary=glossary, Data=[["a", "y"], [1, "p"], [2, "q"]])
+    with pytest.warns(InputWarning, match="only 'Data' is read"):
+        assert table_of(path).X["a"].tolist() == [1, 2]
+
+
+def test_error_cells_are_named_and_counted(tmp_path, table_of):
+    rows = [["a", "b", "y"], [1, "#NAME?", "p"], [None, "#DIV/0!", "p"], [3, 4, "q"]]
+    path = workbook(tmp_path / "t.xlsx", Data=rows)
+    with pytest.raises(InputError, match="row 2, column 'b' is empty, or has an error"):
+        table_of(path)
+    with pytest.warns(InputWarning, match="the most gaps: 2 in 'b', 1 in 'a'"):
+        table_of(path, missing="median")
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/a", "metadata/v1.metadata.json"])
+@pytest.mark.parametrize("named", ["table", "table/data", "table/data/0.parquet"])
+@pytest.mark.filterwarnings("ignore:.*left out")
+def test_a_table_with_a_log_is_refused(tmp_path, table_of, log, named):
+    for name in (log, "data/0.parquet"):
+        (path := tmp_path / "table" / name).parent.mkdir(parents=True)
+        FRAME.to_parquet(path)
+    with pytest.raises(InputError, match=r"table is a table of .*deleted and outdated rows"):
+        table_of(tmp_path / named)
+
+
+@pytest.mark.skipif(not hasattr(pa, "uuid"), reason="Arrow 18 brought the type")
+def test_uuids_and_other_bytes_can_be_tasks(tmp_path, table_of):
+    ids = [UUID(int=2**127 + number % 2) for number in range(4)]
+    table = pa.Table.from_pandas(FRAME).append_column("raw", pa.array([b"\xff", b"\xfe"] * 2))
+    table = table.append_column("site", pa.array([own.bytes for own in ids], pa.uuid()))
+    pq.write_table(table, path := tmp_path / "t.parquet")
+    assert table_of(path, task="site", ignore=["raw"]).task.tolist() == list(map(str, ids))
+    assert table_of(path, task="raw", ignore=["site"]).task.tolist() == [r"\xff", r"\xfe"] * 2
 
 
 def cells(arrays):

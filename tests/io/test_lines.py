@@ -40,23 +40,55 @@ def test_a_line_that_is_not_data_is_skipped_aloud(saved, table_of, line, place, 
     assert found.X.equals(wanted.X) and found.y.tolist() == wanted.y.tolist()
 
 
-@pytest.mark.filterwarnings("ignore:.*had gaps filled in", "ignore:.*as one of its classes")
+@pytest.mark.filterwarnings("ignore:.*had gaps filled in")
 @pytest.mark.parametrize(
     "lines",
     [
         "p,,,\n",
-        "p,ND,<1,ND\n",
+        "p,ND,1,ND\n",
         "new,ND,ND,ND\n",
-        "new,$1,$2,3kg\n",
         "new,NA,NA,NA\n",
         "average,1,2,3\n" * 2,
-        "total,1,2,3\n" * 2,
     ],
 )
 @pytest.mark.parametrize("place", [100, 260])
 def test_an_odd_row_of_data_stays(saved, table_of, lines, place):
     found = table_of(saved("".join([HEADER, *ROWS[:place], lines, *ROWS[place:]])), missing="median")
     assert len(found.y) == 260 + lines.count("\n")
+
+
+@pytest.mark.parametrize("cell", ["<1", "$1", "3kg", "5%"])
+def test_an_amount_with_a_sign_or_a_unit_is_no_gap(saved, table_of, cell):
+    path = saved("".join([HEADER, *ROWS, f"p,1,{cell},3\n"]))
+    with pytest.raises(InputError, match=r"row 262, .*not a finite number.*--na-values"):
+        table_of(path, missing="median")
+    with pytest.warns(InputWarning, match="1 row.*dropped"):
+        assert len(table_of(path, missing="drop", options={"na_values": [cell]}).y) == 260
+
+
+def report(word, how, size):
+    """Three classes, each with a line that sums it up."""
+    numbers = np.random.default_rng(0).uniform(1, 9, (3, size, 2)).round(1)
+    lines = ["y,a,b"]
+    for name, rows in zip("pqr", numbers, strict=True):
+        lines += [f"{name},{a},{b}" for a, b in rows] + ["{},{:.1f},{:.1f}".format(word, *how(rows, axis=0))]
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("size", [3, 150])
+@pytest.mark.parametrize("word", ["Subtotal", "sub-total:", "Zwischensumme"])
+def test_subtotals_are_no_rows(saved, table_of, word, size):
+    with pytest.warns(InputWarning, match=r"3 row\(s\) are not data"):
+        assert table_of(saved(report(word, np.sum, size))).y.tolist() == np.repeat([*"pqr"], size).tolist()
+
+
+@pytest.mark.parametrize(("word", "how"), [("Total", np.sum), ("Sum", np.sum), ("Average", np.mean)])
+def test_other_lines_that_sum_up_are_refused_but_a_class_may_have_their_name(saved, table_of, word, how):
+    path = saved(report(word, how, 3))
+    with pytest.raises(InputError, match=f"'{word}' in 3 row.*seem to be totals"):
+        table_of(path)
+    assert word in table_of(path, options={"as_typed": True}).y
+    assert word in table_of(saved(report(word, np.min, 3))).y
 
 
 def test_a_hash_may_start_a_value(saved, table_of):

@@ -17,7 +17,7 @@ from mtlmnn._io.tables.parts import ColumnChoices
 from mtlmnn._io.tables.table import InputError, InputWarning, ReadOptions
 from mtlmnn._io.tables.training_table import read_training_table
 
-CLEAN = "site,a,b,kind\n1,0.5,-1.25,hid\n1,1.5,2,hId\n2,-0.001,3.75,007\n2,4,0.1,NA\n2,0,7,None\n"
+CLEAN = "site,a,b,kind\n1,0.5,-1.25,hid\n1,1.5,2,hId\n2,-0.001,3.75,007\n2,4,0.1,Na\n2,0,7,None\n"
 FRAME = pd.read_csv(io.StringIO(CLEAN), dtype={"kind": object}, keep_default_na=False)
 BODY = CLEAN.partition("\n")[2]
 X = FRAME[["a", "b"]].to_numpy()
@@ -30,7 +30,7 @@ def read(*paths, label="kind", task="site", missing="error", **options):
 
 def assert_clean(result):
     np.testing.assert_array_equal(result.X, X)
-    assert result.y.tolist() == ["hid", "hId", "007", "NA", "None"]
+    assert result.y.tolist() == ["hid", "hId", "007", "Na", "None"]
     assert result.task.tolist() == [1, 1, 2, 2, 2]
 
 
@@ -154,15 +154,15 @@ def test_excel(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         FRAME.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
         book.sheets["data"]["A1"] = "A title"
-        FRAME.to_excel(book, sheet_name="notes")
+        FRAME[["a"]].to_excel(book, sheet_name="notes")
     for decimal in [None, ","]:
-        with pytest.warns(InputWarning, match="only the first, 'data'"):
+        with pytest.warns(InputWarning, match="only 'data' is read"):
             assert_clean(read(tmp_path / "t.xlsx", decimal=decimal))
 
 
 def test_arff(saved):
     head = "@relation r\n@attribute site integer\n@attribute a real\n@attribute 'b' real\n@attribute kind "
-    text = head + "{hid,hId,007,NA,None,é}\n@data\n% a comment\n" + BODY
+    text = head + "{hid,hId,007,Na,None,é}\n@data\n% a comment\n" + BODY
     assert_clean(read(saved(text.replace("2,0,7,None", "{0 2, 2 7, 3 None}"), "t.arff")))
     with pytest.raises(InputError, match="row 11, column 'b' is empty"):
         read(saved(text.replace("0.1", "?"), "t.arff"))
@@ -219,5 +219,5 @@ def test_what_the_csv_module_writes_comes_back_exactly(tmp_path_factory, rows, s
     path = tmp_path_factory.getbasetemp() / "random.csv"
     with open(path, "w", newline="", encoding="utf-8") as stream:
         csv.writer(stream, delimiter=sep).writerows([("a", "kind"), *rows])
-    result = read(path, task=None, sep=sep, decimal=".")
+    result = read(path, task=None, sep=sep, decimal=".", as_typed=True)
     assert list(zip(result.X["a"], result.y, strict=True)) == rows

@@ -11,11 +11,11 @@ from mtlmnn._io.tables.training_table import read_training_table
 
 @pytest.fixture
 def read(tmp_path):
-    def read(*contents, labels=("y",), **choices):
+    def read(*contents, labels=("y",), options=None, **choices):
         paths = [tmp_path / f"file{number}.csv" for number in range(len(contents))]
         for path, content in zip(paths, contents, strict=True):
             path.write_text(content, encoding="utf-8")
-        return read_training_table(paths, ReadOptions(), ColumnChoices(labels, **choices))
+        return read_training_table(paths, ReadOptions(**options or {}), ColumnChoices(labels, **choices))
 
     return read
 
@@ -74,15 +74,9 @@ def test_several_labels_may_have_gaps(read):
     assert table.y.tolist() == [["p", 5], ["q", None]]
 
 
-@pytest.mark.parametrize(("typed", "kept"), [(["7", "-10"], [7, -10]), (["7", "007"], ["7", "007"])])
+@pytest.mark.parametrize(("typed", "kept"), [(["7", "-10"], [7, -10]), (["8", "007"], ["8", "007"])])
 def test_labels_become_numbers_only_if_their_spelling_survives(read, typed, kept):
     assert read("a,y\n" + "".join(f"0.5,{label}\n" for label in typed)).y.tolist() == kept
-
-
-@pytest.mark.parametrize("slip", ["YES", "yes.", "1.0"])
-def test_near_twin_labels_draw_a_warning(read, slip):
-    with pytest.warns(InputWarning, match="count as two classes"):
-        read("a,y\n" + "0.5,yes\n0.5,1\n" * 3 + f"0.5,{slip}\n")
 
 
 @pytest.mark.parametrize(
@@ -140,19 +134,36 @@ def test_all_doubtful_text_is_named_at_once(read):
         read("price,mass,day,who,a,y\n" + lines, missing="median")
 
 
-@pytest.mark.parametrize("twin", ["North", "north.", "#north"])
-def test_near_twin_tasks_draw_a_warning_however_common(read, twin):
-    with pytest.warns(InputWarning, match="task 't' has both.*count as two tasks"):
-        read("a,t,y\n" + f"0.5,north,p\n0.5,{twin},q\n" * 3, task="t")
+@pytest.mark.parametrize("name", ["id", "patient_id", "index"])
+def test_a_plain_id_is_no_feature(read, name):
+    content = f"{name},a,y\n" + "".join(f"{at},0.5,{'pq'[at // 10]}\n" for at in range(20))
+    with pytest.warns(InputWarning, match=f"'{name}' is left out"):
+        table = read(content)
+    assert list(table.X) == table.columns.features == ["a"]
 
 
-@pytest.mark.parametrize("gap", ["NA", "NULL", "nan", "N/A"])
-@pytest.mark.parametrize("column", ["y", "t", "c"])
-def test_a_word_for_a_gap_draws_a_warning_among_classes(read, gap, column):
-    frame = pd.DataFrame({"a": 0.5, **{name: ["p", "q"] * 4 for name in "ytc"}})
-    frame.loc[0, column] = gap
-    with pytest.warns(InputWarning, match=f"'{column}' has '{gap}' in 1 row"):
-        read(frame.to_csv(index=False), task="t", categorical=["c"])
+@pytest.mark.parametrize("form", ["({})", "{}-"])
+def test_a_column_of_misspelt_negatives_names_the_sign(read, form):
+    with pytest.raises(InputError, match=r"row 2, column 'a'.*minus sign"):
+        read("a,b,y\n" + "".join(f"{form.format(at + 0.5)},1,p\n" for at in range(9)) + "2.5,1,q\n")
+
+
+def test_single_quotes_are_named(read):
+    with pytest.raises(InputError, match="row 3, column 'y' is 'very low', in single quotes"):
+        read("a,y\n1,low\n2,'very low'\n")
+
+
+def test_amounts_among_words_are_no_categories(read):
+    content = "a,b,y\n" + "unknown,1,p\n" * 9 + "1.5,1,q\n2.5,1,q\n"
+    with pytest.raises(InputError, match=r"'unknown', which is text.*--na-values"):
+        read(content, missing="median")
+    with pytest.warns(InputWarning, match="9 row.*filled"):
+        assert read(content, missing="median", options={"na_values": ["unknown"]}).X["a"].sum() == 4
+
+
+def test_a_header_of_numbers_is_not_taken_for_a_row(read):
+    with pytest.raises(InputError, match="could be column names or data"):
+        read("400,410,kind\n" + "0.5,1.5,p\n2.5,3.5,q\n" * 6, labels=["-1"])
 
 
 def test_record_numbers_are_ids_but_hours_are_not(read):

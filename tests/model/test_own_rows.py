@@ -41,6 +41,7 @@ CHANGEABLE = {
     ),
     "read-only buffer view": over_a_buffer,
     "writable memmap": lambda path: (own := mapped(path, "r+"), own),
+    "read-only memmap": lambda path: (mapped(path, "r"), np.load(path / "X.npy", mmap_mode="r+")),
 }
 
 
@@ -72,8 +73,3 @@ def shares(model, rows):
 def test_the_caller_may_opt_out(estimator):
     assert shares(estimator(copy_X=False).fit(X, Y), X)
     assert not shares(estimator(copy_X=False).partial_fit(X, Y), X)
-
-
-def test_an_array_that_cannot_change_is_not_copied(tmp_path):
-    for rows in (mapped(tmp_path, "r"), read_only(X.copy())[:], np.frombuffer(X.tobytes()).reshape(X.shape)):
-        assert shares(MultiTaskLMNNClassifier().fit(rows, Y), rows)

@@ -94,6 +94,7 @@ def answers(name, model):
     estimator, methods = model, ["transform", "predict", "predict_proba", "kneighbors", "explain"]
     if hasattr(model, "steps"):
         estimator, rows = model[-1], model[0].transform(rows)
+        methods.remove("explain")  # the two columns of a category tie, and rounding orders them
     if name in ("novelty", "tuned"):  # any other would calibrate now, with today's solver
         methods.append("score_samples")
     if name.startswith("sparse"):  # many rows are equally near

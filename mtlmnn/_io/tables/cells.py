@@ -4,8 +4,9 @@ import datetime
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,20 @@ import pandas as pd
 from .table import Chunk
 
 NO_VALUE = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "."})
-TOTAL = r".*\b(sub)?totale?s?\b.*"
+# What R, pandas, spreadsheets and databases write for a missing value.
+NA_WORDS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
+TOTAL = re.compile(r".*\b(sub)?totale?s?\b.*", re.IGNORECASE)
+SUMMARY = re.compile(
+    r"((grand )?totale?s?|sum|summe|gesamt|mean|median|average|avg|std|min|max)\W*", re.IGNORECASE
+)
+ERROR_VALUE = re.compile(r"#[A-Z/0]+[!?]")
+MINUS_ELSEWHERE = re.compile(r"\(\d[\d.,]*\)|\d[\d.,]*-")
 OTHER_MARK = {".": ",", ",": "."}
 
 _SPACE = "[ '\u2019\u00a0\u2009\u202f]"
 _NUMBER = re.compile(rf"[+\-−]?(\d+({_SPACE}\d{{3}})*([.,]\d+)*\.?|[.,]\d+)([eE][+\-]?\d+)?")
+# An exponent needs its sign, since codes such as 1E2 are common.
+_PLAIN_NUMBER = re.compile(r"[+\-−]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][+\-][0-9]{1,3})?")
 _INFINITY = re.compile(r"(?i)[+-]?inf(inity)?")
 _GROUPED = r"[+\-−]?[1-9]\d{{0,2}}({}\d{{3}})+([{}]\d*)?"
 _SPACED = re.compile(_GROUPED.format(_SPACE, ".,"))
@@ -27,6 +37,10 @@ _MARKED = {mark: re.compile(_GROUPED.format(f"[{other}]", mark)) for mark, other
 
 class Figure(str):
     """A sheet's number cell, whose point is decimal whatever the text cells around it use."""
+
+
+class Quoted(str):
+    """A cell that was "NA" in quotation marks. R leaves them off a missing value, so this one is text."""
 
 
 def looks_numeric(text: str) -> bool:
@@ -51,7 +65,7 @@ def clean(text: str) -> str:
 def as_text(value: object) -> str:
     """Return a cell as it would be typed, so that 3 or a day is the same task in every format."""
     if isinstance(value, str | bytes):
-        return clean(value if isinstance(value, str) else value.decode())
+        return clean(value if isinstance(value, str) else value.decode(errors="backslashreplace"))
     if pd.isna(value) is True:
         return ""
     if isinstance(value, float | np.floating) and value.is_integer():
@@ -73,17 +87,30 @@ def is_blank(cells: pd.DataFrame) -> np.ndarray:
     return cells.isna().to_numpy() | (cells == "").to_numpy()
 
 
-def plain_spelling(text: str) -> str:
-    """What is left of a value when spreadsheets and joins have turned 3 into 3.0, or True into TRUE."""
-    return text.title() if text.lower() in ("true", "false") else re.sub(r"(\.0|[ T]00:00:00)$", "", text)
+def value_key(text: str) -> Decimal | str:
+    """What the spellings of one value share, once programs have turned 3 into 3.0, or True into TRUE."""
+    if _PLAIN_NUMBER.fullmatch(text) and not is_grouped(text, "."):
+        return Decimal(text.replace(",", ".").replace("−", "-"))
+    return text.title() if text.lower() in ("true", "false") else re.sub(r"[ T]00:00:00$", "", text)
 
 
 def places_among(known: Iterable[str], cells: np.ndarray) -> np.ndarray:
     """Return each text's place among the `known`, or -1."""
     exact = {text: place for place, text in enumerate(known)}
-    loose = {plain_spelling(text): place for text, place in exact.items()}
+    loose = {value_key(text): place for text, place in exact.items()}
     codes, distinct = pd.factorize(cells)
-    return np.array([*(exact.get(own, loose.get(plain_spelling(own), -1)) for own in distinct), -1])[codes]
+    return np.array([*(exact.get(own, loose.get(value_key(own), -1)) for own in distinct), -1])[codes]
+
+
+def column_texts(chunk: Chunk, name: str, na_words: Collection[str] = ()) -> np.ndarray:
+    """Return a column as strings, with None for gaps, for the user's codes, and for bare `na_words`."""
+    column = chunk.spelling_of(name)
+    cells = texts(column, chunk.gap)
+    if chunk.na_values:
+        cells[places_among(chunk.na_values, cells) >= 0] = None
+    if na_words and len(rows := np.flatnonzero(pd.Series(cells, dtype=object).isin(na_words))):
+        cells[rows[[type(cell) is not Quoted for cell in column.to_numpy(object)[rows]]]] = None
+    return cells
 
 
 def numbers(chunk: Chunk, names: Sequence[str]) -> np.ndarray:
@@ -93,7 +120,11 @@ def numbers(chunk: Chunk, names: Sequence[str]) -> np.ndarray:
     if unparsed := [name for name, dtype in cells.dtypes.items() if dtype.kind not in "biuf"]:
         parsed = {name: _parse(cells[name].tolist(), chunk) for name in unparsed}
         cells = cells.drop(columns=unparsed).join(pd.DataFrame(parsed, index=cells.index))[names]
-    return cells.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
+    values = cells.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
+    if codes := [float(key) for key in map(value_key, chunk.na_values) if isinstance(key, Decimal)]:
+        # A code such as -99.9 has been rounded in a column of float32.
+        return np.where(np.isin(values, codes) | np.isin(values, np.array(codes, np.float32)), np.nan, values)
+    return values
 
 
 def _parse(cells: list[Any], chunk: Chunk) -> np.ndarray:

@@ -127,7 +127,13 @@ def _is_header(row: Row, below: list[Row], numeric: set[int]) -> bool | None:
         return True
     counting = [str(number) for number in range(len(figures) + 1)]
     counts_up = len(figures) > 1 and figures in (counting[:-1], counting[1:])
-    return None if counts_up or len(figures) < len(over) else False
+    # Columns may be named by numbers, such as wavelengths. The label's name then stands out from its classes.
+    columns = zip(*(other.cells for other in below), strict=False)
+    is_named = any(
+        is_word(cell) and cell not in column and 5 * len(set(column)) <= len(column)
+        for cell, column in zip(row.cells, columns, strict=False)
+    )
+    return None if counts_up or is_named or len(figures) < len(over) else False
 
 
 def has_row_names(body: list[Row]) -> bool:

@@ -4,8 +4,11 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from glob import glob
+from itertools import product
 from pathlib import Path
 from urllib.parse import unquote
+from uuid import UUID
 
 import pandas as pd
 
@@ -15,6 +18,14 @@ from .table import Chunk, InputError, ReadOptions, import_extra, listing, rows_p
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# These formats keep deleted and outdated rows in their files, and only their log says which.
+_LOGS = {
+    "_delta_log": "Delta Lake",
+    ".hoodie": "Hudi",
+    "metadata/*.metadata.json*": "Iceberg",
+    "snapshot/snapshot-*": "Paimon",
+    "_spark_metadata": "Spark Structured Streaming",
+}
 _PIECE_CELLS = 8_000_000
 
 
@@ -32,6 +43,15 @@ class Piece:
             raise InputError(f"a worker cannot reach {self.path}; keep the input where all machines find it")
 
 
+def _refuse_logged_table(path: Path) -> None:
+    for folder, (log, kind) in product(path.resolve().parents, _LOGS.items()):
+        if glob(log, root_dir=folder):
+            raise InputError(
+                f"{folder} is a table of {kind}, whose files also hold deleted and outdated rows; "
+                "export its current rows as plain Parquet, to a folder outside it"
+            )
+
+
 def pieces_of(path: Path, folder: Path | None) -> Iterator[Piece]:
     """A file without rows has one too. Paths are absolute, since workers run elsewhere."""
     metadata = import_extra("pyarrow.parquet", "parquet").read_metadata(path)
@@ -46,6 +66,7 @@ def read_parquet(
     path: Path, options: ReadOptions, folder: Path | None = None, groups: range | None = None
 ) -> Iterator[Chunk]:
     """Within `folder`, the path's steps such as `site=A` are columns too."""
+    _refuse_logged_table(path)
     steps = (step.partition("=") for step in path.parent.relative_to(folder or path.parent).parts)
     keys = {unquote(key): unquote(value).replace(_NULL_PARTITION, "") for key, sign, value in steps if sign}
     parquet = import_extra("pyarrow.parquet", "parquet")
@@ -55,12 +76,19 @@ def read_parquet(
         index = [clean(n) for n in names if n in stored or re.match("__(index_level_|null_dask_index)", n)]
         coded = {own["field_name"] for own in notes.get("columns", []) if own["pandas_type"] == "categorical"}
         marks = {"--categorical": [clean(name) for name in names if name in coded]}
+        uuids = [column.path for column in file.schema if column.logical_type.type == "UUID"]
         groups = range(file.num_row_groups) if groups is None else groups
         sizes = [file.metadata.row_group(group).num_rows for group in range(groups.stop)]
         first, is_empty = 1 + sum(sizes[: groups.start]), not any(sizes[groups.start :])
         batches = file.iter_batches(rows_per_chunk(len(names)), list(groups), use_threads=False)
         for batch in [file.schema_arrow.empty_table()] if is_empty else batches:
             cells = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True).assign(**keys)
+            for name in cells.columns.intersection(uuids):
+                # Arrow gives them as bytes or as UUIDs, by its version.
+                ids = (
+                    UUID(bytes=cell) if isinstance(cell, bytes) else cell for cell in batch[name].to_pylist()
+                )
+                cells[name] = pd.Series([cell and str(cell) for cell in ids], dtype=object)
             cells = cells.set_axis(range(first, first + len(cells))).rename(columns=clean)
             yield Chunk(path, cells, gap="", typed=True, marks=marks, beside=index)
             first += len(cells)

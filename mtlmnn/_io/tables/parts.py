@@ -1,11 +1,13 @@
 """The part that each column of a training table plays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from .cells import NO_VALUE, is_word, looks_numeric, texts
+from .cells import MINUS_ELSEWHERE, NO_VALUE, column_texts, is_word, looks_numeric
 from .columns import choose_columns, describe_columns
+from .layout import HEAD_ROWS
+from .spellings import AS_TYPED
 from .table import Chunk, InputError, listing, warn
 
 _SAMPLE_ROWS = 10_000
@@ -36,7 +38,7 @@ class Parts(NamedTuple):
     group: list[str]
 
 
-def assign_parts(chunk: Chunk, choices: ColumnChoices) -> Parts:
+def assign_parts(chunk: Chunk, choices: ColumnChoices, as_typed: bool) -> Parts:
     """What the file itself marks counts wherever the flags are silent."""
     chosen = {
         "--label": choose_columns(chunk, choices.labels, "--label"),
@@ -67,9 +69,21 @@ def assign_parts(chunk: Chunk, choices: ColumnChoices) -> Parts:
     if not (features := [n for n in chunk.cells if n not in taken or flags.get(n) == "--categorical"]):
         raise InputError(f"{chunk.path} has no column left to learn from; {describe_columns(chunk)}")
     categorical = chosen["--categorical"] + [name for name in marked["--categorical"] if name not in taken]
+    if not (chunk.typed or as_typed):
+        _refuse_single_quotes(chunk, [*features, *labels, *task])
     categorical += _text_columns(chunk, [name for name in features if name not in categorical])
     weight = chosen["--sample-weight"] or marked["--sample-weight"]
     return Parts(features, categorical, labels, task, weight, group)
+
+
+def _refuse_single_quotes(chunk: Chunk, names: Sequence[str]) -> None:
+    for name in (name for name in names if chunk.cells[name].dtype.kind == "O"):
+        for row, cell in enumerate(chunk.cells[name].iloc[:HEAD_ROWS].tolist()):
+            if isinstance(cell, str) and len(cell) > 2 and cell[0] == cell[-1] == "'":
+                raise InputError(
+                    f"{chunk.where(row, name)} is {cell[:40]}, in single quotes; save the file with double "
+                    f"quotes, or as ARFF. Otherwise {AS_TYPED}"
+                )
 
 
 def _text_columns(chunk: Chunk, names: Sequence[str]) -> list[str]:
@@ -81,12 +95,14 @@ def _text_columns(chunk: Chunk, names: Sequence[str]) -> list[str]:
         spread = column.iloc[:: len(column) // 10 + 1].tolist()
         if not typed_as_text and all(looks_numeric(str(cell)) for cell in spread):
             continue
-        cells = texts(column, chunk.gap).tolist()
+        cells = column_texts(replace(chunk, cells=column.to_frame(), spelled=set()), name).tolist()
         given = [cell for cell in cells if cell and cell.casefold() not in NO_VALUE]
-        words, repeats = list(filter(is_word, given)), 2 * len(set(given)) <= len(given)
+        words = [cell for cell in given if is_word(cell) and not MINUS_ELSEWHERE.fullmatch(cell)]
+        repeats = 2 * len(set(given)) <= len(given)
+        has_amounts = any(looks_numeric(cell) and not cell.isdecimal() for cell in given)
         if 2 * len(words) > len(given):
             # Amounts with units, dates and ids would be lost as categories.
-            if repeats and 2 * sum(word[0].isalpha() for word in words) > len(words):
+            if repeats and not has_amounts and 2 * sum(word[0].isalpha() for word in words) > len(words):
                 plain.append(name)
             else:
                 doubtful[name] = f"{chunk.where(cells.index(words[0]), name)} is {words[0][:40]!r}"
@@ -98,7 +114,7 @@ def _text_columns(chunk: Chunk, names: Sequence[str]) -> list[str]:
     if doubtful:
         raise InputError(
             f"{next(iter(doubtful.values()))}, which is text; make numbers of {listing(doubtful, 200)}, "
-            "or name each after --categorical, --ignore or --task"
+            "or name each after --categorical, --ignore or --task, or a word for a gap after --na-values"
         )
     if plain:
         warn(f"the text of {listing(plain, 200)} is taken as categories; --categorical confirms that")

@@ -1,6 +1,6 @@
 """Stream new rows in the form that a saved model expects."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,11 +9,12 @@ import pandas as pd
 
 from ..._data.values import objects
 from ..table_model import TableModel
-from .cells import as_text, clean, places_among, texts
+from .cells import as_text, clean, column_texts, places_among
 from .columns import TableColumns, align, choose_columns, names_among
 from .features import count_gaps, read_columns
 from .parquet import Piece
 from .read import read_chunks, task_of_file
+from .spellings import AS_TYPED, loose_key
 from .table import Chunk, InputError, ReadOptions, Tally, listing, warn
 
 _TASK_FLAGS = "use --task, --task-name or --task-per-file"
@@ -30,8 +31,8 @@ class QueryChoices:
 
 @dataclass(frozen=True)
 class Queries:
-    kept: pd.DataFrame  # every row
-    usable: np.ndarray  # the rows that X and task hold
+    kept: pd.DataFrame  # every record
+    usable: np.ndarray  # the records that X and task hold
     X: pd.DataFrame
     task: np.ndarray | None
 
@@ -54,7 +55,10 @@ def read_queries(
     emptied = None if missing == "error" else Tally("have gaps, so their results are empty")
     filled = Tally("had gaps filled in")
     novel: set[str] = set()
+    void = Tally("hold no data, so their results are empty")
     options = replace(options, names=names, values=values, usual=columns.layout, exact=False)
+    na_values = [*options.na_values, *columns.layout.get("na_values", ())]
+    options = replace(options, na_values=na_values, as_typed=options.as_typed or "as_typed" in columns.layout)
     for chunk in read_chunks(paths, options):
         if not (model.columns or columns.named):
             wanted = _make_room(columns, chunk, choices, wanted)
@@ -68,20 +72,42 @@ def read_queries(
         gaps = count_gaps(chunk, X.isna(), filled if missing == "median" else emptied, " or --missing median")
         usable, task = ~gaps | (missing == "median"), None
         if need_task:
-            task = _match_tasks(chunk, choices, wanted, model, emptied)
+            task = _match_tasks(chunk, choices, wanted, model, emptied, options.as_typed)
             usable &= pd.notna(task)
-        for name in coded.keys() - novel:
-            if (unknown := (places_among(coded[name], X[name].to_numpy()) < 0) & X[name].notna()).any():
-                novel.add(name)
-                row = int(unknown.argmax())
-                warn(f"{chunk.where(row, name)}: {X[name][row]!r} is a new category, so it matches none")
-        kept = {name: chunk.spelling_of(name).array for name in choose_columns(chunk, choices.keep, "--keep")}
+        for name, known in coded.items():
+            if (new := (places_among(known, X[name].to_numpy()) < 0) & X[name].notna()).any():
+                if not options.as_typed:
+                    _refuse_twins(chunk.path, f"column {name!r}", X[name][new].unique(), known)
+                if name not in novel:
+                    novel.add(name)
+                    row = int(new.argmax())
+                    warn(f"{chunk.where(row, name)}: {X[name][row]!r} is a new category, so it matches none")
+        if chunk.void is not None:
+            void.add(len(chunk.void), f"{chunk.path}, row {chunk.void.index[0]}")
         X = (X if usable.all() else X[usable]).set_axis(columns.features, axis=1)
-        yield Queries(
-            pd.DataFrame(kept, range(len(usable))), usable, X, None if task is None else task[usable]
-        )
-    for tally in filter(None, (filled, emptied)):
+        answered = chunk.records.isin(chunk.cells.index[usable])
+        yield Queries(_kept(chunk, choices.keep), answered, X, None if task is None else task[usable])
+    for tally in filter(None, (filled, emptied, void)):
         tally.report()
+
+
+def _kept(chunk: Chunk, keep: Sequence[str]) -> pd.DataFrame:
+    names = choose_columns(chunk, keep, "--keep")
+    kept = pd.DataFrame({name: chunk.spelling_of(name) for name in names}, chunk.cells.index)
+    if chunk.void is not None:
+        kept = pd.concat([kept, chunk.void.set_axis(chunk.cells.columns, axis=1)[names]]).sort_index()
+    return kept.reset_index(drop=True)
+
+
+def _refuse_twins(path: Path, what: str, new: Iterable[str], known: Iterable[str]) -> None:
+    """A value that differs from one of the model's only by a slip must not count as new."""
+    by_key = {loose_key(text): text for text in known}
+    for text in new:
+        if (twin := by_key.get(loose_key(text))) is not None:
+            raise InputError(
+                f"{path}: {what} has {text!r}, and the model has {twin!r}; if they are one, "
+                f"spell them alike. Otherwise {AS_TYPED}"
+            )
 
 
 def _make_room(
@@ -106,7 +132,12 @@ def _make_room(
 
 
 def _match_tasks(
-    chunk: Chunk, choices: QueryChoices, columns: TableColumns, model: TableModel, emptied: Tally | None
+    chunk: Chunk,
+    choices: QueryChoices,
+    columns: TableColumns,
+    model: TableModel,
+    emptied: Tally | None,
+    as_typed: bool,
 ) -> np.ndarray:
     """Return each row's task as the model knows it, or None where the cell is empty."""
     known, column = list(map(as_text, model.tasks)), None
@@ -115,7 +146,7 @@ def _match_tasks(
     elif choices.task_per_file or (columns.task_per_file and not choices.task):
         cells = objects([task_of_file(chunk.path)])
     elif column := next(iter(choose_columns(chunk, [choices.task], "--task", one=True)), columns.task):
-        cells = texts(chunk.spelling_of(column), chunk.gap)
+        cells = column_texts(chunk, column, chunk.na_words - set(known))
         count_gaps(chunk, pd.DataFrame({column: pd.isna(cells)}), emptied)
     elif len(known) == 1:
         cells = objects(known)
@@ -132,9 +163,8 @@ def _match_tasks(
             f"{place}: the model has no task {cells[row]!r}, only {listing(known)}; "
             f"{advice}use --unseen-task shared for new tasks"
         )
-    for name in set(cells[new]):
-        for twin in (own for own in known if own.casefold() == name.casefold()):
-            warn(f"{chunk.path}: the task {name!r} counts as new, though the model has {twin!r}")
+    if new.any() and not as_typed:
+        _refuse_twins(chunk.path, "the task", set(cells[new]), known)
     tasks = model.estimator.tasks_[places]
     if (places < 0).any():
         tasks = np.where(places < 0, cells, objects(model.tasks)[places])

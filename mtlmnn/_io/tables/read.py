@@ -1,7 +1,6 @@
 """Read any supported files, a chunk of rows at a time."""
 
 import re
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -93,27 +92,16 @@ def _format_of(path: Path, options: ReadOptions) -> str:
     return next(name for name, own in _FORMATS.items() if re.search(own[2], start))
 
 
-def _encoding_of(path: Path, options: ReadOptions) -> str:
-    """The training table's encoding is for files that are not UTF-8."""
-    if options.encoding == UTF8 and "encoding" in options.usual and _can_be_read_twice(path):
-        try:
-            with open_file(path, UTF8) as stream:
-                deque(stream, 0)
-        except UnicodeError:
-            return options.usual["encoding"]
-    return options.encoding
-
-
 def _read_file(path: Path, options: ReadOptions, reader: Reader | None = None) -> Iterator[Chunk]:
     chunk, name = None, "parquet"
     if reader is None:
         with _naming_damage(path, name):
-            name, options = _format_of(path, options), replace(options, encoding=_encoding_of(path, options))
+            name = _format_of(path, options)
     with _naming_damage(path, name, options.encoding):
         for chunk in (reader or _FORMATS[name][0])(path, options):
             if (names := chunk.cells.columns).has_duplicates:
                 raise InputError(f"{path} has several columns named {listing(names[names.duplicated()])}")
-            yield chunk
+            yield replace(chunk, na_values=options.na_values)
     if chunk is None:
         raise InputError(f"{path} has no rows of data")
 

@@ -21,9 +21,8 @@ from .training_table import TablePlan, TrainingTable
 
 class _Rows(NamedTuple):
     piece: Piece
-    frame: pd.DataFrame
+    frame: pd.DataFrame  # indexed by its rows' places in the piece
     notes: Notes
-    origins: np.ndarray | None = None
 
 
 def sample_training_table(
@@ -41,8 +40,8 @@ def sample_training_table(
             files.append(own.piece.path)
             sizes.append(len(own.frame))
             notes.append(own.notes)
-            origins.append(n_rows + own.origins[:-1])
-            n_rows += own.origins[-1]
+            origins.append(n_rows + own.frame.index.to_numpy())
+            n_rows += own.piece.n_rows
             yield own.frame
 
     rows = stacked_as_they_come(frames())
@@ -55,8 +54,8 @@ def sample_training_table(
 def _usable_rows(*, piece: Piece, plan: TablePlan) -> _Rows:
     piece.require_in_reach()
     with taking_notes() as notes:
-        frames, _ = plan.usable_rows(read_chunks([piece], plan.options), whole=False)
-    return _Rows(piece, pd.concat(frames, ignore_index=True), notes)
+        frames, _, _ = plan.usable_rows(read_chunks([piece], plan.options), whole=False)
+    return _Rows(piece, pd.concat(frames), notes)
 
 
 def _labels(rows: _Rows, number: int, plan: TablePlan) -> Labels | None:
@@ -69,4 +68,4 @@ def _labels(rows: _Rows, number: int, plan: TablePlan) -> Labels | None:
 
 
 def _take(rows: _Rows, drawn: np.ndarray) -> _Rows:
-    return rows._replace(frame=rows.frame.iloc[drawn], origins=np.append(drawn, len(rows.frame)))
+    return rows._replace(frame=rows.frame.iloc[drawn])

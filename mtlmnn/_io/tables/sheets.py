@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from .cells import Figure, as_text
 from .grid import Grid
 from .layout import HEAD_ROWS, Row, rows_to_skip
-from .table import Chunk, InputError, ReadOptions, import_extra, listing, warn
+from .table import Chunk, InputError, ReadOptions, import_extra, listing, taking_notes, warn
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Iterator[Chunk]:
@@ -28,20 +29,33 @@ def _cells(book: Any, name: str, most: int | None = None) -> list[list[str]]:
 
 
 def _choose_sheet(path: Path, book: Any, options: ReadOptions) -> str:
-    names, usual = book.sheet_names, options.usual.get("sheet")
+    names = book.sheet_names
     if options.sheet:
         known = {key: name for at, name in enumerate(names, 1) for key in (str(at), name.casefold())}
         if options.sheet not in names and options.sheet.casefold() not in known:
             raise InputError(f"--sheet: {path} has no sheet {options.sheet!r}, only {listing(names)}")
         return options.sheet if options.sheet in names else known[options.sheet.casefold()]
 
-    def merit(name: str) -> tuple[bool, ...]:
-        rows = _cells(book, name, HEAD_ROWS)
-        table = any(sum(map(bool, row)) > 1 and options.names <= set(row) for row in rows)
-        figures = bool(options.names) and any(type(cell) is Figure for row in rows for cell in row)
-        return table, table and name == usual, table and figures
+    if len(names) == 1:
+        return str(names[0])
 
-    if (name := max(names, key=merit) if len(names) > 1 else names[0]) != usual and len(names) > 1:
-        which = "the first, " if name == names[0] else ""
-        warn(f"{path} has the sheets {listing(names)}; only {which}{name!r} is read, so check --sheet")
-    return name
+    def merit(name: str) -> tuple[bool, ...]:
+        """Whether the sheet has the named columns in its header, has numbers, and has a table at all."""
+        cells = _cells(book, name, HEAD_ROWS)
+        with taking_notes(), suppress(InputError):
+            grid = Grid(path, [Row(*row) for row in enumerate(cells, 1)][options.skip_rows :], options)
+            has_columns = {*map(str.casefold, options.names)} <= {*map(str.casefold, grid.names)}
+            return has_columns and grid.top is not None, bool(grid.numeric), True
+        # A table that cannot be read must not be passed over for another.
+        is_table = any(sum(map(bool, row)) > 1 and options.names <= set(row) for row in cells)
+        return is_table, is_table, is_table
+
+    merits = {name: merit(name) for name in names}
+    best = [name for name in names if merits[name] == max(merits.values())]
+    if len(best) > 1 and any(merits[best[0]]):
+        raise InputError(
+            f"{path} has tables in the sheets {listing(best)}; choose one with --sheet, or to read them "
+            "all, save each as a file of its own"
+        )
+    warn(f"{path} has the sheets {listing(names)}; only {best[0]!r} is read, so check --sheet")
+    return str(best[0])

@@ -1,67 +1,91 @@
-"""Notice columns that can be read, but are unlikely to be what the user meant."""
+"""Notice columns and values that can be read, but are unlikely to be what the user meant."""
 
 import re
-import unicodedata
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-from .cells import NO_VALUE, TOTAL, plain_spelling
+from .cells import NO_VALUE, SUMMARY, TOTAL, looks_numeric
+from .spellings import AS_TYPED
 from .table import InputError, listing, warn
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index)|row([\W_]?(id|no|number))?|unnamed: \d+)|.*[a-z](Id|ID)")
 _ENOUGH_ROWS = 10
 
 
-def check_features(X: pd.DataFrame, categorical: Collection[str]) -> None:
+def without_ids(X: pd.DataFrame, categorical: Collection[str]) -> pd.DataFrame:
+    """Leave out the columns that both their name and their values show to be ids, and warn of likely ones.
+
+    In a file that is sorted by class, an id would seem to be the best feature of all.
+    """
     if len(empty := X.columns[X.isna().all()]):
         raise InputError(
             f"there are no usable values in {listing(empty)}; use --ignore, or for text --categorical"
         )
     for at, name in enumerate(X):
         values = X[name].dropna().to_numpy()
-        if len(values) >= _ENOUGH_ROWS and _looks_like_id(name, values, name in categorical, at == 0):
+        if len(values) < _ENOUGH_ROWS or not _looks_like_id(name, values, name in categorical, at == 0):
+            continue
+        if (
+            name not in categorical
+            and _ID_NAME.fullmatch(name)
+            and _numbers_rows(name, values)
+            and X.shape[1] > 1
+        ):
+            warn(f"column {name!r} is left out, since it is a row number or an id; to use it, rename it")
+            X = X.drop(columns=name)
+        else:
             warn(f"column {name!r} looks like a row number or an id; if it is, leave it out with --ignore")
+    return X
 
 
-def check_values(part: str, cells: pd.Series, gaps_expected: bool) -> None:
-    """`part` is "label", "task" or "column", for one of categories."""
+def check_values(cells: pd.Series, part: str, numbers: pd.DataFrame) -> None:
+    """Refuse values that mark a gap or a line of totals. `part` is "label", "task" or "column"."""
     counts, name = cells.value_counts(), f"{part} {cells.name!r}"
-    kinds = {"label": "classes", "task": "tasks", "column": "categories"}[part]
     if part == "label" and counts.sum() >= _ENOUGH_ROWS and 2 * len(counts) > counts.sum():
         warn(f"{name} has {len(counts):,} classes in {counts.sum():,} rows; is it the right column?")
-    spellings: dict[str, str] = {}
     for text, count in counts.items():
-        is_gap = text.casefold() in NO_VALUE - {"-", "none"} and (text, part) != ("?", "column")
-        # NA may be North America. If so, it should be about as common as the other values.
-        is_odd = is_gap or re.fullmatch(TOTAL, text.lower())
-        if is_odd and (gaps_expected or not _is_typical(count, counts.drop(text))):
-            advice = "to mark a gap, leave the cell empty" if is_gap else "delete any rows of totals"
-            warn(f"{name} has {text!r} in {count:,} row(s), as one of its {kinds}; {advice}")
-        key = re.sub(r"[\s_]+", " ", plain_spelling(unicodedata.normalize("NFKC", text)).strip(".#'\""))
-        usual = spellings.setdefault(key.casefold(), text)
-        # Classes may differ only in case, so there it takes a lone row to suggest a slip.
-        only_case = part != "task" and usual.casefold() == text.casefold()
-        if usual != text and key and (not only_case or (count == 1 and counts[usual] > 2)):
-            warn(f"{name} has both {usual!r} and {text!r}, which count as two {kinds}")
-            return
+        found = f"{name} has {text!r} in {count:,} row(s)"
+        # Among categories, a gap does no harm as one more of them.
+        if part != "column" and text.casefold() in NO_VALUE and len(others := counts.drop(text)):
+            is_stray = count <= 2 < others.min() and text.casefold() not in ("-", "none")
+            if is_stray or all(map(looks_numeric, others.index)):
+                raise InputError(
+                    f"{found}; if it marks a gap, name it after --na-values. Otherwise {AS_TYPED}"
+                )
+        if TOTAL.fullmatch(text) or SUMMARY.fullmatch(text):
+            is_rarest_total = TOTAL.fullmatch(text) and 2 * count < counts.drop(text).min()
+            if is_rarest_total or _sum_up(numbers, (cells == text).to_numpy()):
+                raise InputError(f"{found}, which seem to be totals; delete them. Otherwise {AS_TYPED}")
 
 
-def _is_typical(count: int, others: pd.Series) -> bool:
-    return bool(others.min() <= count <= others.max())
+def _sum_up(numbers: pd.DataFrame, is_summary: np.ndarray) -> bool:
+    """Whether most numbers in the marked rows are the rounded sums, or means, of the runs of rows above."""
+    runs = numbers[~is_summary].groupby(is_summary.cumsum()[~is_summary])
+    lines = numbers[is_summary].reset_index(drop=True)
+    expected = (runs.agg(how)[runs.size() > 1].reindex(lines.index) for how in ("sum", "mean"))
+    return any(2 * np.isclose(summaries, lines, rtol=0.02).sum() > lines.size for summaries in expected)
+
+
+def _counts_up(values: np.ndarray) -> bool:
+    distinct = len(pd.unique(values))
+    # Hours and days count up too, but they come round again.
+    cycles = distinct <= 60 or (distinct <= 366 and 10 * distinct <= len(values))
+    return bool(np.mean(np.diff(values) == 1) > 0.9 and (distinct == len(values) or not cycles))
+
+
+def _numbers_rows(name: str, values: np.ndarray) -> bool:
+    """An index may also be a measurement, such as a price index, so it has to count up."""
+    return _counts_up(values) or (len(pd.unique(values)) == len(values) and "index" not in name.lower())
 
 
 def _looks_like_id(name: str, values: np.ndarray, is_text: bool, is_first: bool) -> bool:
     if is_text or (values != np.round(values)).any():
         return is_text and len(pd.unique(values)) == len(values)
-    steps, distinct = np.diff(values), len(pd.unique(values))
-    # Hours and days count up too, but they come round again.
-    cycles = distinct <= 60 or (distinct <= 366 and 10 * distinct <= len(values))
+    distinct = len(pd.unique(values))
     is_long = np.median(values) >= 1e5 and (is_first or values.max() < 2 * values.min())
     is_record_number = is_long and distinct > 0.85 * len(values)
-    if (np.mean(steps == 1) > 0.9 and not cycles) or is_record_number:
+    if _counts_up(values) or is_record_number or (_ID_NAME.fullmatch(name) and distinct > 2):
         return True
-    if _ID_NAME.fullmatch(name) and distinct > 2:
-        return True
-    return distinct == len(values) and bool((steps > 0).all() or np.ptp(values) < 2 * len(values))
+    return distinct == len(values) and bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))

@@ -3,6 +3,7 @@
 import gzip
 import importlib
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -45,6 +46,8 @@ class ReadOptions:
     encoding: str = UTF8
     sheet: str | None = None
     format: str | None = None
+    na_values: Sequence[str] = ()  # codes for a missing value, in any column
+    as_typed: bool = False  # whether NA, Subtotal and each spelling are values of their own
     n_jobs: int = -1
     names: frozenset[str] = frozenset()  # a row that has all of these is the header
     values: frozenset[str] = frozenset()  # a model's tasks and categories: a row that has one is data
@@ -61,6 +64,10 @@ class Chunk:
     decimal: str = "."
     thousands: bool = False  # whether the other mark may group digits
     gap: str = "?"  # the text, apart from none, that stands for no value
+    na_values: Sequence[str] = ()  # as in `ReadOptions`
+    na_words: frozenset[str] = frozenset()  # which stand for no value in a label or a task
+    # Records that are not in `cells` since they hold no data, such as those with only a name.
+    void: pd.DataFrame | None = None
     named: bool = True  # false if the column names were made up from positions
     typed: bool = False  # whether the format tells text from numbers
     sparse: bool = False  # whether an absent column means zeros
@@ -74,6 +81,11 @@ class Chunk:
     def placed(self) -> list[str]:
         """The columns that have a position."""
         return [name for name in self.cells if name not in self.beside]
+
+    @property
+    def records(self) -> pd.Index:
+        """The row numbers of all records, void ones too."""
+        return self.cells.index if self.void is None else self.cells.index.union(self.void.index)
 
     def spelling_of(self, name: str) -> pd.Series:
         """Return the column, and have the file's later chunks keep it as typed."""
@@ -91,15 +103,19 @@ class Tally:
     outcome: str
     rows: int = 0
     first: str = ""
+    gaps: Counter[str] = field(default_factory=Counter)  # by column
 
-    def add(self, rows: int, first: str) -> None:
+    def add(self, rows: int, first: str, gaps: Mapping[str, int] | None = None) -> None:
         self.rows, self.first = self.rows + rows, self.first or first
+        self.gaps.update(gaps)
 
     def report(self) -> None:
         if (notes := _notes.get()) is not None:
             notes.append(self)
         elif self.rows:
-            warn(f"{self.rows:,} row(s) {self.outcome}; the first: {self.first}")
+            most = ", ".join(f"{count:,} in {name!r}" for name, count in self.gaps.most_common(_MOST_NOTES))
+            by_column = f"; the most gaps: {most}" if len(self.gaps) > 1 else ""
+            warn(f"{self.rows:,} row(s) {self.outcome}; the first: {self.first}{by_column}")
 
 
 Notes = list[str | Tally]
@@ -120,7 +136,7 @@ def report_notes(by_piece: Iterable[Notes]) -> None:
     messages, tallies = dict[str, None](), dict[str, Tally]()
     for note in chain.from_iterable(by_piece):
         if isinstance(note, Tally):
-            tallies.setdefault(note.outcome, Tally(note.outcome)).add(note.rows, note.first)
+            tallies.setdefault(note.outcome, Tally(note.outcome)).add(note.rows, note.first, note.gaps)
         else:
             messages[note] = None
     for message in list(messages)[:_MOST_NOTES]:

@@ -14,7 +14,7 @@ from typing import IO, Any
 import pandas as pd
 
 from ..._system.runtime import thread_count
-from .cells import clean, is_blank, looks_numeric
+from .cells import Quoted, clean, is_blank, looks_numeric
 from .grid import Grid
 from .layout import HEAD_ROWS, Row, commonest, extent, rows_to_skip
 from .table import UTF8, Chunk, InputError, ReadOptions, open_file, rows_per_chunk
@@ -75,7 +75,7 @@ def _parse(block: bytes, grid: Grid) -> pd.DataFrame | None:
     """Return the cells, or None unless each line is one whole row."""
     sep, width = grid.options.sep or ",", len(grid.names)
     mark_in_doubt = sep == ";" and not grid.mark and re.search(rb"\.\d", block)
-    if mark_in_doubt or b"\0" in block or not sep.isascii() or not grid.first_rows:
+    if mark_in_doubt or b"\0" in block or b'"NA"' in block or not sep.isascii() or grid.top is None:
         return None
     if not (_ROUNDS_WELL or grid.options.exact) and b"00000000" in block and _MANY_ZEROS.search(block):
         return None
@@ -131,12 +131,21 @@ def _rows(path: Path, lines: list[str], more: Blocks, sep: str, first: int) -> t
     reader, rows = _split(each_line(), sep, strict=True), []
     try:
         while (done := reader.line_num) < len(lines):
-            rows.append(Row(first + done, next(reader)))
+            cells = next(reader)
+            if "NA" in cells:
+                cells = _with_quoted_na(cells, lines[done : reader.line_num], sep)
+            rows.append(Row(first + done, cells))
     except csv.Error as error:
         raise InputError(
             f"{path}, row {first + done}: {error}; check its quotation marks, and --sep"
         ) from None
     return rows, first + len(lines)
+
+
+def _with_quoted_na(cells: list[str], lines: list[str], sep: str) -> list[str]:
+    """`csv` does not tell which cells were quoted, so the row is split again with those altered."""
+    altered = next(_split([line.replace('"NA"', '"NA."') for line in lines], sep))
+    return [Quoted(cell) if other == "NA." else cell for cell, other in zip(cells, altered, strict=True)]
 
 
 def _find_separator(head: list[str], options: ReadOptions) -> str:

@@ -15,8 +15,9 @@ from .libsvm import completed
 from .parquet import Piece
 from .parts import ColumnChoices, Parts, assign_parts
 from .read import read_chunks, task_of_file
-from .suspicions import check_features, check_values
-from .table import UTF8, Chunk, InputError, ReadOptions, Tally, listing, warn
+from .spellings import with_one_spelling
+from .suspicions import check_values, without_ids
+from .table import Chunk, InputError, ReadOptions, Tally, listing, warn
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
@@ -30,7 +31,7 @@ class TrainingTable:
     task: np.ndarray | None
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
-    origins: np.ndarray | None = None  # if it is a sample: its rows among all usable ones, then their number
+    origins: np.ndarray | None = None  # unless it has all the files' records: its own, then their number
 
     def labels(self) -> np.ndarray | pd.DataFrame:
         """`y` for an estimator, which names the tasks of several labels after a DataFrame's columns."""
@@ -39,8 +40,10 @@ class TrainingTable:
 
 def read_training_table(paths: Sequence[Path], options: ReadOptions, choices: ColumnChoices) -> TrainingTable:
     plan, chunks = TablePlan.of(paths, options, choices)
-    frames, files = plan.usable_rows(chunks)
-    return plan.table(pd.concat(frames, ignore_index=True), files, list(map(len, frames)))
+    frames, files, n_records = plan.usable_rows(chunks)
+    rows = pd.concat(frames)
+    table = plan.table(rows.reset_index(drop=True), files, list(map(len, frames)))
+    return table if len(rows) == n_records else replace(table, origins=np.append(rows.index, n_records))
 
 
 @dataclass(frozen=True)
@@ -61,18 +64,26 @@ class TablePlan:
         """With all the chunks, since a pipe cannot be opened again."""
         named = [*choices.labels, choices.task, choices.weight, choices.group, *choices.categorical]
         options = replace(options, names=names_among(named))
-        chunks = completed(chunk for chunk in read_chunks(sources, options) if len(chunk.cells))
-        if (first := next(chunks, None)) is None:
+        chunks = completed(chunk for chunk in read_chunks(sources, options) if len(chunk.records))
+        leading = []
+        for first in chunks:
+            leading.append(first)
+            if len(first.cells):
+                break
+        else:
             raise InputError(f"{sources[0]} has no rows of data")
-        parts = assign_parts(first, choices)
+        parts = assign_parts(first, choices, options.as_typed)
         as_text = [name for name in parts.labels if first.typed and first.cells[name].dtype.kind not in "iuf"]
         plan = cls(options, choices, parts, _columns(first, parts, choices, options), first.path, as_text)
-        return plan, chain([first], chunks)
+        return plan, chain(leading, chunks)
 
     def usable_rows(
         self, chunks: Iterable[Chunk], whole: bool = True
-    ) -> tuple[list[pd.DataFrame], list[Path]]:
-        """Return each chunk's rows that `--missing` keeps, and its file. The `whole` table must have some."""
+    ) -> tuple[list[pd.DataFrame], list[Path], int]:
+        """Return each chunk's rows that `--missing` keeps, its file, and the number of records in all.
+
+        Rows are indexed by their place among those records. The `whole` table must have some.
+        """
         columns, parts, missing = self.columns, self.parts, self.choices.missing
         needed = list(dict.fromkeys(chain(*parts)))
         text = parts.categorical + parts.labels + parts.task + parts.group
@@ -85,12 +96,12 @@ class TablePlan:
         )
         dropped, filled = Tally("were dropped"), Tally("had gaps filled in")
         unlabelled = Tally("lack a label, and are left out of that label's task")
-        frames, files = [], []
+        frames, files, n_records = [], [], 0
         for chunk in chunks:
             files.append((chunk := align(chunk, columns, needed)).path)
             if extra := chunk.cells.columns.difference([*columns.names, *chunk.beside], sort=False).tolist():
                 warn(f"{chunk.path}: left out {listing(extra)}, which {self.first_path} does not have")
-            frame = read_columns(chunk, needed, text)
+            frame = read_columns(chunk, needed, text, parts.labels + parts.task)
             for name in parts.weight:
                 if len(rows := np.flatnonzero(frame[name] < 0)):
                     place = chunk.where(rows[0], name)
@@ -99,33 +110,36 @@ class TablePlan:
             keep = ~count_gaps(chunk, gaps[required], None if strict else dropped)
             count_gaps(chunk, gaps[parts.features] & keep[:, None], None if strict else filled, advice)
             count_gaps(chunk, gaps[parts.labels] & keep[:, None], unlabelled)
-            frames.append(frame[keep])
+            frames.append(frame.set_axis(n_records + chunk.records.get_indexer(chunk.cells.index))[keep])
+            n_records += len(chunk.records)
         if whole and not any(map(len, frames)):
             raise InputError(f"every row has a gap, so none is left; the first: {dropped.first}")
         for tally in (dropped, filled, unlabelled):
             tally.report()
-        return frames, files
+        return frames, files, n_records
 
     def table(self, table: pd.DataFrame, files: list[Path], sizes: list[int]) -> TrainingTable:
         """From usable rows, of which so many in turn are from each of `files`."""
         parts, choices = self.parts, self.choices
+        if not self.options.as_typed:
+            file_of_row = np.repeat(pd.factorize(np.array(files, object))[0], sizes)
+            numbers = table[[name for name in parts.features if name not in parts.categorical]]
+            for part, names in (("label", parts.labels), ("task", parts.task), ("column", parts.categorical)):
+                for name in names:
+                    table[name] = with_one_spelling(table[name], part, file_of_row)
+                    check_values(table[name], part, numbers)
+            for name in parts.group:  # or one patient could fall on both sides of a split
+                table[name] = with_one_spelling(table[name], "group", file_of_row)
         task = table[parts.task[0]] if parts.task else None
         if choices.task_per_file:
             task = pd.Series(np.repeat(_tasks_of_files(files), sizes), name="file")
-        check_features(table[parts.features], parts.categorical)
-        for part, own in (
-            ("label", table[parts.labels]),
-            ("column", table[parts.categorical]),
-            ("task", task),
-        ):
-            for _, cells in pd.DataFrame(own).items():
-                check_values(part, cells, gaps_expected=choices.missing != "error")
+        X = without_ids(table[parts.features], parts.categorical)
         y = [_as_values(table[name], name in self.text_labels) for name in parts.labels]
         weights = table[parts.weight[0]].to_numpy(float) if parts.weight else None
         return TrainingTable(
-            self.columns,
+            replace(self.columns, features=list(X)),
             parts.categorical,
-            table[parts.features],
+            X,
             y[0] if len(y) == 1 else np.column_stack(y),
             None if task is None else _as_values(task, keep_text=choices.task_per_file),
             weights if choices.weight or np.any(weights != 1) else None,
@@ -136,8 +150,9 @@ class TablePlan:
 def _columns(first: Chunk, parts: Parts, choices: ColumnChoices, options: ReadOptions) -> TableColumns:
     used = parts.features + parts.labels + parts.task
     names = [name for name in first.cells if name not in first.beside or name in used]
-    flags = {name: getattr(options, name) for name in ("decimal", "skip_rows", "header", "encoding")}
-    layout = {name: own for name, own in {**flags, **first.found}.items() if own not in (None, UTF8)}
+    flags = {name: getattr(options, name) for name in ("decimal", "skip_rows", "header")}
+    flags |= {"na_values": list(options.na_values) or None, "as_typed": options.as_typed or None}
+    layout = {name: own for name, own in {**flags, **first.found}.items() if own is not None}
     task = parts.task[0] if parts.task else None
     return TableColumns(names, parts.features, parts.labels, task, choices.task_per_file, first.named, layout)
 

@@ -3,14 +3,14 @@
 import gzip
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import IO
 
 import pandas as pd
 
-from ..._system.archive import atomic_write
+from ..._system.files import atomic_write
 from .cells import looks_numeric
 from .parquet import PARQUET_SUFFIXES
 from .read import without_gz
@@ -20,27 +20,40 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t", "": ","}
 _FORMULA = r"""(?=[\s"]*[=+\-@]\s*\S)"""
 
 
-def write_table(frames: Iterable[pd.DataFrame], path: Path | None) -> None:
-    """Write `frames` as one table, in the format that the suffix names, or as CSV on standard output."""
+def write_table(frames: Iterable[pd.DataFrame], path: Path | None, sources: Sequence[Path] = ()) -> None:
+    """Write `frames` as one table, in the format that the suffix names, or as CSV on standard output.
+
+    A file is no more readable than the `sources`.
+    """
     if path is None:
         _write_delimited(frames, sys.stdout.buffer, ",")
         sys.stdout.buffer.flush()
     elif path.suffix.lower() in PARQUET_SUFFIXES:
-        with atomic_write(path) as stream:
+        with atomic_write(path, sources) as stream:
             _write_parquet(frames, stream)
     elif (sep := _SEPARATORS.get(without_gz(path).suffix.lower())) is None:
         raise InputError(f"cannot write {path}: the output can be .csv, .tsv, .csv.gz, .tsv.gz or .parquet")
     elif path.suffix.lower() == ".gz":
-        with atomic_write(path) as stream, gzip.GzipFile("", "wb", 6, stream) as packed:
+        with atomic_write(path, sources) as stream, gzip.GzipFile("", "wb", 6, stream) as packed:
             _write_delimited(frames, packed, sep)
     else:
-        with atomic_write(path) as stream:
+        with atomic_write(path, sources) as stream:
             _write_delimited(frames, stream, sep)
+
+
+def written_columns(path: Path) -> list[str]:
+    """Return the header of a file as `write_table` would have written it, or none if it is no such file."""
+    try:
+        if path.suffix.lower() in PARQUET_SUFFIXES:
+            return list(import_extra("pyarrow.parquet", "parquet").read_schema(path).names)
+        return list(pd.read_csv(path, sep=_SEPARATORS.get(without_gz(path).suffix.lower(), ","), nrows=0))
+    except (ValueError, OSError, EOFError):
+        return []
 
 
 def _as_inert_text(cell: object, starts: re.Pattern[str]) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    cell = cell.decode() if isinstance(cell, bytes) else cell
+    cell = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell
     if not isinstance(cell, str):
         return cell
     # Older csv modules do not quote a bare carriage return, which would then start a new row.
