@@ -88,7 +88,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     feature_importances_ : array of shape (n_features_in_,)
         Each column's share of the squared distances that the model has learned. A task column has 0.
     fetched_rows_ : array or None
-        The numbers of the rows that were kept of a Dask X, or None if all were.
+        The numbers of the rows that were kept of a Dask X, or of the files of `mtlmnn fit`; None if all were.
     tasks_, classes_, task_classes_, shared_metric_, task_metrics_, group_metrics_
     scale_, target_neighbors_, objective_, dual_gap_, n_iter_, best_iteration_, history_, n_anchors_, sampled_
     n_features_in_, feature_names_in_

@@ -23,6 +23,12 @@ from .cluster import write_folder
 from .files import check_output, check_output_folder, check_task_flags, input_files, read_options
 from .report import progress
 
+# A header with a name on each line. A single z1 after other columns may be a sensor's third axis.
+_RESULT_COLUMNS = re.compile(
+    r"^prediction(_.+)?(\n(.*\n)*(familiarity|proba|contribution)(_.+)?)?\Z|^z1(\nz\d+)+\Z|\Az1\Z",
+    re.MULTILINE,
+)
+
 
 def run(args: argparse.Namespace) -> None:
     check_task_flags(args)
@@ -56,8 +62,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _holds_results(path: Path) -> bool:
-    """A table of data is as much a CSV file as one of results, so only the columns tell them apart."""
-    return any(re.fullmatch(r"prediction(_.+)?|z1", name) for name in written_columns(path))
+    """A table of data is as much a CSV file as one of results, so only the last columns tell them apart."""
+    return _RESULT_COLUMNS.search("\n".join(written_columns(path))) is not None
 
 
 def _counted(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:

@@ -9,7 +9,7 @@ FIT = "fit train.csv --label kind --task site --tol 1e-6 --retarget 1 -o model.n
 
 
 def test_the_checkpoint_stays_until_the_model_is_saved(run, frame, monkeypatch):
-    def disk_full(model, path):
+    def disk_full(model, path, sources):
         raise OSError(errno.ENOSPC, "No space left on device", path)
 
     with monkeypatch.context() as patch:

@@ -27,10 +27,16 @@ def test_a_file_of_another_kind_is_not_replaced(run, frame, model, command, name
     assert Path(name).read_bytes() == before
 
 
+@pytest.mark.parametrize("header", ["x1,y1,z1", "x1,y1,z1,x2,y2,z2", "z1,z2,kind", "id,prediction,outcome"])
+def test_a_table_that_only_shares_a_name_with_results_is_not_replaced(run, model, header):
+    Path("mine.csv").write_text(f"{header}\n")
+    assert "is not a table of results" in run("predict model.npz train.csv -o mine.csv").err
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz", "out.parquet"])
 def test_an_empty_file_or_one_of_the_same_kind_is_replaced(run, model, name):
     Path(name).touch()
-    for command in ("transform", "predict --keep a", "transform"):
+    for command in ("transform", "predict --keep a", "predict --proba", "predict --explain", "transform"):
         assert run(f"{command} model.npz train.csv -o {name}")[::2] == (0, "")
     assert "holds these training rows" in run(f"{FIT} model.npz").out
 
