@@ -18,7 +18,8 @@ _KEEP = 1.3
 BYTES_PER_PAIR = 40
 # While the metric is poor, an anchor may have very many impostors and the nearest few serve as well.
 # Those are taken from any distance, since an anchor with no pair only pulls, and collapses the metric.
-_FIRST_CAP = 24
+# With fewer than three, it still loses directions that tell classes apart, and new targets make that last.
+_FIRST_CAP, _LEAST_CAP = 24, 3
 # With more, a pilot's round keeps much of the noise. With fewer, it loses directions that tell classes apart.
 _PILOT_CAP = 12
 _CAPPED_RADIUS = 1e6
@@ -138,8 +139,8 @@ class WorkingSet(ABC, Generic[Metric, Passes]):
         allowed = self._budget if complete else min(self._budget, self._allowance * self._n_anchors)
         found = self._search(metric, measured, 0, allowed) if allowed else None
         in_pilot = self._whole[0].sample is not None
-        cap = _PILOT_CAP if in_pilot else max(_FIRST_CAP, self._allowance // 4 // every)
-        cap = min(cap, self._budget // self._n_anchors)
+        cap = max(_FIRST_CAP // every**2, self._allowance // 4 // every, _LEAST_CAP)
+        cap = min(_PILOT_CAP if in_pilot else cap, self._budget // self._n_anchors)
         if found is None and allowed < self._budget and cap > 0:
             found = self._search(metric, measured, cap, 0)
             self._allowance = max(_FIRST_ALLOWANCE, 3 * self._allowance)
