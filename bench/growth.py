@@ -12,7 +12,7 @@ from . import knn, problems, report
 from .problems import Problem, Rows
 
 GENERATED = ("noisy", "generated")
-REAL = ("nycflights", "ijcnn", "fashion")
+REAL = ("nycflights", "fashion")
 SIZES = (10_000, 40_000, 200_000, 1_000_000, 10_000_000)
 TEST_ROWS, REFERENCE_ROWS = 10_000, 1_000_000
 

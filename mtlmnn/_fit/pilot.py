@@ -18,7 +18,8 @@ from .._system.arrays import Array
 _MIN_ROWS, _MIN_ROWS_PER_CLASS = 20_000, 100
 _ROUNDS = 2
 # A round keeps this share of its starting metric, since targets could not bring back a direction it lost.
-_KEPT_SHARE = 0.02
+# With less, weak directions of the classes are lost too, which smooth decision rules would have used.
+_KEPT_SHARE = 0.1
 
 
 def pilot_size(tasks: Sequence[TaskRows]) -> int | None:

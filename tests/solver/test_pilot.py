@@ -19,7 +19,7 @@ def test_many_rows_do_not_teach_a_metric_of_noise(kind):
     X = 1.5 * generator.standard_normal((n, 20), np.float32)
     X[:, :4] = X[:, :4] / 1.5 + 2 * generator.standard_normal((12, 4))[cluster]
     weights = np.diag(kind(max_anchors=5000).fit(X, cluster % 4).get_mahalanobis_matrix())
-    assert weights[4:].mean() < 0.05 * weights[:4].mean()
+    assert weights[4:].mean() < 0.15 * weights[:4].mean()
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)
