@@ -14,7 +14,7 @@ from .descent import Descent, Schedule
 
 # A sample has served once its own gap is this small, or after so many rounds with the last targets.
 _SAMPLE_GAP, _MOST_SAMPLE_ROUNDS = 0.15, 4
-_STEPS_FOR_A_BOUND = 6
+_STEPS_FOR_A_BOUND, _TRIES_FOR_A_BOUND = 6, 3
 
 
 class Coordinates(Protocol):
@@ -214,8 +214,12 @@ class Solver(ABC):
         if on_sample and proves and state.gap > tol:
             # The sample's optimum is near the whole one, but its multipliers are not. Any others give a
             # bound too, so a few steps can prove this round without another search.
-            descent.step(_STEPS_FOR_A_BOUND)
-            descent.certify(tol, state.objective)
+            for _ in range(_TRIES_FOR_A_BOUND):
+                descent.step(_STEPS_FOR_A_BOUND)
+                descent.certify(tol, state.objective)
+                # Only a near miss is worth more steps. A wide gap needs a better metric.
+                if not tol < self._with_bound(state, descent.bound).gap < 2 * tol:
+                    break
             state = replace(state, evaluations=self._evaluations + descent.evaluations)
         return self._with_bound(state, descent.bound)
 
