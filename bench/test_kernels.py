@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from mtlmnn import _kernels
-from mtlmnn._search.exact import visible_ranges
+from mtlmnn._knn.exact import visible_ranges
 
 COLUMNS = [16, 50, 169, 512]
 N_ROWS, N_QUERIES, K, PARTNERS = 20_000, 1920, 3, 24

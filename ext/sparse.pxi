@@ -8,7 +8,8 @@ cdef class Sparse:
         if matrix.format != "csr" or max(matrix.shape) >= INT32_MAX:
             raise ValueError(f"expected compressed rows, with under {INT32_MAX} rows and columns")
         kinds = zip((matrix.indptr, matrix.indices, matrix.data), (np.intp, np.int32, np.float64))
-        start, column, value = self.arrays = tuple([np.require(own, kind, "CA") for own, kind in kinds])
+        self.arrays = tuple([np.require(array, kind, ["C", "A"]) for array, kind in kinds])
+        start, column, value = self.arrays
         self.matrix.n, self.matrix.d = matrix.shape
         self.matrix.start = <const idx *>address(start, np.intp, (self.matrix.n + 1,))
         self.matrix.column = <const int32_t *>address(column, np.int32, column.shape)
@@ -18,7 +19,7 @@ cdef class Sparse:
         """out = self @ right, in the precision of `out`."""
         cdef c.Team team = new_team(threads)
         if right.dtype != out.dtype or right.strides[1] != right.itemsize or not right.flags.aligned:
-            right = np.require(right, out.dtype, "CA")
+            right = np.require(right, out.dtype, ["C", "A"])
         cdef c.Rows rows = Rows(right).rows, result = writable(out, self.matrix.n, rows.d)
         if rows.n != self.matrix.d:
             raise ValueError("the shapes of a product do not match")

@@ -3,8 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import _moved  # noqa: F401
+
 # This loads the kernels now, and so notices a later fork. The rest waits, as scikit-learn is slow to import.
-from ._system.runtime import show_config
+from ._utils.runtime import show_config
 
 if TYPE_CHECKING:
     from . import datasets, plot
@@ -12,10 +14,10 @@ if TYPE_CHECKING:
     from ._classifier import MultiTaskLMNNClassifier
     from ._cv import MultiTaskLMNNClassifierCV
     from ._idealized import IdealizedKernel
-    from ._io.model_file import load, save
     from ._learner import MultiTaskLMNN
     from ._lmnn import LMNN
     from ._neighbors import kneighbors
+    from ._persistence.model_file import load, save
     from ._pipeline import make_table_pipeline
     from ._svc import MultiTaskSVC
 
@@ -47,9 +49,9 @@ _HOMES = {
     "alignment": "_alignment",
     "idealize": "_alignment",
     "kneighbors": "_neighbors",
-    "load": "_io.model_file",
+    "load": "_persistence.model_file",
     "make_table_pipeline": "_pipeline",
-    "save": "_io.model_file",
+    "save": "_persistence.model_file",
 }
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ._base.docstrings import documented
 from ._data.matrix import as_matrix
 from ._data.reading import label_columns
 from ._data.values import encode
-from ._estimator.docstrings import documented
-from ._system.arrays import Array
+from ._utils.arrays import Array
 
 
 def _with_ideal(K: Any, y: Any) -> tuple[Array, Array]:

@@ -11,33 +11,33 @@ from sklearn.utils import check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
+from ._base.answers import Reduce, TaskClassifierMixin, decision_values
+from ._base.base import fitted_model
+from ._base.docstrings import documented
+from ._base.familiar import require_probes
+from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
+from ._dask.placement import Placement
+from ._dask.prediction import answered
 from ._data.dataset import Dataset
-from ._data.labels import Groups
+from ._data.labels import RowsByTask
 from ._data.reading import feature_columns, read_rows, read_tasks, task_position
-from ._estimator.answers import Reduce, TaskClassifierMixin, decision_values
-from ._estimator.base import fitted_model
-from ._estimator.by_partition import answered
-from ._estimator.docstrings import documented
-from ._estimator.explanation import Explanation, as_tables, or_none
-from ._estimator.familiar import require_probes
-from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
+from ._fit.column_weights import learn_columns
 from ._fit.config import FitConfig
-from ._fit.diagonal import learn_columns
-from ._fit.placement import Placement
-from ._fit.validation import Validation
-from ._fit.weights import Weights
+from ._fit.penalties import Penalties
+from ._inspection.explainer import Explainer, Reasons
+from ._inspection.importances import column_importances
+from ._inspection.tables import Explanation, as_tables, or_none
 from ._learner import GAMMA, GAMMA0, MultiTaskLMNN
-from ._model.blend.importances import column_importances
+from ._metric.metric import Metric
 from ._model.blend.panel import LearnColumns
 from ._model.blend.recipe import DECISIONS, MOST_DIAGONAL_ROUNDS, RIDGE, Recipe, is_pooled
-from ._model.columns import TRANSFORMS
 from ._model.fitted import FittedModel, Tuning
-from ._model.metric import Metric
-from ._model.reasons.explainer import Explainer, Reasons
-from ._model.rules.rule import best_codes
-from ._system.arrays import Array
-from ._system.files import StrPath
-from ._system.runtime import thread_count
+from ._preprocessing.scalers import TRANSFORMS
+from ._rules.rule import best_codes
+from ._tuning.validation import Validation
+from ._utils.arrays import Array
+from ._utils.files import StrPath
+from ._utils.runtime import thread_count
 
 
 @documented
@@ -188,7 +188,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         self,
         data: Dataset,
         place: Placement,
-        weights: Weights,
+        weights: Penalties,
         previous: Metric | None,
         tuning: Tuning | None,
     ) -> FitConfig:
@@ -216,7 +216,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         fittings = model.panel.fittings(recipe, self._column_learner(model), thread_count(self.n_jobs))
         return replace(model, fittings=fittings)
 
-    def _class_scores(self, X: Array, groups: Groups, reduce: Reduce) -> Array:
+    def _class_scores(self, X: Array, groups: RowsByTask, reduce: Reduce) -> Array:
         model, threads = self._model, thread_count(self.n_jobs)
         if (recipe := self._recipe(model)).is_plain:
             (member,) = recipe.members

@@ -8,25 +8,25 @@ from typing import Any, ClassVar
 
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from ._base.docstrings import documented
+from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
+from ._base.scoring import make_scorer
 from ._classifier import MultiTaskLMNNClassifier
+from ._dask.placement import Placement
 from ._data.dataset import Dataset
 from ._data.splits import names_rows
-from ._estimator.docstrings import documented
-from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
-from ._estimator.scoring import make_scorer
 from ._fit.checkpoint import Checkpoint
 from ._fit.config import FitConfig, Start
 from ._fit.monitors import SearchBar
-from ._fit.placement import Placement
-from ._fit.search import released
-from ._fit.search.candidates import Options
-from ._fit.search.search import Search
-from ._fit.search.splits import search_splits, task_splits
-from ._fit.validation import Validation
-from ._fit.weights import Weights, read_weights
+from ._fit.penalties import Penalties, read_penalties
 from ._model.blend.recipe import DECISIONS, RULE_DEFAULTS
 from ._model.fitted import FittedModel, Tuning
-from ._system.files import StrPath
+from ._tuning import released
+from ._tuning.candidates import Options
+from ._tuning.search import Search
+from ._tuning.splits import search_splits, task_splits
+from ._tuning.validation import Validation
+from ._utils.files import StrPath
 
 _AUTO = StrOptions({"auto"})
 _PLAIN = MultiTaskLMNNClassifier._parameter_constraints
@@ -208,7 +208,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
             return self._tune(data, None, None, self._search_config(data, place), None, bar)
 
     def _search_config(self, data: Dataset, place: Placement) -> FitConfig:
-        return self._own_config(data, place, Weights(0.0), None, None)  # the search sets the weights
+        return self._own_config(data, place, Penalties(0.0), None, None)  # the search sets the weights
 
     def _tune(
         self,
@@ -234,7 +234,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         validations = [given] if given else [self._validation(data, own, data.source) for own in splits]
         options = Options.read(self.get_params(deep=False))
         gamma0s, gammas = (options.get(name, released.DEFAULTS[name]) for name in ("gamma0s", "gammas"))
-        weights_at = partial(read_weights, task_groups=self.task_groups, labels=data.labels, overrides={})
+        weights_at = partial(read_penalties, task_groups=self.task_groups, labels=data.labels, overrides={})
         pooled = self.reference == "pooled"
         return released.tune_as_released(
             data, validations, gamma0s, gammas, weights_at, pooled, config, checkpoint

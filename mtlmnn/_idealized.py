@@ -12,19 +12,19 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from ._base.base import Estimator, fitted_model
+from ._base.docstrings import documented
+from ._dask.collections import require_stable_order
+from ._dask.prediction import answered
 from ._data.pairs import check_pairs
-from ._data.partitions import require_stable_order
 from ._data.reading import read_dataset, read_rows
-from ._estimator.base import Estimator, fitted_model
-from ._estimator.by_partition import answered
-from ._estimator.docstrings import documented
 from ._fit.idealized import PairConfig, fit_pairs
 from ._model.feature_map import FeatureMap
 from ._model.idealized import IdealizedModel
-from ._system.arrays import Array
-from ._system.blas import serial_blas
-from ._system.memory import require_memory
-from ._system.runtime import thread_count
+from ._utils.arrays import Array
+from ._utils.blas import serial_blas
+from ._utils.memory import require_memory
+from ._utils.runtime import thread_count
 
 _KERNEL_PARAMS = {
     "linear": set(),

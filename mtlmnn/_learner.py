@@ -10,28 +10,28 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from ._base.answers import name_attributes
+from ._base.base import fitted_model
+from ._base.docstrings import documented
+from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
+from ._base.scoring import make_scorer
+from ._dask.placement import Placement
+from ._dask.prediction import answered
 from ._data.dataset import Dataset
-from ._data.labels import Groups, Labels
+from ._data.labels import Labels, RowsByTask
 from ._data.reading import read_rows, read_tasks
 from ._data.splits import Split, hold_out
 from ._data.targets import check_given_targets
 from ._data.values import ByName, require_like_labels
-from ._estimator.answers import name_attributes
-from ._estimator.base import fitted_model
-from ._estimator.by_partition import answered
-from ._estimator.docstrings import documented
-from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
-from ._estimator.scoring import make_scorer
 from ._fit.config import FitConfig, Start
-from ._fit.placement import Placement
-from ._fit.validation import Validation
-from ._fit.weights import Weights, check_weight, read_weights
+from ._fit.penalties import Penalties, check_penalty, read_penalties
+from ._metric.metric import Metric
 from ._model.blend.recipe import RULE_DEFAULTS, Recipe
 from ._model.fitted import FittedModel, Tuning
-from ._model.metric import Metric
-from ._system.arrays import Array
-from ._system.files import StrPath
-from ._system.runtime import thread_count
+from ._tuning.validation import Validation
+from ._utils.arrays import Array
+from ._utils.files import StrPath
+from ._utils.runtime import thread_count
 
 GAMMA0 = 20.0
 GAMMA = 30.0
@@ -184,7 +184,7 @@ class MultiTaskLMNN(MetricLearner):
                     raise ValueError("X_val, y_val and task_val are used only with early_stopping=True.")
                 data, validation = self._with_validation_rows(data, place, X_val, y_val, task_val)
             config = self._own_config(data, place, self._weights(data.labels, None, {}), previous, None)
-            config.weights.require_known_groups()
+            config.penalties.require_known_groups()
             targets = None
             if target_neighbors is not None:
                 targets = check_given_targets(target_neighbors, data.labels, n_rows)
@@ -288,7 +288,7 @@ class MultiTaskLMNN(MetricLearner):
             data = self._weighted(
                 replace(data, labels=replace(data.labels, multi_label=old.labels.multi_label))
             )
-            gammas = old.task_gammas | ({} if gamma is None else {key: check_weight(gamma, "gamma")})
+            gammas = old.task_gammas | ({} if gamma is None else {key: check_penalty(gamma, "gamma")})
             weights = self._weights(data.labels, old.tuning, gammas)
             joined = (group for group, (_, members) in weights.groups.items() if key in members)
             start = Start(old.metric.with_member(key, joined), frozen=True)
@@ -303,7 +303,7 @@ class MultiTaskLMNN(MetricLearner):
         self,
         data: Dataset,
         place: Placement,
-        weights: Weights,
+        weights: Penalties,
         previous: Metric | None,
         tuning: Tuning | None,
     ) -> FitConfig:
@@ -313,9 +313,9 @@ class MultiTaskLMNN(MetricLearner):
             )
         return self._config(data, place, weights, self.n_neighbors, self.push_weight, self.copy_X)
 
-    def _weights(self, labels: Labels, tuning: Tuning | None, task_gammas: dict[Any, float]) -> Weights:
+    def _weights(self, labels: Labels, tuning: Tuning | None, task_gammas: dict[Any, float]) -> Penalties:
         chosen = {"gamma0": self.gamma0, "gamma": self.gamma} if tuning is None else tuning.best_params
-        return read_weights(chosen["gamma0"], chosen["gamma"], self.task_groups, labels, task_gammas)
+        return read_penalties(chosen["gamma0"], chosen["gamma"], self.task_groups, labels, task_gammas)
 
     def _first_tuning(self, data: Dataset, place: Placement) -> Tuning | None:
         """Settings that are chosen on the first batch of `partial_fit`."""
@@ -346,7 +346,7 @@ class MultiTaskLMNN(MetricLearner):
         split = Split.from_mask(both.labels, both.labels.rows >= labels.n_rows)
         return both, self._validation(both, split, held.source, labels.n_rows)
 
-    def _queries(self, X: Any, task: Any) -> tuple[Array, Groups]:
+    def _queries(self, X: Any, task: Any) -> tuple[Array, RowsByTask]:
         labels = fitted_model(self).labels
         rows, tasks = read_rows(self, X, task, reset=False, keep_sparse=True)
         return rows, labels.groups(tasks, len(rows), self.unseen_task)

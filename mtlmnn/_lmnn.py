@@ -11,20 +11,20 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from ._base.base import fitted_model
+from ._base.docstrings import documented
+from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
+from ._dask.collections import compute_together, is_lazy_table
+from ._dask.prediction import answered
 from ._data.matrix import as_matrix
-from ._data.partitions import is_lazy_table, together
 from ._data.reading import read_rows
 from ._data.targets import check_given_targets
-from ._estimator.base import fitted_model
-from ._estimator.by_partition import answered
-from ._estimator.docstrings import documented
-from ._estimator.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
 from ._fit.config import Start
-from ._fit.weights import Weights
+from ._fit.penalties import Penalties
 from ._model.fitted import FittedModel
-from ._system.arrays import Array
-from ._system.files import StrPath
-from ._system.runtime import thread_count
+from ._utils.arrays import Array
+from ._utils.files import StrPath
+from ._utils.runtime import thread_count
 
 
 @documented
@@ -145,7 +145,7 @@ class LMNN(MetricLearner):
             # X may hold row numbers, which are looked up here.
             if self.preprocessor is not None and not is_lazy_table(X):
                 values = {"X": X, "y": y, "sample_weight": sample_weight}
-                X, y, sample_weight = together(values, place.compute).values()
+                X, y, sample_weight = compute_together(values, place.compute).values()
             X, whole = self._looked_up(X, 1), target_neighbors is not None
             data = place.read(self, X, y, None, sample_weight, reset=True, fetch=False, whole=whole)
             if data.labels.multi_label:
@@ -155,7 +155,9 @@ class LMNN(MetricLearner):
             data = self._whole_set(data)
             n, d = data.X.shape
             push_weight = (1 - self.regularization) / self.regularization
-            config = self._config(data, place, Weights(shared=0.0), n_neighbors, push_weight, copy_rows=False)
+            config = self._config(
+                data, place, Penalties(shared=0.0), n_neighbors, push_weight, copy_rows=False
+            )
             components = self._starting_map(d, config.seed)
             targets = (
                 None if target_neighbors is None else check_given_targets(target_neighbors, data.labels, n)

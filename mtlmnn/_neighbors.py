@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from . import _kernels
+from ._base.docstrings import documented
 from ._data.matrix import as_matrix
-from ._estimator.docstrings import documented
-from ._search.exact import check_neighbour_count
-from ._search.index import planned_index
-from ._system.arrays import Array
-from ._system.runtime import thread_count
+from ._knn.exact import check_neighbour_count
+from ._knn.index import planned_index
+from ._utils.arrays import Array
+from ._utils.runtime import thread_count
 
 
 @documented

@@ -8,15 +8,15 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from ._data.labels import Groups
+from ._base.answers import Reduce, TaskClassifierMixin, name_attributes
+from ._base.base import Estimator
+from ._base.docstrings import documented
+from ._data.labels import RowsByTask
 from ._data.reading import read_dataset
-from ._estimator.answers import Reduce, TaskClassifierMixin, name_attributes
-from ._estimator.base import Estimator
-from ._estimator.docstrings import documented
+from ._fit.penalties import read_penalties
 from ._fit.svm import fit_svm
-from ._fit.weights import read_weights
 from ._model.linear import LinearModel
-from ._system.arrays import Array, fill_rows
+from ._utils.arrays import Array, fill_rows
 
 
 @documented
@@ -111,7 +111,7 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
         with self._fitting():
             data = read_dataset(self, X, y, task, reset=True)
             data.require_classes()
-            weights = read_weights(self.gamma0, self.gamma, None, data.labels, {})
+            weights = read_penalties(self.gamma0, self.gamma, None, data.labels, {})
             seed = 0 if self.random_state is None else self.random_state
             self._adopt(fit_svm(data, weights, self.tol, self.max_iter, seed))
         return self
@@ -124,7 +124,7 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
             **{f"{name}_": getattr(model, name) for name in shown},
         }
 
-    def _class_scores(self, X: Array, groups: Groups, reduce: Reduce) -> Array:
+    def _class_scores(self, X: Array, groups: RowsByTask, reduce: Reduce) -> Array:
         return fill_rows(len(X), [(rows, reduce(self._model.scores(X[rows], task))) for task, rows in groups])
 
     # For a 2-D y, scikit-learn's form of these scores needs one array of classes for all columns.

@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
+from ._base.base import fitted_model
+from ._base.docstrings import documented
 from ._data.dataset import Dataset
 from ._data.reading import feature_columns, read_dataset, read_rows, read_tasks
 from ._data.sparse_rows import as_dense
 from ._data.values import names_of
-from ._estimator.base import fitted_model
-from ._estimator.docstrings import documented
 
 __all__ = ["column_weights", "convergence", "embedding", "errors", "explanation", "task_similarity"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import mtlmnn
-from mtlmnn._estimator.docstrings import entries_of, sections_of
+from mtlmnn._base.docstrings import entries_of, sections_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 FIRST = ("MultiTaskLMNNClassifierCV", "MultiTaskLMNNClassifier", "MultiTaskLMNN", "LMNN", "MultiTaskSVC")

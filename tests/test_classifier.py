@@ -10,7 +10,7 @@ import plain
 import samples
 import twins
 from mtlmnn import MultiTaskLMNNClassifier
-from mtlmnn._model import predictor
+from mtlmnn._metric import index as predictor
 
 DECISIONS = ["vote", "distance", "energy"]
 EUCLIDEAN = {"gamma0": np.inf, "gamma": np.inf, "scale": None}

@@ -9,7 +9,7 @@ import dask.array as da
 from bench import problems, report
 from bench.report import table
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
-from mtlmnn._estimator.base import fitted_model
+from mtlmnn._base.base import fitted_model
 
 PROBLEMS = ("generated-1000000x50x8", "letter", "isolet-tasks")
 SHARES = (4, 16)

@@ -14,9 +14,9 @@ from distributed import Client, LocalCluster
 from bench import problems, report
 from bench.report import cell, table
 from mtlmnn import MultiTaskLMNN
-from mtlmnn._cluster.connection import Connection
-from mtlmnn._cluster.plan import divide
-from mtlmnn._cluster.remote_thin import ClusterThinSet
+from mtlmnn._dask.connection import Connection
+from mtlmnn._dask.plan import divide
+from mtlmnn._dask.remote_thin import ClusterThinSet
 
 # Rows, columns and tasks.
 CASES = {"four tasks": (60_000, 32, 4), "one task": (24_000, 32, 1), "thin factors": (12_800, 256, 128)}

@@ -10,9 +10,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .._io.tables.table import InputError, InputWarning
 from .parser import build_parser, with_positions_attached
 from .settings import flags_named_in
+from .tables.table import InputError, InputWarning
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from .._data.reading import feature_columns
-from .._io.table_model import TableModel
-from .._io.tables.queries import Queries
+from .._pipeline import TableModel
+from .tables.queries import Queries
 
 _LISTED = 3
 # One-hot columns are added up from a table of all columns, which is made for so many cells at a time.

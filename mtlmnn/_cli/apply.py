@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .._estimator.by_partition import for_workers
-from .._estimator.familiar import require_probes
-from .._io.model_file import load
-from .._io.table_model import TableModel
-from .._io.tables.parquet import Piece
-from .._io.tables.queries import Queries, QueryChoices, read_queries
-from .._io.tables.table import InputError, listing
-from .._io.tables.write import write_table, written_columns
+from .._base.familiar import require_probes
+from .._dask.prediction import for_workers
+from .._persistence.model_file import load
+from .._pipeline import TableModel
 from .answers import predictions
 from .cluster import write_folder
 from .files import check_output, check_output_folder, check_task_flags, input_files, read_options
 from .report import progress
+from .tables.parquet import Piece
+from .tables.queries import Queries, QueryChoices, read_queries
+from .tables.table import InputError, listing
+from .tables.write import write_table, written_columns
 
 # A header with a name on each line. A single z1 after other columns may be a sensor's third axis.
 _RESULT_COLUMNS = re.compile(

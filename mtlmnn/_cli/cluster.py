@@ -10,19 +10,19 @@ from typing import Any
 
 import pandas as pd
 
-from .._data.lazy_sample import most_rows
-from .._data.partitions import Compute, held, later
-from .._fit.placement import placement
-from .._io.table_model import TableModel
-from .._io.tables.parquet import Piece
-from .._io.tables.read import parquet_pieces
-from .._io.tables.sampled_table import sample_training_table
-from .._io.tables.table import InputError, Notes, import_extra, report_notes, taking_notes, warn
-from .._io.tables.training_table import TablePlan, TrainingTable
-from .._io.tables.write import write_table
-from .._system.files import allowed_mode
+from .._dask.collections import Compute, delayed_call, delayed_constant
+from .._dask.placement import placement
+from .._dask.sampling import most_rows
+from .._pipeline import TableModel
+from .._utils.files import allowed_mode
 from .files import column_choices, read_options, training_table
 from .report import progress
+from .tables.parquet import Piece
+from .tables.read import parquet_pieces
+from .tables.sampled_table import sample_training_table
+from .tables.table import InputError, Notes, import_extra, report_notes, taking_notes, warn
+from .tables.training_table import TablePlan, TrainingTable
+from .tables.write import write_table
 
 Results = Callable[[TableModel, list[Piece]], Iterable[pd.DataFrame]]
 
@@ -76,9 +76,9 @@ def write_folder(args: argparse.Namespace, model: TableModel, results: Results) 
             connected(args.scheduler) as (_, compute),
             progress("rows", sum(p.n_rows for p in pieces)) as bar,
         ):
-            shared, notes = held(model), []
+            shared, notes = delayed_constant(model), []
             writes = [
-                later(_write_part, shared, results=results, piece=piece, path=path)
+                delayed_call(_write_part, shared, results=results, piece=piece, path=path)
                 for piece, path in zip(pieces, parts, strict=True)
             ]
             for piece, own in zip(pieces, compute(writes), strict=True):

@@ -6,14 +6,14 @@ import pandas as pd
 
 from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
-from .._io.tables.columns import TableColumns
-from .._io.tables.training_table import TrainingTable
 from ..datasets import load_isolet
 from .evaluation import METHODS
 from .evaluation.comparison import compare
 from .evaluation.display import show_report
 from .evaluation.holdout import hold_out
 from .report import show
+from .tables.columns import TableColumns
+from .tables.training_table import TrainingTable
 
 
 def run(args: argparse.Namespace) -> None:

@@ -5,7 +5,6 @@ import json
 from functools import partial
 
 from .. import plot
-from .._io.tables.table import InputError
 from .evaluation import METHODS
 from .evaluation.comparison import compare, without_weightless_rows
 from .evaluation.display import show_report
@@ -14,6 +13,7 @@ from .files import training_table
 from .fit import fit_preparation, make_classifier, tuned_classifier
 from .report import check_picture, save_picture
 from .settings import given_settings
+from .tables.table import InputError
 
 
 def run(args: argparse.Namespace) -> None:

@@ -4,11 +4,11 @@ import argparse
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .._io.tables.parquet import PARQUET_SUFFIXES, parquet_parts
-from .._io.tables.parts import ColumnChoices
-from .._io.tables.table import InputError, ReadOptions
-from .._io.tables.training_table import TrainingTable, read_training_table
-from .._system.files import is_stream, require_writable
+from .._utils.files import is_stream, require_writable
+from .tables.parquet import PARQUET_SUFFIXES, parquet_parts
+from .tables.parts import ColumnChoices
+from .tables.table import InputError, ReadOptions
+from .tables.training_table import TrainingTable, read_training_table
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:

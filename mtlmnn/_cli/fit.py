@@ -10,18 +10,17 @@ import pandas as pd
 
 from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
-from .._data.lazy_reading import Sample
+from .._dask.reading import Sample
 from .._fit.checkpoint import Held
-from .._io.model_file import is_model_file, write_model
-from .._io.prepare import ColumnPreparation
-from .._io.table_model import TableModel
-from .._io.tables.table import InputError
-from .._io.tables.training_table import TrainingTable
-from .._system.files import is_stream, remove
+from .._persistence.model_file import is_model_file, write_model
+from .._pipeline import ColumnPreparation, TableModel
+from .._utils.files import is_stream, remove
 from .cluster import connected, fetched_table
 from .files import check_output, input_files, training_table
 from .report import on_terminal, show
 from .settings import as_flags, flag_of, given_settings
+from .tables.table import InputError
+from .tables.training_table import TrainingTable
 
 
 def make_classifier(args: argparse.Namespace, table: TrainingTable) -> Any:

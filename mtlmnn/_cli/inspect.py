@@ -4,12 +4,12 @@ import argparse
 from typing import Any
 
 from .. import plot
-from .._estimator.base import fitted_model
-from .._io.model_file import load
-from .._io.table_model import TableModel
-from .._io.tables.table import InputError, listing
+from .._base.base import fitted_model
 from .._learner import MultiTaskLMNN
+from .._persistence.model_file import load
+from .._pipeline import TableModel
 from .report import check_picture, save_picture, show, show_table
+from .tables.table import InputError, listing
 
 _SCALES = {
     None: "none: the columns keep their units",

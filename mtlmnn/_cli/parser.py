@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._io.tables.table import UTF8
 from .evaluation import METHODS
 from .settings import add_setting_flags
+from .tables.table import UTF8
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _FORMATS = ("csv", "excel", "parquet", "arff", "libsvm", "npz", "mat")

@@ -7,9 +7,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .._io.tables.table import InputError, import_extra
-from .._system.files import atomic_write
+from .._utils.files import atomic_write
 from .files import check_output
+from .tables.table import InputError, import_extra
 
 _PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._io.tables.cells import clean
-from .._io.tables.table import InputError, listing
 from .._model.blend.recipe import DECISIONS
-from .._model.columns import TRANSFORMS
+from .._preprocessing.scalers import TRANSFORMS
+from .tables.cells import clean
+from .tables.table import InputError, listing
 
 if TYPE_CHECKING:
-    from .._io.tables.training_table import TrainingTable
+    from .tables.training_table import TrainingTable
 
 # The classifier's, for the help. Importing it would take seconds, so a test keeps the two alike.
 DEFAULTS: dict[str, Any] = {

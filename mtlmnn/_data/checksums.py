@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._system.arrays import Array
+from .._utils.arrays import Array
 from .sparse_rows import as_dense
 
 _SLAB_ENTRIES = 1 << 20

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._system.arrays import Array
-from .._system.memory import require_memory
+from .._utils.arrays import Array
+from .._utils.memory import require_memory
 from .values import objects
 
 # Past this, a float no longer holds every whole number.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._search.task_rows import TaskRows
-from .._system.arrays import Array
+from .._knn.task_rows import TaskRows
+from .._utils.arrays import Array
 from .labels import Labels
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)

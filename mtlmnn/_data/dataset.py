@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._system.arrays import Array
+from .._utils.arrays import Array
 from .containers import as_values
 from .labels import Labels
 from .sparse_rows import SparseRows, stacked

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .._search.task_rows import TaskRows
-from .._system.arrays import Array
+from .._knn.task_rows import TaskRows
+from .._utils.arrays import Array
 from .sampling import sample_by_class
 from .values import key_among, keys_of, names_of, of_one_type, places_in, union
 
 # The distinct tasks of some rows, and each row's place among them.
 RowTasks = tuple[Array, Array]
 # Rows by their task's place in a vocabulary, which is None for a task that it lacks.
-Groups = list[tuple[int | None, Array]]
+RowsByTask = list[tuple[int | None, Array]]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Vocabulary:
         """The first tasks, for a message."""
         return names_of(self.tasks[:20])
 
-    def groups(self, tasks: RowTasks | None, n_rows: int, unseen_task: str) -> Groups:
+    def groups(self, tasks: RowTasks | None, n_rows: int, unseen_task: str) -> RowsByTask:
         """New rows by task. Those of all unseen tasks, if such are allowed, are one group."""
         if tasks is None:
             if self.multi_label:
@@ -64,7 +64,7 @@ class Vocabulary:
             )
         if len(places) == 1:
             return [(places[0], np.arange(n_rows))]
-        return grouped(np.array([-1 if place is None else place for place in places], np.int32)[codes])
+        return group_rows(np.array([-1 if place is None else place for place in places], np.int32)[codes])
 
     def to_state(self) -> dict[str, Any]:
         """The names of the fields, here and in `Labels`, are part of the model file's format."""
@@ -75,7 +75,7 @@ class Vocabulary:
         return cls(**state)
 
 
-def grouped(task_of_row: Array) -> Groups:
+def group_rows(task_of_row: Array) -> RowsByTask:
     """-1 stands for an unseen task."""
     order = np.argsort(task_of_row, kind="stable")
     parts = np.split(order, np.flatnonzero(np.diff(task_of_row[order])) + 1)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
-from .._system.arrays import Array
+from .._utils.arrays import Array
 from .containers import Table, as_table, densified
 from .sparse_rows import SparseRows, stays_sparse
 

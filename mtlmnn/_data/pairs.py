@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._search.pairs import pair_codes
-from .._system.arrays import Array
+from .._knn.pairs import pair_codes
+from .._utils.arrays import Array
 
 
 def _as_pairs(given: Any, name: str, n_rows: int) -> Array:

@@ -7,12 +7,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from .._system.arrays import Array
+from .._dask.collections import compute_together
+from .._utils.arrays import Array
 from .containers import Table, as_table, as_values, computed, densified, is_lazy
 from .dataset import Dataset
 from .labels import Labels, RowTasks, no_task_error
 from .matrix import as_matrix
-from .partitions import together
 from .values import encode, keys_of, narrowed
 
 
@@ -93,7 +93,7 @@ def read_rows(
         advice = " For the fitted rows, each leaving itself out, call kneighbors()." if left_out else ""
         raise ValueError(f"X is None, where rows are needed.{advice}")
     if is_lazy(X) or is_lazy(task):
-        X, task = together({"X": X, "task": task}).values()
+        X, task = compute_together({"X": X, "task": task}).values()
     table = as_table(X)
     if table is not None and not reset:  # wrong columns explain other errors
         validate_data(estimator, table.heading(), reset=False, skip_check_array=True)
@@ -192,6 +192,6 @@ def read_dataset(
     known_tasks: Array | None = None,
     keep_sparse: bool = False,
 ) -> Dataset:
-    X, y, task = together({"X": X, "y": y, "task": task}).values()
+    X, y, task = compute_together({"X": X, "y": y, "task": task}).values()
     matrix, tasks = read_rows(estimator, X, task, reset=reset, keep_sparse=keep_sparse)
     return Dataset(matrix, read_labels(y, tasks, len(matrix), known_tasks), X)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._system.arrays import Array
+from .._utils.arrays import Array
 
 
 def sample_by_class(codes: Array, count: int, power: float = 1.0) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .. import _kernels
-from .._system.arrays import Array
+from .._utils.arrays import Array
 from .containers import densified
 
 # Anything narrower or smaller is made dense, since dense rows are searched faster.

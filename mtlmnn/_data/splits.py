@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GroupKFold, PredefinedSplit, check_cv
 
-from .._search.task_rows import TaskRows
-from .._system.arrays import Array
+from .._knn.task_rows import TaskRows
+from .._utils.arrays import Array
 from .copies import Sets, copies_among
 from .dataset import Dataset
 from .labels import Labels

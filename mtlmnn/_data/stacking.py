@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._system.arrays import Array
-from .partitions import joined
+from .._dask.collections import joined
+from .._utils.arrays import Array
 
 
 def detached(value: Any) -> Any:

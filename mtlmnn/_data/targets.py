@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._search.task_rows import TaskRows
-from .._system.arrays import Array
+from .._knn.task_rows import TaskRows
+from .._utils.arrays import Array
 from .labels import Labels
 
 

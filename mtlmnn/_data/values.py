@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._system.arrays import Array
+from .._utils.arrays import Array
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean")
 

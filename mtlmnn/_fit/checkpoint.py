@@ -14,9 +14,9 @@ from .._data.checksums import digest, row_checksums
 from .._data.dataset import Dataset
 from .._data.splits import Split
 from .._solver.solver import Snapshot
-from .._system.archive import ArchiveError, read_archive, write_archive
-from .._system.arrays import Array
-from .._system.files import StrPath, remove, require_writable
+from .._utils.archive import ArchiveError, read_archive, write_archive
+from .._utils.arrays import Array
+from .._utils.files import StrPath, remove, require_writable
 from .config import FitConfig
 
 _KIND = "mtlmnn checkpoint"

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .._model.columns import ColumnTransform
-from .._model.metric import Metric
-from .._system.arrays import Array
-from .weights import Weights
+from .._metric.metric import Metric
+from .._preprocessing.scalers import ColumnTransform
+from .._utils.arrays import Array
+from .penalties import Penalties
 
 if TYPE_CHECKING:
-    from .._cluster.connection import Connection
+    from .._dask.connection import Connection
 
 
 @dataclass(frozen=True)
 class FitConfig:
-    weights: Weights
+    penalties: Penalties
     n_neighbors: int
     push_weight: float
     transform: type[ColumnTransform]

@@ -7,8 +7,8 @@ import numpy as np
 
 from .. import _kernels
 from .._model.feature_map import SLAB_VALUES, FeatureMap, kernel_values
-from .._system.arrays import Array
-from .._system.memory import require_memory
+from .._utils.arrays import Array
+from .._utils.memory import require_memory
 
 _EPS = float(np.finfo(np.float64).eps)
 

@@ -10,8 +10,8 @@ from .._data.containers import may_be_shared
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.sparse_rows import as_dense
+from .._metric.rows import StoredRows
 from .._model.fitted import FittedModel
-from .._model.rows import StoredRows
 from .config import FitConfig, Start
 from .loop import Monitor, Progress, run_rounds
 from .monitors import History

@@ -9,19 +9,19 @@ from scipy import sparse
 
 from .. import _kernels
 from .._data.dataset import Dataset
-from .._data.missing_codes import Code
 from .._data.sparse_rows import SparseRows, as_dense
-from .._model.space import Space
-from .._search.exact import centre_of, few_of
+from .._knn.exact import centre_of, few_of
+from .._metric.space import Space
+from .._preprocessing.clipping import choose_cleaner
+from .._preprocessing.missing_codes import Code
+from .._preprocessing.sparse import sparse_column_scale
 from .._solver.shards.local import column_deviations
 from .._solver.shards.protocol import Prepare, Shards
-from .._system.arrays import Array
-from .cleaning import choose_cleaner
+from .._utils.arrays import Array
+from .column_weights import diagonal_weights
 from .config import FitConfig, Start
-from .diagonal import diagonal_weights
-from .form import Form, keeps_zeros
 from .leading_range import leading_range, projected_rows, range_size
-from .sparse_units import sparse_column_scale
+from .plan import SolverPlan, keeps_zeros
 from .training_rows import TrainingRows
 from .units import require_workable_spreads, span_of_rows
 
@@ -43,17 +43,23 @@ class HeldRows:
 
 
 def held_rows(
-    data: Dataset, rows: TrainingRows, used: Array, extremes: Any, form: Form, config: FitConfig, start: Start
+    data: Dataset,
+    rows: TrainingRows,
+    used: Array,
+    extremes: Any,
+    plan: SolverPlan,
+    config: FitConfig,
+    start: Start,
 ) -> HeldRows:
     """Sparse rows come without their `extremes`."""
     X: Any = data.X
     known, d = start.metric.space if start.metric else None, X.shape[1]
     kind = known.transform if known else config.transform
     learns_diagonal = config.diagonal and not known
-    if sparse.issparse(X) and form.columns in ("sparse", "range") and keeps_zeros(config, start):
+    if sparse.issparse(X) and plan.columns in ("sparse", "range") and keeps_zeros(config, start):
         transform = known.transform if known else config.transform()
         space = known or Space(sparse_column_scale(X, used, transform), None, transform)
-        return _on_scaled_columns(X, space, rows, Findings([], np.zeros(d, bool)), form, config)
+        return _on_scaled_columns(X, space, rows, Findings([], np.zeros(d, bool)), plan, config)
     if sparse.issparse(X):
         data = replace(data, X=(X := as_dense(X)))
         extremes = _kernels.survey_rows(_kernels.Rows(X), config.threads)[1]
@@ -71,25 +77,25 @@ def held_rows(
             return scale
         return scale * diagonal_weights(data.X, rows.labels, cleaner, scale, config.diagonal, config.threads)
 
-    if form.columns == "dense" and not form.has_floor:
+    if plan.columns == "dense" and not plan.has_floor:
         outer = Space(np.ones(d), None, transform)
         return HeldRows(
             X, cleaner, outer, lambda shards: known or Space(column_scale(shards.column_deviations)), findings
         )
     X = cleaner(X if rows.numbers is None else X[rows.numbers], rows.tasks)
     scale = column_scale(lambda: column_deviations(X, rows.tasks))
-    if form.columns != "span":
-        return _on_scaled_columns(X, known or Space(scale, None, transform), rows, findings, form, config)
+    if plan.columns != "span":
+        return _on_scaled_columns(X, known or Space(scale, None, transform), rows, findings, plan, config)
     outer, inside = span_of_rows(X, scale, transform, config.n_components or 0)
     return HeldRows(inside, None, outer, lambda _: Space(np.ones(outer.size)), findings)
 
 
 def _on_scaled_columns(
-    X: Any, space: Space, rows: TrainingRows, findings: Findings, form: Form, config: FitConfig
+    X: Any, space: Space, rows: TrainingRows, findings: Findings, plan: SolverPlan, config: FitConfig
 ) -> HeldRows:
     """With so many columns the scale and any projection are applied at once, to need no d x d map."""
     scale, projection = space.column_scale, None
-    if form.columns == "range" and space.projection is None:
+    if plan.columns == "range" and space.projection is None:
         size = range_size(rows.tasks, config.n_components, len(scale))
         space = replace(space, projection=leading_range(X, scale, rows.tasks, size, config.threads))
     if space.projection is not None:

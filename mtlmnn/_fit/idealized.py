@@ -8,12 +8,12 @@ from sklearn.utils import check_random_state
 
 from .. import _kernels
 from .._data.pairs import among_paired_rows
+from .._knn.pairs import nearest_pairs
 from .._model.feature_map import FeatureMap
 from .._model.idealized import IdealizedModel, PairReport
-from .._search.pairs import nearest_pairs
 from .._solver.pairs.dual import PairCosts, solve_pairs
 from .._solver.pairs.pair_set import PairSet
-from .._system.arrays import Array
+from .._utils.arrays import Array
 from .feature_space import count_directions, landmark_span, require_room, row_span
 
 _LANDMARKS = 500

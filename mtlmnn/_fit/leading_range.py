@@ -8,9 +8,9 @@ from scipy import sparse
 from scipy.linalg import qr
 
 from .. import _kernels
-from .._search.exact import few_of
-from .._search.task_rows import TaskRows
-from .._system.arrays import Array
+from .._knn.exact import few_of
+from .._knn.task_rows import TaskRows
+from .._utils.arrays import Array
 
 _POWERS, _RIDGE_STEPS = 2, 12
 _LEAST_SPARE, _USUAL_SPARE, _MOST_UNASKED = 32, 48, 320

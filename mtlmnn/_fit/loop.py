@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._metric.rows import StoredRows
 from .._model.fitted import FittedModel, Report
-from .._model.rows import StoredRows
 from .._solver.solver import Round
 from .problem import Problem
 
@@ -37,7 +37,7 @@ class Progress:
         """The model of a round whose targets the shards hold. Its rows are still the caller's."""
         problem, data = self.problem, self.problem.data
         objective, gap, number = (0, 0, 0) if state is None else (state.objective, state.gap, state.number)
-        anchors = int(problem.roster.n_anchors.sum()), problem.roster.sampled
+        anchors = int(problem.structure.n_anchors.sum()), problem.structure.sampled
         report = Report(float(objective), float(gap), list(self.history), number, *anchors)
         rows = StoredRows((data.X,)) if data.is_local else None
         targets = problem.target_tables()

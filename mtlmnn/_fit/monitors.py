@@ -9,8 +9,8 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from .._metric.metric import Metric
 from .._model.fitted import FittedModel
-from .._model.metric import Metric
 from .._solver.solver import Round
 from .checkpoint import Checkpoint
 from .loop import Monitor, Progress, Record

@@ -8,11 +8,11 @@ growing worse with the number of rows.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from .._search.task_rows import TaskRows
+from .._knn.task_rows import TaskRows
 from .._solver.shards.protocol import Shards
 from .._solver.solver import FirstTargets
 from .._solver.square.solver import SquareSolver
-from .._system.arrays import Array
+from .._utils.arrays import Array
 
 # These values were tuned on five generators and four real data sets, as was `_PILOT_CAP`.
 _MIN_ROWS, _MIN_ROWS_PER_CLASS = 20_000, 100

@@ -12,8 +12,8 @@ from .. import _kernels
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.sparse_rows import row_hashes
-from .._model.metric import Metric
-from .._model.space import Space
+from .._metric.metric import Metric
+from .._metric.space import Space
 from .._solver.shards.local import LocalShards, make_shards
 from .._solver.shards.protocol import Shards
 from .._solver.shards.shard import Shard
@@ -23,15 +23,15 @@ from .._solver.square.solver import SquareSolver
 from .._solver.thin.layout import Layout
 from .._solver.thin.solver import ThinSolver
 from .._solver.thin.working_set import ThinSet, ThinWorkingSet
-from .._system.arrays import Array
+from .._utils.arrays import Array
 from .config import FitConfig, Start
-from .form import Form, choose_form, is_smaller_fetched
 from .held_rows import Findings, HeldRows, held_rows
+from .penalties import Penalties
 from .pilot import pilot_size, run_pilot
-from .roster import Roster
+from .plan import SolverPlan, choose_plan, is_smaller_fetched
+from .structure import BlockStructure
 from .training_rows import TrainingRows
 from .units import choose_units, solver_stretch
-from .weights import Weights
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Problem:
     config: FitConfig
     start: Start
     rows: TrainingRows
-    form: Form
+    plan: SolverPlan
     outer: Space
     inner: Space
     shards: Shards
@@ -50,8 +50,8 @@ class Problem:
     findings: Findings
 
     @property
-    def roster(self) -> Roster:
-        return self.rows.roster
+    def structure(self) -> BlockStructure:
+        return self.rows.structure
 
     def metric(self, state: Round | None) -> Metric:
         """The metric after a round, or for None that of a problem with nothing to learn."""
@@ -59,15 +59,15 @@ class Problem:
         if self.solver is not None and state is not None:
             blocks = self.solver.solved_blocks(state)
             factors, floor = [block.factor for block in blocks], blocks[0].floor
-        elif self.form.has_floor:
-            factors, floor = [np.empty((self.inner.size, 0))] * self.roster.n_blocks, 1
+        elif self.plan.has_floor:
+            factors, floor = [np.empty((self.inner.size, 0))] * self.structure.n_blocks, 1
         else:
-            factors, floor = [np.eye(self.inner.size)] * self.roster.n_blocks, 0
-        metric = self.roster.metric(self.inner, factors, floor, self.config.weights).lifted(self.outer)
-        metric = replace(metric, padded=self.form.columns == "range" and self.config.n_components is None)
+            factors, floor = [np.eye(self.inner.size)] * self.structure.n_blocks, 0
+        metric = self.structure.metric(self.inner, factors, floor, self.config.penalties).lifted(self.outer)
+        metric = replace(metric, padded=self.plan.columns == "range" and self.config.n_components is None)
         if self.start.frozen and (earlier := self.start.metric):
             return replace(earlier, task_factors=earlier.task_factors | metric.task_factors)
-        return metric if self.config.weights.shared else metric.with_like_outside()
+        return metric if self.config.penalties.shared else metric.with_like_outside()
 
     def target_tables(self) -> list[Array]:
         width = self.config.n_neighbors if self.start.targets is None else 0
@@ -84,20 +84,20 @@ class Problem:
             snapshot.converted(lambda maps: self.outer.factor_inside(maps).swapaxes(-1, -2))
         )
 
-    def reweighed(self, weights: Weights) -> "Problem | None":
+    def reweighed(self, weights: Penalties) -> "Problem | None":
         """Goes on from the best round under other weights, or is None if those call for other blocks."""
-        config = replace(self.config, weights=weights)
+        config = replace(self.config, penalties=weights)
         if self.solver is None or _pattern(config) != _pattern(self.config):
             return None
-        if self.form.thin and not all(self.roster.weights_of_blocks(weights)):
+        if self.plan.thin and not all(self.structure.weights_of_blocks(weights)):
             return None
-        self.solver.reweigh(self.roster.weights_of_blocks(weights))
+        self.solver.reweigh(self.structure.weights_of_blocks(weights))
         return replace(self, config=config)
 
 
 def _pattern(config: FitConfig) -> list[bool]:
     """Which blocks there are, and whether the solver may stretch their coordinates."""
-    weights = config.weights
+    weights = config.penalties
     values = np.array(
         [weights.shared, *(weight for weight, _ in weights.groups.values()), *weights.tasks.values()]
     )
@@ -117,7 +117,7 @@ def require_room(data: Dataset, configs: Sequence[FitConfig]) -> None:
     hashes, _ = _survey(data, configs[0].threads)
     for config in configs:
         rows = TrainingRows.choose(data.labels, hashes, config, Start())
-        choose_form(data, rows, len(rows.used()), config, Start())
+        choose_plan(data, rows, len(rows.used()), config, Start())
 
 
 def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None = None) -> Problem:
@@ -126,30 +126,30 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
         config = replace(config, retarget=0, cleans=config.cleans and config.transform.sets_size)
     hashes, extremes = _survey(data, config.threads)
     rows = TrainingRows.choose(train or data.labels, hashes, config, start)
-    roster, used = rows.roster, rows.used()
+    structure, used = rows.structure, rows.used()
     if not data.is_local and is_smaller_fetched(data, rows, len(used), config, start):
         remote: Any = data.X
         data = replace(data, X=remote.fetched())
-    form = choose_form(data, rows, len(used), config, start)
-    if form.columns == "span":
+    plan = choose_plan(data, rows, len(used), config, start)
+    if plan.columns == "span":
         rows = rows.packed(hashes)
-    held = held_rows(data, rows, used, extremes, form, config, start)
+    held = held_rows(data, rows, used, extremes, plan, config, start)
     del hashes, used  # before the solver's memory peaks
-    own_shards = make_shards(rows.tasks, roster.n_anchors, config.seed)
-    X, shards = _open_shards(held, list(own_shards), rows, form, config, start)
+    own_shards = make_shards(rows.tasks, structure.n_anchors, config.seed)
+    X, shards = _open_shards(held, list(own_shards), rows, plan, config, start)
     # Factors in a range are in its coordinates already.
-    basis = Space(np.ones(form.size)) if form.columns == "range" else held.outer
-    blocks = roster.blocks(config.weights, start, basis, form.has_floor)
-    inner, first = choose_units(shards, blocks, held.inner(shards), start.metric is not None, form, config)
+    basis = Space(np.ones(plan.size)) if plan.columns == "range" else held.outer
+    blocks = structure.blocks(config.penalties, start, basis, plan.has_floor)
+    inner, first = choose_units(shards, blocks, held.inner(shards), start.metric is not None, plan, config)
 
     solver: Solver | None = None
     n_rows = float(np.median([len(task.rows) for task in rows.tasks]))
     settings = Settings(
         config.push_weight, config.tol, config.max_iter, config.retarget, config.threads, n_rows
     )
-    if roster.learns and form.thin:
+    if structure.learns and plan.thin:
         solver = ThinSolver(X, own_shards, inner, blocks, first, settings, partial(_open_thin_set, config))
-    elif roster.learns:
+    elif structure.learns:
         stretch = solver_stretch(shards, blocks, inner, config)
 
         def square_solver(first: FirstTargets) -> SquareSolver:
@@ -161,28 +161,28 @@ def set_up(data: Dataset, config: FitConfig, start: Start, train: Labels | None 
         if first.retargets < config.retarget and (size := pilot_size(rows.tasks)):
             first = run_pilot(shards, first, size, square_solver)
         solver = square_solver(first)
-    return Problem(data, config, start, rows, form, held.outer, inner, shards, solver, held.findings)
+    return Problem(data, config, start, rows, plan, held.outer, inner, shards, solver, held.findings)
 
 
 def _open_shards(
-    held: HeldRows, shards: list[Shard], rows: TrainingRows, form: Form, config: FitConfig, start: Start
+    held: HeldRows, shards: list[Shard], rows: TrainingRows, plan: SolverPlan, config: FitConfig, start: Start
 ) -> tuple[Any, Shards]:
     """With the rows that they hold, if those are in this process."""
     given = None if start.targets is None else rows.as_positions(start.targets)
     # No row can have more targets than its class has other rows.
     k = max(1, min(config.n_neighbors, max(int(np.diff(task.class_start).max()) for task in rows.tasks) - 1))
-    if config.cluster and not form.thin:
-        from .._cluster.remote_shards import ClusterShards
+    if config.cluster and not plan.thin:
+        from .._dask.remote_shards import ClusterShards
 
         return None, ClusterShards(config.cluster, held.X, held.prepare, shards, k, config.max_memory, given)
     X = held.X if held.prepare is None else held.prepare(held.X, rows.tasks)
-    kind = SparseShards if form.columns == "sparse" else LocalShards
+    kind = SparseShards if plan.columns == "sparse" else LocalShards
     return X, kind(X, shards, k, config.max_memory, config.threads, given)
 
 
 def _open_thin_set(config: FitConfig, shards: list[Shard], layout: Layout) -> ThinSet:
     if config.cluster is None:
         return ThinWorkingSet(shards, layout, config.max_memory)
-    from .._cluster.remote_thin import ClusterThinSet
+    from .._dask.remote_thin import ClusterThinSet
 
     return ClusterThinSet(config.cluster, shards, layout, config.max_memory)

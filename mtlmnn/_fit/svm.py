@@ -12,9 +12,9 @@ from .._data.dataset import Dataset
 from .._data.labels import Vocabulary
 from .._data.values import places_in, union
 from .._model.linear import LinearModel
-from .._system.arrays import Array
-from .._system.memory import require_memory
-from .weights import Weights
+from .._utils.arrays import Array
+from .._utils.memory import require_memory
+from .penalties import Penalties
 
 # liblinear never returns once its sums of squares overflow.
 _LARGEST = 1e30
@@ -23,7 +23,7 @@ _LARGEST = 1e30
 _turns: dict[int, threading.Lock] = {}
 
 
-def fit_svm(data: Dataset, penalties: Weights, tol: float, max_iter: int, seed: Any) -> LinearModel:
+def fit_svm(data: Dataset, penalties: Penalties, tol: float, max_iter: int, seed: Any) -> LinearModel:
     labels, scales = data.labels, _block_scales(penalties)
     all_classes, task_of_row = union(labels.classes), labels.task_of_entry
     n_classes, width = len(all_classes), data.X.shape[1] + 1
@@ -62,7 +62,7 @@ def fit_svm(data: Dataset, penalties: Weights, tol: float, max_iter: int, seed: 
     )
 
 
-def _block_scales(penalties: Weights) -> Array:
+def _block_scales(penalties: Penalties) -> Array:
     """1 / sqrt(gamma) for the shared block, then for each task's."""
     gammas = np.array([penalties.shared, *penalties.tasks.values()])
     if gammas.min() == 0:

@@ -8,10 +8,10 @@ import numpy as np
 from .._data.copies import Copies, merge_copies, relative_weights
 from .._data.labels import Labels
 from .._data.targets import as_positions, as_tables
-from .._search.task_rows import TaskRows
-from .._system.arrays import Array
+from .._knn.task_rows import TaskRows
+from .._utils.arrays import Array
 from .config import FitConfig, Start
-from .roster import Roster
+from .structure import BlockStructure
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class TrainingRows:
     """`tasks` has the rows of each of the roster's tasks, without copies and those of weight zero."""
 
     labels: Labels
-    roster: Roster
+    structure: BlockStructure
     tasks: list[TaskRows]
     copies: Copies | None
     numbers: Array | None = None  # of these rows in X, if `tasks` numbers them otherwise
@@ -29,9 +29,9 @@ class TrainingRows:
         distinct, copies = labels.counted, None
         if config.cleans and start.targets is None:
             distinct, copies = merge_copies(distinct, hashes)
-        roster = Roster.choose(distinct, config, start)
-        tasks = list(map(distinct.task_rows, roster.numbers))
-        return cls(labels, roster, relative_weights(tasks) if config.cleans else tasks, copies)
+        structure = BlockStructure.choose(distinct, config, start)
+        tasks = list(map(distinct.task_rows, structure.numbers))
+        return cls(labels, structure, relative_weights(tasks) if config.cleans else tasks, copies)
 
     def used(self) -> Array:
         used = np.zeros(self.labels.n_rows, bool)
@@ -59,12 +59,14 @@ class TrainingRows:
         """Each task's targets, from a table for each column of y."""
         return [
             as_positions(tables[self.labels.column(number)], replace(task, rows=self._in_x(task.rows)))
-            for number, task in zip(self.roster.numbers, self.tasks, strict=True)
+            for number, task in zip(self.structure.numbers, self.tasks, strict=True)
         ]
 
     def as_tables(self, found: list[tuple[int, Array, Array]], min_width: int) -> list[Array]:
         """The reverse, from `Shards.target_rows`. A copy has the targets of its original."""
-        found = [(self.roster.numbers[t], self._in_x(own), self._in_x(targets)) for t, own, targets in found]
+        found = [
+            (self.structure.numbers[t], self._in_x(own), self._in_x(targets)) for t, own, targets in found
+        ]
         tables = as_tables(self.labels, found, min_width)
         if self.copies is not None:
             self.copies.give_targets(tables)

@@ -7,16 +7,15 @@ import numpy as np
 from scipy.linalg import eigh
 
 from .. import _kernels
-from .._model.columns import ColumnTransform
-from .._model.columns.auto import GROSS_RATIO
-from .._model.space import Space
-from .._search.exact import centre_of, few_of
+from .._knn.exact import centre_of, few_of
+from .._metric.space import Space
+from .._preprocessing.scalers import GROSS_RATIO, ColumnTransform
 from .._solver.blocks import Block, assign_slots
 from .._solver.shards.protocol import Shards
 from .._solver.solver import FirstTargets
-from .._system.arrays import Array
+from .._utils.arrays import Array
 from .config import FitConfig
-from .form import Form
+from .plan import SolverPlan
 
 # If the transform sets the size, the mean non-zero squared distance from a row to its targets. A smaller one
 # makes the margin wider, which helps when rows are few, and costs more impostors.
@@ -44,13 +43,13 @@ def span_of_rows(X: Array, scale: Array, transform: ColumnTransform, least: int)
 
 
 def choose_units(
-    shards: Shards, blocks: Sequence[Block], space: Space, settled: bool, form: Form, config: FitConfig
+    shards: Shards, blocks: Sequence[Block], space: Space, settled: bool, plan: SolverPlan, config: FitConfig
 ) -> tuple[Space, FirstTargets]:
     """Chooses the first targets in `space`. Unless it is `settled`, they fix its size and reduction."""
     slots, slot_blocks = assign_slots(blocks, len(blocks[0].tasks))
     # A metric to go on from stands in for the rounds that would have come before the last targets.
     # Thin factors have no square maps, so their solver sees to that itself.
-    retargets = config.retarget if any(block.factor is not None for block in blocks) and not form.thin else 0
+    retargets = config.retarget if any(block.factor is not None for block in blocks) and not plan.thin else 0
     maps: Array | None
     if retargets:
         maps = space.map_on_columns(_starting_maps(blocks, slot_blocks, space.size, config.threads))
@@ -62,18 +61,18 @@ def choose_units(
     if not config.transform.sets_size:
         _require_workable_distances(squares, blocks)
     scatter, n_pairs = None, 0.0
-    if form.size < len(space.column_scale) or not form.has_floor:
+    if plan.size < len(space.column_scale) or not plan.has_floor:
         (scatter,), n_pairs = shards.target_scatter(1)
     if not settled:
         space = _sized_and_reduced(
-            space, shards, scatter, n_pairs, squares, form, not all(block.frozen for block in blocks), config
+            space, shards, scatter, n_pairs, squares, plan, not all(block.frozen for block in blocks), config
         )
-    return space, FirstTargets(slots, slot_blocks, maps, retargets, None if form.has_floor else scatter)
+    return space, FirstTargets(slots, slot_blocks, maps, retargets, None if plan.has_floor else scatter)
 
 
 def require_workable_spreads(spreads: Array, config: FitConfig) -> None:
     tiny = (spreads > 0) & (spreads < _LEAST_SPREAD)
-    if tiny.any() and (config.transform.sets_size or config.weights.shared == 0):
+    if tiny.any() and (config.transform.sets_size or config.penalties.shared == 0):
         column = int(tiny.argmax())
         raise ValueError(
             f"Column {config.columns[column]!r} varies by only about {spreads[column]:.0e}, so its "
@@ -113,7 +112,7 @@ def _sized_and_reduced(
     scatter: Array | None,
     n_pairs: float,
     squares: Array,
-    form: Form,
+    plan: SolverPlan,
     learns: bool,
     config: FitConfig,
 ) -> Space:
@@ -126,8 +125,8 @@ def _sized_and_reduced(
         total *= np.vdot(projection @ targets, projection) / (np.trace(targets) or 1)
     if config.transform.sets_size and total > 0:
         target_square = _TARGET_SQUARE
-        if form.has_floor and learns:
-            target_square = max(target_square, _PULL_PER_COLUMN * form.size / count)
+        if plan.has_floor and learns:
+            target_square = max(target_square, _PULL_PER_COLUMN * plan.size / count)
         scale = scale * math.sqrt(target_square * count / total)
     elif config.transform.sets_size:  # no targets to go by, so use the rows' spread
         sums, counts = shards.column_deviations()

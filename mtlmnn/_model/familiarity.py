@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from .._data.labels import Groups, Labels, grouped
-from .._system.arrays import Array, fill_rows
+from .._data.labels import Labels, RowsByTask, group_rows
+from .._metric.index import Predictor
+from .._metric.metric import Metric
+from .._metric.rows import StoredRows
+from .._metric.space import Space
+from .._utils.arrays import Array, fill_rows
+from .._utils.cache import Cache, Shelf
 from .blend.panel import has_rows
 from .blend.ruler import distinct
-from .cache import Cache, Shelf
-from .metric import Metric
-from .predictor import Predictor
-from .rows import StoredRows
-from .space import Space
 
 # The Euclidean distance notices rows that differ only where a metric does not look. It counts for less.
 _EUCLIDEAN_WEIGHT = 0.6
@@ -55,7 +55,7 @@ class _Gauge:
             Predictor(metric, stored, labels, True, Shelf(cache, object())) for metric in self._metrics
         ]
 
-    def distances(self, number: int, X: Array, groups: Groups, threads: int, skip: int = 0) -> Array:
+    def distances(self, number: int, X: Array, groups: RowsByTask, threads: int, skip: int = 0) -> Array:
         X, parts = self._metrics[number].space.transform.apply(X), []
         for task, rows in groups:
             for slab in np.array_split(rows, len(rows) // _SLAB_ROWS + 1):
@@ -63,7 +63,7 @@ class _Gauge:
                 parts.append((slab, np.sqrt(found.squares[:, skip])))
         return fill_rows(len(X), parts)
 
-    def of_stored(self, number: int, rows: Array, groups: Groups, threads: int, skip: int) -> Array:
+    def of_stored(self, number: int, rows: Array, groups: RowsByTask, threads: int, skip: int) -> Array:
         """A learned and a Euclidean distance for each row."""
         X = self._stored.take_unsorted(rows)
         return np.column_stack([self.distances(own, X, groups, threads, skip) for own in (number, -1)])
@@ -75,7 +75,7 @@ class _Norms:
     def __init__(self, parts: list[tuple[Array, Array]]) -> None:
         self._probe_units = [_usual(distances) for distances, _ in parts]
         scaled = np.vstack([own / unit for (own, _), unit in zip(parts, self._probe_units, strict=True)])
-        groups, self._units = grouped(np.concatenate([tasks for _, tasks in parts])), {}
+        groups, self._units = group_rows(np.concatenate([tasks for _, tasks in parts])), {}
         for task, rows in groups:
             self._units[task] = _usual(scaled[rows]) ** (len(rows) / (len(rows) + _ROWS_FOR_A_UNIT))
             scaled[rows] /= self._units[task]
@@ -124,7 +124,7 @@ class Familiarity:
         """Each row finds itself first, and skips that."""
         return _Norms(
             [
-                (self._gauge.of_stored(number, probe.rows, grouped(probe.tasks), threads, 1), probe.tasks)
+                (self._gauge.of_stored(number, probe.rows, group_rows(probe.tasks), threads, 1), probe.tasks)
                 for number, probe in enumerate(self._probes)
             ]
         )
@@ -139,7 +139,7 @@ class Familiarity:
             gauge = _Gauge(self._probes, self._stored, others, Cache(budget=0))
             for number, probe in enumerate(self._probes):
                 if len(rows := probe.rows[(asked := part_of[probe.tasks] == part)]):
-                    groups: Groups = [(None, np.arange(len(rows)))]
+                    groups: RowsByTask = [(None, np.arange(len(rows)))]
                     found[number][asked] = gauge.of_stored(number, rows, groups, threads, 0)
         return _Norms([(own, np.full(len(own), -1)) for own in found])
 
@@ -149,7 +149,7 @@ class Familiarity:
             self._norms[within] = self._within_tasks(threads) if within else self._across_tasks(threads)
         return self._norms[within]
 
-    def scores(self, X: Array, groups: Groups, threads: int) -> Array:
+    def scores(self, X: Array, groups: RowsByTask, threads: int) -> Array:
         """From 0 to 1. All these tasks are of one column of y."""
         groups = [(task if has_rows(self._distinct, task) else None, rows) for task, rows in groups]
         plain, found = self._gauge.distances(-1, X, groups, threads), np.empty((len(self._probes), len(X)))

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from .. import _kernels
-from .._system.arrays import Array
+from .._utils.arrays import Array
 
 SLAB_VALUES = 1 << 21
 

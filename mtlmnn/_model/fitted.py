@@ -7,12 +7,12 @@ from typing import Any
 from .._data.labels import Labels
 from .._data.targets import stack_tables
 from .._data.values import places_in
-from .._system.arrays import Array
+from .._metric.index import Predictor
+from .._metric.metric import Metric
+from .._metric.rows import StoredRows
+from .._utils.arrays import Array
 from .blend.panel import Fittings, Panel
 from .familiarity import Familiarity, Probe
-from .metric import Metric
-from .predictor import Predictor
-from .rows import StoredRows
 
 
 @dataclass(frozen=True)

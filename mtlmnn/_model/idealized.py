@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._system.arrays import Array
-from .._system.memory import require_memory
+from .._utils.arrays import Array
+from .._utils.memory import require_memory
 from .feature_map import FeatureMap
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._data.labels import Vocabulary
 from .._data.values import places_in, union
-from .._system.arrays import Array
+from .._utils.arrays import Array
 
 
 @dataclass(frozen=True)

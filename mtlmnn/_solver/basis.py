@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._system.arrays import Array
+from .._utils.arrays import Array
 
 # The mean squared distance from a row to its targets, under the metric that a fit starts from.
 _START_SQUARE = 4

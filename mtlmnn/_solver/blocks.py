@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._system.arrays import Array
+from .._utils.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._system.arrays import Array
+from .._utils.arrays import Array
 
 
 def dual_penalty(eigenvalues: Array, weight: Array | float, identity_prior: Array | bool) -> float:

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._system.arrays import Array
+from .._utils.arrays import Array
 from .basis import NULL, damped
 from .blocks import Coverage
 from .lbfgs import Lbfgs
@@ -41,7 +41,7 @@ class Schedule:
         return cls(smoothing=0.2, steps=10)
 
 
-class Exam(NamedTuple):
+class ObjectiveValues(NamedTuple):
     """The objective in float64, with the true hinge, the smoothed one, and multipliers times violations."""
 
     value: float
@@ -95,7 +95,7 @@ class Descent(ABC, Generic[Factors]):
     def _value_and_gradient(self, x: Array) -> tuple[float, Array]: ...
 
     @abstractmethod
-    def _examine(self) -> Exam: ...
+    def _examine(self) -> ObjectiveValues: ...
 
     @abstractmethod
     def _prepare_steps(self, stalled_at: float, step_gap: float) -> None:
@@ -141,7 +141,7 @@ class Descent(ABC, Generic[Factors]):
         self._adapt(smoothing_gap / unit, step_gap, late / unit, tol)
         return value
 
-    def rehearse(self, tol: float) -> float:
+    def estimate_gap(self, tol: float) -> float:
         """As `certify` for a sample of the impostors, whose bound proves nothing. Returns its own gap."""
         proven, self.bound = self.bound, 0.0
         value = self.certify(tol)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.blas import dtrsv
 
 from .. import _kernels
-from .._system.arrays import Array
+from .._utils.arrays import Array
 
 MEMORY = 8
 _MAX_TRIALS = 12

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .._system.arrays import Array
+from .._utils.arrays import Array
 from .blocks import Block, Coverage
 from .descent import Descent, Schedule
 
@@ -200,7 +200,7 @@ class Solver(ABC):
         # A bound is of use only for the last targets, and only beside the true objective.
         last_targets = self._retargets == self._settings.retarget
         if on_sample:
-            served = last_targets and coverage.complete and descent.rehearse(_SAMPLE_GAP) <= _SAMPLE_GAP
+            served = last_targets and coverage.complete and descent.estimate_gap(_SAMPLE_GAP) <= _SAMPLE_GAP
             if not served and number < self._settings.retarget + _MOST_SAMPLE_ROUNDS:
                 return self._round(number, math.inf, replace(coverage, complete=False))
             descent.schedule.every = 1

@@ -3,7 +3,7 @@ import os
 import sys
 
 from mtlmnn import load
-from mtlmnn._system.archive import read_archive
+from mtlmnn._utils.archive import read_archive
 
 FIT = "fit train.csv --label kind --task site --tol 1e-6 --retarget 1 -o model.npz"
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import awkward
 import twins
 from mtlmnn._kernels import MappedBatch, PairBatch, Pairs, Rows, renumber
-from mtlmnn._system.arrays import aligned_empty
+from mtlmnn._utils.arrays import aligned_empty
 
 pytestmark = pytest.mark.usefixtures("build")
 

@@ -8,7 +8,7 @@ from scipy import sparse
 import awkward
 import twins
 from mtlmnn._kernels import Rows, Sparse, multiply
-from mtlmnn._search.sparse import SparsePoints
+from mtlmnn._knn.sparse import SparsePoints
 
 pytestmark = pytest.mark.usefixtures("build")
 

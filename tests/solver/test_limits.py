@@ -15,7 +15,7 @@ import plain
 import samples
 from child import output_of
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifierCV, kneighbors
-from mtlmnn._search import targets
+from mtlmnn._knn import targets
 from mtlmnn._solver.shards import shard, working_set
 from mtlmnn._solver.shards.anchors import share_out
 
@@ -124,7 +124,7 @@ def test_a_huge_problem_is_refused_with_the_estimate_and_a_remedy():
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    for module in ("_system.memory", "_fit.form"):
+    for module in ("_utils.memory", "_fit.plan"):
         monkeypatch.setattr(f"mtlmnn.{module}.memory_limit", lambda: (2e7, "this machine has"))
 
 

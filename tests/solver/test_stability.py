@@ -14,7 +14,7 @@ from interrupts import interrupt
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier
 from mtlmnn._solver.descent import Descent
 from mtlmnn._solver.square.descent import SquareDescent
-from mtlmnn._system.archive import read_archive, write_archive
+from mtlmnn._utils.archive import read_archive, write_archive
 
 may_run_out = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

@@ -16,7 +16,7 @@ import plain
 import samples
 from interrupts import interrupt
 from mtlmnn import MultiTaskLMNN, MultiTaskLMNNClassifier, kneighbors, load, save
-from mtlmnn._fit import form
+from mtlmnn._fit import plan as form
 from mtlmnn._solver.thin import growth, solver
 
 CASES = json.loads(Path(__file__).with_name("reference_optima.json").read_text())

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from ..._estimator.base import check_parameters
-from ..._io.tables.table import InputError, warn
-from ..._io.tables.training_table import TrainingTable
+from ..._base.base import check_parameters
 from ..report import progress
+from ..tables.table import InputError, warn
+from ..tables.training_table import TrainingTable
 from . import METHODS
 from .holdout import Holdout
 from .methods import Answers, Label, Split

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..._io.tables.table import InputError
-from ..._io.tables.training_table import TrainingTable
+from ..tables.table import InputError
+from ..tables.training_table import TrainingTable
 
 _STRETCHES = 20
 

@@ -11,8 +11,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from ..._classifier import MultiTaskLMNNClassifier
-from ..._io.tables.training_table import TrainingTable
 from ..._lmnn import LMNN
+from ..tables.training_table import TrainingTable
 from . import rivals
 
 _SOLVER_SETTINGS = "n_neighbors retarget tol max_iter n_components max_anchors max_memory n_jobs"

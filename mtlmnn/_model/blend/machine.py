@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import _kernels
-from ..._data.labels import Groups
-from ..._system.arrays import Array
+from ..._data.labels import RowsByTask
+from ..._utils.arrays import Array
 from .recipe import Columns, Member
 from .ruler import Ruler
 
@@ -75,7 +75,7 @@ class Machine:
     def nbytes(self) -> int:
         return sum(part.coefficients.nbytes for part in self.parts)
 
-    def scores(self, ruler: Ruler, X: Array, groups: Groups, threads: int) -> Array:
+    def scores(self, ruler: Ruler, X: Array, groups: RowsByTask, threads: int) -> Array:
         """Estimates of each class's probability, which may stray below 0 or above 1."""
         labels, root = ruler.labels, self.design.takes_root
         scores = np.zeros((len(X), len(labels.classes[labels.column(groups[0][0])])))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..._data.labels import Groups, Labels
-from ..._system.arrays import Array, fill_rows, in_waves
-from ..._system.blas import serial_blas
-from ..cache import Cache
-from ..metric import Metric
-from ..rows import StoredRows
-from ..space import Space
+from ..._data.labels import Labels, RowsByTask
+from ..._metric.metric import Metric
+from ..._metric.rows import StoredRows
+from ..._metric.space import Space
+from ..._utils.arrays import Array, batched_by_size, fill_rows
+from ..._utils.blas import serial_blas
+from ..._utils.cache import Cache
 from .machine import Design, Machine
 from .probabilities import Offers, calibrated, class_shares, normalised
 from .recipe import KERNELS, SOFT, Columns, Member, Recipe
@@ -74,7 +74,7 @@ def member_scores(
     ruler: Ruler,
     machine: Callable[[Design], Machine],
     X: Array,
-    groups: Groups,
+    groups: RowsByTask,
     threads: int,
 ) -> Array:
     """A row of scores for each row of X, before calibration."""
@@ -84,7 +84,7 @@ def member_scores(
     if member.decision == SOFT:
         ballot = ruler.ballot(X, groups, member.borrows, threads)
         return ballot.shares(member.bandwidth, member.borrow, threads)
-    by_design: dict[Design, Groups] = {}
+    by_design: dict[Design, RowsByTask] = {}
     for task, rows in groups:
         by_design.setdefault(design_for(member, ruler.labels, task), []).append((task, rows))
     return np.add.reduce(
@@ -137,7 +137,7 @@ class Panel:
     def classify(
         self,
         X: Array,
-        groups: Groups,
+        groups: RowsByTask,
         recipe: Recipe,
         learn: LearnColumns,
         threads: int,
@@ -154,7 +154,7 @@ class Panel:
         return fill_rows(len(X), parts)
 
     def _probabilities(
-        self, X: Array, groups: Groups, recipe: Recipe, learn: LearnColumns, threads: int
+        self, X: Array, groups: RowsByTask, recipe: Recipe, learn: LearnColumns, threads: int
     ) -> Array:
         sizes, machine = [len(rows) for _, rows in groups], partial(self.machine, threads=threads)
         unseen = np.repeat([not has_rows(self._labels, task) for task, _ in groups], sizes)
@@ -169,10 +169,10 @@ class Panel:
         return normalised((total / total.max(axis=1, keepdims=True)) ** (1 / temperature))
 
 
-def _slabs(groups: Groups, size: int) -> Iterator[tuple[Array, Groups]]:
+def _slabs(groups: RowsByTask, size: int) -> Iterator[tuple[Array, RowsByTask]]:
     """Row numbers, task after task, and the tasks by their places among those."""
     pieces = ((task, rows[at : at + size]) for task, rows in groups for at in range(0, len(rows), size))
-    for wave in in_waves(pieces, lambda piece: len(piece[1]), size):
+    for wave in batched_by_size(pieces, lambda piece: len(piece[1]), size):
         ends = np.cumsum([len(rows) for _, rows in wave])
         local = [
             (task, np.arange(end - len(rows), end)) for (task, rows), end in zip(wave, ends, strict=True)

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ..._data.labels import Labels
-from ..._system.arrays import Array
+from ..._utils.arrays import Array
 from .recipe import Member
 
 # A score well above this is taken as it is, and one below it is bent to stay positive.

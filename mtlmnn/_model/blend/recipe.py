@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..columns import TRANSFORMS
-from ..rules import RULES, Rule
+from ..._preprocessing.scalers import TRANSFORMS
+from ..._rules import RULES, Rule
 
 KERNELS = ("gaussian", "laplace")
 SOFT = "soft"

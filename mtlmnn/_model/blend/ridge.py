@@ -11,7 +11,7 @@ from scipy.linalg import blas, lapack
 from ... import _kernels
 from ..._data.labels import Labels
 from ..._data.sampling import sample_by_class
-from ..._system.arrays import Array, in_waves
+from ..._utils.arrays import Array, batched_by_size
 from .machine import Design, Machine, Part
 from .ruler import Gram, Ruler, distinct
 
@@ -151,7 +151,7 @@ class _Fitter:
                 ).T
             return table
 
-        waves = in_waves(chunks(), lambda chunk: len(chunk[1]), 2 * _CHUNK_ROWS)
+        waves = batched_by_size(chunks(), lambda chunk: len(chunk[1]), 2 * _CHUNK_ROWS)
         solution = _least_squares(
             map(whitened, waves), self._kernel(gram.squares, rate, borrow), self.threads
         )

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._data.copies import merge_copies
-from ..._data.labels import Groups, Labels
+from ..._data.labels import Labels, RowsByTask
 from ..._data.sparse_rows import row_hashes
-from ..._search.exact import few_of
-from ..._system.arrays import Array
-from ..cache import Cache, Shelf
-from ..metric import Metric
-from ..predictor import Predictor
-from ..rows import StoredRows
-from ..search_map import Points, SearchMap, squares_between
+from ..._knn.exact import few_of
+from ..._metric.index import Predictor
+from ..._metric.maps import Points, SearchMap, squares_between
+from ..._metric.metric import Metric
+from ..._metric.rows import StoredRows
+from ..._utils.arrays import Array
+from ..._utils.cache import Cache, Shelf
 from .soft_vote import Ballot
 
 _ROWS_FOR_A_MEDIAN = 128
@@ -105,6 +105,6 @@ class Ruler:
         z = mapped.search_map.apply(X, picked, mapped.centre, threads)
         return squares_between(z, mapped.z, threads)
 
-    def ballot(self, X: Array, groups: Groups, borrows: bool, threads: int) -> Ballot:
+    def ballot(self, X: Array, groups: RowsByTask, borrows: bool, threads: int) -> Ballot:
         """Among the distinct rows."""
         return Ballot.collect(self.voters, self.metric, self.distinct, X, groups, borrows, threads)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ... import _kernels
-from ..._data.labels import Groups, Labels
-from ..._system.arrays import Array
-from ..metric import Metric
-from ..predictor import Neighbours, Predictor
+from ..._data.labels import Labels, RowsByTask
+from ..._metric.index import Neighbours, Predictor
+from ..._metric.metric import Metric
+from ..._utils.arrays import Array
 
 _OWN_ROWS = 32
 _POOLED_ROWS = 64
@@ -34,7 +34,7 @@ class Ballot:
         metric: Metric,
         labels: Labels,
         X: Array,
-        groups: Groups,
+        groups: RowsByTask,
         borrows: bool,
         threads: int,
     ) -> "Ballot":
@@ -50,8 +50,8 @@ class Ballot:
             ):
                 whole[picked, first : first + part.shape[1]] = part
 
-        borrowed, alike = np.zeros(len(X), bool), dict[object, Groups]()
-        owners: Groups = [
+        borrowed, alike = np.zeros(len(X), bool), dict[object, RowsByTask]()
+        owners: RowsByTask = [
             (task, picked) for task, picked in groups if task is not None and len(labels.rows_of(task))
         ]
         for task, picked in owners:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._system.arrays import Array
+from ..._utils.arrays import Array
 from .pair_set import PairSet
 
 # Few pairs are free near the optimum, so the curvature falls: each step tries a little less of it.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ... import _kernels
-from ..._system.arrays import Array
+from ..._utils.arrays import Array
 
 
 class PairSet:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..._search.task_rows import TaskRows
-from ..._system.arrays import Array
+from ..._knn.task_rows import TaskRows
+from ..._utils.arrays import Array
 
 
 def share_out(total: int, sizes: Array) -> Array:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ... import _kernels
-from ..._data.profile import real_deviations
-from ..._search.exact import centre_of, few_of
-from ..._search.targets import find_targets, find_targets_among
-from ..._search.task_rows import TaskRows
-from ..._system.arrays import Array
+from ..._knn.exact import centre_of, few_of
+from ..._knn.targets import find_targets, find_targets_among
+from ..._knn.task_rows import TaskRows
+from ..._preprocessing.column_stats import real_deviations
+from ..._utils.arrays import Array
 from ..blocks import Coverage, Loss
 from .anchors import sample_anchors
 from .shard import Shard

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from ..._search.task_rows import TaskRows
-from ..._system.arrays import Array
+from ..._knn.task_rows import TaskRows
+from ..._utils.arrays import Array
 from ..blocks import Coverage, Loss
 
 # Gives the rows that shards hold, from X or from a part of it that has these tasks whole.

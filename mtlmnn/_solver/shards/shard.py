@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..._kernels import Index, Pairs, Rows, renumber
-from ..._search.exact import visible_ranges
-from ..._search.index import planned_index
-from ..._search.task_rows import TaskRows
-from ..._system.arrays import Array
+from ..._knn.exact import visible_ranges
+from ..._knn.index import planned_index
+from ..._knn.task_rows import TaskRows
+from ..._utils.arrays import Array
 
 # The pair kernels copy the rows that they touch. Larger working sets are cut into pieces to stay below this.
 WORKSPACE_BYTES = 128 << 20

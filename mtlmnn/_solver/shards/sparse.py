@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._search.sparse import SparsePoints
-from ..._system.arrays import Array
+from ..._knn.sparse import SparsePoints
+from ..._utils.arrays import Array
 from .local import LocalShards
 from .shard import Shard
 

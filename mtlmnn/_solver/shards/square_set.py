@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import _kernels
-from ..._system.arrays import Array, in_waves
+from ..._utils.arrays import Array, batched_by_size
 from ..blocks import Loss
 from .shard import WORKSPACE_BYTES, Shard, workspace_per_row
 from .working_set import WorkingSet
@@ -24,7 +24,9 @@ class PairPasses:
         self._counts = [len(pieces) for pieces in by_shard]
         row_bytes = workspace_per_row(shards[0].points.array.shape[1])
         pieces = (piece for pieces in by_shard for piece in pieces)
-        self._waves = list(in_waves(pieces, lambda piece: len(piece.rows) * row_bytes, WORKSPACE_BYTES))
+        self._waves = list(
+            batched_by_size(pieces, lambda piece: len(piece.rows) * row_bytes, WORKSPACE_BYTES)
+        )
         self._held: dict[bool, _kernels.PairBatch] = {}
 
     def _batch(self, wave: list[_kernels.Pairs], precise: bool) -> _kernels.PairBatch:

@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from ... import _kernels
-from ..._system.arrays import Array, in_waves
+from ..._utils.arrays import Array, batched_by_size
 from ..blocks import Coverage
 from .shard import WORKSPACE_BYTES, Shard
 
@@ -116,7 +116,7 @@ class WorkingSet(ABC, Generic[Metric, Passes]):
         found: list[Found] = []
         row_bytes = self._row_bytes(metric)
         both = zip(self._shards, measured, strict=True)
-        for wave in in_waves(both, lambda pair: len(pair[0].points) * row_bytes, WORKSPACE_BYTES):
+        for wave in batched_by_size(both, lambda pair: len(pair[0].points) * row_bytes, WORKSPACE_BYTES):
             indexes = self._index([shard for shard, _ in wave], metric)
             jobs = [
                 self._job(shard, index, (_CAPPED_RADIUS if cap else _SEARCH_RADIUS) * reach, squares)

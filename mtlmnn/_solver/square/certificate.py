@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import eigh
 
 from ... import _kernels
-from ..._system.arrays import Array
-from ..._system.runtime import side_by_side
+from ..._utils.arrays import Array
+from ..._utils.runtime import thread_map
 from ..basis import NULL
 from ..blocks import Loss
 from ..bound import ScaleSearch, dual_penalty
@@ -85,5 +85,5 @@ class Certificate:
         objective, chosen = self._objective, self._weighted
         sums = objective.block_scatter[chosen] + scale * pushes[chosen]
         parts = np.array_split(sums, min(self._threads, len(sums)) if sums.size > _LEAST_SHARED else 1)
-        values = np.concatenate(side_by_side(np.linalg.eigvalsh, parts, self._threads))
+        values = np.concatenate(thread_map(np.linalg.eigvalsh, parts, self._threads))
         return dual_penalty(values, objective.weights[chosen, None], objective.identity_prior[chosen, None])

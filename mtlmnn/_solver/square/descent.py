@@ -3,9 +3,9 @@
 import numpy as np
 
 from ... import _kernels
-from ..._system.arrays import Array
+from ..._utils.arrays import Array
 from ..blocks import Coverage, Loss
-from ..descent import Descent, Exam, Schedule, row_scales
+from ..descent import Descent, ObjectiveValues, Schedule, row_scales
 from ..lbfgs import Lbfgs
 from ..shards.protocol import Shards
 from .certificate import Certificate
@@ -61,7 +61,7 @@ class SquareDescent(Descent[Array]):
         metrics = self._objective.metrics(self._squares(self.factors))
         return self._shards.refresh(metrics, complete, self.schedule.every)
 
-    def _examine(self) -> Exam:
+    def _examine(self) -> ObjectiveValues:
         objective = self._objective
         matrices = self._squares(self.factors)
         metrics = objective.metrics(matrices)
@@ -76,7 +76,7 @@ class SquareDescent(Descent[Array]):
             return self._certificate.bound(matrices, loss, evaluate, wanted, finely=self._on_sample), True
 
         lagrangian = rest + loss.multipliers + float(np.vdot(loss.gradient, metrics))
-        return Exam(rest + loss.hinge, rest + loss.smooth, lagrangian, bound)
+        return ObjectiveValues(rest + loss.hinge, rest + loss.smooth, lagrangian, bound)
 
     def _prepare_steps(self, stalled_at: float, step_gap: float) -> None:
         if stalled_at:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ... import _kernels
-from ..._system.arrays import Array
+from ..._utils.arrays import Array
 from .. import basis
 from ..blocks import Block
 from ..descent import Schedule

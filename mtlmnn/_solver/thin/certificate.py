@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..._system.arrays import Array
-from ..._system.runtime import side_by_side
+from ..._utils.arrays import Array
+from ..._utils.runtime import thread_map
 from ..blocks import Block
 from ..bound import ScaleSearch, dual_penalty
 from .layout import Factors, Layout
@@ -46,7 +46,7 @@ class Certificate:
         spectra = [self._spectrum_within(alike, factors, push) for alike in self._alike.values()]
 
         def with_spectra(spectra: list[Callable[[float], Array]], scale: float) -> float:
-            found = side_by_side(lambda spectrum: spectrum(scale), spectra, self._layout.threads)
+            found = thread_map(lambda spectrum: spectrum(scale), spectra, self._layout.threads)
             return constant + scale * slope + sum(map(self._penalty_part, self._alike.values(), found))
 
         estimate = self._search.best(lambda scale: with_spectra(spectra, scale), np.inf, finely=False)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import _kernels
-from ..._system.arrays import Array
+from ..._utils.arrays import Array
 from ..blocks import Block, Coverage
-from ..descent import Descent, Exam, Schedule, row_scales
+from ..descent import Descent, ObjectiveValues, Schedule, row_scales
 from ..lbfgs import Lbfgs
 from ..shards.shard import Shard
 from .certificate import Certificate, Weighting
@@ -121,7 +121,7 @@ class ThinDescent(Descent[Factors]):
     def refresh(self, complete: bool = False) -> Coverage:
         return self._working_set.refresh(self.factors, complete, 1)
 
-    def _examine(self) -> Exam:
+    def _examine(self) -> ObjectiveValues:
         factors, push = self.factors, self._push_weight
         self.evaluations += 1
         totals = self._working_set.pushes(factors, self.schedule.smoothing)
@@ -136,7 +136,7 @@ class ThinDescent(Descent[Factors]):
         value, smooth, lagrangian = (
             rest + push * own for own in (totals.hinge, totals.smooth, totals.linear)
         )
-        return Exam(value, smooth, lagrangian, bound)
+        return ObjectiveValues(value, smooth, lagrangian, bound)
 
     def _pull_trace(self) -> float:
         if not self._layout.has_floor:

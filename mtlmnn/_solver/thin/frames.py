@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._kernels import Rows
-from ..._search.exact import centre_of, few_of
-from ..._system.arrays import Array
+from ..._knn.exact import centre_of, few_of
+from ..._utils.arrays import Array
 
 
 def as_array(rows: Rows) -> Array:

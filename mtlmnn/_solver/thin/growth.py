@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ... import _kernels
-from ..._system.arrays import Array
+from ..._utils.arrays import Array
 from ..blocks import Block
 from .layout import Factors, Layout
 from .scatters import Scatter

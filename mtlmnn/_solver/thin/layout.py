@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import _kernels
-from ..._search.exact import few_of
-from ..._system.arrays import Array, aligned_empty, in_waves
-from ..._system.runtime import side_by_side
+from ..._knn.exact import few_of
+from ..._utils.arrays import Array, aligned_empty, batched_by_size
+from ..._utils.runtime import thread_map
 from ..blocks import Block
 from .frames import CommonFrame, Frame, OwnFrame, SpanFrame, as_array
 
@@ -48,7 +48,7 @@ class Layout:
             return SpanFrame(common, tasks[0]) if is_narrow else common
 
         tasks = [block.tasks for block in blocks]
-        return cls([common, *side_by_side(frame, tasks[1:], threads)], tasks, has_floor, threads)
+        return cls([common, *thread_map(frame, tasks[1:], threads)], tasks, has_floor, threads)
 
     def part(self, tasks: Sequence[int]) -> tuple["Layout", list[int]]:
         """As much as it takes to map these tasks' rows, and which blocks that has."""
@@ -72,7 +72,7 @@ class Layout:
 
     def waves(self, tasks: Sequence[int], width: int) -> list[tuple[int, ...]]:
         """Runs of tasks whose rows, at this width, fit the workspace."""
-        runs = in_waves(tasks, lambda task: 8 * width * len(self.common.rows[task]), _WAVE_BYTES)
+        runs = batched_by_size(tasks, lambda task: 8 * width * len(self.common.rows[task]), _WAVE_BYTES)
         return list(map(tuple, runs))
 
     def n_rows(self, tasks: Sequence[int]) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ... import _kernels
-from ..._system.arrays import Array, aligned_empty
+from ..._utils.arrays import Array, aligned_empty
 from ..shards.shard import Shard, shaped_rows
 from .layout import Factors, Layout
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ... import _kernels
-from ..._system.arrays import Array
-from ..._system.runtime import side_by_side
+from ..._utils.arrays import Array
+from ..._utils.runtime import thread_map
 from .. import basis
 from ..blocks import Block
 from ..descent import Schedule
@@ -94,7 +94,7 @@ class ThinSolver(Solver):
         self._blocks = list(blocks)
         warm = any(block.factor is not None and not block.frozen for block in blocks)
         self._descent = self._new_descent(Schedule.near_optimum() if warm else Schedule())
-        started = side_by_side(self._start, range(len(blocks)), self._settings.threads)
+        started = thread_map(self._start, range(len(blocks)), self._settings.threads)
         self._descent.restart(Factors([factor for factor, _ in started], started[0][1]))
 
     def _start(self, b: int) -> tuple[Array, float]:
@@ -135,7 +135,7 @@ class ThinSolver(Solver):
         def outward(b: int) -> Array:
             return self._turned(self._layout.frames[b].outward(factors.blocks[b]), back=True)
 
-        return side_by_side(outward, range(len(self._blocks)), self._settings.threads)
+        return thread_map(outward, range(len(self._blocks)), self._settings.threads)
 
     def solved_blocks(self, state: Round) -> list[Block]:
         blocks = zip(self._blocks, self._outward(state.factors), strict=True)

@@ -7,9 +7,9 @@ from typing import Protocol
 import numpy as np
 
 from ... import _kernels
-from ..._search.index import planned_index
-from ..._search.targets import find_targets
-from ..._system.arrays import Array
+from ..._knn.index import planned_index
+from ..._knn.targets import find_targets
+from ..._utils.arrays import Array
 from ..blocks import Coverage
 from ..shards.shard import Shard
 from ..shards.working_set import WorkingSet

@@ -1,0 +1,210 @@
+"""What all the LMNN estimators share: their settings as a FitConfig, and the call of `fit`."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from .._dask.placement import Placement, placement
+from .._dask.prediction import answered
+from .._data.dataset import Dataset
+from .._data.labels import Labels
+from .._data.reading import feature_columns, read_rows
+from .._data.row_weights import require_known_classes, with_class_weights
+from .._fit.checkpoint import Checkpoint
+from .._fit.config import FitConfig, Start
+from .._fit.fit import fit
+from .._fit.loop import Monitor, Record
+from .._fit.monitors import Callback, Checkpointing, ConvergenceCheck, EarlyStopping, ProgressBar
+from .._fit.penalties import Penalties
+from .._metric.metric import Metric
+from .._model.fitted import FittedModel
+from .._preprocessing.scalers import TRANSFORMS
+from .._utils.arrays import Array
+from .._utils.blas import serial_blas
+from .._utils.runtime import thread_count
+from .base import Estimator
+from .docstrings import documented
+
+TOL = 0.2
+MAX_ANCHORS = 40_000
+MAX_MEMORY = 1 << 30
+
+
+class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    _model_type = FittedModel
+    _model: FittedModel
+    _former_defaults: ClassVar[Mapping[str, Any]] = {}  # see `Checkpoint`
+
+    # Not left unset, since weights that a search routes to its scorer would then be an error.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_neighbors": [Interval(Integral, 1, 10_000, closed="both")],
+        "scale": [StrOptions(set(TRANSFORMS) - {None}), None],
+        "class_weight": [StrOptions({"balanced"}), Mapping, None],
+        "retarget": [Interval(Integral, 0, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "n_components": [Interval(Integral, 1, None, closed="left"), None],
+        "max_anchors": [Interval(Integral, 1, None, closed="left"), None],
+        "max_memory": [Interval(Real, 1, None, closed="left")],
+        "checkpoint": [str, os.PathLike, None],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+        "callback": [callable, None],
+        "random_state": ["random_state"],
+    }
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A client is a live connection, so a stored model has none."""
+        state = super().__getstate__() | {"client": None}
+        if isinstance(self.checkpoint, os.PathLike):
+            state["checkpoint"] = os.fspath(self.checkpoint)
+        return state
+
+    def __sklearn_clone__(self) -> Any:
+        """Clones share the client, which cannot be copied."""
+        without_client = object.__new__(type(self))
+        without_client.__dict__ = {**vars(self), "client": None}
+        return BaseEstimator.__sklearn_clone__(without_client).set_params(client=self.client)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._model.metric.n_outputs
+
+    def _attributes(self, model: FittedModel) -> dict[str, Any]:
+        targets = list(map(model.labels.as_given, model.targets))
+        return {
+            **{f"{name}_": value for name, value in vars(model.report).items()},
+            "scale_": model.metric.space.scale_choice,
+            "n_iter_": len(model.report.history),
+            "target_neighbors_": targets if model.labels.multi_label else targets[0],
+        }
+
+    @contextmanager
+    def _placed_fit(self) -> Iterator[Placement]:
+        with self._fitting(), serial_blas(), placement(self.client) as place:
+            yield place
+
+    @property
+    def _cleans(self) -> bool:
+        """The paper's problem has no clipping, and takes copies as targets."""
+        return self.scale is not None or bool(self.retarget)
+
+    def _weighted(self, data: Dataset) -> Dataset:
+        return replace(data, labels=with_class_weights(data.labels, self.class_weight))
+
+    def _whole_set(self, data: Dataset) -> Dataset:
+        """Checks and weights rows that should hold every class, as those of a batch need not."""
+        data.require_classes()
+        require_known_classes(data.labels, self.class_weight)
+        return self._weighted(data)
+
+    @documented
+    def transform_columns(self, X: Any) -> Array:
+        """Give the columns that the learned map applies to.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            Those of X without any task column, bent if `scale` is "asinh" or "rank".
+        """
+        check_is_fitted(self)
+        return answered(self, "_columns_here", {"X": X})[0]
+
+    def _columns_here(self, X: Any) -> Array:
+        return np.array(self._model.metric.space.transform.apply(read_rows(self, X, None, reset=False)[0]))
+
+    def _config(
+        self,
+        data: Dataset,
+        place: Placement,
+        weights: Penalties,
+        n_neighbors: int,
+        push_weight: float,
+        copy_rows: bool,
+    ) -> FitConfig:
+        if self.n_components is not None and self.n_components > data.X.shape[1]:
+            raise ValueError(
+                f"n_components={self.n_components} is more than the {data.X.shape[1]} feature columns."
+            )
+        # Without a random_state, fits are still repeatable.
+        seed = 0 if self.random_state is None else check_random_state(self.random_state).randint(2**31 - 1)
+        return FitConfig(
+            penalties=weights,
+            n_neighbors=n_neighbors,
+            push_weight=float(push_weight),
+            transform=TRANSFORMS[self.scale],
+            cleans=self._cleans,
+            n_components=self.n_components,
+            retarget=self.retarget,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            max_anchors=self.max_anchors,
+            max_memory=int(min(self.max_memory, 2**60)),
+            seed=int(seed),
+            threads=thread_count(self.n_jobs),
+            cluster=place.connection,
+            copy_rows=copy_rows,
+            columns=feature_columns(self),
+        )
+
+    def _open_checkpoint(
+        self, data: Dataset, config: FitConfig, others: Sequence[Array] = ()
+    ) -> tuple[Checkpoint | None, FitConfig]:
+        if self.checkpoint is None:
+            return None, config
+        checkpoint = Checkpoint(
+            self.checkpoint, self.get_params(deep=False), data, others, self._former_defaults
+        )
+        return checkpoint, checkpoint.continued(config)
+
+    def _finished(self, model: FittedModel) -> FittedModel:
+        """With whatever else is fitted once the metric is."""
+        return model
+
+    def _learn(
+        self,
+        data: Dataset,
+        config: FitConfig,
+        start: Start,
+        complete: Callable[[FittedModel], FittedModel] = lambda model: model,
+        *,
+        checkpoint: Checkpoint | None = None,
+        train: Labels | None = None,
+        validate: Callable[[Metric], float] | None = None,
+        bar: Monitor | None = None,
+    ) -> None:
+        """Fits, and adopts the model. `complete` adds to it what only the entry point knows."""
+
+        def callback(record: Record, model: FittedModel) -> Any:
+            self._adopt(complete(model))  # so that the callback can use the estimator as it now stands
+            return self.callback(record)
+
+        monitors: list[Monitor | None] = [
+            EarlyStopping(validate) if validate else None,
+            Checkpointing(checkpoint) if checkpoint else None,
+            (bar or ProgressBar()) if self.verbose else None,
+            None if self.callback is None else Callback(callback),
+            # A search that chose to stop early has not run out of rounds.
+            ConvergenceCheck() if config.max_iter == self.max_iter else None,
+        ]
+        self._adopt(self._finished(complete(fit(data, config, start, list(filter(None, monitors)), train))))
+        if checkpoint:
+            checkpoint.finish()

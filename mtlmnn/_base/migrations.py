@@ -1,0 +1,143 @@
+"""Model files and pickles of format 1, which held an estimator's `__dict__` under the names of that time."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._data.labels import Labels, Vocabulary
+from .._data.values import key_among
+from .._metric.metric import Group, Metric
+from .._metric.rows import StoredRows
+from .._metric.space import Space
+from .._model import feature_map
+from .._model.fitted import FittedModel, Report, Tuning
+from .._model.idealized import IdealizedModel, PairReport
+from .._model.linear import LinearModel
+from .._preprocessing.scalers import TRANSFORMS
+from .._utils.arrays import Array
+
+State = dict[str, Any]
+
+
+class Record:
+    """What a pickle gets in place of a class that is gone. It reads like the dict that a file gives."""
+
+    def keys(self) -> Iterable[str]:
+        return vars(self).keys()
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+
+# The names under which pickles of format 1 ask for it; see `mtlmnn._moved`.
+Metrics = Labelled = FeatureMap = TableColumns = Record
+
+
+def respelled(content: State) -> State:
+    """A file's JSON, with values as format 2 spells them, records as objects, and the estimator's `kind`."""
+    ((kind, _),) = content["estimator"].values()
+    return {"kind": kind, **{name: _respelled(node) for name, node in content.items()}}
+
+
+def _respelled(node: Any) -> Any:
+    if isinstance(node, list):
+        return list(map(_respelled, node))
+    if not isinstance(node, dict):
+        return node
+    ((tag, parts),) = node.items()
+    if tag == "record":
+        return {name: _respelled(field) for name, field in parts[1].items()}
+    return {f"${tag}": _respelled(parts)}
+
+
+def table_parts(content: State) -> tuple[State | None, State | None]:
+    """What format 2 calls `table` and `preparation`."""
+    if (old := content["preparation"]) is None:
+        return content["columns"], None
+    parameters = {name: old[name] for name in ("categorical", "fill", "standardize")}
+    learned = {name[:-1]: value for name, value in old.items() if name.endswith("_")}
+    output = old.get("_sklearn_output_config", {}).get("transform")
+    return content["columns"], {"parameters": parameters, **learned, "output": output}
+
+
+def upgraded(state: State) -> tuple[State, Any]:
+    """The parameters and whatever else stays on the estimator, and its fitted model or None."""
+    state = dict(state)
+    if "_table_columns" in state:
+        state["_table"] = dict(state.pop("_table_columns"))
+    for mark, upgrade in (
+        ("_metrics", _metric_model),
+        ("_map", _idealized_model),
+        ("task_coef_", _linear_model),
+    ):
+        if mark in state:
+            return state, upgrade(state)
+    return state, None
+
+
+def _metric_model(state: State) -> FittedModel:
+    if "_parts" in state:
+        parts, targets = state.pop("_parts"), state.pop("_target_tables", [])
+        labels = Labels.joined(
+            [Labels.from_table(it["tasks"], it["classes"], it["labels"], it["task_of_row"]) for it in parts]
+        )
+        batches = tuple(part["X"] for part in parts)
+        rows = StoredRows(batches) if all(batch.shape[1] for batch in batches) else None
+    else:  # LMNN kept no labels
+        targets, rows = [state.pop("target_neighbors_", np.empty((0, 0), np.intp))], None
+        no_labels = np.empty((0, 1), np.int32)
+        labels = Labels.from_table(np.zeros(1, np.int64), [np.empty(0)], no_labels, no_labels[:, 0])
+    # A model that a callback stored in mid-fit has no report or targets, or those of an earlier fit.
+    if "tasks_" in state and [len(table) for table in targets] != [labels.n_rows] * len(labels.classes):
+        targets = [np.full((labels.n_rows, 1), -1, np.intp) for _ in labels.classes]
+    unknown = {
+        "objective": math.inf,
+        "dual_gap": math.inf,
+        "history": [],
+        "best_iteration": 0,
+        "n_anchors": 0,
+        "sampled": False,
+    }
+    report = Report(**{name: state.pop(f"{name}_", own) for name, own in unknown.items()})
+    tuning = None
+    if "best_params_" in state:
+        tuning = Tuning(state.pop("cv_results_"), state.pop("best_index_"), state.pop("best_params_"))
+    metric = _metric(state.pop("_metrics"), labels.tasks, "auto" if state.get("scale") else None)
+    gammas = _by_key(state.pop("_added_gammas", {}), labels.tasks)
+    return FittedModel(metric, labels, rows, targets, report, False, gammas, tuning)
+
+
+def _by_key(by_name: Mapping[Any, Any], tasks: Array) -> dict[Any, Any]:
+    return {key_among(tasks, name): value for name, value in by_name.items()}
+
+
+def _metric(old: State, tasks: Array, scale: str | None) -> Metric:
+    groups = {
+        name: Group([key_among(tasks, task) for task in old["group_members"][name]], factor)
+        for name, factor in old["group_factors"].items()
+    }
+    space = Space(old["column_scale"], old["projection"], TRANSFORMS[scale]())
+    return Metric(space, old["shared"], old["span"], _by_key(old["task_factors"], tasks), groups)
+
+
+def _idealized_model(state: State) -> IdealizedModel:
+    state.setdefault("nu_", state["nu"])  # the earliest files had no nu="auto"
+    report = PairReport(
+        *(state.pop(f"{name}_") for name in ("nu", "margin", "objective", "dual_gap", "n_iter"))
+    )
+    return IdealizedModel(
+        feature_map.FeatureMap(**state.pop("_map")),
+        state.pop("_eigenvalues"),
+        state.pop("_n_features_out"),
+        report,
+    )
+
+
+def _linear_model(state: State) -> LinearModel:
+    classes = state.pop("classes_")
+    multi_label = isinstance(classes, list)
+    labels = Vocabulary(state.pop("tasks_"), classes if multi_label else [classes], multi_label)
+    names = ("shared_coef_", "shared_intercept_", "task_coef_", "task_intercept_", "n_iter_")
+    return LinearModel(labels, list(state.pop("task_classes_").values()), *map(state.pop, names))

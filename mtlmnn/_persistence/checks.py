@@ -1,0 +1,165 @@
+"""Check that the parts of a loaded model fit together, before a kernel trusts their sizes."""
+
+from typing import Any
+
+import numpy as np
+
+from .._base.base import check_parameters, fitted_model
+from .._data.labels import Labels, Vocabulary
+from .._data.sparse_rows import SparseRows
+from .._metric.metric import Metric
+from .._model.blend.machine import Machine
+from .._model.fitted import FittedModel
+from .._model.idealized import IdealizedModel
+from .._model.linear import LinearModel
+from .._pipeline import TableModel
+
+
+def check_model(whole: TableModel) -> None:
+    estimator, columns, preparation = whole.estimator, whole.columns, whole.preparation
+    check_parameters(estimator)
+    width = estimator.n_features_in_
+    _require(len(getattr(estimator, "feature_names_in_", range(width))) == width, "the column names")
+    if columns is not None:
+        _require(set(columns.features + columns.labels) <= set(columns.names), "the table")
+    if preparation is not None:
+        _require(len(preparation.get_feature_names_out()) == width, "the prepared columns")
+        count = len(preparation.number_columns_)
+        for learned in (preparation.medians_, preparation.means_, preparation.scales_):
+            _require(learned is None or _is_matrix(learned[None], 1, count), "the prepared columns")
+    model, d = fitted_model(estimator), width - (whole.task_position is not None)
+    if isinstance(model, IdealizedModel):
+        _check_idealized(model, d, estimator.kernel == "precomputed")
+    elif isinstance(model, LinearModel):
+        _check_linear(model, d)
+    else:
+        _check_fitted(model, d, needs_rows=hasattr(estimator, "predict"))
+
+
+def _require(holds: Any, what: str) -> None:
+    if not holds:
+        raise ValueError(f"{what} and the rest of the model do not agree")
+
+
+def _is_matrix(array: np.ndarray, rows: int | None, columns: int | None) -> bool:
+    """Whether `array` is finite and has this shape, in which None stands for any size."""
+    height, width = array.shape
+    array = array.data if isinstance(array, SparseRows) else array
+    fits = array.dtype in (np.float32, np.float64) and rows in (None, height) and columns in (None, width)
+    return bool(fits and (array.size == 0 or np.isfinite([array.min(), array.max()]).all()))
+
+
+def _are_codes(array: np.ndarray, least: int, count: int) -> bool:
+    return array.dtype.kind == "i" and (array.size == 0 or least <= array.min() <= array.max() < count)
+
+
+def _check_idealized(model: IdealizedModel, d: int, precomputed: bool) -> None:
+    axes, landmarks = model.feature_map.axes, model.feature_map.landmarks
+    _require(_is_matrix(axes, len(model.eigenvalues), d if landmarks is None else len(landmarks)), "the axes")
+    _require(type(model.n_components) is int and model.n_components > 0, "the number of components")
+    if landmarks is not None:
+        _require(
+            _are_codes(landmarks, 0, d) if precomputed else _is_matrix(landmarks, None, d), "the landmarks"
+        )
+
+
+def _check_linear(model: LinearModel, d: int) -> None:
+    _check_names(model.labels)
+    _require(all(own.ndim == 1 for own in model.task_classes), "the classes")
+    shape = (len(model.labels.tasks), *model.all_classes.shape, d)
+    weights = (model.task_coef, model.shared_coef, model.task_intercept, model.shared_intercept)
+    _require([own.shape for own in weights] == [shape, shape[1:], shape[:2], shape[1:2]], "the weights")
+
+
+def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
+    _check_metric(model.metric, d)
+    _check_labels(model.labels)
+    _require(len(model.targets) == len(model.labels.classes), "the targets")
+    n = model.labels.n_rows
+    for table in model.targets if n else ():
+        _require(
+            table.ndim == 2 and len(table) == n and table.size and _are_codes(table, -1, n), "the targets"
+        )
+    if model.rows or needs_rows:
+        batches = model.rows.batches if model.rows else ()
+        whole = sum(map(len, batches)) == n > 0 and all(_is_matrix(batch, None, d) for batch in batches)
+        _require(whole, "the reference rows")
+    for space in model.fittings.spaces.values():
+        _check_metric(Metric.of_columns(space), d)
+        _require(space.projection is None, "the projection")
+    for machine in model.fittings.machines.values():
+        _check_machine(machine, model.labels)
+    for probe in model.probes:
+        _check_metric(probe.metric, d)
+        fits = probe.rows.shape == probe.tasks.shape == (len(probe.rows),) and _are_codes(probe.rows, 0, n)
+        _require(
+            fits and len(probe.rows) and _are_codes(probe.tasks, 0, len(model.labels.tasks)), "the probes"
+        )
+        _require(model.labels.counted.sizes[probe.tasks].min() > 1, "the probes")
+
+
+def _check_machine(machine: Machine, labels: Labels) -> None:
+    counted = labels.counted
+    places = {key: place for place, key in enumerate(labels.task_keys) if counted.sizes[place]}
+    _require(machine.own.keys() <= places.keys(), "the kernel machines")
+    _require((machine.shared is None) == (machine.design.borrow == 0), "the kernel machines")
+    for task, part in [(None, machine.shared), *machine.own.items()]:
+        if part is not None:
+            n_classes, shape = len(labels.classes[labels.column(places.get(task))]), part.coefficients.shape
+            _require(
+                (part.classes.shape, part.offsets.shape, part.rows.shape) == (shape[:1], shape[:1], shape[1:])
+                and _is_matrix(part.coefficients, None, None)
+                and _is_matrix(part.offsets[None], 1, None)
+                and _are_codes(part.rows, 0, labels.n_rows)
+                and _are_codes(part.classes, 0, n_classes)
+                and 0 <= part.rate < np.inf,
+                "the kernel machines",
+            )
+
+
+def _check_metric(metric: Metric, d: int) -> None:
+    space = metric.space
+    _require(d > 0 and _is_matrix(space.column_scale[None], 1, d), "the column scales")
+    _require(space.transform.apply(np.zeros((1, d))).shape == (1, d), "the column transform")
+    _require(space.projection is None or _is_matrix(space.projection, None, d), "the projection")
+    _require(
+        metric.span is None or (space.projection is None and _is_matrix(metric.span, d, None)), "the span"
+    )
+    _require(type(metric.outside) is float and 0 < metric.outside < np.inf, "the span")
+    factors = [
+        metric.shared,
+        *metric.task_factors.values(),
+        *(group.factor for group in metric.groups.values()),
+    ]
+    _require(
+        space.size > 0 and all(_is_matrix(factor, space.size, None) for factor in factors), "the factors"
+    )
+
+
+def _check_names(labels: Vocabulary) -> None:
+    _require(labels.tasks.ndim == 1 and len(set(labels.task_keys)) == len(labels.tasks) > 0, "the tasks")
+    _require(len(labels.classes) == (len(labels.tasks) if labels.multi_label else 1), "the classes")
+    _require(all(own.ndim == 1 for own in labels.classes), "the classes")
+
+
+def _check_labels(labels: Labels) -> None:
+    _check_names(labels)
+    start, rows = labels.task_start, labels.rows
+    _require(start.shape == (len(labels.tasks) + 1,) and start.dtype.kind == "i", "the tasks")
+    _require(start[0] == 0 and labels.sizes.min() >= 0, "the tasks")
+    _require(rows.shape == labels.codes.shape == (start[-1],), "the labels")
+    _require(
+        type(labels.n_rows) is int and rows.dtype == np.intp and _are_codes(rows, 0, labels.n_rows),
+        "the labels",
+    )
+    _require(((np.diff(rows) > 0) | (np.diff(labels.task_of_entry) > 0)).all(), "the labels")
+    if (origins := labels.origins) is not None:
+        fits = origins.shape == (labels.n_rows + 1,) and origins.dtype.kind == "i"
+        _require(fits and (np.diff(origins, prepend=-1) > 0).all(), "the rows' origins")
+    for weights in (labels.sample_weights, labels.class_weights):
+        if weights is not None:
+            fits = weights.dtype == np.float64 and _is_matrix(weights[None], 1, len(rows))
+            _require(fits and weights.min(initial=0) == 0, "the weights")
+    _require(len(labels.counted.rows) or not len(rows), "the weights")
+    for column, classes in enumerate(labels.classes):
+        _require(_are_codes(labels.codes[labels.entries_in(column)], 0, len(classes)), "the labels")

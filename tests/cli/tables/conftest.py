@@ -1,0 +1,24 @@
+import pytest
+
+from mtlmnn._cli.tables.parts import ColumnChoices
+from mtlmnn._cli.tables.table import ReadOptions
+from mtlmnn._cli.tables.training_table import read_training_table
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="t.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def table_of():
+    """Read files, with the choices of columns as keywords."""
+
+    def read(*paths, labels=("y",), options=None, **choices):
+        return read_training_table(paths, ReadOptions(**options or {}), ColumnChoices(labels, **choices))
+
+    return read

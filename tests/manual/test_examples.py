@@ -1,0 +1,76 @@
+"""Every example runs, and prints what the manual says: in docstrings, on its pages, and in `examples/`."""
+
+import doctest
+import importlib
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+import mtlmnn
+
+ROOT = Path(__file__).parents[2]
+# Code, and the block of text right after it, which is what it prints.
+BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+DECIMAL = re.compile(r"(-?\d+\.\d+)")
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text("utf-8"))
+]
+PACKAGE = Path(mtlmnn.__file__).parent
+MODULES = [
+    ".".join(source.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+    for source in sorted(PACKAGE.rglob("*.py"))
+    if ">>>" in source.read_text("utf-8")
+]
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def assert_prints(printed, shown):
+    """Rounding differs between processors and can tip a fit's choices, so decimals have some room."""
+    found, wanted = (DECIMAL.split(" ".join(text.split())) for text in (printed, shown))
+    assert found[::2] == wanted[::2], printed
+    numbers = [float(own) for own in wanted[1::2]]
+    assert [float(own) for own in found[1::2]] == pytest.approx(numbers, rel=0.02, abs=0.021), printed
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_docstrings(name):
+    failed, attempted = doctest.testmod(importlib.import_module(name), verbose=False)
+    assert attempted > 0
+    assert failed == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, capsys):
+    text, namespace = page.read_text("utf-8"), {"__name__": "example"}
+    for block in BLOCK.finditer(text):
+        # Blank lines in front make a traceback point at the line of the page.
+        source = "\n" * text.count("\n", 0, block.start(2)) + dedent(block[2])
+        exec(compile(source, str(page), "exec"), namespace)
+        assert_prints(capsys.readouterr().out, block[3] or "")
+
+
+@pytest.mark.parametrize("name", ["people", "dirty_table", "embeddings"])
+def test_script(name):
+    """In a process of its own, since faiss brings another OpenMP."""
+    if name == "embeddings" and sys.platform != "linux":
+        pytest.skip("the test extra has faiss only on Linux")
+    command, environment = (
+        [sys.executable, ROOT / "examples" / f"{name}.py"],
+        os.environ | {"MPLBACKEND": "agg"},
+    )
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == 0, done.stderr
+    page = (ROOT / "docs" / "examples.md").read_text("utf-8")
+    assert_prints(done.stdout, re.search(rf"/{name}\.py.*?```text\n(.*?)```", page, re.DOTALL)[1])
+    assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")

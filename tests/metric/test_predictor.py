@@ -1,0 +1,135 @@
+"""What predictions build, counted and never timed."""
+
+import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import samples
+from mtlmnn import MultiTaskLMNNClassifier, MultiTaskSVC
+from mtlmnn._metric import index as predictor
+from mtlmnn._utils import cache
+
+X, Y, TASK = samples.tasks(n=360, n_tasks=6)
+
+
+@pytest.fixture
+def built(monkeypatch):
+    """Every index that is built."""
+    references = []
+
+    class Counted(predictor.Reference):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            references.append(self)
+
+    monkeypatch.setattr(predictor, "Reference", Counted)
+    return references
+
+
+@pytest.mark.parametrize(
+    ("settings", "count"),
+    [
+        ({}, 6 + 1),
+        ({"reference": "pooled"}, 6 + 1),
+        ({"reference": "pooled", "gamma": np.inf}, 1),
+        ({"reference": "pooled", "gamma": dict.fromkeys(range(6), np.inf) | {0: 1.0}}, 2),
+        (
+            {
+                "reference": "pooled",
+                "gamma": dict.fromkeys(range(6), np.inf) | {"a": 1.0, "b": 1.0},
+                "task_groups": {"a": [0, 1, 2], "b": [3, 4]},
+            },
+            3,
+        ),
+    ],
+)
+def test_tasks_with_one_metric_share_an_index_that_is_built_once(built, settings, count):
+    model = MultiTaskLMNNClassifier(unseen_task="shared", **settings).fit(X, Y, task=TASK)
+    tasks = np.arange(360) % 9  # the last three are unseen
+    together = model.predict_proba(X, task=tasks)
+    model.kneighbors(X, task=tasks)
+    assert len(built) == count
+    for task in range(9):
+        fresh = pickle.loads(pickle.dumps(model))
+        assert_array_equal(fresh.predict_proba(X[tasks == task], task=task), together[tasks == task])
+
+
+@pytest.fixture
+def short_of_memory(built, monkeypatch):
+    """A model of six indexes, with room for four."""
+    model = MultiTaskLMNNClassifier(reference="pooled").fit(X, Y, task=TASK)
+    expected = model.predict_proba(X, task=TASK)
+    monkeypatch.setattr(cache, "memory_for_caches", lambda: 4.5 * built[0].nbytes)
+    return pickle.loads(pickle.dumps(model)), expected
+
+
+def test_what_fits_is_kept_when_not_all_does(short_of_memory, built):
+    model, expected = short_of_memory
+    for count in (6, 2, 2):
+        before = len(built)
+        assert_array_equal(model.predict_proba(X, task=TASK), expected)
+        assert len(built) - before == count
+
+
+def test_unused_indexes_give_way_to_those_in_use(short_of_memory, built):
+    model, _ = short_of_memory
+    model.predict(X, task=TASK)
+    model.predict(X, task=4 + TASK % 2)
+    before = len(built)
+    model.predict(X, task=4 + TASK % 2)
+    assert len(built) == before
+
+
+def test_an_index_larger_than_the_budget_still_serves_the_next_call(built, monkeypatch):
+    monkeypatch.setattr(cache, "memory_for_caches", lambda: 0)
+    model = MultiTaskLMNNClassifier().fit(X, Y)
+    assert_array_equal(model.predict(X), model.predict(X))
+    assert len(built) == 1
+
+
+def test_threads_share_a_cache_that_is_too_small(short_of_memory):
+    model, expected = short_of_memory
+    with ThreadPoolExecutor(4) as pool:
+        for task, found in enumerate(pool.map(lambda t: model.predict_proba(X, task=t % 6), range(60))):
+            assert_array_equal(found[task % 6 == TASK], expected[task % 6 == TASK])
+
+
+@pytest.mark.parametrize("decision", ["vote", "energy"])
+def test_a_new_task_keeps_the_own_indexes_and_renews_the_pooled(built, decision):
+    model = MultiTaskLMNNClassifier(decision=decision, unseen_task="shared").fit(X, Y, task=TASK)
+    before = model.predict(X, task=TASK)
+    model.predict(X, task=99)
+    model.add_task(X[:30] + 50, Y[:30] - 5, task=-1)  # which renumbers the tasks and the classes
+    assert_array_equal(model.predict(X, task=TASK), before)
+    assert len(built) == 7
+    assert (model.predict(X[:30] + 50, task=99) < 0).all()
+
+
+@pytest.mark.parametrize(
+    "model", [MultiTaskLMNNClassifier(gamma0=np.inf, gamma=np.inf), MultiTaskSVC(tol=1)], ids=str
+)
+def test_the_steps_of_a_first_call_are_linear_in_the_tasks(model):
+    def steps(n_tasks):
+        X, y, task = samples.tasks(n=4 * n_tasks, n_tasks=n_tasks, n_classes=2)
+        events = []
+        model.fit(X, y, task=task)
+        sys.setprofile(lambda *event: events.append(None))
+        try:
+            model.predict(X, task=task)
+        finally:
+            sys.setprofile(None)
+        return len(events)
+
+    assert steps(800) < 8.1 * steps(100)
+
+
+def test_predicting_leaves_the_estimator_and_its_pickle_as_they_were():
+    model = MultiTaskLMNNClassifier().fit(X, Y, task=TASK).add_task(X, Y, task=9)
+    before = pickle.dumps(model)
+    model.predict(X, task=TASK)
+    model.kneighbors()
+    assert pickle.dumps(model) == before
