@@ -18,10 +18,9 @@ from ._data.splits import names_rows
 from ._fit.checkpoint import Checkpoint
 from ._fit.config import FitConfig, Start
 from ._fit.monitors import SearchBar
-from ._fit.penalties import Penalties, read_penalties
+from ._fit.penalties import Penalties
 from ._model.blend.recipe import DECISIONS, RULE_DEFAULTS
 from ._model.fitted import FittedModel, Tuning
-from ._tuning import released
 from ._tuning.candidates import Options
 from ._tuning.search import Search
 from ._tuning.splits import search_splits, task_splits
@@ -92,8 +91,6 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     """
 
     __metadata_request__fit: ClassVar = {"task": True, "groups": True}
-
-    _former_defaults = released.DEFAULTS
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **_PLAIN,
@@ -175,10 +172,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
                 data, given = self._with_validation_rows(data, place, X_val, y_val, task_val)
             checkpoint, config = self._open_checkpoint(data, config)
             with SearchBar(bool(self.verbose)) as bar:
-                if checkpoint and checkpoint.is_released:
-                    tuning = self._tune_as_released(data, given, groups, config, checkpoint)
-                else:
-                    tuning = self._tune(data, given, groups, config, checkpoint, bar)
+                tuning = self._tune(data, given, groups, config, checkpoint, bar)
                 chosen = self._own_config(data, place, self._weights(data.labels, tuning, {}), None, tuning)
                 config = replace(
                     chosen, seed=config.seed, cleans=config.cleans, max_iter=tuning.best_params["max_iter"]
@@ -226,19 +220,6 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         by_task = self.unseen_task == "shared" and self.cv is None and groups is None
         splits = search_splits(data, self.cv, groups, config, scorer is not None)
         return search.run(splits, task_splits(data.labels, config.seed) if by_task else [])
-
-    def _tune_as_released(
-        self, data: Dataset, given: Validation | None, groups: Any, config: FitConfig, checkpoint: Checkpoint
-    ) -> Tuning:
-        splits = [] if given else released.released_splits(data, self.cv, groups, config.seed)
-        validations = [given] if given else [self._validation(data, own, data.source) for own in splits]
-        options = Options.read(self.get_params(deep=False))
-        gamma0s, gammas = (options.get(name, released.DEFAULTS[name]) for name in ("gamma0s", "gammas"))
-        weights_at = partial(read_penalties, task_groups=self.task_groups, labels=data.labels, overrides={})
-        pooled = self.reference == "pooled"
-        return released.tune_as_released(
-            data, validations, gamma0s, gammas, weights_at, pooled, config, checkpoint
-        )
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
         tuning = model.tuning

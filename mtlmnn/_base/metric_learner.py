@@ -42,7 +42,6 @@ MAX_MEMORY = 1 << 30
 class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     _model_type = FittedModel
     _model: FittedModel
-    _former_defaults: ClassVar[Mapping[str, Any]] = {}  # see `Checkpoint`
 
     # Not left unset, since weights that a search routes to its scorer would then be an error.
     __metadata_request__fit: ClassVar = {"sample_weight": False}
@@ -170,9 +169,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     ) -> tuple[Checkpoint | None, FitConfig]:
         if self.checkpoint is None:
             return None, config
-        checkpoint = Checkpoint(
-            self.checkpoint, self.get_params(deep=False), data, others, self._former_defaults
-        )
+        checkpoint = Checkpoint(self.checkpoint, self.get_params(deep=False), data, others)
         return checkpoint, checkpoint.continued(config)
 
     def _finished(self, model: FittedModel) -> FittedModel:

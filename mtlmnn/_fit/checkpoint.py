@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -20,7 +21,7 @@ from .._utils.files import StrPath, remove, require_writable
 from .config import FitConfig
 
 _KIND = "mtlmnn checkpoint"
-_VERSION = 2
+_VERSION = 3
 # These change how a fit runs, but not what it solves. The preprocessor's rows count as data.
 _INCIDENTAL = {
     "callback",
@@ -84,18 +85,10 @@ def _read_maps(arrays: Mapping[str, Array], place: int, n_blocks: int | None) ->
 
 
 class Checkpoint:
-    """Reads the file if there is one. `others` are any arrays beside the data that define the problem.
-
-    `former_defaults` are what a file of release 747c2c2 has for parameters that are "auto" by default now.
-    """
+    """Reads the file if there is one. `others` are any arrays beside the data that define the problem."""
 
     def __init__(
-        self,
-        path: StrPath,
-        parameters: Mapping[str, Any],
-        data: Dataset,
-        others: Sequence[Array],
-        former_defaults: Mapping[str, Any],
+        self, path: StrPath, parameters: Mapping[str, Any], data: Dataset, others: Sequence[Array]
     ) -> None:
         self._path, self._held = os.path.abspath(path), isinstance(path, Held)
         self._data = _data_digest(data, others)
@@ -105,24 +98,22 @@ class Checkpoint:
         self.history: list[dict[str, Any]] = []
         self.snapshots: list[Snapshot] = []  # the last round, then the one that the fit would end on
         if os.path.exists(path):
-            self._read(former_defaults)
+            self._read()
         try:  # better now than after the first round
             require_writable(path)
         except OSError as error:
             raise OSError(error.errno, f"Cannot write the checkpoint: {error.strerror}", self._path) from None
 
-    def _read(self, former_defaults: Mapping[str, Any]) -> None:
-        _, content, arrays = read_archive(self._path, _KIND, _VERSION)
+    def _read(self) -> None:
+        version, content, arrays = read_archive(self._path, _KIND, _VERSION)
         try:
-            self.is_released = not content.get("may_clean")
-            for name, former in former_defaults.items():
-                if self.is_released and self._settings[name] == "auto":
-                    self._settings[name] = _plain(former)
+            is_earlier_search = version < _VERSION and bool(content["scores"])
             # A setting that a later release adds is not in the file, and so is not compared.
             differences = [
                 f"{name}={str(old)[:60]}, not {str(self._settings.get(name))[:60]}"
                 for name, old in content["settings"].items()
                 if self._settings.get(name) != old
+                and not (is_earlier_search and self._settings[name] == "auto")
             ] + ["other data"] * (content["data"] != self._data)
             self._scores = {key: arrays[f"scores_{key}"] for key in content["scores"]}
             columns = {name: arrays[f"history_{name}"].tolist() for name in content["history"]}
@@ -151,6 +142,15 @@ class Checkpoint:
                 f"The checkpoint {self._path} is from a fit with {' and '.join(differences)}. "
                 "Repeat that fit, delete the file, or choose another path."
             )
+        if is_earlier_search:
+            warnings.warn(
+                f"The checkpoint {self._path} holds the scores of an earlier release's search, which tried "
+                "other settings. The search starts over.",
+                stacklevel=2,
+            )
+            self._scores, self.history, self.snapshots = {}, [], []
+        else:
+            self.is_released = not content.get("may_clean")
 
     def _write(self) -> None:
         names = list(self.history[-1]) if self.history else []

@@ -10,6 +10,7 @@ from .._data.containers import may_be_shared
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.sparse_rows import as_dense
+from .._metric.metric import Metric
 from .._metric.rows import StoredRows
 from .._model.fitted import FittedModel
 from .config import FitConfig, Start
@@ -31,6 +32,12 @@ def fit(
     if config.copy_rows and is_given and may_be_shared(data.X, data.source):
         return replace(model, rows=StoredRows((data.X.copy(order="K"),)))
     return model
+
+
+def fit_metric(data: Dataset, config: FitConfig, train: Labels | None = None) -> Metric:
+    """Return only the metric of a fresh fit on the labels in `train`, or else on all, without warnings."""
+    problem = set_up(data, config, Start(), train)
+    return problem.metric(run_rounds(Progress(problem), []).best)
 
 
 def _solve(

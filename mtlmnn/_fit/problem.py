@@ -26,7 +26,6 @@ from .._solver.thin.working_set import ThinSet, ThinWorkingSet
 from .._utils.arrays import Array
 from .config import FitConfig, Start
 from .held_rows import Findings, HeldRows, held_rows
-from .penalties import Penalties
 from .pilot import pilot_size, run_pilot
 from .plan import SolverPlan, choose_plan, is_smaller_fetched
 from .structure import BlockStructure
@@ -83,25 +82,6 @@ class Problem:
         return self.solver.restored(
             snapshot.converted(lambda maps: self.outer.factor_inside(maps).swapaxes(-1, -2))
         )
-
-    def reweighed(self, weights: Penalties) -> "Problem | None":
-        """Goes on from the best round under other weights, or is None if those call for other blocks."""
-        config = replace(self.config, penalties=weights)
-        if self.solver is None or _pattern(config) != _pattern(self.config):
-            return None
-        if self.plan.thin and not all(self.structure.weights_of_blocks(weights)):
-            return None
-        self.solver.reweigh(self.structure.weights_of_blocks(weights))
-        return replace(self, config=config)
-
-
-def _pattern(config: FitConfig) -> list[bool]:
-    """Which blocks there are, and whether the solver may stretch their coordinates."""
-    weights = config.penalties
-    values = np.array(
-        [weights.shared, *(weight for weight, _ in weights.groups.values()), *weights.tasks.values()]
-    )
-    return [*np.isinf(values), config.transform.sets_size or values[np.isfinite(values)].any()]
 
 
 def _survey(data: Dataset, threads: int) -> tuple[Array, Array | None]:
