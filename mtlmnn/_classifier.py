@@ -1,8 +1,6 @@
 """The multi-task nearest-neighbour classifier."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -11,30 +9,22 @@ from sklearn.utils import check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from ._base.answers import Reduce, TaskClassifierMixin, decision_values
-from ._base.base import fitted_model
+from ._base.base import snapshot
+from ._base.classifier_mixin import TaskClassifierMixin, decision_values
 from ._base.docstrings import documented
-from ._base.familiar import require_probes
 from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
-from ._dask.placement import Placement
 from ._dask.prediction import answered
-from ._data.dataset import Dataset
 from ._data.labels import RowsByTask
-from ._data.reading import feature_columns, read_rows, read_tasks, task_position
-from ._fit.column_weights import learn_columns
-from ._fit.config import FitConfig
-from ._fit.penalties import Penalties
-from ._inspection.explainer import Explainer, Reasons
+from ._data.reading import feature_columns, read_tasks, task_position
+from ._inspection.explain import Reasons, explain
 from ._inspection.importances import column_importances
+from ._inspection.novelty import calibrate_novelty, familiarity
 from ._inspection.tables import Explanation, as_tables, or_none
 from ._learner import GAMMA, GAMMA0, MultiTaskLMNN
-from ._metric.metric import Metric
-from ._model.blend.panel import LearnColumns
-from ._model.blend.recipe import DECISIONS, MOST_DIAGONAL_ROUNDS, RIDGE, Recipe, is_pooled
-from ._model.fitted import FittedModel, Tuning
-from ._preprocessing.scalers import TRANSFORMS
-from ._rules.rule import best_codes
-from ._tuning.validation import Validation
+from ._model.fitted import FittedModel
+from ._rules import RULES
+from ._rules.blend import Blend
+from ._rules.params import DIAGONAL, is_pooled
 from ._utils.arrays import Array
 from ._utils.files import StrPath
 from ._utils.runtime import thread_count
@@ -52,18 +42,18 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     n_neighbors : int
         The number of targets: rows of its own class and task that each row is drawn towards. It is also the
         number of neighbours that vote, unless `n_voters` is set.
-    decision : {"vote", "distance", "energy", "soft", "gaussian", "laplace", "blend"}
+    decision : {"vote", "distance", "energy", "soft", "gaussian", "laplace", "linear", "blend"}
         The rule: a plain vote; one weighted by inverse distance; the class that adds least to the objective;
-        a vote that fades with distance; kernel ridge regression of either kind, called a kernel machine; or
-        the weighted mean of the rules in `blend`.
+        a vote that fades with distance; kernel ridge regression with one of three kernels, called a kernel
+        machine; or the weighted mean of the rules in `blend`.
     n_voters : int or None
         Neighbours in a plain or an inverse-distance vote. None is `n_neighbors`. If there are fewer rows, all
         of them vote.
     reference : {"own", "pooled"}
         Search the task's own rows, or all tasks' rows. Pooling says that equal labels mean the same class.
     bandwidth : float or None
-        How far a soft vote or a kernel reaches, from 0.001 to 100. None is 0.3 for the first, and 1 for the
-        second.
+        How far a soft vote, or a Gaussian or Laplace kernel, reaches, from 0.001 to 100. None is 0.3 for the
+        vote, and 1 for a kernel.
     ridge : float
         How smooth a kernel machine is, from 1e-8 to 1e8.
     borrow : float or None
@@ -115,12 +105,12 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **MultiTaskLMNN._parameter_constraints,
-        "decision": [StrOptions({*DECISIONS, "blend"})],
+        "decision": [StrOptions({*RULES, "blend"})],
         "n_voters": [Interval(Integral, 1, None, closed="left"), None],
         "reference": [StrOptions({"own", "pooled"})],
-        "diagonal": [Interval(Integral, 0, MOST_DIAGONAL_ROUNDS, closed="both")],
+        "diagonal": [Interval(Integral, DIAGONAL.low, DIAGONAL.high, closed="both")],
         "max_fetched_rows": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), None],
-        # `Recipe` checks the rest of these, as it does the same settings within a blend.
+        # `read_blend` checks the rest of these, as it does the same settings within a blend.
         "bandwidth": [Real, None],
         "ridge": [Real],
         "borrow": [Real, None],
@@ -147,7 +137,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         n_voters: int | None = None,
         reference: str = "own",
         bandwidth: float | None = None,
-        ridge: float = RIDGE,
+        ridge: float = 0.1,
         borrow: float | None = None,
         diagonal: int = 0,
         calibration: Sequence[float] | None = None,
@@ -176,54 +166,18 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         origins = model.labels.origins
         return super()._attributes(model) | {"fetched_rows_": None if origins is None else origins[:-1]}
 
-    def _settings(self, tuning: Tuning | None) -> Mapping[str, Any]:
-        """The parameters of this class that are in force."""
-        return vars(self)
+    def _with_rules(self, model: FittedModel) -> FittedModel:
+        return model.with_rules(self._blend(model.tuning, model.labels), thread_count(self.n_jobs))
 
-    def _recipe(self, model: FittedModel) -> Recipe:
-        """It is read for every answer, since a rule's settings may change after the fit."""
-        return Recipe.read(self._settings(model.tuning), model.labels.multi_label)
+    @property
+    def _fitted_blend(self) -> Blend:
+        return self._blend(self._model.tuning, self._model.labels)
 
-    def _own_config(
-        self,
-        data: Dataset,
-        place: Placement,
-        weights: Penalties,
-        previous: Metric | None,
-        tuning: Tuning | None,
-    ) -> FitConfig:
-        settings = self._settings(tuning)
-        Recipe.read(settings, data.labels.multi_label)  # better an error now than after the fit
-        if previous is None and settings["blend"] is not None and settings["decision"] != "blend":
-            raise ValueError(f"blend is used only with decision='blend', not {settings['decision']!r}.")
-        return replace(
-            super()._own_config(data, place, weights, previous, tuning),
-            n_neighbors=settings["n_neighbors"],
-            transform=TRANSFORMS[settings["scale"]],
-            diagonal=settings["diagonal"],
-        )
+    def _class_scores(self, X: Array, groups: RowsByTask) -> Array:
+        return self._fitted_blend.predict_proba(self._model.rules, X, groups, thread_count(self.n_jobs))
 
-    def _judge(self, validation: Validation) -> Callable[[Metric], float]:
-        return partial(validation.score, recipe=Recipe.read(vars(self), validation.split.train.multi_label))
-
-    def _column_learner(self, model: FittedModel) -> LearnColumns:
-        assert model.rows is not None
-        return partial(learn_columns, model.rows, model.labels, model.cleaned, thread_count(self.n_jobs))
-
-    def _finished(self, model: FittedModel) -> FittedModel:
-        if (recipe := self._recipe(model)).is_plain and not model.fittings.machines:
-            return model
-        fittings = model.panel.fittings(recipe, self._column_learner(model), thread_count(self.n_jobs))
-        return replace(model, fittings=fittings)
-
-    def _class_scores(self, X: Array, groups: RowsByTask, reduce: Reduce) -> Array:
-        model, threads = self._model, thread_count(self.n_jobs)
-        if (recipe := self._recipe(model)).is_plain:
-            (member,) = recipe.members
-            return model.predictor.classify(X, groups, [recipe.rule(member)], member.pooled, threads, reduce)[
-                0
-            ]
-        return model.panel.classify(X, groups, recipe, self._column_learner(model), threads, reduce)
+    def _best_classes(self, X: Array, groups: RowsByTask) -> Array:
+        return self._fitted_blend.predict(self._model.rules, X, groups, thread_count(self.n_jobs))
 
     @documented
     def predict(self, X: Any, *, task: Any = None, abstain_below: float | None = None) -> Array:
@@ -244,15 +198,13 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
             return super().predict(X, task=task)
         if not (isinstance(abstain_below, Real) and 0 <= float(abstain_below) <= 1):
             raise ValueError(f"abstain_below must be a number from 0 to 1, or None, got {abstain_below!r}.")
-        require_probes(self)
-        (codes, scores), _ = answered(self, "_judged_here", {"X": X, "task": task})
-        classes = self._model.labels.classes
-        return _side_by_side(
-            [or_none(classes[at], np.where(scores[at] < abstain_below, -1, codes[at])) for at in codes]
-        )
+        estimator = self._calibrated_for_novelty()
+        answers = estimator._answer("_familiar_classes", X, task, threshold=abstain_below)
+        classes = estimator._model.labels.classes
+        return _as_columns([or_none(classes[column], codes) for column, codes in answers.items()])
 
-    def _judged_here(self, X: Any, task: Any) -> tuple[dict[int, Array], dict[int, Array]]:
-        return self._answers_here(X, task, best_codes), self._familiarity_here(X, task)
+    def _familiar_classes(self, X: Array, groups: RowsByTask, threshold: float) -> Array:
+        return np.where(self._familiarity(X, groups) < threshold, -1, self._best_classes(X, groups))
 
     @documented
     def score_samples(self, X: Any, *, task: Any = None) -> Array:
@@ -269,16 +221,16 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         array of shape (n_samples,)
             After a 2-D y and without `task`, a column for each task.
         """
-        require_probes(self)
-        return _side_by_side(list(answered(self, "_familiarity_here", {"X": X, "task": task})[0].values()))
+        return _as_columns(list(self._calibrated_for_novelty()._answer("_familiarity", X, task).values()))
 
-    def _familiarity_here(self, X: Any, task: Any) -> dict[int, Array]:
-        rows, tasks = read_rows(self, X, task, reset=False, keep_sparse=True)
-        model, threads = self._model, thread_count(self.n_jobs)
-        return {
-            model.labels.column(groups[0][0]): model.familiarity.scores(rows, groups, threads)
-            for groups in self._questions(rows, tasks)
-        }
+    def _calibrated_for_novelty(self) -> "MultiTaskLMNNClassifier":
+        """Return a snapshot. It is calibrated before it goes to any workers, which would each repeat that."""
+        estimator = snapshot(self)
+        calibrate_novelty(estimator._model, self._max_memory, thread_count(self.n_jobs))
+        return estimator
+
+    def _familiarity(self, X: Array, groups: RowsByTask) -> Array:
+        return familiarity(self._model, X, groups, thread_count(self.n_jobs))
 
     @documented
     def explain(self, X: Any, *, task: Any = None, n_rows: int = 5, n_columns: int = 5) -> Explanation:
@@ -316,22 +268,20 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         The three tables come as a named tuple, which `mtlmnn.plot.explanation` draws. Their index is the
         position in X. After a 2-D y, `task` is needed.
         """
-        labels = fitted_model(self).labels
+        estimator = snapshot(self)
+        labels = estimator._model.labels
         if labels.multi_label and task is None:
             raise ValueError(f"Explain one column of y at a time: pass task=, one of {labels.listing()}.")
         for name, count in (("n_rows", n_rows), ("n_columns", n_columns)):
             check_scalar(count, name, Integral, min_val=1)
         counts = {"n_rows": min(n_rows, labels.n_rows), "n_columns": n_columns}
-        ((column, found),) = answered(self, "_reasons_here", {"X": X, "task": task}, **counts)[0].items()
-        return as_tables(Reasons(*found), labels.tasks, labels.classes[column], feature_columns(self))
+        ((column, reasons),) = estimator._answer("_reasons", X, task, **counts).items()
+        return as_tables(Reasons(*reasons), labels.tasks, labels.classes[column], feature_columns(estimator))
 
-    def _reasons_here(self, X: Any, task: Any, n_rows: int, n_columns: int) -> dict[int, Reasons]:
-        rows, tasks = read_rows(self, X, task, reset=False, keep_sparse=True)
-        (groups,), model = self._questions(rows, tasks), self._model
-        column, threads = model.labels.column(groups[0][0]), thread_count(self.n_jobs)
-        explainer = Explainer(model, column, self._recipe(model), self._column_learner(model), threads)
-        chances = self._class_scores(rows, groups, np.asarray)
-        return {column: explainer.reasons(rows, groups, chances, n_rows, n_columns)}
+    def _reasons(self, X: Array, groups: RowsByTask, n_rows: int, n_columns: int) -> Reasons:
+        return explain(
+            self._model, self._fitted_blend, X, groups, n_rows, n_columns, thread_count(self.n_jobs)
+        )
 
     @documented
     def predict_proba(self, X: Any, *, task: Any = None) -> Array | list[Array]:
@@ -342,7 +292,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         array of shape (n_samples, n_classes)
             In the order of `classes_`. After a 2-D y and without `task`, a list with an array for each task.
         """
-        columns = list(self._answers(X, task).values())
+        columns = list(self._answer("_class_scores", X, task).values())
         return columns[0] if len(columns) == 1 else columns
 
     def _has_one_label(self) -> bool:
@@ -363,14 +313,15 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         array of shape (n_samples, n_classes)
             With two classes, one number for each row: the second's less the first's.
         """
-        reduce = partial(decision_values, as_logarithms=not self._recipe(fitted_model(self)).is_plain)
-        return self._answers(X, task, reduce)[0]
+        estimator = snapshot(self)
+        (proba,) = estimator._answer("_class_scores", X, task).values()
+        return decision_values(proba, as_logarithms=estimator._fitted_blend.is_calibrated)
 
     @property
     def feature_importances_(self) -> Array:
-        model = fitted_model(self)
-        shares = column_importances(model, self._recipe(model), self._column_learner(model))
-        position = task_position(self)
+        estimator = snapshot(self)
+        shares = column_importances(estimator._model, estimator._fitted_blend, thread_count(self.n_jobs))
+        position = task_position(estimator)
         return shares if position is None else np.insert(shares, position, 0)
 
     @documented
@@ -397,14 +348,15 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         rows : array of shape (n_samples, n_neighbors)
             Positions in the fitted X.
         """
-        labels = fitted_model(self).labels
-        (distances, rows), _ = answered(self, "_nearest_here", {"X": X, "task": task}, k=n_neighbors)
-        return (distances, labels.as_given(rows)) if return_distance else labels.as_given(rows)
+        distances, rows = answered(snapshot(self), "_kneighbors_here", {"X": X, "task": task}, k=n_neighbors)[
+            0
+        ]
+        return (distances, rows) if return_distance else rows
 
-    def _nearest_here(self, X: Any, task: Any, k: int | None) -> tuple[Array, Array]:
+    def _kneighbors_here(self, X: Any, task: Any, k: int | None) -> tuple[Array, Array]:
         labels = self._model.labels
         if X is not None:
-            X, groups = self._queries(X, task)
+            X, groups = self._read_queries(X, task)
         elif task is None and not labels.multi_label:
             groups = [(place, labels.rows_of(place)) for place in range(len(labels.tasks))]
         else:
@@ -413,8 +365,9 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         settings = self._settings(self._model.tuning)
         k = settings["n_neighbors"] if k is None else k
         pooled = is_pooled(settings["reference"], labels.multi_label)
-        return self._model.predictor.nearest(X, groups, k, pooled, thread_count(self.n_jobs))
+        distances, rows = self._model.index.kneighbors(X, groups, k, pooled, thread_count(self.n_jobs))
+        return distances, labels.as_given(rows)
 
 
-def _side_by_side(columns: list[Array]) -> Array:
+def _as_columns(columns: list[Array]) -> Array:
     return columns[0] if len(columns) == 1 else np.column_stack(columns)

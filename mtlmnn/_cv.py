@@ -13,24 +13,22 @@ from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._base.scoring import make_scorer
 from ._classifier import MultiTaskLMNNClassifier
 from ._dask.placement import Placement
+from ._data.containers import is_lazy
 from ._data.dataset import Dataset
-from ._data.splits import names_rows
-from ._fit.checkpoint import Checkpoint
+from ._data.splits import Split, cv_splits, names_rows, task_splits
 from ._fit.config import FitConfig, Start
 from ._fit.monitors import SearchBar
-from ._fit.penalties import Penalties
-from ._model.blend.recipe import DECISIONS, RULE_DEFAULTS
 from ._model.fitted import FittedModel, Tuning
-from ._tuning.candidates import Options
+from ._rules import RULES
+from ._tuning.candidates import SearchOptions
+from ._tuning.folds import Scorer
 from ._tuning.search import Search
-from ._tuning.splits import search_splits, task_splits
-from ._tuning.validation import Validation
 from ._utils.files import StrPath
 
 _AUTO = StrOptions({"auto"})
 _PLAIN = MultiTaskLMNNClassifier._parameter_constraints
-# What "auto" stands for where no search has chosen.
-_UNCHOSEN = {"n_neighbors": 3, "reference": "own", "decision": "vote", "diagonal": 0}
+# What stands for "auto" before the search, and for a parameter that a stored search did not choose.
+_UNCHOSEN = {"n_neighbors": 3, "reference": "own", "decision": "vote", "diagonal": 0, "gamma0": 0, "gamma": 0}
 
 
 @documented
@@ -59,7 +57,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         A scikit-learn scorer. None is the negative Brier score: the squared error of the probabilities.
     scale : {"auto", "standard", "uniform", "asinh", "rank"} or None
         The columns' units, as in `MultiTaskLMNNClassifier`. Here "auto" tries the four that follow it.
-    decision : {"auto", "vote", "distance", "energy", "soft", "gaussian", "laplace"}
+    decision : {"auto", "vote", "distance", "energy", "soft", "gaussian", "laplace", "linear"}
         One rule of `MultiTaskLMNNClassifier`, which answers faster, or "auto" for a blend.
     reference : {"auto", "own", "pooled"}
         With "own", no task borrows another's rows. "pooled" says that equal labels mean the same class.
@@ -95,7 +93,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **_PLAIN,
         **{name: [*_PLAIN[name], _AUTO] for name in ("n_neighbors", "reference", "diagonal")},
-        "decision": [StrOptions({*DECISIONS, "auto"})],
+        "decision": [StrOptions({*RULES, "auto"})],
         "gamma0s": ["array-like", _AUTO],
         "gammas": ["array-like", _AUTO],
         "cv": [Interval(Integral, 2, None, closed="left"), "cv_object"],
@@ -163,20 +161,23 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         with self._placed_fit() as place:
             whole = names_rows(self.cv)
             data = place.read(self, X, y, task, sample_weight, reset=True, whole=whole, groups=groups)
-            data, groups = self._whole_set(data), data.groups
-            config = self._search_config(data, place)
-            given = None
+            data = self._checked_and_weighted(data)
+            validation: Any = None
+            config = self._task_config(data, place, None)
             if X_val is not None or y_val is not None or task_val is not None:
                 if self.cv is not None or groups is not None:
                     raise ValueError("Give either validation rows, or cv and groups, not both.")
-                data, given = self._with_validation_rows(data, place, X_val, y_val, task_val)
+                data, split, scorer = self._with_validation_rows(data, place, X_val, y_val, task_val)
+                validation = [split], [], scorer
             checkpoint, config = self._open_checkpoint(data, config)
+            # Rows that were fetched from Dask may be a sample, which y as it was given would not match.
+            given_y = y if data.source is X and not is_lazy(y) else None
+            splits, by_task, scorer = validation or self._validation(data, given_y, config)
             with SearchBar(bool(self.verbose)) as bar:
-                tuning = self._tune(data, given, groups, config, checkpoint, bar)
-                chosen = self._own_config(data, place, self._weights(data.labels, tuning, {}), None, tuning)
-                config = replace(
-                    chosen, seed=config.seed, cleans=config.cleans, max_iter=tuning.best_params["max_iter"]
+                tuning = Search(data, self._options(data), config, scorer, checkpoint, bar).run(
+                    splits, by_task
                 )
+                config = replace(self._task_config(data, place, None, tuning), seed=config.seed)
                 self._learn(
                     data, config, Start(), partial(replace, tuning=tuning), checkpoint=checkpoint, bar=bar
                 )
@@ -198,28 +199,22 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     def _first_tuning(self, data: Dataset, place: Placement) -> Tuning:
         data.require_classes()
         data = self._weighted(data)
+        config = self._task_config(data, place, None)
+        splits, by_task, scorer = self._validation(data, None, config)
         with SearchBar(bool(self.verbose)) as bar:
-            return self._tune(data, None, None, self._search_config(data, place), None, bar)
+            return Search(data, self._options(data), config, scorer, None, bar).run(splits, by_task)
 
-    def _search_config(self, data: Dataset, place: Placement) -> FitConfig:
-        return self._own_config(data, place, Penalties(0.0), None, None)  # the search sets the weights
+    def _options(self, data: Dataset) -> SearchOptions:
+        return SearchOptions(self.get_params(deep=False), data.labels.multi_label)
 
-    def _tune(
-        self,
-        data: Dataset,
-        given: Validation | None,
-        groups: Any,
-        config: FitConfig,
-        checkpoint: Checkpoint | None,
-        bar: SearchBar,
-    ) -> Tuning:
-        scorer = given.scorer if given else make_scorer(self, data.source, 0)
-        search = Search(data, Options.read(self.get_params(deep=False)), config, scorer, checkpoint, bar)
-        if given:
-            return search.run([given.split], [])
-        by_task = self.unseen_task == "shared" and self.cv is None and groups is None
-        splits = search_splits(data, self.cv, groups, config, scorer is not None)
-        return search.run(splits, task_splits(data.labels, config.seed) if by_task else [])
+    def _validation(
+        self, data: Dataset, y: Any, config: FitConfig
+    ) -> tuple[list[Split], list[Split], Scorer | None]:
+        """Return the splits of the rows, any further ones that hold out whole tasks, and the scorer."""
+        scorer = make_scorer(self, data)
+        splits = cv_splits(data, y, self.cv, config.seed, config.cleans, needs_all_classes=scorer is not None)
+        expects_new_tasks = self.unseen_task == "shared" and self.cv is None and data.groups is None
+        return splits, task_splits(data.labels, config.seed) if expects_new_tasks else [], scorer
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
         tuning = model.tuning
@@ -230,9 +225,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         }
 
     def _settings(self, tuning: Tuning | None) -> Mapping[str, Any]:
-        own = vars(self) | {name: value for name, value in _UNCHOSEN.items() if getattr(self, name) == "auto"}
-        chosen = tuning.best_params if tuning else {}
+        unchosen = {name: value for name, value in _UNCHOSEN.items() if getattr(self, name, "auto") == "auto"}
+        settings = vars(self) | unchosen | (tuning.best_params if tuning else {})
         # As in the plain classifier, `reference` may be set after the fit.
-        return (
-            RULE_DEFAULTS | own | chosen | ({} if self.reference == "auto" else {"reference": self.reference})
-        )
+        return settings if self.reference == "auto" else settings | {"reference": self.reference}

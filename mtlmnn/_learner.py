@@ -8,10 +8,9 @@ from typing import Any, ClassVar
 
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted
 
-from ._base.answers import name_attributes
-from ._base.base import fitted_model
+from ._base.base import fitted_model, snapshot
+from ._base.classifier_mixin import label_attributes
 from ._base.docstrings import documented
 from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
 from ._base.scoring import make_scorer
@@ -24,21 +23,23 @@ from ._data.splits import Split, hold_out
 from ._data.targets import check_given_targets
 from ._data.values import ByName, require_like_labels
 from ._fit.config import FitConfig, Start
-from ._fit.penalties import Penalties, check_penalty, read_penalties
+from ._fit.penalties import check_penalty, read_penalties
 from ._metric.metric import Metric
-from ._model.blend.recipe import RULE_DEFAULTS, Recipe
 from ._model.fitted import FittedModel, Tuning
-from ._tuning.validation import Validation
+from ._rules.blend import Blend
+from ._rules.params import read_blend
+from ._tuning.folds import Fold, Scorer
 from ._utils.arrays import Array
 from ._utils.files import StrPath
 from ._utils.runtime import thread_count
 
+# The defaults of `gamma0` and `gamma`. Tuned on the data of `bench.defaults`.
 GAMMA0 = 20.0
 GAMMA = 30.0
 
 
 class _Matrices(Mapping[Any, Array]):
-    """Forms each d x d matrix only when it is asked for."""
+    """A mapping from names to blocks of a metric, which forms each square matrix only when it is asked for."""
 
     def __init__(self, metric: Metric, factors: dict[Any, list[Array]]) -> None:
         self._metric, self._factors = metric, factors
@@ -95,7 +96,7 @@ class MultiTaskLMNN(MetricLearner):
     _needs_rows: ClassVar = False  # whether rows that are on a cluster have to come to this process
 
     __metadata_request__fit: ClassVar = {"task": True}
-    __metadata_request__partial_fit: ClassVar = {"task": True, "sample_weight": False}
+    __metadata_request__partial_fit: ClassVar = {"task": True}
     __metadata_request__transform: ClassVar = {"task": True}
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -175,32 +176,33 @@ class MultiTaskLMNN(MetricLearner):
             previous = self._model.metric if self.warm_start and hasattr(self, "_model") else None
             fetch = self.early_stopping or self._needs_rows
             whole = target_neighbors is not None  # they may name any row
-            data = self._whole_set(
+            data = self._checked_and_weighted(
                 place.read(self, X, y, task, sample_weight, reset=previous is None, fetch=fetch, whole=whole)
             )
-            n_rows, validation = data.labels.n_rows, None
+            n_rows, split, scorer = data.labels.n_rows, None, None
             if X_val is not None or y_val is not None or task_val is not None:
                 if not self.early_stopping:
                     raise ValueError("X_val, y_val and task_val are used only with early_stopping=True.")
-                data, validation = self._with_validation_rows(data, place, X_val, y_val, task_val)
-            config = self._own_config(data, place, self._weights(data.labels, None, {}), previous, None)
+                data, split, scorer = self._with_validation_rows(data, place, X_val, y_val, task_val)
+            config = self._task_config(data, place, previous)
             config.penalties.require_known_groups()
             targets = None
             if target_neighbors is not None:
                 targets = check_given_targets(target_neighbors, data.labels, n_rows)
             started_from = [] if previous is None else [previous.space.column_scale, previous.shared]
             checkpoint, config = self._open_checkpoint(data, config, [*started_from, *(targets or [])])
-            if self.early_stopping and validation is None:
-                (held,) = hold_out(data, [(0, self.validation_fraction)], config.seed, config.cleans)
-                validation = self._validation(data, Split.from_mask(data.labels, held), data.source)
-            self._learn(
-                data,
-                config,
-                Start(previous, targets=targets),
-                checkpoint=checkpoint,
-                train=validation.split.train if validation else None,
-                validate=self._judge(validation) if validation else None,
-            )
+            train, validate = None, None
+            if self.early_stopping:
+                if split is None:
+                    (mask,) = hold_out(data, self.validation_fraction, 1, config.seed, config.cleans)
+                    split, scorer = Split.from_mask(data.labels, mask), make_scorer(self, data)
+                blend = self._blend(None, data.labels)
+                train, validate = (
+                    split.train,
+                    partial(Fold(data, split, config).score, blend=blend, scorer=scorer),
+                )
+            start = Start(previous, targets=targets)
+            self._learn(data, config, start, checkpoint=checkpoint, train=train, validate=validate)
         return self
 
     @documented
@@ -247,11 +249,8 @@ class MultiTaskLMNN(MetricLearner):
                 if any((table >= 0).any() for table in old.targets):  # or else its units were a guess
                     previous = old.metric
             data, start = self._weighted(data), Start(previous, n_old_rows=old.labels.n_rows if old else 0)
-            config = self._own_config(
-                data, place, self._weights(data.labels, tuning, gammas), previous, tuning
-            )
-            # A caller may fill the same buffer with its next batch.
-            config = replace(config, copy_rows=True)
+            # A caller may fill the same buffer with its next batch, so the rows are always copied.
+            config = replace(self._task_config(data, place, previous, tuning, gammas), copy_rows=True)
             self._learn(data, config, start, partial(replace, task_gammas=gammas, tuning=tuning))
         return self
 
@@ -289,50 +288,53 @@ class MultiTaskLMNN(MetricLearner):
                 replace(data, labels=replace(data.labels, multi_label=old.labels.multi_label))
             )
             gammas = old.task_gammas | ({} if gamma is None else {key: check_penalty(gamma, "gamma")})
-            weights = self._weights(data.labels, old.tuning, gammas)
-            joined = (group for group, (_, members) in weights.groups.items() if key in members)
-            start = Start(old.metric.with_member(key, joined), frozen=True)
-            config = replace(self._own_config(data, place, weights, old.metric, old.tuning), copy_rows=True)
-            self._learn(data, config, start, lambda added: old.extended(added, gammas))
+            config = replace(self._task_config(data, place, old.metric, old.tuning, gammas), copy_rows=True)
+            groups = (group for group, (_, members) in config.penalties.groups.items() if key in members)
+            start = Start(old.metric.with_member(key, groups), frozen=True)
+            self._learn(data, config, start, lambda added: old.with_task(added, gammas))
         return self
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
-        return super()._attributes(model) | name_attributes(model.labels, model.labels.task_classes)
+        return super()._attributes(model) | label_attributes(model.labels, model.labels.task_classes)
 
-    def _own_config(
+    def _settings(self, tuning: Tuning | None) -> Mapping[str, Any]:
+        """Return the parameters that are in force. Early stopping without a classifier goes by a plain vote."""
+        return {"decision": "vote", "reference": "own"} | vars(self)
+
+    def _blend(self, tuning: Tuning | None, labels: Labels) -> Blend:
+        """Return the rules that answer. They are read for every call, since they may change after a fit."""
+        return read_blend(self._settings(tuning), labels.multi_label)
+
+    def _task_config(
         self,
         data: Dataset,
         place: Placement,
-        weights: Penalties,
         previous: Metric | None,
-        tuning: Tuning | None,
+        tuning: Tuning | None = None,
+        task_gammas: Mapping[Any, float] = {},
     ) -> FitConfig:
+        """Return the configuration of a fit, which goes on from `previous` unless that is None."""
         if previous is not None and (self.n_components or data.X.shape[1]) != previous.n_outputs:
             raise ValueError(
                 f"A fit that goes on must keep its {previous.n_outputs} components; fit anew instead."
             )
-        return self._config(data, place, weights, self.n_neighbors, self.push_weight, self.copy_X)
-
-    def _weights(self, labels: Labels, tuning: Tuning | None, task_gammas: dict[Any, float]) -> Penalties:
-        chosen = {"gamma0": self.gamma0, "gamma": self.gamma} if tuning is None else tuning.best_params
-        return read_penalties(chosen["gamma0"], chosen["gamma"], self.task_groups, labels, task_gammas)
+        settings = self._settings(tuning)
+        self._blend(tuning, data.labels)  # better an error now than after the fit
+        if previous is None and settings.get("blend") is not None and settings["decision"] != "blend":
+            raise ValueError(f"blend is used only with decision='blend', not {settings['decision']!r}.")
+        penalties = read_penalties(
+            settings["gamma0"], settings["gamma"], self.task_groups, data.labels, task_gammas
+        )
+        return self._fit_config(data, place, penalties, settings)
 
     def _first_tuning(self, data: Dataset, place: Placement) -> Tuning | None:
-        """Settings that are chosen on the first batch of `partial_fit`."""
+        """Return any settings that are chosen on the first batch of `partial_fit`."""
         return None
-
-    def _judge(self, validation: Validation) -> Callable[[Metric], float]:
-        """What early stopping goes by."""
-        vote = {"decision": "vote", "n_neighbors": self.n_neighbors, "push_weight": self.push_weight}
-        return partial(validation.score, recipe=Recipe.read(RULE_DEFAULTS | vote, False))
-
-    def _validation(self, data: Dataset, split: Split, source: Any, first_row: int = 0) -> Validation:
-        scorer = make_scorer(self, source, first_row)
-        return Validation(data.X, split, scorer, self._cleans, thread_count(self.n_jobs))
 
     def _with_validation_rows(
         self, data: Dataset, place: Placement, X_val: Any, y_val: Any, task_val: Any
-    ) -> tuple[Dataset, Validation]:
+    ) -> tuple[Dataset, Split, Scorer | None]:
+        """Return the data followed by the validation rows, the split between the two, and the scorer."""
         labels = data.labels
         if X_val is None or y_val is None:
             raise ValueError("Validation rows need both X_val and y_val.")
@@ -344,15 +346,14 @@ class MultiTaskLMNN(MetricLearner):
         for known, classes in zip(labels.classes, both.labels.classes, strict=False):
             require_like_labels(classes, known, "y_val")
         split = Split.from_mask(both.labels, both.labels.rows >= labels.n_rows)
-        return both, self._validation(both, split, held.source, labels.n_rows)
+        return both, split, make_scorer(self, held, labels.n_rows)
 
-    def _queries(self, X: Any, task: Any) -> tuple[Array, RowsByTask]:
-        labels = fitted_model(self).labels
-        rows, tasks = read_rows(self, X, task, reset=False, keep_sparse=True)
-        return rows, labels.groups(tasks, len(rows), self.unseen_task)
+    def _read_queries(self, X: Any, task: Any) -> tuple[Array, RowsByTask]:
+        X, tasks = read_rows(self, X, task, reset=False, keep_sparse=True)
+        return X, self._model.labels.groups(tasks, len(X), self.unseen_task)
 
-    def _chosen_task(self, task: Any, shared: bool) -> int | None:
-        labels = fitted_model(self).labels
+    def _chosen_task(self, labels: Labels, task: Any, shared: bool) -> int | None:
+        """Return the position of the task whose metric is asked for, or None for the shared one."""
         if shared and task is not None:
             raise ValueError("Give either a task or shared=True, not both.")
         if task is None and not shared and len(labels.tasks) > 1:
@@ -369,12 +370,11 @@ class MultiTaskLMNN(MetricLearner):
         array of shape (n_samples, n_components)
             As many columns as X has features, unless `n_components` is set. float32 stays float32.
         """
-        check_is_fitted(self)
-        return answered(self, "_transformed_here", {"X": X, "task": task})[0]
+        return answered(snapshot(self), "_transform_here", {"X": X, "task": task})[0]
 
-    def _transformed_here(self, X: Any, task: Any) -> Array:
-        rows, groups = self._queries(X, task)
-        return self._model.predictor.transform(rows, groups, thread_count(self.n_jobs))
+    def _transform_here(self, X: Any, task: Any) -> Array:
+        rows, groups = self._read_queries(X, task)
+        return self._model.index.transform(rows, groups, thread_count(self.n_jobs))
 
     @documented
     def get_components(self, task: Any = None, *, shared: bool = False) -> Array:
@@ -392,8 +392,8 @@ class MultiTaskLMNN(MetricLearner):
         array of shape (n_components, n_features)
             Of one shape for all tasks, and square without `n_components`.
         """
-        place = self._chosen_task(task, shared)
-        return self._model.predictor.components(place)
+        model = fitted_model(self)
+        return model.index.components(self._chosen_task(model.labels, task, shared))
 
     @documented
     def get_mahalanobis_matrix(self, task: Any = None, *, shared: bool = False) -> Array:
@@ -409,9 +409,9 @@ class MultiTaskLMNN(MetricLearner):
         array of shape (n_features, n_features)
             In the units of X.
         """
-        place = self._chosen_task(task, shared)
-        metric = self._model.metric
-        return metric.matrix(metric.added_factors(self._model.labels.key_at(place)), with_shared=True)
+        model = fitted_model(self)
+        key = model.labels.key_at(self._chosen_task(model.labels, task, shared))
+        return model.metric.matrix(model.metric.added_factors(key), with_shared=True)
 
     @documented
     def task_similarity(self) -> Array:
@@ -433,8 +433,8 @@ class MultiTaskLMNN(MetricLearner):
     @property
     def task_metrics_(self) -> Mapping[Any, Array]:
         model = fitted_model(self)
-        own = model.metric.task_factors
-        factors = ([own[task]] if task in own else [] for task in model.labels.task_keys)
+        by_task = model.metric.task_factors
+        factors = ([by_task[task]] if task in by_task else [] for task in model.labels.task_keys)
         return _Matrices(model.metric, ByName(model.labels.tasks, factors))
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from ._base.base import fitted_model
+from ._base.base import fitted_model, snapshot
 from ._base.docstrings import documented
 from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
 from ._dask.collections import compute_together, is_lazy_table
@@ -152,12 +152,11 @@ class LMNN(MetricLearner):
                 raise ValueError(
                     "LMNN takes a 1-D y. For several labels on the same rows, use MultiTaskLMNN."
                 )
-            data = self._whole_set(data)
+            data = self._checked_and_weighted(data)
             n, d = data.X.shape
             push_weight = (1 - self.regularization) / self.regularization
-            config = self._config(
-                data, place, Penalties(shared=0.0), n_neighbors, push_weight, copy_rows=False
-            )
+            settings = {"n_neighbors": n_neighbors, "push_weight": push_weight, "scale": self.scale}
+            config = self._fit_config(data, place, Penalties(shared=0.0), settings)
             components = self._starting_map(d, config.seed)
             targets = (
                 None if target_neighbors is None else check_given_targets(target_neighbors, data.labels, n)
@@ -192,7 +191,7 @@ class LMNN(MetricLearner):
         return self.preprocessor if callable(self.preprocessor) else np.asarray(self.preprocessor).__getitem__
 
     def _looked_up(self, given: Any, dimensions: int) -> Any:
-        """`given`, or if it has only so many dimensions, the rows that the preprocessor finds for it."""
+        """Return `given`, or if it has only so many dimensions, the rows that the preprocessor finds for it."""
         if self.preprocessor is None or np.ndim(given) != dimensions:
             return given
         look_up, keys = self._look_up(), np.asarray(given)
@@ -205,7 +204,7 @@ class LMNN(MetricLearner):
 
     @property
     def components_(self) -> Array:
-        return fitted_model(self).predictor.components(None)
+        return fitted_model(self).index.components(None)
 
     @documented
     def transform(self, X: Any) -> Any:
@@ -216,14 +215,11 @@ class LMNN(MetricLearner):
         array of shape (n_samples, n_components)
             As many columns as X has features, unless `n_components` is set. float32 stays float32.
         """
-        check_is_fitted(self)
-        return answered(self, "_transformed_here", {"X": X})[0]
+        return answered(snapshot(self), "_transform_here", {"X": X})[0]
 
-    def _transformed_here(self, X: Any) -> Array:
+    def _transform_here(self, X: Any) -> Array:
         rows, _ = read_rows(self, self._looked_up(X, 1), None, reset=False, keep_sparse=True)
-        return self._model.predictor.transform(
-            rows, [(None, np.arange(len(rows)))], thread_count(self.n_jobs)
-        )
+        return self._model.index.transform(rows, [(None, np.arange(len(rows)))], thread_count(self.n_jobs))
 
     @documented
     def transform_columns(self, X: Any) -> Array:
@@ -256,8 +252,11 @@ class LMNN(MetricLearner):
         callable
             Takes two rows `u` and `v`, and `squared=False`.
         """
-        transform = fitted_model(self).metric.space.transform
-        return partial(_distance, self.components_, bend=None if transform.is_linear else transform.apply)
+        index = fitted_model(self).index
+        transform = index.metric.space.transform
+        return partial(
+            _distance, index.components(None), bend=None if transform.is_linear else transform.apply
+        )
 
     @documented
     def pair_distance(self, pairs: Any) -> Array:
@@ -277,7 +276,7 @@ class LMNN(MetricLearner):
         )
         differences = second.astype(np.float64) - first
         return np.linalg.norm(
-            model.predictor.linear_map(None).apply(differences, None, None, thread_count(self.n_jobs)), axis=1
+            model.index.linear_map(None).apply(differences, None, None, thread_count(self.n_jobs)), axis=1
         )
 
     @documented
@@ -307,6 +306,7 @@ class LMNN(MetricLearner):
 def _distance(
     components: Array, u: Any, v: Any, squared: bool = False, *, bend: Callable[[Array], Array] | None = None
 ) -> float:
+    """What `get_metric` returns. `bend` is a column transform that is not linear. Pickles hold these names."""
     u, v = np.ravel(u).astype(np.float64), np.ravel(v)
     if bend is not None:
         u, v = bend(np.stack([u, v]))

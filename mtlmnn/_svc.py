@@ -8,8 +8,8 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from ._base.answers import Reduce, TaskClassifierMixin, name_attributes
 from ._base.base import Estimator
+from ._base.classifier_mixin import TaskClassifierMixin, label_attributes
 from ._base.docstrings import documented
 from ._data.labels import RowsByTask
 from ._data.reading import read_dataset
@@ -111,21 +111,21 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
         with self._fitting():
             data = read_dataset(self, X, y, task, reset=True)
             data.require_classes()
-            weights = read_penalties(self.gamma0, self.gamma, None, data.labels, {})
+            penalties = read_penalties(self.gamma0, self.gamma, None, data.labels, {})
             seed = 0 if self.random_state is None else self.random_state
-            self._adopt(fit_svm(data, weights, self.tol, self.max_iter, seed))
+            self._adopt(fit_svm(data, penalties, self.tol, self.max_iter, seed))
         return self
 
     def _attributes(self, model: LinearModel) -> dict[str, Any]:
         shown = ("shared_coef", "shared_intercept", "task_coef", "task_intercept", "n_iter")
         return {
-            **name_attributes(model.labels, model.task_classes),
+            **label_attributes(model.labels, model.task_classes),
             "labels_": model.all_classes,
             **{f"{name}_": getattr(model, name) for name in shown},
         }
 
-    def _class_scores(self, X: Array, groups: RowsByTask, reduce: Reduce) -> Array:
-        return fill_rows(len(X), [(rows, reduce(self._model.scores(X[rows], task))) for task, rows in groups])
+    def _class_scores(self, X: Array, groups: RowsByTask) -> Array:
+        return fill_rows(len(X), [(rows, self._model.scores(X[rows], task)) for task, rows in groups])
 
     # For a 2-D y, scikit-learn's form of these scores needs one array of classes for all columns.
     @available_if(lambda self: not isinstance(getattr(self, "classes_", None), list))
@@ -141,5 +141,5 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
         array of shape (n_samples, n_classes)
             In the order of `classes_`. With two classes, the second one's alone.
         """
-        (scores,) = self._answers(X, task).values()
+        (scores,) = self._answer("_class_scores", X, task).values()
         return scores[:, 1] if scores.shape[1] == 2 else scores

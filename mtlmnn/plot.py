@@ -107,7 +107,7 @@ def embedding(
         drawn = np.random.default_rng(0).permutation(labels.sizes[number])[:_MOST_POINTS]
         rows, codes = labels.rows_of(number)[drawn], labels.codes_of(number)[drawn]
         groups = known.groups(read_tasks(name, len(rows)), len(rows), getattr(model, "unseen_task", "shared"))
-        mapped = fitted.predictor.transform(data.X[rows], groups, 1)
+        mapped = fitted.index.transform(data.X[rows], groups, 1)
         classes = labels.classes[labels.column(number)]
         for axes, points in ((before, as_dense(data.X[rows])), (after, mapped)):
             plane = _principal_plane(points)

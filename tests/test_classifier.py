@@ -10,7 +10,7 @@ import plain
 import samples
 import twins
 from mtlmnn import MultiTaskLMNNClassifier
-from mtlmnn._metric import index as predictor
+from mtlmnn._utils import arrays
 
 DECISIONS = ["vote", "distance", "energy"]
 EUCLIDEAN = {"gamma0": np.inf, "gamma": np.inf, "scale": None}
@@ -154,11 +154,11 @@ def test_several_tasks_need_to_be_told_apart(data):
 
 
 @pytest.mark.parametrize("decision", DECISIONS)
-def test_predicting_in_slabs_changes_nothing(data, decision, monkeypatch):
+def test_predicting_in_batches_changes_nothing(data, decision, monkeypatch):
     X, y, task = data
     model = MultiTaskLMNNClassifier(decision=decision).fit(X, y, task=task)
     expected = model.predict_proba(X, task=task)
-    monkeypatch.setattr(predictor, "_SLAB_ENTRIES", 28)
+    monkeypatch.setattr(arrays, "BATCH_VALUES", 28)
     assert_array_equal(model.predict_proba(X, task=task), expected)
 
 

@@ -1,1 +1,1 @@
-"""What the public estimators share: rollback, stored state, answers and scoring."""
+"""What the public estimators share: base classes, stored state and its migrations, scorers and docstrings."""

@@ -13,13 +13,13 @@ _ENTRY = re.compile(r"^(\S.*?) : (.*)((?:\n +\S.*)+)", re.MULTILINE)
 
 
 def sections_of(docstring: str) -> tuple[str, dict[str, str]]:
-    """The text before the first heading, and that under each."""
+    """Return the text before the first heading, and that under each heading by its title."""
     opening, *rest = _HEADING.split(inspect.cleandoc(docstring))
     return opening.strip(), {title: text.strip() for title, text in zip(rest[::2], rest[1::2], strict=True)}
 
 
 def entries_of(section: str) -> dict[str, tuple[str, str]]:
-    """By name: the type, and the indented description."""
+    """Return each entry of a section by its name, as its type and its indented description."""
     return {name: (kind, text) for name, kind, text in _ENTRY.findall(section)}
 
 

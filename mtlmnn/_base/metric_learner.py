@@ -11,7 +11,6 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted
 
 from .._dask.placement import Placement, placement
 from .._dask.prediction import answered
@@ -31,20 +30,20 @@ from .._preprocessing.scalers import TRANSFORMS
 from .._utils.arrays import Array
 from .._utils.blas import serial_blas
 from .._utils.runtime import thread_count
-from .base import Estimator
+from .base import Estimator, snapshot
 from .docstrings import documented
 
+# The defaults of `tol`, `max_anchors` and `max_memory`. docs/tuning.md and docs/performance.md give their reasons.
 TOL = 0.2
 MAX_ANCHORS = 40_000
 MAX_MEMORY = 1 << 30
 
 
 class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """The base class of `LMNN` and of the multi-task estimators."""
+
     _model_type = FittedModel
     _model: FittedModel
-
-    # Not left unset, since weights that a search routes to its scorer would then be an error.
-    __metadata_request__fit: ClassVar = {"sample_weight": False}
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_neighbors": [Interval(Integral, 1, 10_000, closed="both")],
@@ -98,19 +97,15 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
 
     @contextmanager
     def _placed_fit(self) -> Iterator[Placement]:
+        """As `_fitting`, with serial BLAS. Yields the place where the rows are read: here, or on a cluster."""
         with self._fitting(), serial_blas(), placement(self.client) as place:
             yield place
-
-    @property
-    def _cleans(self) -> bool:
-        """The paper's problem has no clipping, and takes copies as targets."""
-        return self.scale is not None or bool(self.retarget)
 
     def _weighted(self, data: Dataset) -> Dataset:
         return replace(data, labels=with_class_weights(data.labels, self.class_weight))
 
-    def _whole_set(self, data: Dataset) -> Dataset:
-        """Checks and weights rows that should hold every class, as those of a batch need not."""
+    def _checked_and_weighted(self, data: Dataset) -> Dataset:
+        """Return the data with its class weights, after checking that it has every class, as a batch need not."""
         data.require_classes()
         require_known_classes(data.labels, self.class_weight)
         return self._weighted(data)
@@ -124,21 +119,15 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         array of shape (n_samples, n_features)
             Those of X without any task column, bent if `scale` is "asinh" or "rank".
         """
-        check_is_fitted(self)
-        return answered(self, "_columns_here", {"X": X})[0]
+        return answered(snapshot(self), "_transform_columns_here", {"X": X})[0]
 
-    def _columns_here(self, X: Any) -> Array:
+    def _transform_columns_here(self, X: Any) -> Array:
         return np.array(self._model.metric.space.transform.apply(read_rows(self, X, None, reset=False)[0]))
 
-    def _config(
-        self,
-        data: Dataset,
-        place: Placement,
-        weights: Penalties,
-        n_neighbors: int,
-        push_weight: float,
-        copy_rows: bool,
+    def _fit_config(
+        self, data: Dataset, place: Placement, penalties: Penalties, settings: Mapping[str, Any]
     ) -> FitConfig:
+        """Return the configuration of a fit. `settings` holds the parameters that subclasses work out."""
         if self.n_components is not None and self.n_components > data.X.shape[1]:
             raise ValueError(
                 f"n_components={self.n_components} is more than the {data.X.shape[1]} feature columns."
@@ -146,34 +135,41 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         # Without a random_state, fits are still repeatable.
         seed = 0 if self.random_state is None else check_random_state(self.random_state).randint(2**31 - 1)
         return FitConfig(
-            penalties=weights,
-            n_neighbors=n_neighbors,
-            push_weight=float(push_weight),
-            transform=TRANSFORMS[self.scale],
-            cleans=self._cleans,
+            penalties=penalties,
+            n_neighbors=settings["n_neighbors"],
+            push_weight=float(settings["push_weight"]),
+            transform=TRANSFORMS[settings["scale"]],
+            # The paper's problem, which has neither, clips nothing and takes equal rows as targets.
+            cleans=self.scale is not None or bool(self.retarget),
             n_components=self.n_components,
             retarget=self.retarget,
             tol=self.tol,
             max_iter=self.max_iter,
             max_anchors=self.max_anchors,
-            max_memory=int(min(self.max_memory, 2**60)),
+            max_memory=self._max_memory,
             seed=int(seed),
             threads=thread_count(self.n_jobs),
             cluster=place.connection,
-            copy_rows=copy_rows,
+            copy_rows=settings.get("copy_X", False),
             columns=feature_columns(self),
+            diagonal=settings.get("diagonal", 0),
         )
+
+    @property
+    def _max_memory(self) -> int:
+        return int(min(self.max_memory, 2**60))  # it may be inf
 
     def _open_checkpoint(
         self, data: Dataset, config: FitConfig, others: Sequence[Array] = ()
     ) -> tuple[Checkpoint | None, FitConfig]:
+        """Return the checkpoint, if one is wanted, and the configuration with which its fit goes on."""
         if self.checkpoint is None:
             return None, config
         checkpoint = Checkpoint(self.checkpoint, self.get_params(deep=False), data, others)
         return checkpoint, checkpoint.continued(config)
 
-    def _finished(self, model: FittedModel) -> FittedModel:
-        """With whatever else is fitted once the metric is."""
+    def _with_rules(self, model: FittedModel) -> FittedModel:
+        """Return the model with whatever a classifier fits once the metric is known."""
         return model
 
     def _learn(
@@ -188,7 +184,11 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         validate: Callable[[Metric], float] | None = None,
         bar: Monitor | None = None,
     ) -> None:
-        """Fits, and adopts the model. `complete` adds to it what only the entry point knows."""
+        """Fit the metric, and adopt the model.
+
+        `complete` adds to the model what only the calling method knows. For early stopping, the fit learns from
+        the labels in `train`, and `validate` scores each round's metric. `bar` goes on with a search's bar.
+        """
 
         def callback(record: Record, model: FittedModel) -> Any:
             self._adopt(complete(model))  # so that the callback can use the estimator as it now stands
@@ -199,9 +199,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             Checkpointing(checkpoint) if checkpoint else None,
             (bar or ProgressBar()) if self.verbose else None,
             None if self.callback is None else Callback(callback),
-            # A search that chose to stop early has not run out of rounds.
-            ConvergenceCheck() if config.max_iter == self.max_iter else None,
+            ConvergenceCheck(),
         ]
-        self._adopt(self._finished(complete(fit(data, config, start, list(filter(None, monitors)), train))))
+        self._adopt(self._with_rules(complete(fit(data, config, start, list(filter(None, monitors)), train))))
         if checkpoint:
             checkpoint.finish()

@@ -1,4 +1,8 @@
-"""Model files and pickles of format 1, which held an estimator's `__dict__` under the names of that time."""
+"""Opening the model files and pickles of earlier formats. `mtlmnn._moved` has the modules that they name.
+
+Format 1 held an estimator's `__dict__` under the names of that time. Format 2 differs from the present one only
+in what one parameter means.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -35,25 +39,45 @@ class Record:
 Metrics = Labelled = FeatureMap = TableColumns = Record
 
 
-def respelled(content: State) -> State:
-    """A file's JSON, with values as format 2 spells them, records as objects, and the estimator's `kind`."""
+def upgrade_format_2(state: State) -> State:
+    """Return the parameters under which a stored blend gives its old answers.
+
+    Format 2 bent the scores of an uncalibrated vote in a blend, as the calibration (0, 1, 0) does.
+    """
+    entries = state.get("blend")
+    if state.get("decision") != "blend" or not entries or state.get("calibration") is not None:
+        return state
+    if len(entries) == 1 and not entries[0].keys() & {"scale", "diagonal"}:
+        return state
+    votes = ("vote", "distance", "energy")
+    bent = [
+        {**entry, "calibration": [0.0, 1.0, 0.0]}
+        if entry.get("decision") in votes and entry.get("calibration") is None
+        else entry
+        for entry in entries
+    ]
+    return state | {"blend": bent}
+
+
+def respell_format_1(content: State) -> State:
+    """Return a file's JSON with today's tags, its records as plain objects, and the estimator's `kind`."""
     ((kind, _),) = content["estimator"].values()
-    return {"kind": kind, **{name: _respelled(node) for name, node in content.items()}}
+    return {"kind": kind, **{name: _respell(node) for name, node in content.items()}}
 
 
-def _respelled(node: Any) -> Any:
+def _respell(node: Any) -> Any:
     if isinstance(node, list):
-        return list(map(_respelled, node))
+        return list(map(_respell, node))
     if not isinstance(node, dict):
         return node
     ((tag, parts),) = node.items()
     if tag == "record":
-        return {name: _respelled(field) for name, field in parts[1].items()}
-    return {f"${tag}": _respelled(parts)}
+        return {name: _respell(field) for name, field in parts[1].items()}
+    return {f"${tag}": _respell(parts)}
 
 
-def table_parts(content: State) -> tuple[State | None, State | None]:
-    """What format 2 calls `table` and `preparation`."""
+def table_of_format_1(content: State) -> tuple[State | None, State | None]:
+    """Return what a file now calls `table` and `preparation`."""
     if (old := content["preparation"]) is None:
         return content["columns"], None
     parameters = {name: old[name] for name in ("categorical", "fill", "standardize")}
@@ -62,8 +86,8 @@ def table_parts(content: State) -> tuple[State | None, State | None]:
     return content["columns"], {"parameters": parameters, **learned, "output": output}
 
 
-def upgraded(state: State) -> tuple[State, Any]:
-    """The parameters and whatever else stays on the estimator, and its fitted model or None."""
+def upgrade_format_1(state: State) -> tuple[State, Any]:
+    """Return the parameters and whatever else stays on the estimator, and its fitted model or None."""
     state = dict(state)
     if "_table_columns" in state:
         state["_table"] = dict(state.pop("_table_columns"))
@@ -81,7 +105,7 @@ def _metric_model(state: State) -> FittedModel:
     if "_parts" in state:
         parts, targets = state.pop("_parts"), state.pop("_target_tables", [])
         labels = Labels.joined(
-            [Labels.from_table(it["tasks"], it["classes"], it["labels"], it["task_of_row"]) for it in parts]
+            [Labels.from_table(p["tasks"], p["classes"], p["labels"], p["task_of_row"]) for p in parts]
         )
         batches = tuple(part["X"] for part in parts)
         rows = StoredRows(batches) if all(batch.shape[1] for batch in batches) else None
@@ -100,7 +124,7 @@ def _metric_model(state: State) -> FittedModel:
         "n_anchors": 0,
         "sampled": False,
     }
-    report = Report(**{name: state.pop(f"{name}_", own) for name, own in unknown.items()})
+    report = Report(**{name: state.pop(f"{name}_", default) for name, default in unknown.items()})
     tuning = None
     if "best_params_" in state:
         tuning = Tuning(state.pop("cv_results_"), state.pop("best_index_"), state.pop("best_params_"))

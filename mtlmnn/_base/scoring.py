@@ -2,91 +2,123 @@
 
 import inspect
 import math
+import warnings
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._data.containers import as_table
+from .._data.dataset import Dataset
 from .._data.labels import RowsByTask, RowTasks, Vocabulary
 from .._data.reading import take_rows
 from .._data.sparse_rows import as_dense
-from .._tuning.validation import Classify, Exam, Scorer
+from .._tuning.folds import PredictProba, Scorer, ValidationSet
 from .._utils.arrays import Array
-from .answers import Reduce, TaskClassifierMixin, decision_values
-
-_COPIED = ("task_column", "unseen_task", "n_features_in_", "feature_names_in_")
+from .classifier_mixin import TaskClassifierMixin, decision_values
 
 
 class FoldClassifier(TaskClassifierMixin, BaseEstimator):
-    """The model of one split's training rows, for one column of y.
+    """What a scorer gets as its estimator: the model of one split's training rows, for one column of y.
 
     Scorers pass no `task=`, so this one knows the validation rows' tasks itself.
     """
 
-    def _stand_in(
-        self, estimator: Any, exam: Exam, X: Array, probabilities: Array, classify: Classify
-    ) -> Any:
-        self.__dict__.update({name: getattr(estimator, name) for name in _COPIED if hasattr(estimator, name)})
-        self.tasks_, self.classes_ = exam.train.tasks, exam.train.classes[exam.column]
-        self._exam, self._X, self._probabilities, self._classify = exam, X, probabilities, classify
-        return self
+    @classmethod
+    def of(cls, estimator: Any, held: ValidationSet, proba: Array, predict_proba: PredictProba) -> Any:
+        """Return one that reads its input as `estimator` does. `proba` is its answer for the validation set."""
+        model = cls()
+        for name in ("task_column", "unseen_task", "n_features_in_", "feature_names_in_"):
+            if hasattr(estimator, name):
+                setattr(model, name, getattr(estimator, name))
+        model.tasks_, model.classes_ = held.train.tasks, held.train.classes[held.column]
+        model._held, model._proba, model._predict_proba = held, proba, predict_proba
+        return model
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
     def fit(self, X: Any, y: Any) -> Any:
+        """Refuse, since it stands for a fit that has been made."""
         raise TypeError("The estimator that a scorer gets is fitted already, and cannot be fitted again.")
 
     @property
     def _vocabulary(self) -> Vocabulary:
-        return self._exam.train
+        return self._held.train
 
-    def _questions(self, X: Array, tasks: RowTasks | None) -> list[RowsByTask]:
-        groups = self._exam.groups
+    def _is_validation_set(self, X: Array) -> bool:
+        return np.array_equal(X, as_dense(self._held.X))
+
+    def _groups_by_column(self, X: Array, tasks: RowTasks | None) -> list[RowsByTask]:
+        groups = self._held.groups
         if tasks is not None:
-            return super()._questions(X, tasks)
+            return super()._groups_by_column(X, tasks)
         if len(groups) == 1:
             return [[(groups[0][0], np.arange(len(X)))]]
-        if not np.array_equal(X, self._X):
+        if not self._is_validation_set(X):
             raise ValueError(
                 "The scorer asked about other rows than the X that it was given, and their tasks cannot be "
                 "known. Keep the task in a column of X and set task_column, or pass task=."
             )
         return [groups]
 
-    def _class_scores(self, X: Array, groups: RowsByTask, reduce: Reduce) -> Array:
-        known = self._exam.groups
-        same_tasks = len(groups) == len(known) and all(
-            a[0] == b[0] and np.array_equal(a[1], b[1]) for a, b in zip(groups, known, strict=True)
+    def _class_scores(self, X: Array, groups: RowsByTask) -> Array:
+        same_tasks = len(groups) == len(self._held.groups) and all(
+            task == known_task and np.array_equal(rows, known_rows)
+            for (task, rows), (known_task, known_rows) in zip(groups, self._held.groups, strict=True)
         )
-        # One search has answered the usual question for all the rules.
-        usual = same_tasks and np.array_equal(X, self._X)
-        return reduce(self._probabilities.copy() if usual else self._classify(X, groups))
+        return (
+            self._proba.copy()
+            if same_tasks and self._is_validation_set(X)
+            else self._predict_proba(X, groups)
+        )
 
     def predict_proba(self, X: Any, *, task: Any = None) -> Array:
-        (probabilities,) = self._answers(X, task).values()
-        return probabilities
+        """Return the probabilities, of shape (n_samples, n_classes)."""
+        (proba,) = self._answer("_class_scores", X, task).values()
+        return proba
 
     def decision_function(self, X: Any, *, task: Any = None) -> Array:
+        """Return the log-probabilities, or for two classes the log-odds of the second."""
         return decision_values(self.predict_proba(X, task=task), as_logarithms=True)
 
 
-def make_scorer(estimator: Any, source: Any, first_row: int) -> Scorer | None:
-    """For the estimator's `scoring`. `source` is the X, as given, of the rows from `first_row` on."""
+def make_scorer(estimator: Any, data: Dataset, first_row: int = 0) -> Scorer | None:
+    """Return the estimator's `scoring` for validation rows from `data`, or None if it has none.
+
+    Among all the rows of the fit, those of `data` are numbered from `first_row` on.
+    """
     if estimator.scoring is None:
         return None
     scorer = get_scorer(estimator.scoring)
-    plain = estimator.task_column is None and as_table(source) is None
+    is_bare_array = estimator.task_column is None and as_table(data.source) is None
+    # What scikit-learn's make_scorer returns takes weights whether or not the function in it does.
+    takes_weights = "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+    if (
+        get_config()["enable_metadata_routing"]
+        and hasattr(scorer, "set_score_request")
+        and (get_routing_for_object(scorer).score.requests.get("sample_weight") is False)
+    ):
+        takes_weights = False
+    elif not takes_weights and data.labels.sample_weights is not None:
+        warnings.warn(
+            f"The scoring {estimator.scoring!r} does not support sample_weight, so the validation rows are "
+            "scored without their weights.",
+            stacklevel=3,
+        )
 
-    def score(exam: Exam, X: Array, probabilities: Array, classify: Classify) -> float:
-        X = as_dense(X, "Leave scoring at None")
-        model = FoldClassifier()._stand_in(estimator, exam, X, probabilities, classify)
-        given = X.copy() if plain else take_rows(source, exam.rows - first_row)
-        weighted = exam.weights is not None and "sample_weight" in inspect.signature(scorer).parameters
-        weights = {"sample_weight": exam.weights} if weighted else {}
-        value = scorer(model, given, model.classes_[exam.truth], **weights)
+    def score(held: ValidationSet, proba: Array, predict_proba: PredictProba) -> float:
+        model, X = (
+            FoldClassifier.of(estimator, held, proba, predict_proba),
+            as_dense(held.X, "Leave scoring at None"),
+        )
+        # The scorer gets a copy, which it may change.
+        rows = X.copy() if is_bare_array else take_rows(data.source, held.rows - first_row)
+        weights = {"sample_weight": held.weights} if takes_weights and held.weights is not None else {}
+        value = scorer(model, rows, model.classes_[held.truth], **weights)
         if math.isnan(value):
             raise ValueError(f"scoring={estimator.scoring!r} gave NaN on the validation rows.")
         return value

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._model.blend.recipe import DECISIONS
 from .._preprocessing.scalers import TRANSFORMS
+from .._rules import RULES as DECISIONS
 from .tables.cells import clean
 from .tables.table import InputError, listing
 

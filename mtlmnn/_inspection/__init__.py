@@ -1,1 +1,1 @@
-"""Why a model answers as it does. docs/explanations.md gives the definitions."""
+"""What a fitted model can tell about its answers: explanations, column importances and novelty."""

@@ -1,4 +1,4 @@
-"""`Reasons` as tables in the user's names."""
+"""The result of `explain`, as data frames that use the caller's names for tasks, classes and columns."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._data.values import names_of, objects
 from .._utils.arrays import Array
-from .explainer import Reasons
+from .explain import Reasons
 
 
 class Explanation(NamedTuple):
@@ -24,11 +24,12 @@ class Explanation(NamedTuple):
 
 
 def or_none(names: Array, places: Array) -> Array:
-    """The names at these places as objects, with None for -1."""
+    """Return an object array of the names at these places, with None for -1."""
     return objects([*names_of(names), None])[places]
 
 
 def as_tables(reasons: Reasons, tasks: Array, classes: Array, columns: Sequence[Any]) -> Explanation:
+    """Return the three tables, given the names that the codes in `reasons` stand for."""
     winners, runners_up = reasons.classes.T
     answers = {
         "prediction": classes[winners],

@@ -1,196 +1,218 @@
-"""Mapping, searching and classifying new rows, with maps and indexes that are built on demand."""
+"""Distances and neighbours among a model's reference rows, under one metric.
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+Throughout, a task is a position in `labels.tasks`, or None for an unseen task, which has the shared metric.
+`groups` lists each task of some queries with the numbers of its queries.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from .._data.labels import Labels, RowsByTask
+from .._data.labels import RowsByTask
 from .._data.values import names_of
 from .._knn.exact import check_neighbour_count
-from .._rules import Rule
-from .._rules.rule import best_codes
-from .._rules.vote import Vote
 from .._utils.arrays import Array, fill_rows
-from .._utils.cache import Cache, Shelf
+from .._utils.cache import Cache
 from .._utils.memory import require_memory
-from .maps import LinearMap, SearchMap, require_square
+from .maps import LinearMap, require_square
 from .metric import Metric
-from .rows import StoredRows
-from .task_index import Queries, Reference
-
-# Queries are classified in slabs of about this many numbers.
-_SLAB_ENTRIES = 1 << 22
+from .rows import ReferenceSet
+from .task_index import TaskIndex
 
 
-class _Key(NamedTuple):
-    """Tasks with the same blocks share their map, and their index of the pooled rows."""
+class _CacheKey(NamedTuple):
+    metric_name: Hashable
+    content: Hashable
+    blocks: tuple[Any, ...]  # tasks with the same blocks have the same metric, and so share what is cached
+    uses_all_tasks: bool
 
-    holds: str  # "map", "search map", "own rows" or "pooled rows"
-    blocks: tuple[Any, ...]
-    task: Any = None
+
+def survives_add_task(key: _CacheKey) -> bool:
+    """Return whether a cached value still holds once a task has been added to the model."""
+    return key.metric_name is None and not key.uses_all_tasks
 
 
-class Neighbours(NamedTuple):
-    """A row for each query, nearest first."""
+class Neighbors(NamedTuple):
+    """The nearest reference rows of some queries. Each field has shape (n_queries, k), the nearest first."""
 
-    squares: Array
+    distances: Array
     rows: Array
     codes: Array
-    weights: Array
+    weights: Array | None  # None if all rows weigh the same
 
 
-class Predictor:
-    """A task is a place in `labels.tasks`, or None for an unseen one. Nothing here is ever stored."""
+class NeighborIndex:
+    """Maps and searches the reference rows under one metric. It builds what it needs on demand.
+
+    Parameters
+    ----------
+    metric : Metric
+    reference : ReferenceSet
+    cache : Cache
+        Holds every copy that is made of the rows. All the indexes of a model share one, and so one budget.
+    name : hashable
+        Tells this index's entries in the cache from the others'. None is the model's learned metric.
+    keeps_distances : bool
+        Whether `remember` keeps its results, as suits a search that tries many rules on the same queries.
+    """
 
     def __init__(
         self,
         metric: Metric,
-        rows: StoredRows | None,
-        labels: Labels,
-        cleaned: bool,
-        cache: Cache | Shelf | None = None,
+        reference: ReferenceSet,
+        cache: Cache,
+        name: Hashable = None,
+        keeps_distances: bool = False,
     ) -> None:
-        self._metric, self._stored, self._labels = metric, rows, labels.counted
-        self._cleaned = cleaned
-        self.cache = cache or Cache()
+        self.metric, self.reference, self.labels = metric, reference, reference.labels
+        self._cache, self._name = cache, name
+        self._remembered: dict[Hashable, Any] | None = {} if keeps_distances else None
 
-    def inherit(self, earlier: "Predictor") -> None:
-        """Takes over what still holds from before a task was added."""
-        assert isinstance(earlier.cache, Cache)
-        self.cache = earlier.cache.only(lambda key: key.holds != "pooled rows")
+    def under(self, metric: Metric, name: Hashable) -> "NeighborIndex":
+        """Return an index of the same rows under another metric, which shares the cache."""
+        return NeighborIndex(metric, self.reference, self._cache, name)
 
-    @cached_property
-    def _rows(self) -> StoredRows:
-        assert self._stored is not None
-        return StoredRows(tuple(map(self._metric.space.transform.apply, self._stored.batches)))
+    def values_per_query(self, X: Array) -> int:
+        """Return about how many numbers a row of X takes once it is mapped."""
+        stays_sparse = self.metric.has_identity_term and sparse.issparse(self.reference.rows.batches[0])
+        if stays_sparse:
+            return 2 * self.metric.shared.shape[1] + X.size // len(X)
+        return max(self.metric.space.size, X.size // len(X))
+
+    def cached(
+        self,
+        content: Hashable,
+        task: int | None,
+        make: Callable[[], Any],
+        call: object = None,
+        uses_all_tasks: bool = False,
+    ) -> Any:
+        """Return `make()` through the cache, where `content` names it among the values of the task's metric.
+
+        `call` is as in `Cache.get`. A value that `uses_all_tasks` is dropped when a task is added.
+        """
+        blocks = self.metric.blocks_of(self.labels.key_at(task))
+        return self._cache.get(_CacheKey(self._name, content, blocks, uses_all_tasks), make, call)
+
+    def remember(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Return `make()`, which is computed once for each key if this index keeps its distances."""
+        if self._remembered is None:
+            return make()
+        if key not in self._remembered:
+            self._remembered[key] = make()
+        return self._remembered[key]
 
     def linear_map(self, task: int | None, call: object = None) -> LinearMap:
-        name = self._labels.key_at(task)
-        key = _Key("map", self._metric.blocks_of(name))
-        return self.cache.get(key, lambda: self._metric.linear_map(name), call or object())
+        """Return the map that `transform` applies for the task."""
+        return self.cached("map", task, lambda: self.metric.linear_map(self.labels.key_at(task)), call)
 
-    def search_map(self, task: int | None, call: object = None) -> SearchMap:
-        name = self._labels.key_at(task)
-        key = _Key("search map", self._metric.blocks_of(name))
-        return self.cache.get(key, lambda: self._metric.search_map(name), call or object())
+    def components(self, task: int | None) -> Array:
+        """Return the task's map as a matrix of shape (metric.n_outputs, n_features)."""
+        if not self.metric.padded:
+            return self.linear_map(task).dense()
+        require_square(width := self.metric.n_outputs)
+        return np.pad(self.linear_map(task).dense(), ((0, width - self.metric.space.size), (0, 0)))
 
     def transform(self, X: Array, groups: RowsByTask, threads: int) -> Array:
-        call, X = object(), self._metric.space.transform.apply(X)
-        width = self._metric.n_outputs
-        require_memory(
-            32.0 * len(X) * width * sparse.issparse(X),
-            f"Mapping {len(X):,} rows to {width:,} columns",
-            "Fit with n_components, or map fewer rows at a time",
-        )
+        """Return each row of X under its task's map, of shape (len(X), metric.n_outputs) and X's dtype."""
+        call, width = object(), self.metric.n_outputs
+        X = self.metric.space.transform.apply(X)
+        if sparse.issparse(X):
+            work = f"Mapping {len(X):,} rows to {width:,} columns"
+            require_memory(32.0 * len(X) * width, work, "Fit with n_components, or map fewer rows at a time")
         parts = [
             (rows, self.linear_map(task, call).apply(X, rows, None, threads, X.dtype))
             for task, rows in groups
         ]
         mapped = fill_rows(len(X), parts)
-        return np.pad(mapped, ((0, 0), (0, width - mapped.shape[1]))) if self._metric.padded else mapped
+        return np.pad(mapped, ((0, 0), (0, width - mapped.shape[1]))) if self.metric.padded else mapped
 
-    def components(self, task: int | None) -> Array:
-        if not self._metric.padded:
-            return self.linear_map(task).dense()
-        require_square(width := self._metric.n_outputs)
-        return np.pad(self.linear_map(task).dense(), ((0, width - self._metric.space.size), (0, 0)))
+    def build(self, task: int | None, rows: Array, threads: int) -> TaskIndex:
+        """Return a new index of any stored rows under the task's metric. It is not cached."""
+        stored, transform = self.reference.rows, self.metric.space.transform
+        search_map = self.cached("search map", task, lambda: self.metric.search_map(self.labels.key_at(task)))
+        columns = None
+        if transform.is_linear and len(stored.batches) == 1:
+            columns = stored.batches[0]
+        elif not transform.is_linear and 2 * len(rows) > self.labels.n_rows:
+            # Tasks that search the pooled rows under metrics of their own would each transform them again.
+            columns = self.cached("columns", None, lambda: transform.apply(stored.whole()), None, True)
+        return TaskIndex(stored, transform, rows, search_map, threads, columns)
 
-    def _reference(
-        self, task: int | None, pooled: bool, threads: int, call: object
-    ) -> tuple[Reference, Array]:
-        """The rows that a task searches, and their classes. One without rows of its own searches all."""
-        labels, name = self._labels, self._labels.key_at(task)
-        own = None if pooled or task is None or len(labels.rows_of(task)) == 0 else task
-        if labels.multi_label and task is None:
-            raise ValueError("A model of a 2-D y has no reference rows for an unseen task.")
-        if labels.multi_label and own is None:
-            raise ValueError(f"Task {name!r} has no labelled rows yet.")
-        key = _Key(
-            "pooled rows" if own is None else "own rows",
-            self._metric.blocks_of(name),
-            self._labels.key_at(own),
-        )
+    def of_rows(self, task: int | None, rows: Array, threads: int, call: object = None) -> TaskIndex:
+        """Return the cached index of these few stored rows, which belong to the task unless that is None."""
+        if task is not None and len(rows) == len(self.labels.rows_of(task)):
+            return self.of_task(task, False, threads, call)
+        return self.cached(rows.tobytes(), task, lambda: self.build(task, rows, threads), call)
 
-        def build() -> Reference:
-            return Reference(
-                self._rows, labels.rows_of(own), labels.weights_of(own), self.search_map(task, call), threads
-            )
+    def owner(self, task: int | None, pooled: bool) -> int | None:
+        """Return the task whose rows `task` searches, or None if it searches all tasks' rows."""
+        return task if self.reference.has_rows(task) and not pooled else None
 
-        return self.cache.get(key, build, call), labels.codes_of(own)
+    def of_task(
+        self, task: int | None, pooled: bool, threads: int, call: object = None, distinct: bool = False
+    ) -> TaskIndex:
+        """Return the cached index of the rows that the task searches, or with `distinct` of one of each kind.
 
-    def classify(
-        self,
-        X: Array,
-        groups: RowsByTask,
-        rules: Sequence[Rule],
-        pooled: bool,
-        threads: int,
-        reduce: Callable[[Array], Array] = np.asarray,
-    ) -> list[Array]:
-        """For each rule, `reduce` of the rows' class probabilities. One search serves all the rules."""
-        call, X = object(), self._metric.space.transform.apply(X)
-        parts: list[list[tuple[Array, Array]]] = [[] for _ in rules]
-        for task, rows in groups:
-            reference, codes = self._reference(task, pooled, threads, call)
-            n_classes = len(self._labels.classes[self._labels.column(task)])
-            k = min(reference.rows_for(max(rule.n_nearest for rule in rules)), len(codes))
-            size = max(1, _SLAB_ENTRIES // max(reference.width, n_classes, k))
-            for slab in (rows[begin : begin + size] for begin in range(0, len(rows), size)):
-                z = reference.mapped(X, slab, threads)
-                distances = positions = np.empty((len(z), 0))
-                if k:
-                    distances, positions = reference.nearest(X, slab, z, k, threads)
-                queries = Queries(
-                    z, reference, codes, n_classes, distances, positions, self._cleaned, threads
-                )
-                for own, rule in zip(parts, rules, strict=True):
-                    own.append(
-                        (
-                            slab,
-                            rule.winners(queries)
-                            if reduce is best_codes
-                            else reduce(rule.probabilities(queries)),
-                        )
-                    )
-        return [fill_rows(len(X), own) for own in parts]
+        Its rows are `labels.rows_of(self.owner(task, pooled))`.
+        """
+        owner = self.owner(task, pooled)
+        rows = (self.reference.distinct if distinct else self.labels).rows_of(owner)
+        # Where no rows are equal, the count is the same, and both kinds of caller get one index.
+        content = "rows", self.labels.key_at(owner), len(rows)
+        return self.cached(content, task, lambda: self.build(task, rows, threads), call, owner is None)
 
-    def around(
-        self, X: Array, rows: Array, task: int | None, k: int, pooled: bool, threads: int
-    ) -> Neighbours:
-        """Up to k neighbours of these rows of X, which has passed through the column transform."""
-        reference, codes = self._reference(task, pooled, threads, object())
-        z = reference.mapped(X, rows, threads)
-        distances, positions = reference.nearest(X, rows, z, min(k, len(codes)), threads)
-        weights = self._labels.weights_of(None if pooled else task)
-        weights = np.ones(positions.shape) if weights is None else weights[positions]
-        return Neighbours(distances**2, reference.rows[positions], codes[positions], weights)
+    def queries(self, X: Array, groups: RowsByTask, threads: int, call: object = None) -> "Queries":
+        """Return the rows of X, of shape (n_queries, n_features), as queries under this metric."""
+        return Queries(self, self.metric.space.transform.apply(X), groups, threads, call or object())
 
-    def voters(
-        self, X: Array, rows: Array, task: int | None, vote: Vote, pooled: bool, threads: int
-    ) -> tuple[Array, Array]:
-        """As `around`: the numbers of the rows that vote, and what each counts for."""
-        reference, codes = self._reference(task, pooled, threads, object())
-        k = min(reference.rows_for(vote.n_voters), len(codes))
-        distances, positions = reference.nearest(X, rows, reference.mapped(X, rows, threads), k, threads)
-        return reference.rows[positions], vote.votes(reference, distances, positions)
-
-    def nearest(
+    def kneighbors(
         self, X: Array | None, groups: RowsByTask, k: int, pooled: bool, threads: int
     ) -> tuple[Array, Array]:
-        """Distances and row numbers. Without X, each stored row is a query that leaves itself out."""
-        call, queries = object(), self._rows.whole() if X is None else self._metric.space.transform.apply(X)
-        tasks, distances, numbers = self._labels.tasks, [], []
+        """Return the distances and the numbers of the k nearest rows, each of shape (n_queries, k).
+
+        Without X, each stored row is a query that leaves itself out.
+        """
+        queries = self.queries(self.reference.rows.whole() if X is None else X, groups, threads)
+        tasks, n_queries, distances, numbers = self.labels.tasks, len(queries.X), [], []
         for task, rows in groups:
-            reference, _ = self._reference(task, pooled, threads, call)
-            name = "n_neighbors"
+            index, name = self.of_task(task, pooled, threads, queries.call), "n_neighbors"
             if task is not None and len(tasks) > 1:
                 name += f", for task {names_of(tasks[task : task + 1])[0]!r},"
-            check_neighbour_count(k, len(reference.rows) - (X is None), len(queries), name)
-            z = reference.mapped(queries, rows, threads)
-            found = reference.nearest(queries, rows, z, k, threads, leave_out=X is None)
-            distances.append((rows, found[0]))
-            numbers.append((rows, reference.rows[found[1]]))
-        return fill_rows(len(queries), distances), fill_rows(len(queries), numbers)
+            check_neighbour_count(k, len(index.rows) - (X is None), n_queries, name)
+            found, positions = index.kneighbors(queries.X, rows, k, threads, leave_out=X is None)
+            distances.append((rows, found))
+            numbers.append((rows, index.rows[positions]))
+        return fill_rows(n_queries, distances), fill_rows(n_queries, numbers)
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Rows that a rule is asked about. All their tasks belong to one column of y."""
+
+    index: NeighborIndex
+    X: Array  # after the metric's column transform
+    groups: RowsByTask
+    threads: int
+    call: object  # as in `Cache.get`
+    identity: object = field(default_factory=object)  # stands for these queries in `index.remember`
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes in their column of y."""
+        return self.index.reference.n_classes(self.groups[0][0])
+
+    def neighbors(
+        self, task: int | None, rows: Array, k: int, pooled: bool, distinct: bool = False
+    ) -> Neighbors:
+        """Return up to k neighbours of these queries, in the index that `NeighborIndex.of_task` gives."""
+        labels = self.index.reference.distinct if distinct else self.index.labels
+        searched = self.index.of_task(task, pooled, self.threads, self.call, distinct)
+        distances, positions = searched.kneighbors(self.X, rows, k, self.threads)
+        owner = self.index.owner(task, pooled)
+        codes, weights = labels.codes_of(owner)[positions], labels.weights_of(owner)
+        weights = None if weights is None else weights[positions]
+        return Neighbors(distances, searched.rows[positions], codes, weights)

@@ -1,4 +1,4 @@
-"""A linear map under which Euclidean distance is a learned distance."""
+"""Linear maps under which the Euclidean distance is a task's learned distance."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,10 +14,30 @@ from .._knn.sparse import SparsePoints
 from .._utils.arrays import Array
 from .._utils.memory import require_memory
 
+# Mapped rows. Sparse rows stay sparse under a metric that is a multiple of the identity plus a low rank.
+Points = Array | SparsePoints
+
+
+def sq_distances(queries: Any, rows: Points, threads: int) -> Array:
+    """Return the squared Euclidean distances between points of one kind, of shape (n_queries, n_rows)."""
+    if isinstance(rows, SparsePoints):
+        return rows.squares_from(queries, threads)
+    return _kernels.squared_distances(queries, rows, threads)
+
+
+def require_square(n_features: int) -> None:
+    """Raise MemoryError if a square matrix of this size, and a copy of it, cannot fit."""
+    advice = "Use transform on a few rows at a time, or fit with n_components"
+    require_memory(16.0 * n_features**2, f"A {n_features} x {n_features} matrix", advice)
+
 
 @dataclass(frozen=True)
 class LinearMap:
-    """x -> matrix @ x. For wide data, x -> u + span @ matrix @ span.T @ u, with u = column_scale * x."""
+    """The map x -> matrix @ x.
+
+    After a fit on more columns than rows, it is the identity outside the orthonormal columns of `span`:
+    x -> u + span @ matrix @ span.T @ u, with u = column_scale * x. That needs no square matrix of X's width.
+    """
 
     matrix: Array
     span: Array | None = None
@@ -25,55 +45,50 @@ class LinearMap:
 
     @property
     def nbytes(self) -> int:
+        """Its size in the cache."""
         return self.matrix.nbytes + (0 if self.span is None else 2 * self.span.nbytes)
 
     @cached_property
-    def _by_column(self) -> Array:
+    def _transposed(self) -> Array:
         return np.ascontiguousarray(self.matrix.T)
 
     @cached_property
-    def _inward(self) -> Array:
+    def _into_span(self) -> Array:
         assert self.span is not None
         return self.matrix @ self.span.T
 
     def apply(
         self, X: Any, rows: Array | None, centre: Array | None, threads: int, dtype: Any = np.float64
     ) -> Array:
-        """To these rows of X (or all), less `centre`."""
+        """Return the images of these rows of X, or of all, less `centre`. The shape is (n_rows, n_outputs)."""
         if self.span is None and not sparse.issparse(X):
             return _kernels.map_rows([_kernels.Rows(X, rows, centre)], [self.matrix], threads, dtype)[0]
         chosen = X if rows is None else X[rows]
         if self.span is None:
-            mapped = _kernels.Sparse(chosen).times(
-                self._by_column, np.empty((len(chosen), len(self.matrix))), threads
-            )
+            mapped = np.empty((len(chosen), len(self.matrix)))
+            _kernels.Sparse(chosen).times(self._transposed, mapped, threads)
             return np.asarray(mapped if centre is None else mapped - self.matrix @ centre, dtype)
         chosen = as_dense(chosen, "Fit with n_components")
         scaled = (chosen if centre is None else chosen - centre) * self.column_scale
         if self.span.size:
-            inside = _kernels.map_rows([_kernels.Rows(scaled)], [self._inward], threads)[0]
+            inside = _kernels.map_rows([_kernels.Rows(scaled)], [self._into_span], threads)[0]
             scaled += _kernels.map_rows([_kernels.Rows(inside)], [self.span], threads)[0]
         return np.ascontiguousarray(scaled, dtype)
 
     def dense(self) -> Array:
+        """Return the map as a new matrix of shape (n_outputs, n_features)."""
         if self.span is None:
             return self.matrix.copy()
         require_square(len(self.span))
         return (np.eye(len(self.span)) + self.span @ self.matrix @ self.span.T) * self.column_scale
 
 
-def require_square(d: int) -> None:
-    require_memory(
-        16.0 * d * d, f"A {d} x {d} matrix", "Use transform on a few rows at a time, or fit with n_components"
-    )
-
-
-Points = Array | SparsePoints
-
-
 @dataclass(frozen=True)
 class SearchMap:
-    """The `maps` side by side, and then the columns themselves times `column_scale`, if there is one."""
+    """The cheapest map to search under. Unlike that of `transform`, it may have any number of outputs.
+
+    Its outputs are those of all the `maps`, and then the columns times `column_scale`, if there is one.
+    """
 
     maps: list[LinearMap]
     column_scale: Array | None = None
@@ -81,28 +96,21 @@ class SearchMap:
 
     @property
     def nbytes(self) -> int:
-        return sum(own.nbytes for own in self.maps[self.n_shared :])
+        """Its size in the cache, without what it shares."""
+        return sum(linear_map.nbytes for linear_map in self.maps[self.n_shared :])
 
     def centre(self, sample: Any) -> Array | None:
-        """For rows like these. It is None if they are to stay sparse."""
-        return (
-            None if sparse.issparse(sample) and self.column_scale is not None else centre_of(as_dense(sample))
-        )
+        """Return a centre of shape (n_features,) for rows like these, or None if they are to stay sparse."""
+        stays_sparse = sparse.issparse(sample) and self.column_scale is not None
+        return None if stays_sparse else centre_of(as_dense(sample))
 
-    def apply(self, X: Any, rows: Array | None, centre: Array | None, threads: int) -> Any:
-        """`Points` for these rows of X, or for all."""
-        parts = [own.apply(X, rows, centre, threads) for own in self.maps]
+    def apply(self, X: Any, rows: Array, centre: Array | None, threads: int) -> Any:
+        """Return `Points` for these rows of X less `centre`. They are sparse if that is None."""
+        parts = [linear_map.apply(X, rows, centre, threads) for linear_map in self.maps]
         if self.column_scale is not None:
-            chosen = X if rows is None else X[rows]
             if centre is None:
-                rest = sparse.csr_array(chosen, dtype=np.float64, copy=True)
-                rest.data *= self.column_scale[rest.indices]
-                return SparsePoints(np.hstack([np.empty((rest.shape[0], 0)), *parts]), rest)
-            parts.append((as_dense(chosen) - centre) * self.column_scale)
+                scaled = sparse.csr_array(X[rows], dtype=np.float64, copy=True)
+                scaled.data *= self.column_scale[scaled.indices]
+                return SparsePoints(np.hstack([np.empty((len(rows), 0)), *parts]), scaled)
+            parts.append((as_dense(X[rows]) - centre) * self.column_scale)
         return np.ascontiguousarray(parts[0] if len(parts) == 1 else np.hstack(parts))
-
-
-def squares_between(queries: Any, rows: Points, threads: int) -> Array:
-    if isinstance(rows, SparsePoints):
-        return rows.squares_from(queries, threads)
-    return _kernels.squared_distances(queries, rows, threads)

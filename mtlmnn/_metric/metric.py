@@ -1,4 +1,9 @@
-"""A learned metric: a Space, and the factors of its named blocks."""
+"""A learned multi-task metric.
+
+Under a matrix M, two rows with the difference v have the squared distance v'Mv. A task's M is a sum of
+*blocks*: one that all tasks share, one for each group of tasks that it belongs to, and one of its own. A block
+is stored as a *factor* F with block = F F', in the coordinates of a `Space`.
+"""
 
 import math
 from collections.abc import Iterable
@@ -9,27 +14,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _kernels
-from .._utils.arrays import Array
+from .._utils.arrays import Array, batch_size
 from .maps import LinearMap, SearchMap, require_square
 from .space import Space
 
-_UNLIKE = 100
-_ROUNDING = 1e-13
-_MOST_FLAT = 1 << 26
-
 
 class Group(NamedTuple):
+    """The keys of the tasks that share a further block, and its factor."""
+
     members: list[Any]
     factor: Array
 
 
 @dataclass(frozen=True)
 class Metric:
-    """Task t measures by the shared block, plus those of its groups and its own. Tasks go by their keys.
+    """The factors of all blocks. Tasks go by their keys, and one without a factor adds nothing.
 
-    After a fit on more columns than rows, the shared block is also the identity outside the orthonormal
-    columns of `span`, with `outside` times that as its factor. An empty span thus gives it a multiple of I,
-    beside a thin factor. A task without a factor adds nothing.
+    A fit on more columns than rows learns nothing outside the span of the rows. `span` then holds an
+    orthonormal basis of it, of shape (n_features, rank), and the shared block is `outside`**2 times the
+    identity in all other directions. With a span of rank 0, the shared block is that multiple of the identity
+    plus the block of a thin factor.
     """
 
     space: Space
@@ -42,20 +46,23 @@ class Metric:
 
     @classmethod
     def of_columns(cls, space: Space) -> "Metric":
-        """The identity in a space without a projection. Its span is empty, so that it needs no matrix."""
+        """Return the identity in a space that has no projection. Its empty span saves a square matrix."""
         nothing = np.empty((space.size, 0))
         return cls(space, nothing, nothing)
 
     @property
     def n_outputs(self) -> int:
+        """The number of columns that `transform` gives."""
         return len(self.space.column_scale) if self.padded else self.space.size
 
     @property
     def has_span(self) -> bool:
+        """Whether it was learned within the span of fewer rows than columns."""
         return self.span is not None and self.span.size > 0
 
     @property
-    def _has_floor(self) -> bool:
+    def has_identity_term(self) -> bool:
+        """Whether the shared block is a multiple of the identity plus a low rank."""
         return self.span is not None and not self.has_span
 
     @cached_property
@@ -67,18 +74,19 @@ class Metric:
         return found
 
     def blocks_of(self, task: Any) -> tuple[Any, ...]:
-        """Equal for two tasks just if they have the same blocks."""
+        """Return a hashable name for the task's blocks. Tasks with equal names have the same metric."""
         return tuple(self._groups_of.get(task, ())), task if task in self.task_factors else None
 
     def added_factors(self, task: Any) -> list[Array]:
-        """What a task adds to the shared block: its groups' blocks and its own."""
-        groups, own = self.blocks_of(task)
-        return [self.groups[name].factor for name in groups] + (
-            [] if own is None else [self.task_factors[own]]
-        )
+        """Return the factors that a task adds to the shared one: its groups' and its own."""
+        factors = [self.groups[name].factor for name in self._groups_of.get(task, ())]
+        return [*factors, self.task_factors[task]] if task in self.task_factors else factors
+
+    def _added_factor(self, task: Any) -> Array:
+        return np.hstack([self.shared[:, :0], *self.added_factors(task)])
 
     def linear_map(self, task: Any) -> LinearMap:
-        """The map for a task. One that has no blocks of its own, such as None, gets the shared metric's."""
+        """Return the task's map. A task without blocks of its own, such as None, gets the shared one."""
         factor = np.hstack([self.shared, *self.added_factors(task)])
         if self.span is None:
             return LinearMap(self.space.map_on_columns(_upper_factor(factor)))
@@ -86,8 +94,8 @@ class Metric:
             return LinearMap(factor[:0], self.span, self.outside * self.space.column_scale)
         factor /= self.outside
         span, within = self.span, self.span.T @ factor
-        # Only a task that was added later reaches beyond the span, and a new basis is dear on wide data.
-        beyond = np.linalg.norm(factor - span @ within, axis=0) > _ROUNDING * np.linalg.norm(factor, axis=0)
+        # Only a task that was added later reaches beyond the span, and a new basis is slow on wide data.
+        beyond = np.linalg.norm(factor - span @ within, axis=0) > 1e-13 * np.linalg.norm(factor, axis=0)
         if beyond.any():
             span = np.linalg.qr(np.hstack([span, factor[:, beyond]]))[0]
             inside = span.T @ self.span
@@ -96,22 +104,24 @@ class Metric:
         return LinearMap(upper - identity, span, self.outside * self.space.column_scale)
 
     def search_map(self, task: Any) -> SearchMap:
-        """Thin factors stay as they are, so that no task needs a square matrix of its own."""
-        added = np.hstack([self.shared[:, :0], *self.added_factors(task)])
-        if not self._has_floor and 2 * added.shape[1] > self.space.size:
+        """Return the map to search under. Thin factors stay thin, so that a task needs no square matrix."""
+        added = self._added_factor(task)
+        if not self.has_identity_term and 2 * added.shape[1] > self.space.size:
             return SearchMap([self.linear_map(task)])
         maps = [self._shared_map, LinearMap(self.space.map_on_columns(added.T))]
-        scale = self.outside * self.space.column_scale if self._has_floor else None
-        return SearchMap([own for own in maps if len(own.matrix)], scale, n_shared=int(self.shared.size > 0))
+        scale = self.outside * self.space.column_scale if self.has_identity_term else None
+        return SearchMap(
+            [part for part in maps if len(part.matrix)], scale, n_shared=int(self.shared.size > 0)
+        )
 
     @cached_property
     def _shared_map(self) -> LinearMap:
-        if self._has_floor:
+        if self.has_identity_term:
             return LinearMap(self.space.map_on_columns(self.shared.T))
         return self.linear_map(None)
 
     def matrix(self, factors: Iterable[Array], with_shared: bool) -> Array:
-        """The sum of these blocks, in the units of the columns."""
+        """Return the sum of these factors' blocks in the units of X, of shape (n_features, n_features)."""
         require_square(len(self.space.column_scale))
         total = self.space.matrix_on_columns(
             np.hstack([self.shared if with_shared else self.shared[:, :0], *factors])
@@ -121,8 +131,17 @@ class Metric:
             total.flat[:: len(total) + 1] += (self.outside * self.space.column_scale) ** 2
         return total
 
+    def apply_matrix(self, task: Any, vectors: Array) -> Array:
+        """Return `vectors @ M`, of shape (n_vectors, n_features), without forming the task's matrix M."""
+        scaled = vectors * self.space.column_scale
+        factor = np.hstack([self.shared, *self.added_factors(task)])
+        product = self.space.unprojected(factor @ (factor.T @ self.space.projected(scaled.T))).T
+        if self.span is not None:
+            product += self.outside**2 * (scaled - scaled @ self.span @ self.span.T)
+        return product * self.space.column_scale
+
     def column_weights(self, tasks: list[Any]) -> Array:
-        """The diagonal of these tasks' mean metric, in the units of the columns."""
+        """Return the diagonal of these tasks' mean matrix in the units of X, of shape (n_features,)."""
 
         def diagonal(factor: Array) -> Array:
             return np.square(self.space.unprojected(factor)).sum(axis=1)
@@ -134,8 +153,8 @@ class Metric:
         return total * self.space.column_scale**2
 
     def similarity(self, tasks: list[Any]) -> Array:
-        """The cosine between each two tasks' own additions to the shared block."""
-        factors = [np.hstack([self.shared[:, :0], *self.added_factors(task)]) for task in tasks]
+        """Return the cosines between what the tasks add to the shared block, of shape (n_tasks, n_tasks)."""
+        factors = [self._added_factor(task) for task in tasks]
         products = _inner_products(factors)
         sizes = np.sqrt(products.diagonal())
         nothing = sizes == 0
@@ -145,7 +164,7 @@ class Metric:
         return cosines
 
     def shared_within(self, subspace: Space) -> Array:
-        """A factor of the whole shared block, after the projection of `subspace`."""
+        """Return a factor of the whole shared block after the projection of `subspace`."""
         shared = subspace.projected(self.shared)
         if self.span is None:
             return shared
@@ -153,7 +172,7 @@ class Metric:
         return np.hstack([shared, self.outside * (axes - axes @ self.span @ self.span.T)])
 
     def lifted(self, outer: Space) -> "Metric":
-        """A metric that was learned on the coordinates of `outer`, as one on X.
+        """Return this metric, which was learned on the coordinates of `outer`, as one on X.
 
         If `outer` projects, this metric's own columns must have one scale.
         """
@@ -174,18 +193,25 @@ class Metric:
             outer.unprojected(self.shared),
             outer.projection.T,
             {task: outer.unprojected(factor) for task, factor in self.task_factors.items()},
-            {name: Group(members, outer.unprojected(own)) for name, (members, own) in self.groups.items()},
+            {
+                name: group._replace(factor=outer.unprojected(group.factor))
+                for name, group in self.groups.items()
+            },
         )
 
     def with_like_outside(self) -> "Metric":
-        """Without a penalty any size outside the span is optimal, and a very unlike one drowns the rest."""
+        """Return the metric with as much weight outside the span as inside, if the two differ a hundredfold.
+
+        Without a penalty any weight outside is optimal, but a very large or small one would decide, or take
+        no part in, the distances of new rows.
+        """
         if self.span is None or not self.has_span:
             return self
         size = float(np.linalg.norm(self.shared)) / math.sqrt(self.span.shape[1])
-        return self if 1 / _UNLIKE <= size <= _UNLIKE or size == 0 else replace(self, outside=size)
+        return self if 0.01 <= size <= 100 or size == 0 else replace(self, outside=size)
 
     def with_member(self, task: Any, groups: Iterable[Any]) -> "Metric":
-        """The same blocks, with `task` in each of these groups that has one."""
+        """Return the same blocks, with `task` as a member of each of these groups that has a block."""
         joined = {
             name: Group([*group.members, task], group.factor)
             for name in groups
@@ -194,6 +220,7 @@ class Metric:
         return replace(self, groups=self.groups | joined)
 
     def to_state(self) -> dict[str, Any]:
+        """Return the plain values of a model file."""
         return {
             "space": self.space.to_state(),
             "shared": self.shared,
@@ -209,6 +236,7 @@ class Metric:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Metric":
+        """Return the metric that `to_state` has described."""
         return cls(
             Space.from_state(state["space"]),
             state["shared"],
@@ -221,16 +249,17 @@ class Metric:
 
 
 def _inner_products(factors: list[Array]) -> Array:
-    """Between their blocks, by way of the blocks or of the factors, whichever are smaller."""
+    """Return the Frobenius products of the blocks, from the blocks or the factors, whichever are smaller."""
     ranks, size = [factor.shape[1] for factor in factors], len(factors[0])
-    if size <= np.mean(ranks) ** 2 and len(factors) * size**2 <= _MOST_FLAT:
+    if size <= np.mean(ranks) ** 2 and len(factors) <= 32 * batch_size(size**2):
         flat = np.array([(factor @ factor.T).ravel() for factor in factors])
         return flat @ flat.T
     every, owners = np.hstack(factors), np.repeat(np.arange(len(ranks)), ranks)
     return np.array(
-        [np.bincount(owners, np.square(own.T @ every).sum(axis=0), len(ranks)) for own in factors]
+        [np.bincount(owners, np.square(factor.T @ every).sum(axis=0), len(ranks)) for factor in factors]
     )
 
 
 def _upper_factor(factor: Array) -> Array:
+    """Return the upper triangular U with U'U = F F'."""
     return _kernels.cholesky(_kernels.matmul(factor[None], factor.T[None], 1), 1)[0]

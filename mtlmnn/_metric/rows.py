@@ -1,49 +1,105 @@
-"""The training rows that a model keeps."""
+"""The training rows that a model keeps and answers from, called its reference rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._data.sparse_rows import SparseRows, stacked
+from .._data.copies import merge_copies
+from .._data.labels import Labels
+from .._data.sparse_rows import SparseRows, row_hashes, stacked
 from .._utils.arrays import Array
 
 
 @dataclass(frozen=True)
 class StoredRows:
-    """Rows are numbered through the batches, which stay apart so that a new task copies no other's rows."""
+    """The rows of X, as matrices that follow one another. Rows are numbered through all of them.
+
+    The batches stay apart so that `add_task` does not have to copy the other tasks' rows.
+    """
 
     batches: tuple[Array, ...]
+
+    def whole(self) -> Array:
+        """Return all rows as one matrix of shape (n_rows, n_features). A single batch is not copied."""
+        return self.batches[0] if len(self.batches) == 1 else stacked(self.batches)
+
+    def take(self, rows: Array) -> Array:
+        """Return the rows with these numbers, in their order, of shape (len(rows), n_features)."""
+        if len(self.batches) == 1:
+            return self.batches[0][rows]
+        order = np.argsort(rows)
+        ascending = stacked([batch[numbers] for batch, numbers in self.locate(rows[order])])
+        return ascending[np.argsort(order)]
+
+    def locate(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield each batch that has some of these ascending rows, and their numbers within it."""
+        first, last = np.searchsorted(self._starts, rows[[0, -1]], side="right") - 1
+        parts = np.split(rows, np.searchsorted(rows, self._starts[first + 1 : last + 1]))
+        for number, part in enumerate(parts, first):
+            if len(part):
+                yield self.batches[number], (part - self._starts[number]).astype(np.intp, copy=False)
 
     @cached_property
     def _starts(self) -> Array:
         return np.cumsum([0, *map(len, self.batches)])
 
     def to_state(self) -> list[Any]:
-        return [own.to_state() if isinstance(own, SparseRows) else own for own in self.batches]
+        """Return the batches as the plain values of a model file."""
+        return [batch.to_state() if isinstance(batch, SparseRows) else batch for batch in self.batches]
 
     @classmethod
     def from_state(cls, state: list[Any]) -> "StoredRows":
-        return cls(tuple(SparseRows.from_state(own) if isinstance(own, dict) else own for own in state))
+        """Return the rows that `to_state` has described."""
+        return cls(tuple(SparseRows.from_state(part) if isinstance(part, dict) else part for part in state))
 
-    def whole(self) -> Array:
-        return self.batches[0] if len(self.batches) == 1 else stacked(self.batches)
 
-    def take(self, rows: Array) -> Array:
-        return stacked([batch[numbers] for batch, numbers in self.pieces(rows)])
+class ReferenceSet:
+    """Stored rows with their labels. It is the same for every metric that measures them.
 
-    def take_unsorted(self, rows: Array) -> Array:
-        if len(self.batches) == 1:
-            return self.batches[0][rows]
-        order = np.argsort(rows)
-        return self.take(rows[order])[np.argsort(order)]
+    A task is a position in `labels.tasks`, or None for a task that the fit did not see.
 
-    def pieces(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        """For ascending row numbers: each batch that has some of them, and their numbers within it."""
-        first, last = np.searchsorted(self._starts, rows[[0, -1]], side="right") - 1
-        parts = np.split(rows, np.searchsorted(rows, self._starts[first + 1 : last + 1]))
-        for number, own in enumerate(parts, first):
-            if len(own):
-                yield self.batches[number], (own - self._starts[number]).astype(np.intp, copy=False)
+    Attributes
+    ----------
+    rows : StoredRows
+    labels : Labels
+        Without the entries of weight zero.
+    cleaned : bool
+        Whether the fit clipped outliers and merged equal rows.
+    """
+
+    def __init__(self, rows: StoredRows, labels: Labels, cleaned: bool) -> None:
+        self.rows = rows
+        self.labels = labels.counted
+        self.cleaned = cleaned
+
+    @cached_property
+    def distinct(self) -> Labels:
+        """The labels with each set of equal rows as one entry of their total weight. Weights average 1."""
+        labels = self.labels
+        rows, hashes = np.unique(labels.rows), np.zeros(labels.n_rows, np.uint64)
+        hashes[rows] = np.concatenate([row_hashes(*piece) for piece in self.rows.locate(rows)])
+        merged, _ = merge_copies(labels, hashes)
+        weights = np.ones(len(merged.rows)) if merged.weights is None else merged.weights
+        # Kernel ridge regression divides by the weights, so none may underflow.
+        weights = np.maximum(weights / weights.mean(), 1e-12)
+        return replace(merged, sample_weights=weights, class_weights=None)
+
+    def n_classes(self, task: int | None) -> int:
+        """Return the number of classes in the task's column of y."""
+        return len(self.labels.classes[self.labels.column(task)])
+
+    def has_rows(self, task: int | None) -> bool:
+        """Return whether the task has reference rows. One that has none is answered from all tasks' rows.
+
+        The columns of a 2-D y cannot stand in for each other, so there such a task is an error.
+        """
+        if task is not None and len(self.labels.rows_of(task)):
+            return True
+        if not self.labels.multi_label:
+            return False
+        if task is None:
+            raise ValueError("A model of a 2-D y has no reference rows for an unseen task.")
+        raise ValueError(f"Task {self.labels.key_at(task)!r} has no labelled rows yet.")

@@ -1,8 +1,7 @@
-"""Reference rows under one task's metric, and queries among them."""
+"""Some reference rows under one task's metric, ready for distances and nearest-neighbour searches."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,112 +11,131 @@ from .. import _kernels
 from .._knn.exact import TIE, few_of, visible_ranges
 from .._knn.index import planned_index
 from .._knn.sparse import SparsePoints
+from .._preprocessing.scalers import ColumnTransform
 from .._utils.arrays import Array
-from .maps import SearchMap
+from .maps import SearchMap, sq_distances
 from .rows import StoredRows
 
-# However light the rows are, a vote looks at no more than this many for each of its places.
-_MOST_ROWS_FOR_A_PLACE = 32
-# Mapping rounds a row in proportion to its size. Beside rows this many times smaller, that could pass a tie.
+# A limit of arithmetic. Mapping rounds a row in proportion to its distance from the centre. For a row that is
+# this many times further out than its neighbours are from it, the error could pass the tolerance of a tie.
 _FAR = 1e5
 
 
-class Reference:
-    """These ascending `rows`, mapped once to `z` and packed for searching. A *position* indexes them."""
+def median_sq_distance(points: Any, threads: int) -> float:
+    """Return the median non-zero squared distance among at most 128 of the points, or 1 if all are equal."""
+    sample = points[np.arange(0, len(points), math.ceil(len(points) / 128))]
+    values = sq_distances(sample, sample, threads)
+    apart = values[values > 1e-290]  # the reciprocal of less would overflow
+    return float(np.partition(apart, len(apart) // 2)[len(apart) // 2]) if len(apart) else 1.0
+
+
+class TaskIndex:
+    """Reference rows, mapped so that the task's distance is Euclidean. A *position* is an index into them.
+
+    Parameters
+    ----------
+    stored : StoredRows
+    transform : ColumnTransform
+        What the stored rows pass through before `search_map`.
+    rows : array of shape (n_rows,)
+        The numbers of the stored rows to hold.
+    search_map : SearchMap
+    threads : int
+    columns : array of shape (n_stored, n_features) or None
+        All the stored rows after `transform`, if the caller has them. They are not kept.
+
+    Attributes
+    ----------
+    z : array of shape (n_rows, n_dimensions), or SparsePoints
+        The mapped rows. Dense ones are centred, which keeps a large offset out of their products.
+    """
 
     def __init__(
-        self, stored: StoredRows, rows: Array, weights: Array | None, search_map: SearchMap, threads: int
+        self,
+        stored: StoredRows,
+        transform: ColumnTransform,
+        rows: Array,
+        search_map: SearchMap,
+        threads: int,
+        columns: Array | None = None,
     ) -> None:
-        self.rows, self._map = rows.copy(), search_map  # a view would keep a former model's labels alive
-        self._stored = stored
-        # Weights that average under 1 would spread a vote over ever more rows.
-        self.weights = None if weights is None else weights / min(1, weights.mean())
-        self._centre = search_map.centre(stored.take(few_of(rows)))
-        mapped = [self.mapped(batch, numbers, threads) for batch, numbers in stored.pieces(rows)]
-        if self._centre is None:
-            self.z: Any = SparsePoints.joined(mapped)
-        else:
-            self.z = mapped[0] if len(mapped) == 1 else np.concatenate(mapped)
-            sizes = sorted(filter(None, _sizes(few_of(self.z)).tolist()))
-            self._far_size = _FAR * sizes[(len(sizes) - 1) // 2] if sizes else math.inf
-            # An index is kept, so it is planned for as many queries as it has rows.
-            index = planned_index(_kernels.Rows(self.z), len(rows) ** 2)
-            (self._index,) = _kernels.open_indexes([index], threads)
-        self.width = self.z.nbytes // (8 * len(rows)) + 1  # in numbers, of a mapped row
-        # What rules derive from these rows. It outlives `add_task`, which may renumber the classes.
-        self.derived: dict[Any, Any] = {}
-        # The index takes half as much as z, and a rule may keep as much as z again.
-        self.nbytes = 5 * self.z.nbytes // 2 + 2 * rows.nbytes + search_map.nbytes
+        self.rows = rows.copy()  # a view would keep an earlier model's labels alive
+        self._stored, self._transform, self._map, self._threads = stored, transform, search_map, threads
+        if columns is None:
+            columns, rows = transform.apply(stored.take(rows)), np.arange(len(rows))
+        self._centre = search_map.centre(columns[few_of(rows)])
+        self.z = self.map(columns, rows, threads)
+        # The search tree takes half as much again as z.
+        self.nbytes = 3 * self.z.nbytes // 2 + rows.nbytes + search_map.nbytes
 
-    def mapped(self, X: Array, rows: Array, threads: int) -> Any:
+    def map(self, X: Array, rows: Array, threads: int) -> Any:
+        """Return these rows of X, which has passed through the column transform, mapped as `z` is."""
         return self._map.apply(X, rows, self._centre, threads)
 
-    def rows_for(self, places: int) -> int:
-        """How many neighbours it may take to fill so many places, of which each row fills its weight."""
-        return math.ceil(places / self._lightest)
+    @cached_property
+    def median_sq_distance(self) -> float:
+        """The typical squared distance between two of the rows."""
+        return median_sq_distance(self.z, self._threads)
 
     @cached_property
-    def _lightest(self) -> float:
-        return 1 if self.weights is None else np.clip(self.weights.min(), 1 / _MOST_ROWS_FOR_A_PLACE, 1)
+    def _tree(self) -> _kernels.Index:
+        # It serves many calls, so it is planned for as many queries as it has rows.
+        index = planned_index(_kernels.Rows(self.z), len(self.rows) ** 2)
+        return _kernels.open_indexes([index], self._threads)[0]
 
-    def nearest(
-        self, X: Array, rows: Array, z: Any, k: int, threads: int, leave_out: bool = False
+    def kneighbors(
+        self, X: Array, rows: Array, k: int, threads: int, leave_out: bool = False
     ) -> tuple[Array, Array]:
-        """Distances and positions for these rows of X, which `mapped` has turned into `z`.
+        """Find the nearest reference rows for these rows of X, which has passed through the column transform.
 
         With `leave_out`, X holds the stored rows, and none finds itself.
+
+        Returns
+        -------
+        distances, positions : arrays of shape (len(rows), min(k, n_rows))
+            The nearest first. Distances are not squared.
         """
-        visible = None
+        z, k, visible = self.map(X, rows, threads), min(k, len(self.rows)), None
         if leave_out:
             begin, end = np.searchsorted(self.rows, [rows, rows + 1])
             visible = visible_ranges(0, begin, end, len(self.rows))
-        if self._centre is None:
-            squares, positions = self.z.nearest(z, visible, k, TIE, threads)
-            return np.sqrt(squares), positions
-        ((squares, positions),) = _kernels.nearest(
-            [(self._index, _kernels.Rows(z), visible)], k, TIE, threads
-        )
-        distances = np.sqrt(squares)
-        for queries, members in self._far_groups(z, distances[:, 0]):
-            local, own = Reference(self._stored, self.rows[members], None, self._map, threads), rows[queries]
-            count = min(k, len(members))
-            exact, found = local.nearest(X, own, local.mapped(X, own, threads), count, threads, leave_out)
-            # Rows outside the group are far enough from these queries to have been measured well.
-            close = exact <= 10 * _sizes(z[queries])[:, None] / _FAR
-            distances[queries, :count] = np.where(close, exact, distances[queries, :count])
-            positions[queries, :count] = np.where(close, members[found], positions[queries, :count])
+        if isinstance(self.z, SparsePoints):
+            squared, positions = self.z.nearest(z, visible, k, TIE, threads)
+            return np.sqrt(squared), positions
+        ((squared, positions),) = _kernels.nearest([(self._tree, _kernels.Rows(z), visible)], k, TIE, threads)
+        distances = np.sqrt(squared)
+        for queries, members in self._far_clusters(z, distances[:, 0]):
+            # An index of the cluster alone has its centre there, and so measures it exactly.
+            local = TaskIndex(self._stored, self._transform, self.rows[members], self._map, threads)
+            exact, found = local.kneighbors(X, rows[queries], k, threads, leave_out)
+            # Rows outside the cluster are far enough from these queries to have been measured well.
+            is_close = exact <= 10 * _max_norms(z[queries])[:, None] / _FAR
+            cells = queries, slice(exact.shape[1])
+            distances[cells] = np.where(is_close, exact, distances[cells])
+            positions[cells] = np.where(is_close, members[found], positions[cells])
         return distances, positions
 
-    def _far_groups(self, z: Array, nearest: Array) -> Iterator[tuple[Array, Array]]:
-        """Queries and reference rows that lie together far from the centre, as those with one huge value do.
+    @cached_property
+    def _far_norm(self) -> float:
+        norms = sorted(filter(None, _max_norms(few_of(self.z)).tolist()))
+        return _FAR * norms[(len(norms) - 1) // 2] if norms else math.inf
 
-        Rounding has blurred their differences, so they need a centre of their own.
+    def _far_clusters(self, z: Array, nearest_distances: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield the positions of queries, and of reference rows, that lie together far from the centre.
+
+        Rows that share one huge value do so, and rounding has blurred the differences among them.
         """
-        if not max(z.max(), -z.min()) > self._far_size:
+        if not max(z.max(), -z.min()) > self._far_norm:
             return
-        sizes = _sizes(z)
-        left = np.flatnonzero((sizes > self._far_size) & (_FAR * nearest < sizes))
-        far = np.flatnonzero(_sizes(self.z) > self._far_size / 2) if len(left) else left
-        while len(left):
-            leader, radius = z[left[0]], 20 * sizes[left[0]] / _FAR
-            together = _sizes(z[left] - leader) <= radius
-            yield left[together], far[_sizes(self.z[far] - leader) <= 2 * radius]
-            left = left[~together]
+        norms = _max_norms(z)
+        pending = np.flatnonzero((norms > self._far_norm) & (_FAR * nearest_distances < norms))
+        far_rows = np.flatnonzero(_max_norms(self.z) > self._far_norm / 2) if len(pending) else pending
+        while len(pending):
+            centre, radius = z[pending[0]], 20 * norms[pending[0]] / _FAR
+            is_inside = _max_norms(z[pending] - centre) <= radius
+            yield pending[is_inside], far_rows[_max_norms(self.z[far_rows] - centre) <= 2 * radius]
+            pending = pending[~is_inside]
 
 
-def _sizes(z: Array) -> Array:
+def _max_norms(z: Array) -> Array:
     return np.abs(z).max(axis=1)
-
-
-@dataclass(frozen=True)
-class Queries:
-    """What a decision rule goes by."""
-
-    z: Any  # the queries, mapped as the reference rows are
-    reference: Reference
-    codes: Array  # the class of each reference row
-    n_classes: int
-    distances: Array  # to each query's nearest rows: at least as many as the rule asks for, or all
-    positions: Array
-    cleaned: bool  # as in `FittedModel`
-    threads: int

@@ -1,1 +1,1 @@
-"""What a fit leaves, and how it answers. It knows nothing of the solver."""
+"""What each estimator's fit leaves, as immutable objects that convert to and from the model file."""

@@ -1,22 +1,27 @@
 """All that a fit of an LMNN estimator leaves. docs/model-file.md describes its state."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from .._data.labels import Labels
 from .._data.targets import stack_tables
 from .._data.values import places_in
-from .._metric.index import Predictor
+from .._metric.index import NeighborIndex, survives_add_task
 from .._metric.metric import Metric
-from .._metric.rows import StoredRows
+from .._metric.rows import ReferenceSet, StoredRows
+from .._metric.space import Space
+from .._rules import RULES
+from .._rules.base import RuleKey, ScalingParams
+from .._rules.blend import Blend, FittedRules
 from .._utils.arrays import Array
-from .blend.panel import Fittings, Panel
-from .familiarity import Familiarity, Probe
+from .._utils.cache import Cache
 
 
 @dataclass(frozen=True)
 class Report:
+    """How the solver ended. The estimator shows each field as a fitted attribute."""
+
     objective: float
     dual_gap: float
     history: list[dict[str, Any]]
@@ -27,7 +32,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Tuning:
-    """What a search for settings found."""
+    """What the search for settings found. The estimator shows each field as a fitted attribute."""
 
     cv_results: dict[str, Any]
     best_index: int
@@ -35,56 +40,90 @@ class Tuning:
 
 
 @dataclass(frozen=True)
+class CalibrationFold:
+    """For `score_samples`: a metric, and the numbers and tasks of stored rows that its fit did not see."""
+
+    metric: Metric
+    rows: Array
+    tasks: Array
+
+
+@dataclass(frozen=True)
 class FittedModel:
+    """A fitted model. It never changes: an update makes a new one, which the estimator swaps in whole.
+
+    `cache` and `derived` only hold what follows from the other fields, and are filled on demand.
+    """
+
     metric: Metric
     labels: Labels
     rows: StoredRows | None  # None for LMNN, and if they stayed on a cluster
-    targets: list[Array]  # a table for each column of y
+    targets: list[Array]  # each row's target neighbours, as a table for each column of y
     report: Report
-    cleaned: bool  # whether the fit merged copies and limited far rows, as the energy rule then does
+    cleaned: bool  # whether the fit clipped outliers and merged equal rows, as the energy rule then does
     task_gammas: dict[Any, float] = field(default_factory=dict)  # those given to `add_task`
     tuning: Tuning | None = None
-    fittings: Fittings = field(default_factory=Fittings)
-    # Empty until familiarity is first asked for. A model that is derived from this one starts without them.
-    probes: list[Probe] = field(default_factory=list, init=False)
+    scalings: dict[ScalingParams, Space] = field(default_factory=dict)  # the diagonal metrics of a blend
+    rule_states: dict[RuleKey, Any] = field(default_factory=dict)
+    cache: Cache = field(default_factory=Cache)  # every copy of the rows, under one budget
+    derived: dict[str, Any] = field(default_factory=dict, init=False)  # the calibration of `score_samples`
 
     @cached_property
-    def predictor(self) -> Predictor:
-        return Predictor(self.metric, self.rows, self.labels, self.cleaned)
+    def index(self) -> NeighborIndex:
+        """The maps and searches of the learned metric."""
+        reference = ReferenceSet(self.rows or StoredRows(()), self.labels, self.cleaned)
+        return NeighborIndex(self.metric, reference, self.cache)
 
     @cached_property
-    def panel(self) -> Panel:
-        assert self.rows is not None
-        return Panel(self.metric, self.rows, self.labels, self.cleaned, self.fittings)
+    def rules(self) -> FittedRules:
+        """What a `Blend` needs in order to answer."""
+        return FittedRules(self.index, self.scalings, self.rule_states)
 
-    @cached_property
-    def familiarity(self) -> Familiarity:
-        assert self.rows is not None
-        return Familiarity(self.rows, self.labels, self.probes, self.panel.cache)
+    @property
+    def calibration_folds(self) -> list[CalibrationFold]:
+        """Those of `score_samples`, or an empty list if it has not been called."""
+        return self.derived.get("folds", [])
 
-    def extended(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":
-        """This model with one more task. `added` has that task's rows alone, and the whole new metric."""
-        rows = self.rows and added.rows and StoredRows(self.rows.batches + added.rows.batches)
-        targets = stack_tables(self.targets, added.targets[0], self.labels.multi_label)
-        labels = self.labels.with_task(added.labels)
-        fittings = self.fittings
-        if fittings.machines and len(labels.classes[0]) > len(self.labels.classes[0]):
-            fittings = fittings.recoded(places_in(labels.classes[0], self.labels.classes[0]))
-        model = FittedModel(
-            added.metric,
-            labels,
-            rows,
-            targets,
-            added.report,
-            self.cleaned,
-            task_gammas,
-            self.tuning,
-            fittings,
+    def with_rules(self, blend: Blend, threads: int) -> "FittedModel":
+        """Return this model with all that the blend has to learn, and nothing that other rules have learned."""
+        scalings = {
+            rule.scaling: self.rules.index(rule.scaling, threads).metric.space
+            for rule in blend.rules
+            if rule.scaling
+        }
+        states = {rule.key: self.rules.state(rule, threads) for rule in blend.rules if rule.state_type}
+        return replace(self, scalings=scalings, rule_states=states)
+
+    def with_task(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":
+        """Return this model with one more task. `added` has that task's rows alone, and the whole new metric."""
+        labels, states = self.labels.with_task(added.labels), self.rule_states
+        if states and len(labels.classes[0]) > len(self.labels.classes[0]):
+            new_codes = places_in(labels.classes[0], self.labels.classes[0])
+            states = {key: state.recoded(new_codes) for key, state in states.items()}
+        return replace(
+            self,
+            metric=added.metric,
+            labels=labels,
+            rows=self.rows and added.rows and StoredRows(self.rows.batches + added.rows.batches),
+            targets=stack_tables(self.targets, added.targets[0], self.labels.multi_label),
+            report=added.report,
+            task_gammas=task_gammas,
+            rule_states=states,
+            cache=self.cache.filtered(survives_add_task),
         )
-        model.predictor.inherit(self.predictor)
-        return model
 
     def to_state(self) -> dict[str, Any]:
+        """Return the plain values of a model file."""
+        spaces = [{**key._asdict(), "space": space.to_state()} for key, space in self.scalings.items()]
+        machines = [
+            {
+                "decision": decision,
+                **dict(params),
+                "columns": scaling and scaling._asdict(),
+                **state.to_state(),
+            }
+            for (decision, scaling, params), state in self.rule_states.items()
+        ]
         return {
             "metric": self.metric.to_state(),
             "labels": self.labels.to_state(),
@@ -94,12 +133,26 @@ class FittedModel:
             "cleaned": self.cleaned,
             "task_gammas": [{"task": task, "gamma": gamma} for task, gamma in self.task_gammas.items()],
             "tuning": self.tuning and dict(vars(self.tuning)),
-            "fittings": self.fittings.to_state(),
-            "probes": [probe.to_state() for probe in self.probes],
+            "fittings": {"spaces": spaces, "machines": machines},
+            "probes": [vars(fold) | {"metric": fold.metric.to_state()} for fold in self.calibration_folds],
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "FittedModel":
+        """Return the model that `to_state` has described."""
+        fittings = state.get("fittings", {"spaces": [], "machines": []})
+        scalings = {
+            ScalingParams(entry["scale"], entry["diagonal"]): Space.from_state(entry["space"])
+            for entry in fittings["spaces"]
+        }
+        rule_states = {}
+        for entry in fittings["machines"]:
+            rule_type, scaling = (
+                RULES[entry["decision"]],
+                entry["columns"] and ScalingParams(**entry["columns"]),
+            )
+            params = tuple((name, entry[name]) for name in sorted(rule_type.hyperparameters))
+            rule_states[RuleKey(rule_type.name, scaling, params)] = rule_type.state_type.from_state(entry)
         model = cls(
             Metric.from_state(state["metric"]),
             Labels.from_state(state["labels"]),
@@ -107,9 +160,13 @@ class FittedModel:
             state["targets"],
             Report(**state["report"]),
             state["cleaned"],
-            {own["task"]: own["gamma"] for own in state["task_gammas"]},
+            {entry["task"]: entry["gamma"] for entry in state["task_gammas"]},
             state["tuning"] and Tuning(**state["tuning"]),
-            Fittings.from_state(state["fittings"]) if "fittings" in state else Fittings(),
+            scalings,
+            rule_states,
         )
-        model.probes.extend(map(Probe.from_state, state.get("probes", ())))
+        model.derived["folds"] = [
+            CalibrationFold(Metric.from_state(entry["metric"]), entry["rows"], entry["tasks"])
+            for entry in state.get("probes", ())
+        ]
         return model

@@ -1,1 +1,1 @@
-"""The model file, and tables in and out."""
+"""The model file: writing it, reading it, and checking what was read."""

@@ -8,7 +8,6 @@ from .._base.base import check_parameters, fitted_model
 from .._data.labels import Labels, Vocabulary
 from .._data.sparse_rows import SparseRows
 from .._metric.metric import Metric
-from .._model.blend.machine import Machine
 from .._model.fitted import FittedModel
 from .._model.idealized import IdealizedModel
 from .._model.linear import LinearModel
@@ -16,6 +15,7 @@ from .._pipeline import TableModel
 
 
 def check_model(whole: TableModel) -> None:
+    """Raise ValueError unless all sizes, codes and numbers of a loaded model are consistent."""
     estimator, columns, preparation = whole.estimator, whole.columns, whole.preparation
     check_parameters(estimator)
     width = estimator.n_features_in_
@@ -50,6 +50,7 @@ def _is_matrix(array: np.ndarray, rows: int | None, columns: int | None) -> bool
 
 
 def _are_codes(array: np.ndarray, least: int, count: int) -> bool:
+    """Whether `array` holds integers from `least` up to, but not including, `count`."""
     return array.dtype.kind == "i" and (array.size == 0 or least <= array.min() <= array.max() < count)
 
 
@@ -65,10 +66,10 @@ def _check_idealized(model: IdealizedModel, d: int, precomputed: bool) -> None:
 
 def _check_linear(model: LinearModel, d: int) -> None:
     _check_names(model.labels)
-    _require(all(own.ndim == 1 for own in model.task_classes), "the classes")
+    _require(all(classes.ndim == 1 for classes in model.task_classes), "the classes")
     shape = (len(model.labels.tasks), *model.all_classes.shape, d)
     weights = (model.task_coef, model.shared_coef, model.task_intercept, model.shared_intercept)
-    _require([own.shape for own in weights] == [shape, shape[1:], shape[:2], shape[1:2]], "the weights")
+    _require([array.shape for array in weights] == [shape, shape[1:], shape[:2], shape[1:2]], "the weights")
 
 
 def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
@@ -84,37 +85,18 @@ def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
         batches = model.rows.batches if model.rows else ()
         whole = sum(map(len, batches)) == n > 0 and all(_is_matrix(batch, None, d) for batch in batches)
         _require(whole, "the reference rows")
-    for space in model.fittings.spaces.values():
+    for space in model.scalings.values():
         _check_metric(Metric.of_columns(space), d)
         _require(space.projection is None, "the projection")
-    for machine in model.fittings.machines.values():
-        _check_machine(machine, model.labels)
-    for probe in model.probes:
-        _check_metric(probe.metric, d)
-        fits = probe.rows.shape == probe.tasks.shape == (len(probe.rows),) and _are_codes(probe.rows, 0, n)
+    for key, state in model.rule_states.items():
+        _require(state.is_valid(key, model.index.labels), "the kernel machines")
+    for fold in model.calibration_folds:
+        _check_metric(fold.metric, d)
+        _require(fold.rows.shape == fold.tasks.shape == (len(fold.rows),) != (0,), "the probes")
         _require(
-            fits and len(probe.rows) and _are_codes(probe.tasks, 0, len(model.labels.tasks)), "the probes"
+            _are_codes(fold.rows, 0, n) and _are_codes(fold.tasks, 0, len(model.labels.tasks)), "the probes"
         )
-        _require(model.labels.counted.sizes[probe.tasks].min() > 1, "the probes")
-
-
-def _check_machine(machine: Machine, labels: Labels) -> None:
-    counted = labels.counted
-    places = {key: place for place, key in enumerate(labels.task_keys) if counted.sizes[place]}
-    _require(machine.own.keys() <= places.keys(), "the kernel machines")
-    _require((machine.shared is None) == (machine.design.borrow == 0), "the kernel machines")
-    for task, part in [(None, machine.shared), *machine.own.items()]:
-        if part is not None:
-            n_classes, shape = len(labels.classes[labels.column(places.get(task))]), part.coefficients.shape
-            _require(
-                (part.classes.shape, part.offsets.shape, part.rows.shape) == (shape[:1], shape[:1], shape[1:])
-                and _is_matrix(part.coefficients, None, None)
-                and _is_matrix(part.offsets[None], 1, None)
-                and _are_codes(part.rows, 0, labels.n_rows)
-                and _are_codes(part.classes, 0, n_classes)
-                and 0 <= part.rate < np.inf,
-                "the kernel machines",
-            )
+        _require(model.index.labels.sizes[fold.tasks].min() > 1, "the probes")
 
 
 def _check_metric(metric: Metric, d: int) -> None:
@@ -139,7 +121,7 @@ def _check_metric(metric: Metric, d: int) -> None:
 def _check_names(labels: Vocabulary) -> None:
     _require(labels.tasks.ndim == 1 and len(set(labels.task_keys)) == len(labels.tasks) > 0, "the tasks")
     _require(len(labels.classes) == (len(labels.tasks) if labels.multi_label else 1), "the classes")
-    _require(all(own.ndim == 1 for own in labels.classes), "the classes")
+    _require(all(classes.ndim == 1 for classes in labels.classes), "the classes")
 
 
 def _check_labels(labels: Labels) -> None:

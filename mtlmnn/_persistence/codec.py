@@ -12,22 +12,24 @@ import numpy as np
 import pandas as pd
 
 
-class _Form(NamedTuple):
+class _Codec(NamedTuple):
+    """How values of a type are taken apart into a list of simpler ones, and built again from those."""
+
     type: type
     parts: Callable[[Any], Any]
     build: Callable[..., Any]
 
 
-def _iso(kind: Any) -> _Form:
-    return _Form(kind, lambda value: [value.isoformat()], kind.fromisoformat)
+def _iso(kind: Any) -> _Codec:
+    return _Codec(kind, lambda value: [value.isoformat()], kind.fromisoformat)
 
 
-def _spelled(kind: type) -> _Form:
-    return _Form(kind, lambda value: [str(value)], kind)
+def _spelled(kind: type) -> _Codec:
+    return _Codec(kind, lambda value: [str(value)], kind)
 
 
-def _collection(kind: type) -> _Form:
-    return _Form(kind, list, lambda *items: kind(items))
+def _collection(kind: type) -> _Codec:
+    return _Codec(kind, list, lambda *items: kind(items))
 
 
 def _random_state(state: Any) -> np.random.RandomState:
@@ -41,31 +43,35 @@ def _objects(shape: tuple[int, ...], items: list[Any]) -> np.ndarray:
 
 
 # These names are part of the file format: add to them, but never change one. A subclass precedes its base.
-_FORMS = {
+_CODECS = {
     "float": _spelled(float),
-    "bytes": _Form(bytes, lambda value: [value.hex()], bytes.fromhex),
+    "bytes": _Codec(bytes, lambda value: [value.hex()], bytes.fromhex),
     "tuple": _collection(tuple),
     "set": _collection(set),
     "frozenset": _collection(frozenset),
-    "dict": _Form(Mapping, lambda value: map(list, value.items()), lambda *pairs: dict(pairs)),
+    "dict": _Codec(Mapping, lambda value: map(list, value.items()), lambda *pairs: dict(pairs)),
     "decimal": _spelled(Decimal),
-    "fraction": _Form(Fraction, lambda value: value.as_integer_ratio(), lambda a, b: Fraction(a, b)),
+    "fraction": _Codec(Fraction, lambda value: value.as_integer_ratio(), lambda a, b: Fraction(a, b)),
     "uuid": _spelled(uuid.UUID),
-    "timestamp": _Form(
+    "timestamp": _Codec(
         pd.Timestamp,
         lambda value: [value.isoformat(), value.unit],
         lambda t, unit: pd.Timestamp(t).as_unit(unit),
     ),
-    "duration": _Form(pd.Timedelta, lambda value: [value.to_timedelta64()], pd.Timedelta),
-    "period": _Form(pd.Period, lambda v: [v.ordinal, v.freqstr], lambda at, f: pd.Period(ordinal=at, freq=f)),
-    "interval": _Form(pd.Interval, lambda value: [value.left, value.right, value.closed], pd.Interval),
+    "duration": _Codec(pd.Timedelta, lambda value: [value.to_timedelta64()], pd.Timedelta),
+    "period": _Codec(
+        pd.Period, lambda v: [v.ordinal, v.freqstr], lambda at, f: pd.Period(ordinal=at, freq=f)
+    ),
+    "interval": _Codec(pd.Interval, lambda value: [value.left, value.right, value.closed], pd.Interval),
     "datetime": _iso(datetime.datetime),
     "date": _iso(datetime.date),
     "time": _iso(datetime.time),
-    "timedelta": _Form(datetime.timedelta, lambda v: [v.days, v.seconds, v.microseconds], datetime.timedelta),
-    "series": _Form(pd.Series, lambda value: [value.to_numpy(), value.index.to_numpy()], pd.Series),
-    "random_state": _Form(np.random.RandomState, lambda value: [value.get_state()], _random_state),
-    "objects": _Form(np.ndarray, lambda value: [value.shape, list(value.flat)], _objects),
+    "timedelta": _Codec(
+        datetime.timedelta, lambda v: [v.days, v.seconds, v.microseconds], datetime.timedelta
+    ),
+    "series": _Codec(pd.Series, lambda value: [value.to_numpy(), value.index.to_numpy()], pd.Series),
+    "random_state": _Codec(np.random.RandomState, lambda value: [value.get_state()], _random_state),
+    "objects": _Codec(np.ndarray, lambda value: [value.shape, list(value.flat)], _objects),
 }
 
 
@@ -77,6 +83,7 @@ class Encoder:
         self._seen: dict[int, tuple[str, np.ndarray]] = {}  # holding an array keeps its id from being reused
 
     def encode(self, value: Any) -> Any:
+        """Return the value as JSON, or raise TypeError. Its arrays are added to `arrays` under their names."""
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
@@ -92,13 +99,14 @@ class Encoder:
             # Dates from an older NumPy's pickle carry empty metadata, of which NumPy would warn.
             self.arrays[name] = value.view(value.dtype.str) if value.dtype.kind in "mM" else value
             return {"$array": [name]}
-        for name, form in _FORMS.items():
-            if isinstance(value, form.type):
-                return {f"${name}": [self.encode(part) for part in form.parts(value)]}
+        for name, codec in _CODECS.items():
+            if isinstance(value, codec.type):
+                return {f"${name}": [self.encode(part) for part in codec.parts(value)]}
         raise TypeError(f"a model file cannot hold a value of type {kind.__name__}")
 
 
 def decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Return the value that `Encoder.encode` has turned into this JSON and these arrays."""
     if isinstance(node, list):
         return [decode(item, arrays) for item in node]
     if not isinstance(node, dict):
@@ -110,4 +118,4 @@ def decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return arrays[parts[0]]
     if tag == "$scalar":
         return np.frombuffer(bytes.fromhex(parts[1]), np.dtype(parts[0]), count=1)[0]
-    return _FORMS[tag[1:]].build(*decode(parts, arrays))
+    return _CODECS[tag[1:]].build(*decode(parts, arrays))

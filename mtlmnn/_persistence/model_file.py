@@ -59,11 +59,12 @@ def save(model: Any, path: StrPath) -> None:
 
 
 def is_model_file(path: StrPath) -> bool:
+    """Return whether the file's header says that it holds a model."""
     return is_archive(path, _KIND)
 
 
 def write_model(parts: TableModel, path: StrPath, sources: Sequence[Path] = ()) -> None:
-    """As `save`. The file is no more readable than the `sources` of its rows."""
+    """Save the model, in a file that is no more readable than the `sources` of its rows."""
     kind = type(parts.estimator)
     if kind not in _ESTIMATORS.values():
         raise TypeError(f"save takes one of {', '.join(_ESTIMATORS)}, not a {kind.__name__}.")
@@ -110,12 +111,12 @@ def load(path: StrPath) -> Any:
     archive = read_archive(path, _KIND, FORMAT_VERSION)
     try:
         if archive.version == 1:
-            content = decode(migrations.respelled(archive.content), archive.arrays)
+            content = decode(migrations.respell_format_1(archive.content), archive.arrays)
             estimator = restored(_ESTIMATORS[content["kind"]], content["estimator"])
-            table, preparation = migrations.table_parts(content)
+            table, preparation = migrations.table_of_format_1(content)
         else:
             content = decode(archive.content, archive.arrays)
-            estimator = from_state(_ESTIMATORS[content["estimator"]], content)
+            estimator = from_state(_ESTIMATORS[content["estimator"]], content, archive.version)
             table, preparation = content["table"], content["preparation"]
         estimator.__dict__.update({name: None for name in _NEVER_STORED if name in vars(estimator)})
         model = TableModel(

@@ -1,7 +1,13 @@
-"""The values of `decision`. A subclass of `Rule` in any file of this folder adds one."""
+"""Decision rules, which turn distances into class scores, and blends of them. See docs/rules.md."""
 
+from .base import Rule
 from .energy import Energy
-from .rule import Rule as Rule
+from .linear import Linear
+from .radial import Gaussian, Laplace
+from .soft import SoftVote
 from .vote import DistanceVote, Vote
 
-RULES = {rule.name: rule for rule in (Vote, DistanceVote, Energy)}
+# The values of `decision`. The search for settings tunes them in this order.
+RULES: dict[str, type[Rule]] = {
+    rule.name: rule for rule in (Vote, DistanceVote, Energy, Gaussian, Laplace, Linear, SoftVote)
+}

@@ -1,46 +1,39 @@
-"""Finding the class of least energy from the rows near a query, where those prove it.
+"""A shortcut for the energy rule: find the class of least energy from the rows near a query, where they prove it.
 
-All classes' energies need nearly every distance, since the farthest class's margin covers all rows. But the
-nearest rows bound each energy from below, and two pruned searches bound the likeliest class's from above.
-Energies here leave out the invasion of all rows' margins, which is the same for every class.
+All classes' energies need nearly every distance, since the margin of the farthest class covers all rows. But
+the nearest rows bound each energy from below, and two radius searches bound the likeliest class's from above.
+
+Energies here leave out a term that is the same for every class: the query's intrusion into the reach of *all*
+rows. So a class's energy is its pull and push terms, less the intrusion into the reach of its own rows.
 """
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from .. import _kernels
-from .._knn.exact import visible_ranges
+from .._knn.exact import TIE, visible_ranges
 from .._knn.index import planned_index
-from .._utils.arrays import Array
+from .._utils.arrays import Array, batch_size, batches
+from .base import sum_by_class
 
 UNDECIDED = -1
-# With fewer, measuring every distance costs less.
-_LEAST_ROWS, _LEAST_QUERIES = 4000, 1000
-_LISTED_PER_TARGET, _LEAST_LISTED = 4, 12
-# One query in so many tells whether the others are worth trying.
-_PILOT = 32
-# A pair that is found costs as much as a few hundred distances that are measured in bulk.
-_MOST_PAIR_SHARE, _MOST_PAIRS = 0.004, 1 << 22
-_SLAB_QUERIES, _SLAB_ENTRIES = 1 << 15, 1 << 20
-_ROUNDING = 1e-8
-
-
-class _Guess(NamedTuple):
-    label: Array
-    upper: Array  # on its energy
-    lower: Array  # on each other class's energy, without what its margins take off
+# Tuned on the speed of predictions. With fewer queries, or with fewer than four times as many reference rows,
+# it costs less to measure every distance.
+_MIN_QUERIES = 1000
+# Tuned likewise. A pair that a radius search finds costs as much as a few hundred distances in bulk.
+_MAX_PAIR_SHARE = 0.004
 
 
 class EnergyBounds:
-    """Takes its rows as `_kernels.class_energies` does. A label is a place in `class_start`."""
+    """Takes the reference rows as `_kernels.class_energies` does. A *label* is a position in `class_start`."""
 
-    def __init__(self, z: Array, class_start: Array, weights: Array | None, reach: Array) -> None:
-        self._z, self._class_start, self._reach = z, class_start, reach
+    def __init__(
+        self, z: Array, class_start: Array, weights: Array | None, reach: Array, threads: int
+    ) -> None:
+        self._z, self._class_start, self._reach, self._threads = z, class_start, reach, threads
         self._weights = np.broadcast_to(1.0, len(z)) if weights is None else weights
         self._n_targets = np.minimum(np.diff(class_start), reach.shape[1])
-        self._threads = 1  # for building the index: those of the call that first needs it
 
     @cached_property
     def _labels(self) -> Array:
@@ -52,106 +45,112 @@ class EnergyBounds:
         return _kernels.open_indexes([index], self._threads)[0]
 
     def winners(self, queries: Array, push_weight: float, threads: int) -> Array:
-        """Each query's label, or UNDECIDED."""
+        """Return the label of each mapped query's least energy, or UNDECIDED, of shape (n_queries,)."""
         winners = np.full(len(queries), UNDECIDED)
-        if len(self._z) < _LEAST_ROWS or len(queries) < _LEAST_QUERIES:
+        if len(queries) < _MIN_QUERIES or len(self._z) < 4 * _MIN_QUERIES:
             return winners
-        self._threads = threads
         with np.errstate(invalid="ignore", over="ignore"):  # what overflows stays undecided
-            if self._guess(queries[::_PILOT].copy(), push_weight, threads)[1].mean() < 0.5:
+            # A few of the queries tell whether the others are worth trying.
+            if len(self._guess(queries[::32].copy(), push_weight, threads)[0]) < len(queries) / 64:
                 return winners
-            for own in np.array_split(np.arange(len(queries)), len(queries) // _SLAB_QUERIES + 1):
-                guess, hopeful = self._guess(queries[own], push_weight, threads)
-                order = np.flatnonzero(hopeful)[np.argsort(guess.label[hopeful], kind="stable")]
-                if len(order) == 0:
-                    continue
-                label, upper, lower = (values[order] for values in guess)
-                invaded = self._invaded(queries[own[order]], label, threads)
-                proven = _is_least(upper, lower - push_weight * invaded)
-                winners[own[order[proven]]] = label[proven]
+            for batch in batches(len(queries), 64):
+                kept, labels, upper, lower = self._guess(queries[batch], push_weight, threads)
+                if len(kept):
+                    intrusions = self._intrusions_by_class(queries[batch][kept], labels, threads)
+                    is_proven = _is_least(upper, lower - push_weight * intrusions)
+                    winners[batch][kept[is_proven]] = labels[is_proven]
         return winners
 
-    def _guess(self, queries: Array, push: float, threads: int) -> tuple[_Guess, Array]:
-        """And whether it holds so far."""
+    def _guess(self, queries: Array, push: float, threads: int) -> tuple[Array, Array, Array, Array]:
+        """Guess each query's class from its nearest rows, and keep the guesses that those rows do not refute.
+
+        Returns
+        -------
+        kept : array of shape (n_kept,)
+            The positions of those queries, sorted by their labels.
+        labels, upper : arrays of shape (n_kept,)
+            The guessed class, and an upper bound on its energy.
+        lower : array of shape (n_kept, n_classes)
+            A lower bound on each other class's pull and push terms.
+        """
         k, everyone = self._reach.shape[1], np.arange(len(queries))
-        count = min(max(_LISTED_PER_TARGET * k, _LEAST_LISTED), len(self._z))
-        ((squares, rows),) = _kernels.nearest(
-            [(self._index, _kernels.Rows(queries), None)], count, 0, threads
-        )
-        labels, weights = self._labels[rows], self._weights[rows]
+        n_listed = min(4 * max(k, 3), len(self._z))
+        job = self._index, _kernels.Rows(queries), None
+        ((sq_distances, rows),) = _kernels.nearest([job], n_listed, 0, threads)
+        row_labels, weights = self._labels[rows], self._weights[rows]
 
         def by_class(values: Array) -> Array:
-            return self._sums(len(queries), everyone[:, None], labels, values)
+            return sum_by_class(row_labels, values, len(self._n_targets))
 
-        # A target costs its square, and its margin's violations by the listed rows of other classes.
-        costs, is_target = np.empty(squares.shape), np.empty(squares.shape, bool)
-        for j in range(count):
-            same = labels == labels[:, j, None]
+        # A target costs its squared distance, plus the violations of its margin by listed rows of other classes.
+        costs, is_target = np.empty(rows.shape), np.empty(rows.shape, bool)
+        for j in range(n_listed):
+            same = row_labels == row_labels[:, j, None]
             is_target[:, j] = same[:, :j].sum(axis=1) < k
-            violations = np.maximum(1 + squares[:, j, None] - squares, 0)
-            costs[:, j] = squares[:, j] + push * np.einsum("ij,ij,ij->i", violations, weights, ~same)
-        # One that is not listed is at least as far as the last row that is.
-        violations = weights * (1 + squares[:, -1:] - squares)
-        unlisted = squares[:, -1:] + push * (violations.sum(axis=1, keepdims=True) - by_class(violations))
+            violations = np.maximum(1 + sq_distances[:, j, None] - sq_distances, 0)
+            costs[:, j] = sq_distances[:, j] + push * np.einsum("ij,ij,ij->i", violations, weights, ~same)
+        # A target that is not listed is at least as far as the last row that is.
+        last = sq_distances[:, -1:]
+        violations = weights * (1 + last - sq_distances)
+        unlisted = last + push * (violations.sum(axis=1, keepdims=True) - by_class(violations))
         n_missing = self._n_targets - by_class(is_target)
         lower = (by_class(costs * is_target) + n_missing * unlisted) * (k / self._n_targets)
-        invaded = by_class(self._invasions(rows, squares))
-        label = (lower - push * invaded).argmin(axis=1)
+        intrusions = by_class(self._intrusions(rows, sq_distances))
+        labels = (lower - push * intrusions).argmin(axis=1)
 
-        mine = is_target & (labels == label[:, None])
-        targets = np.sort(np.where(mine, squares, np.inf), axis=1)[:, :k]
-        pushes = self._pushes(queries, label, np.where(np.isinf(targets), 0, 1 + targets), threads)
-        upper = ((squares * mine).sum(axis=1) + push * pushes) * (k / self._n_targets[label])
-        upper = np.where(n_missing[everyone, label], np.inf, upper - push * invaded[everyone, label])
-        lower[everyone, label] = np.inf
-        return _Guess(label, upper, lower), _is_least(upper, lower - push * invaded)
+        is_chosen = is_target & (row_labels == labels[:, None])
+        targets = np.sort(np.where(is_chosen, sq_distances, np.inf), axis=1)[:, :k]
+        pushes = self._pushes(queries, labels, np.where(np.isinf(targets), 0, 1 + targets), threads)
+        upper = ((sq_distances * is_chosen).sum(axis=1) + push * pushes) * (k / self._n_targets[labels])
+        upper = np.where(n_missing[everyone, labels], np.inf, upper - push * intrusions[everyone, labels])
+        lower[everyone, labels] = np.inf
+        kept = np.flatnonzero(_is_least(upper, lower - push * intrusions))
+        kept = kept[np.argsort(labels[kept], kind="stable")]
+        return kept, labels[kept], upper[kept], lower[kept]
 
-    def _pushes(self, queries: Array, label: Array, reach: Array, threads: int) -> Array:
-        """The violations of these reaches by all rows of other classes."""
-        spans = visible_ranges(0, self._class_start[label], self._class_start[label + 1], len(self._z))
-        if not (found := _within(self._index, queries, spans, reach.max(axis=1), threads)):
+    def _pushes(self, queries: Array, labels: Array, reach: Array, threads: int) -> Array:
+        """Return how far all rows of other classes intrude into each query's reach, or inf if too many do."""
+        spans = visible_ranges(0, self._class_start[labels], self._class_start[labels + 1], len(self._z))
+        if not (pairs := _pairs_within(self._index, queries, spans, reach.max(axis=1), threads)):
             return np.full(len(queries), np.inf)
-        query, row, squares = found
-        violations = np.maximum(reach[query] - squares[:, None], 0).sum(axis=1)
+        query, row, sq_distances = pairs
+        violations = np.maximum(reach[query] - sq_distances[:, None], 0).sum(axis=1)
         return np.bincount(query, self._weights[row] * violations, len(queries))
 
-    def _invaded(self, queries: Array, label: Array, threads: int) -> Array:
-        """By how much each query invades the margins of each class but that of its label. Labels ascend."""
-        start = np.searchsorted(label, np.arange(len(self._class_start)))
+    def _intrusions_by_class(self, queries: Array, labels: Array, threads: int) -> Array:
+        """Return how far each query intrudes into the reach of each class but its own. The labels ascend."""
+        shape = len(queries), len(self._n_targets)
+        start = np.searchsorted(labels, np.arange(len(self._class_start)))
         index = planned_index(_kernels.Rows(queries), len(queries) * len(self._z), start)
         _kernels.open_indexes([index], threads)
         spans = visible_ranges(0, start[self._labels], start[self._labels + 1], len(queries))
-        if not (found := _within(index, self._z, spans, self._reach.max(axis=1), threads)):
-            return np.full((len(queries), len(self._n_targets)), np.inf)
-        row, query, squares = found
-        return self._sums(len(queries), query, self._labels[row], self._invasions(row, squares))
+        if not (pairs := _pairs_within(index, self._z, spans, self._reach.max(axis=1), threads)):
+            return np.full(shape, np.inf)
+        row, query, sq_distances = pairs
+        cells = query * shape[1] + self._labels[row]
+        return np.bincount(cells, self._intrusions(row, sq_distances), shape[0] * shape[1]).reshape(shape)
 
-    def _invasions(self, rows: Array, squares: Array) -> Array:
-        return self._weights[rows] * np.maximum(self._reach[rows] - squares[..., None], 0).sum(axis=-1)
-
-    def _sums(self, n_queries: int, query: Array, label: Array, values: Array) -> Array:
-        n_classes = len(self._n_targets)
-        places = (query * n_classes + label).ravel()
-        return np.bincount(places, values.ravel(), n_queries * n_classes).reshape(n_queries, n_classes)
+    def _intrusions(self, rows: Array, sq_distances: Array) -> Array:
+        return self._weights[rows] * np.maximum(self._reach[rows] - sq_distances[..., None], 0).sum(axis=-1)
 
 
 def _is_least(upper: Array, lower: Array) -> Array:
-    return upper + _ROUNDING * (1 + np.abs(upper)) < lower.min(axis=1)
+    """Return where the upper bound is below all the lower ones by more than rounding."""
+    return upper + 10 * TIE * (1 + np.abs(upper)) < lower.min(axis=1)
 
 
-def _within(
-    index: _kernels.Index, anchors: Array, spans: Array, radius: Array, threads: int
+def _pairs_within(
+    index: _kernels.Index, anchors: Array, spans: Array, sq_radius: Array, threads: int
 ) -> tuple[Array, Array, Array] | None:
-    """The anchor, the row and the square of each pair within a squared radius. None if there are too many."""
-    most = min(int(_MOST_PAIR_SHARE * len(anchors) * len(index.rows)), _MOST_PAIRS)
+    """Return the anchor, row and squared distance of each pair within the radius, or None if there are too many."""
+    max_pairs = min(int(_MAX_PAIR_SHARE * len(anchors) * len(index.rows)), 2 * batch_size(1))
     no_pairs = np.zeros(len(anchors) + 1, np.intp), np.empty(0, np.int32), np.empty(0)
-    job = index, _kernels.Rows(anchors), spans, radius, *no_pairs
-    if not (found := _kernels.impostors([job], 1, 0, most, threads)):
+    job = index, _kernels.Rows(anchors), spans, sq_radius, *no_pairs
+    if not (found := _kernels.impostors([job], 1, 0, max_pairs, threads)):
         return None
     start, rows, _ = found[0]
-    anchor, squares = np.repeat(np.arange(len(anchors)), np.diff(start)), np.empty(len(rows))
-    step = _SLAB_ENTRIES // anchors.shape[1] + 1
-    for own in (slice(begin, begin + step) for begin in range(0, len(rows), step)):
-        differences = anchors.take(anchor[own], axis=0) - index.rows.array.take(rows[own], axis=0)
-        squares[own] = np.einsum("ij,ij->i", differences, differences)
-    return anchor, rows, squares
+    anchor, sq_distances = np.repeat(np.arange(len(anchors)), np.diff(start)), np.empty(len(rows))
+    for batch in batches(len(rows), 2 * anchors.shape[1]):
+        differences = anchors.take(anchor[batch], axis=0) - index.rows.array.take(rows[batch], axis=0)
+        sq_distances[batch] = np.einsum("ij,ij->i", differences, differences)
+    return anchor, rows, sq_distances

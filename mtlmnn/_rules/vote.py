@@ -1,42 +1,103 @@
-"""Votes of the nearest reference rows."""
+"""`decision="vote"` and `"distance"`: the k nearest reference rows vote."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from .._metric.task_index import Queries, Reference
-from .._utils.arrays import Array
-from .rule import Rule, as_probabilities
+from .._metric.index import NeighborIndex, Neighbors, Queries
+from .._utils.arrays import Array, fill_rows
+from .base import Hyperparameter, Rule, StateOf, sum_by_class
+from .calibration import normalise
+from .soft import SoftVote
+
+# A limit on cost: however little the rows weigh, a vote searches no more than this many for each voter.
+_MAX_ROWS_PER_VOTER = 32
 
 
+def break_ties(scores: Array, preference: Array) -> Array:
+    """Return non-negative class scores, of shape (n_queries, n_classes), as probabilities with no tie for first.
+
+    Among tied classes, the first in the query's row of `preference` gains a trace, so that `argmax` of the
+    probabilities is the prediction. `scores` is overwritten.
+    """
+    queries = np.arange(len(scores))
+    best = scores.max(axis=1, keepdims=True)
+    is_tied = scores >= best * (1 - 1e-12)
+    winners = preference[queries, is_tied[queries[:, None], preference].argmax(axis=1)]
+    scores[queries, winners] = best[:, 0] * (1 + 1e-11 * (is_tied.sum(axis=1) > 1))
+    return normalise(scores)
+
+
+def weight_unit(weights: Array) -> float:
+    """Return the weight that counts as one row: 1, or the mean if that is less.
+
+    Weights that average under 1 would otherwise spread a vote over ever more rows.
+    """
+    return min(1.0, weights.mean())
+
+
+@dataclass(frozen=True, kw_only=True)
 class Vote(Rule):
-    name = "vote"
+    """A class's score is its share of the `n_voters` nearest rows. A row of weight w counts as w copies."""
 
-    def weights(self, distances: Array) -> Array:
+    name = "vote"
+    hyperparameters: ClassVar = {"n_voters": Hyperparameter(1, math.inf, retuned=True, is_integer=True)}
+    proxy = SoftVote
+
+    n_voters: int = 0  # stands for `n_neighbors`
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n_voters", self.n_voters or self.n_neighbors)
+
+    def search_values(self) -> dict[str, Sequence[Any]]:
+        k = self.n_neighbors
+        return {"n_voters": sorted({1, k, 2 * k + 1, 5 * k, self.n_voters}), "pooled": (False, True)}
+
+    def values_per_query(self, index: NeighborIndex) -> int:
+        return self.n_voters * (1 if index.labels.weights is None else _MAX_ROWS_PER_VOTER)
+
+    def scores(self, queries: Queries, state_of: StateOf) -> Array:
+        parts = []
+        for task, rows in queries.groups:
+            voters, votes = self._votes(queries, task, rows)
+            totals = sum_by_class(voters.codes, votes, queries.n_classes)
+            parts.append((rows, break_ties(totals, voters.codes)))
+        return fill_rows(len(queries.X), parts)
+
+    def row_shares(self, queries: Queries, state_of: StateOf) -> tuple[Array, Array]:
+        voters, votes = self._votes(queries, *queries.groups[0])
+        return voters.rows, normalise(votes)
+
+    def _distance_weights(self, distances: Array) -> Array:
         return np.ones(distances.shape)
 
-    def votes(self, reference: Reference, distances: Array, positions: Array) -> Array:
-        """What each of the nearest rows counts for."""
-        weights = self.weights(distances)
-        return weights if reference.weights is None else weights * self._places(reference.weights[positions])
+    def _votes(self, queries: Queries, task: int | None, rows: Array) -> tuple[Neighbors, Array]:
+        """Return the nearest rows of these queries, and what each counts for."""
+        index = queries.index
+        if index.labels.weights is None:
+            voters = queries.neighbors(task, rows, self.n_voters, self.pooled)
+            return voters, self._distance_weights(voters.distances)
 
-    def probabilities(self, queries: Queries) -> Array:
-        count = queries.reference.rows_for(self.n_voters)
-        positions = queries.positions[:, :count]
-        labels = queries.codes[positions]
-        weights = self.votes(queries.reference, queries.distances[:, :count], positions)
-        n, n_classes = len(labels), queries.n_classes
-        cells = labels + n_classes * np.arange(n)[:, None]
-        votes = np.bincount(cells.ravel(), weights.ravel(), n * n_classes).reshape(n, n_classes)
-        return as_probabilities(votes, labels)
+        def unit_and_lightest() -> Array:
+            weights: Any = index.labels.weights_of(owner)
+            return np.array([weight_unit(weights), weights.min()])
 
-    def _places(self, row_weights: Array) -> Array:
-        """Nearest first, each row fills as many places as it weighs, just as that many copies would."""
-        filled = np.minimum(np.cumsum(row_weights, axis=1), self.n_voters)
-        return np.diff(filled, axis=1, prepend=0)
+        owner = index.owner(task, self.pooled)
+        unit, lightest = index.cached(("weights", owner), None, unit_and_lightest, uses_all_tasks=True)
+        k = math.ceil(self.n_voters / np.clip(lightest / unit, 1 / _MAX_ROWS_PER_VOTER, 1))
+        voters = queries.neighbors(task, rows, k, self.pooled)
+        # Nearest first, each row takes as many of the places as it weighs, until they are all taken.
+        taken = np.minimum(np.cumsum(voters.weights / unit, axis=1), self.n_voters)
+        return voters, self._distance_weights(voters.distances) * np.diff(taken, axis=1, prepend=0)
 
 
 class DistanceVote(Vote):
+    """A vote in which rows count by their inverse distance, so that exact matches vote alone."""
+
     name = "distance"
 
-    def weights(self, distances: Array) -> Array:
-        """Inverse distance, under which exact matches vote alone."""
+    def _distance_weights(self, distances: Array) -> Array:
         return np.divide(distances[:, :1], distances, out=np.ones(distances.shape), where=distances > 0)

@@ -1,1 +1,1 @@
-"""The CV class's search for settings. docs/tuning.md describes it."""
+"""Choosing settings on validation rows: the search of the CV class, and the folds of early stopping."""

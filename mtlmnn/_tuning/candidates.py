@@ -1,127 +1,146 @@
-"""What a search may choose among, and a choice as parameters of `MultiTaskLMNNClassifier`."""
+"""What the search chooses among, and how a choice reads as parameters of `MultiTaskLMNNClassifier`."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .._model.blend.recipe import KERNELS, SOFT, Columns, Member
+from .._data.labels import Labels
+from .._fit.config import FitConfig
+from .._fit.penalties import read_penalties
+from .._preprocessing.scalers import TRANSFORMS
 from .._rules import RULES
+from .._rules.base import Rule, ScalingParams
+from .._rules.blend import Blend
+from .._rules.params import write_blend
 
 
-class View(NamedTuple):
-    """How a metric is made. A blend may have any number of `light` ones, and one other."""
+class MetricParams(NamedTuple):
+    """How to fit a metric. A blend may use any number of diagonal ones, and at most one that LMNN fits."""
 
-    columns: Columns
+    scaling: ScalingParams
     n_neighbors: int
     gamma0: float = math.inf
-    gamma: Any = math.inf  # a mapping goes as a tuple of its items
-    light: bool = True  # if it only transforms and weighs the columns
-
-    def joins(self, other: "View") -> bool:
-        return self.light or other.light or self == other
+    gamma: Any = math.inf  # a mapping is held as a tuple of its items, so that it can be hashed
+    is_diagonal: bool = True
 
     @property
-    def weights(self) -> tuple[float, Any]:
+    def penalties(self) -> tuple[float, Any]:
+        """`gamma0` and `gamma`, as the classifier takes them."""
         return self.gamma0, dict(self.gamma) if isinstance(self.gamma, tuple) else self.gamma
+
+    def fit_config(self, base: FitConfig, task_groups: Any, labels: Labels) -> FitConfig:
+        """Return `base` with these settings."""
+        return replace(
+            base,
+            penalties=read_penalties(*self.penalties, task_groups, labels, {}),
+            n_neighbors=self.n_neighbors,
+            transform=TRANSFORMS[self.scaling.scale],
+            diagonal=self.scaling.diagonal,
+        )
 
 
 class Candidate(NamedTuple):
-    view: View
-    member: Member
+    """A rule under a metric."""
 
-    def under(self, view: View) -> "Candidate":
-        return Candidate(view, self.member)
+    metric: MetricParams
+    rule: Rule
+
+    def under(self, metric: MetricParams) -> "Candidate":
+        """Return the same rule under another metric."""
+        return Candidate(metric, replace(self.rule, n_neighbors=metric.n_neighbors))
 
     def with_settings(self, **settings: Any) -> "Candidate":
-        return Candidate(self.view, replace(self.member, **settings))
+        """Return the candidate with these fields of its rule changed."""
+        return Candidate(self.metric, replace(self.rule, **settings))
+
+    def describe(self) -> list[Any]:
+        """Return its settings as plain values, under which a checkpoint stores its scores."""
+        return [self.metric, self.rule.name, self.rule.params, self.rule.pooled]
 
 
-class Choice(NamedTuple):
+class BlendCandidate(NamedTuple):
     """Calibrated and weighted candidates, the heaviest first."""
 
     candidates: tuple[Candidate, ...]
     temperature: tuple[float, ...] = (1.0, 1.0)
 
     @property
-    def view(self) -> View:
-        """That of the model's own metric."""
-        views = [candidate.view for candidate in self.candidates]
-        return next((view for view in views if not view.light), views[0])
+    def metric(self) -> MetricParams:
+        """The metric that the refitted model has as its own."""
+        metrics = [candidate.metric for candidate in self.candidates]
+        return next((metric for metric in metrics if not metric.is_diagonal), metrics[0])
 
     @property
-    def members(self) -> tuple[Member, ...]:
-        return tuple(
-            member if view == self.view else replace(member, columns=view.columns)
-            for view, member in self.candidates
+    def blend(self) -> Blend:
+        """The blend that answers under that model."""
+        rules = (
+            rule if metric == self.metric else replace(rule, scaling=metric.scaling)
+            for metric, rule in self.candidates
         )
+        return Blend(tuple(rules), self.temperature)
 
 
-@dataclass(frozen=True)
-class Options:
-    """The CV class's parameters. Those that it is to choose are in `free`."""
+class SearchOptions:
+    """The parameters of `MultiTaskLMNNClassifierCV`.
 
-    given: Mapping[str, Any]
-    free: frozenset[str]
+    Attributes
+    ----------
+    given : mapping
+        All of them, by name.
+    free : set of str
+        The names of those that are "auto", and so are to be chosen.
+    may_borrow : bool
+        Whether a task may be answered from other tasks' rows.
+    """
 
-    @classmethod
-    def read(cls, parameters: Mapping[str, Any]) -> "Options":
-        free = (name for name, value in parameters.items() if isinstance(value, str) and value == "auto")
-        return cls(parameters, frozenset(free))
+    def __init__(self, given: Mapping[str, Any], multi_label: bool) -> None:
+        self.given = given
+        self.free = {name for name, value in given.items() if isinstance(value, str) and value == "auto"}
+        self.may_borrow = given["reference"] != "own" and not multi_label
 
     def get(self, name: str, first: Any) -> Any:
-        """The given value, or else the one to try first."""
+        """Return the given value, or `first` if the parameter is free."""
         return first if name in self.free else self.given[name]
 
-    def weights(self, name: str, first: float) -> Sequence[Any]:
-        return [tuple(own.items()) if isinstance(own, Mapping) else own for own in self.get(name, [first])]
+    def penalties(self, name: str, first: float) -> Sequence[Any]:
+        """Return the given "gamma0s" or "gammas" as `MetricParams` holds them, or else only `first`."""
+        values = self.get(name, [first])
+        return [tuple(value.items()) if isinstance(value, Mapping) else value for value in values]
 
     @property
-    def may_decline(self) -> bool:
-        """Whether LMNN may be left out."""
-        return all(math.inf in self.weights(name, math.inf) for name in ("gamma0s", "gammas"))
+    def may_skip_lmnn(self) -> bool:
+        """Whether the penalties allow a metric in which LMNN learns nothing."""
+        return all(math.inf in self.penalties(name, math.inf) for name in ("gamma0s", "gammas"))
 
     @property
-    def allows_light(self) -> bool:
-        return self.may_decline and self.given["n_components"] is None and self.given["decision"] not in RULES
+    def allows_diagonal(self) -> bool:
+        """Whether the final model may measure by diagonal metrics."""
+        has_proxy = "decision" not in self.free and RULES[self.given["decision"]].proxy is not None
+        return self.may_skip_lmnn and self.given["n_components"] is None and not has_proxy
+
+    @property
+    def chooses_penalties(self) -> bool:
+        """Whether the search is free to try LMNN or not, as its cost allows."""
+        return self.allows_diagonal and {"gamma0s", "gammas"} <= self.free
 
     def allows(self, candidate: Candidate) -> bool:
-        """Others are tried only to find the way."""
-        return self.allows_light or not candidate.view.light
+        """Return whether the candidate may be part of the final model. Others only guide the search."""
+        return self.allows_diagonal or not candidate.metric.is_diagonal
 
-    def parameters(self, choice: Choice) -> dict[str, Any]:
-        """As in a grid search, what was given is not repeated, apart from what makes up the rule."""
-        view, members = choice.view, choice.members
-        gamma0, gamma = view.weights
+    def to_params(self, choice: BlendCandidate) -> dict[str, Any]:
+        """Return the choice as `best_params_`. As in a grid search, fixed parameters are not repeated."""
+        metric, blend = choice.metric, choice.blend
         chosen = {
-            "scale": view.columns.scale,
-            "n_neighbors": view.n_neighbors,
-            "reference": "pooled" if members[0].pooled else "own",
+            "scale": metric.scaling.scale,
+            "n_neighbors": metric.n_neighbors,
+            "reference": "pooled" if blend.rules[0].pooled else "own",
         }
-        rule = _rule(members[0])
-        if len(members) > 1:
-            rule = {"decision": "blend", "blend": [_entry(member) for member in members]}
-        seen, unseen = choice.temperature
-        if (seen, unseen) != (1, 1):
-            rule["temperature"] = seen if seen == unseen else [seen, unseen]
         return {
-            "gamma0": gamma0,
-            "gamma": gamma,
+            **dict(zip(("gamma0", "gamma"), metric.penalties, strict=True)),
             "max_iter": self.given["max_iter"],
             "n_voters": None,
             **{name: value for name, value in chosen.items() if name in self.free},
-            "diagonal": view.columns.diagonal,
-            **rule,
+            "diagonal": metric.scaling.diagonal,
+            **write_blend(blend),
         }
-
-
-def _rule(member: Member) -> dict[str, Any]:
-    names = ["n_voters"]
-    if member.decision in (SOFT, *KERNELS):
-        names = ["bandwidth", *["ridge"] * (member.decision in KERNELS), "borrow"]
-    settings = {name: getattr(member, name) for name in ("decision", *names)}
-    return settings | {"calibration": member.calibration and list(member.calibration)}
-
-
-def _entry(member: Member) -> dict[str, Any]:
-    return {"weight": member.weight, **_rule(member), **(member.columns._asdict() if member.columns else {})}

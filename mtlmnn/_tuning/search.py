@@ -1,181 +1,162 @@
-"""A whole search: choose on folds of a bearable size, and then calibrate and blend on the real ones."""
+"""A whole search: find the finalists on few and small folds, then calibrate and blend them on all the folds."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import accumulate, product
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from .._data.dataset import Dataset
 from .._data.sparse_rows import SparseRows
-from .._data.splits import Split
+from .._data.splits import Split, is_within, n_rows_of, subsample
+from .._data.values import objects
 from .._fit.checkpoint import Checkpoint, fingerprint
 from .._fit.config import FitConfig
 from .._fit.monitors import SearchBar
-from .._fit.penalties import read_penalties
 from .._fit.problem import require_room
-from .._model.blend.recipe import KERNELS, SOFT, Columns, Member
 from .._model.fitted import Tuning
-from .._preprocessing.scalers import TRANSFORMS
 from .._rules import RULES
+from .._rules.base import ScalingParams
+from .._rules.kernel_ridge import MAX_EXACT_ROWS
 from .._utils.arrays import Array
-from .._utils.runtime import thread_map
 from .budget import Budget
-from .candidates import Candidate, Choice, Options, View
-from .fold import Fold
-from .plan import Plan
-from .report import report
-from .splits import is_within, n_rows_of, thinned
-from .trials import Each, Result, Trials
-from .validation import Scorer
+from .candidates import Candidate, MetricParams, SearchOptions
+from .coordinate_search import CoordinateSearch
+from .evaluator import Evaluator, Result
+from .folds import Fold, Scorer
+from .out_of_fold import OutOfFoldScores
 
-# Settings are chosen on at most this many training rows, and on as many folds as validate on the second.
-_SAMPLE_ROWS, _SCOUTING_ROWS = 2000, 500
-# The finalists are calibrated and blended on at most these.
-_FINAL_ROWS, _FINAL_HELD_ROWS = 200_000, 5000
-# Past so many labels, only so many kernel machines are finalists.
-_MANY_LABELS, _MOST_LARGE_MACHINES = 8000, 3
+# Limits on cost, tuned on the cases of `bench.rivals`. The finalists are found on at most so many training
+# rows a fold, and on as many folds as it takes to validate on the second number.
+_SEARCH_ROWS, _SEARCH_VALIDATION_ROWS = 2000, 500
+# They are calibrated and blended on folds of at most these sizes.
+_FINAL_ROWS, _FINAL_VALIDATION_ROWS = 200_000, 5000
 
 
 @dataclass(frozen=True)
 class Search:
-    """The units, the targets and the weights in `config` play no part."""
+    """The search of `MultiTaskLMNNClassifierCV`. It sets the units, targets and penalties of `config` itself."""
 
     data: Dataset
-    options: Options
+    options: SearchOptions
     config: FitConfig
     scorer: Scorer | None
     checkpoint: Checkpoint | None
     bar: SearchBar
 
     def run(self, splits: Sequence[Split], task_splits: Sequence[Split]) -> Tuning:
-        self._check_weights()
-        self._check_memory()
+        """Return the results on these splits of the rows, and on any further ones that hold out whole tasks."""
+        grid = self._checked_grid()
         if not splits:
             raise ValueError("The splits of cv must not be empty.")
-        each = partial(thread_map, threads=self.config.threads)
-        if all(is_within(split, _SAMPLE_ROWS) for split in (*splits, *task_splits)):
-            results = self._on_all_rows(splits, task_splits, each)
+        final = [subsample(split, _FINAL_ROWS, _FINAL_VALIDATION_ROWS) for split in (*splits, *task_splits)]
+        sizes = accumulate(n_rows_of(split.validation) for split in splits)
+        count = min(bisect_left(list(sizes), _SEARCH_VALIDATION_ROWS) + 1, len(splits))
+        first = [*range(count), *range(len(splits), len(final))[:1]]
+        if not all(is_within(split, _SEARCH_ROWS) for split in (*splits, *task_splits)):
+            samples = [subsample([*splits, *task_splits][i], _SEARCH_ROWS, _SEARCH_ROWS) for i in first]
+            pool = self._shortlist(self._evaluator(self._folds(samples), samples))
+            evaluator = self._evaluator(self._folds(final, are_small=False), final, are_small=False)
         else:
-            results = self._on_a_sample(splits, task_splits, each)
-        params = [self.options.parameters(result.choice) for result in results]
-        return report(params, np.transpose([result.scores for result in results]))
+            # Whoever gives folds or a grid expects every point to be scored on every fold.
+            if self.options.given["cv"] is not None or len(grid) > 1 or count == len(splits):
+                first = list(range(len(final)))
+            folds = self._folds(final)
+            evaluator = self._evaluator([folds[i] for i in first], [final[i] for i in first])
+            pool = self._finalists(evaluator, False, 0.85 * len(first) / len(final))
+            if len(first) < len(final):
+                evaluator = self._evaluator(folds, final)
+        results = self._results(evaluator, pool)
+        self.bar.reach(0.85)
+        params = [self.options.to_params(result.choice) for result in results]
+        return _report(params, np.transpose([result.scores for result in results]))
 
-    def _on_all_rows(self, splits: Sequence[Split], task_splits: Sequence[Split], each: Each) -> list[Result]:
-        everything = [thinned(split, _FINAL_ROWS, _FINAL_HELD_ROWS) for split in (*splits, *task_splits)]
-        folds, count = self._folds(everything, small=True), _count_for(splits, _SCOUTING_ROWS)
-        places = list(range(len(folds)))
-        # Whoever gives folds or a grid expects every point to be scored on every fold.
-        if self.options.given["cv"] is None and len(self._grid) == 1 and count < len(splits):
-            del places[len(splits) + 1 :], places[count : len(splits)]
-        trials = self._trials([folds[at] for at in places], [everything[at] for at in places], each)
-        pool = self._finalists(trials, False, 0.85 if len(places) == len(folds) else 0.55)
-        if len(places) < len(folds):
-            trials = self._trials(folds, everything, each)
-        return self._results(trials, pool, 0.85)
-
-    def _on_a_sample(self, splits: Sequence[Split], task_splits: Sequence[Split], each: Each) -> list[Result]:
-        some = [*splits[: _count_for(splits, _SCOUTING_ROWS)], *task_splits[:1]]
-        some = [thinned(split, _SAMPLE_ROWS, _SAMPLE_ROWS) for split in some]
-        trials = self._trials(self._folds(some, small=True), some, each)
-        pool = self._finalists(trials, True, 0.3)
-        best = max(self._results(trials, pool, 0.3), key=lambda result: result.score).choice
-        pool = self._shortlist(sorted(pool, key=lambda own: -trials.result(own).score), best)
-        trials.release()
-        everything = [thinned(split, _FINAL_ROWS, _FINAL_HELD_ROWS) for split in (*splits, *task_splits)]
-        return self._results(self._trials(self._folds(everything, small=False), everything, map), pool, 0.6)
-
-    def _shortlist(self, ranked: list[Candidate], best: Choice) -> list[Candidate]:
-        """Votes and LMNN gain most from more rows, so they go on even if the winner has no use for them."""
-        members = [own.with_settings(calibration=None, weight=1.0) for own in best.candidates]
-        others = [own for own in ranked if own.view.joins(best.view)]
-        vote = [own for own in others if own.member.decision == SOFT][:1]
-        learned = [own for own in others if not own.view.light and own.member.decision != "laplace"]
-        pool = list(dict.fromkeys(members + vote + learned))
-        machines = [own for own in pool if own.member.decision in KERNELS]
-        dropped = machines[_MOST_LARGE_MACHINES:] if len(self.data.labels.rows) > _MANY_LABELS else []
-        return [own for own in pool if own not in dropped]
-
-    def _finalists(self, trials: Trials, sampled: bool, share: float) -> list[Candidate]:
-        """`share` is how far along the bar is once they are known."""
-        budget = Budget(self.data, trials.folds, self.config.n_components, sampled)
-        plan = Plan(
-            self.options,
-            trials,
-            self._may_borrow,
-            isinstance(self.data.X, SparseRows),
-            budget.affords,
-            lambda done: self.bar.reach(share * done),
-        )
-        return plan.finalists()
-
-    @property
-    def _may_borrow(self) -> bool:
-        return self.options.given["reference"] != "own" and not self.data.labels.multi_label
-
-    @property
-    def _grid(self) -> list[tuple[Any, Any]]:
-        return list(product(*(self.options.get(name, [1.0]) for name in ("gamma0s", "gammas"))))
-
-    def _check_weights(self) -> None:
-        if not self._grid:
+    def _checked_grid(self) -> list[FitConfig]:
+        """Return a configuration for each pair of given penalties, and refuse any that cannot be fitted."""
+        options, configs = self.options, []
+        for pair in product(options.penalties("gamma0s", 1.0), options.penalties("gammas", math.inf)):
+            metric = MetricParams(ScalingParams("standard", 0), 1, *pair, is_diagonal=False)
+            configs.append(metric.fit_config(self.config, options.given["task_groups"], self.data.labels))
+            configs[-1].penalties.require_known_groups()
+        if not configs:
             raise ValueError("gamma0s and gammas must not be empty.")
-        for point in self._grid:
-            read_penalties(
-                *point, self.options.given["task_groups"], self.data.labels, {}
-            ).require_known_groups()
+        if not options.chooses_penalties:  # the search itself chooses none that it cannot afford
+            require_room(self.data, configs)
+        return configs
 
-    def _check_memory(self) -> None:
-        """For the weights that the user has chosen. The search itself chooses none that it cannot afford."""
-        options = self.options
-        if not (options.allows_light and {"gamma0s", "gammas"} <= options.free):
-            grid = product(options.weights("gamma0s", 1.0), options.weights("gammas", math.inf))
-            views = [View(Columns("standard", 0), 1, *weights, light=False) for weights in grid]
-            require_room(self.data, list(map(self._configure, views)))
+    def _folds(self, splits: Sequence[Split], are_small: bool = True) -> list[Fold]:
+        """Small folds get one thread each, in this process. On a cluster their time would go on messages."""
+        config = replace(self.config, threads=1, cluster=None) if are_small else self.config
+        return [Fold(self.data, split, config, self.options.given["task_groups"]) for split in splits]
 
-    def _configure(self, view: View) -> FitConfig:
-        return replace(
-            self.config,
-            penalties=read_penalties(*view.weights, self.options.given["task_groups"], self.data.labels, {}),
-            n_neighbors=view.n_neighbors,
-            transform=TRANSFORMS[view.columns.scale],
-            diagonal=view.columns.diagonal,
+    def _evaluator(self, folds: Sequence[Fold], splits: Sequence[Split], are_small: bool = True) -> Evaluator:
+        options, checkpoint = self.options, self.checkpoint
+        splits_key = fingerprint(splits) if checkpoint else ""
+
+        def through_checkpoint(settings: Any, compute: Callable[[], Array]) -> Array:
+            return checkpoint.scores(settings, splits_key, compute) if checkpoint else compute()
+
+        given = RULES.get(options.given["decision"])
+        may_pool = options.given["reference"] == "pooled" or bool(given and given.proxy)
+        table = OutOfFoldScores(folds, options.may_borrow, options.may_borrow and may_pool)
+        threads = self.config.threads if are_small else 1
+        return Evaluator(folds, table, self.scorer, through_checkpoint, self.bar.count_trial, threads)
+
+    def _finalists(self, evaluator: Evaluator, is_sampled: bool, progress: float) -> list[Candidate]:
+        """`progress` is how far along the bar is once they are known."""
+        budget = Budget(self.data, evaluator.folds, self.config.n_components, is_sampled)
+        is_sparse = isinstance(self.data.X, SparseRows)
+        search = CoordinateSearch(
+            self.options, evaluator, budget, is_sparse, lambda done: self.bar.reach(progress * done)
         )
+        return search.finalists()
 
-    def _folds(self, splits: Sequence[Split], small: bool) -> list[Fold]:
-        """Small ones run side by side in this process. On a cluster, their steps would be all messages."""
-        config = replace(self.config, threads=1, cluster=None) if small else self.config
-        folds = [Fold(self.data, split, config, self._configure) for split in splits]
-        if not all(fold.exams for fold in folds):
-            raise ValueError("A split has no column of y with labels both to train on and to validate on.")
-        return folds
+    def _shortlist(self, evaluator: Evaluator) -> list[Candidate]:
+        """Return the few finalists from a sample that are worth fitting on all the rows.
 
-    def _trials(self, folds: Sequence[Fold], splits: Sequence[Split], each: Each) -> Trials:
-        checkpoint, given = self.checkpoint, self.options.given
-        key = fingerprint(splits) if checkpoint else ""
+        Votes and LMNN gain most from more rows, so they go on even if the best blend has no use for them.
+        """
+        finalists = self._finalists(evaluator, True, 0.3)
+        best = max(self._results(evaluator, finalists), key=lambda result: result.score).choice
+        ranked = [
+            candidate
+            for candidate in sorted(finalists, key=lambda candidate: -evaluator.result(candidate).score)
+            if candidate.metric.is_diagonal or best.metric.is_diagonal or candidate.metric == best.metric
+        ]
+        as_tried = {
+            evaluator.result(candidate).choice.candidates[0]: candidate for candidate in evaluator.results
+        }
+        pool = [as_tried[candidate.with_settings(weight=1.0)] for candidate in best.candidates]
+        pool += [candidate for candidate in ranked if not candidate.rule.state_type][:1]
+        pool += [c for c in ranked if not c.metric.is_diagonal and "diagonal" not in c.rule.judges]
+        pool = list(dict.fromkeys(pool))
+        if len(self.data.labels.rows) > 2 * MAX_EXACT_ROWS:  # kernel machines are then most of the time
+            too_many = [candidate for candidate in pool if candidate.rule.state_type][3:]
+            pool = [candidate for candidate in pool if candidate not in too_many]
+        return pool
 
-        def remember(question: Any, compute: Callable[[], Array]) -> Array:
-            return checkpoint.scores(question, key, compute) if checkpoint else compute()
-
-        pooled = self._may_borrow and (given["reference"] == "pooled" or given["decision"] in RULES)
-        widest = Member(SOFT, 1, 1, float(self._may_borrow), 1, pooled)
-        return Trials(
-            folds, widest, self.scorer, remember, self.bar.count_trial, each if len(folds) > 1 else map
-        )
-
-    def _results(self, trials: Trials, pool: list[Candidate], share: float) -> list[Result]:
-        """All that may be chosen. The blend comes first, and so wins a tie."""
-        for candidate in sorted(pool, key=lambda own: repr(own.view)):  # a fold keeps one metric's distances
-            trials.result(candidate)
-        blends = [trials.blend(pool)] if "decision" in self.options.free else []
-        self.bar.reach(share)
-        return blends + [result for own, result in trials.results.items() if self.options.allows(own)]
+    def _results(self, evaluator: Evaluator, pool: list[Candidate]) -> list[Result]:
+        """Return all that may be chosen. The blend comes first, and so wins a tie."""
+        for candidate in sorted(pool, key=lambda c: repr(c.metric)):  # a fold keeps one metric's distances
+            evaluator.result(candidate)
+        blends = [evaluator.blend(pool)] if "decision" in self.options.free else []
+        return blends + [result for key, result in evaluator.results.items() if self.options.allows(key)]
 
 
-def _count_for(splits: Sequence[Split], n_rows: int) -> int:
-    """How many of the first splits it takes to validate on so many rows."""
-    return bisect_left(list(accumulate(n_rows_of(split.validation) for split in splits)), n_rows) + 1
+def _report(params: list[dict[str, Any]], scores: Array) -> Tuning:
+    """Return scikit-learn's `cv_results_` for scores of shape (n_splits, n_candidates). The first wins a tie."""
+    means, results = scores.mean(axis=0), dict[str, Any](params=params)
+    for name in dict.fromkeys(name for point in params for name in point):
+        values = [point.get(name) for point in params]
+        results[f"param_{name}"] = np.array(values) if all(map(np.isscalar, values)) else objects(values)
+    results |= {
+        **{f"split{number}_test_score": row for number, row in enumerate(scores)},
+        "mean_test_score": means,
+        "std_test_score": scores.std(axis=0),
+        "rank_test_score": rankdata(-means, method="min").astype(np.int32),
+    }
+    return Tuning(results, int(means.argmax()), params[means.argmax()])

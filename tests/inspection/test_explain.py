@@ -5,14 +5,13 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mtlmnn._rules import kernel_ridge
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, plot
 from mtlmnn._data import sparse_rows
-from mtlmnn._inspection import machine_shares
-from mtlmnn._model.blend import ridge
 
 X, Y, TASK = samples.tasks(n=90, n_tasks=3, separation=0.8)
 NEW, _, NEW_TASK = samples.tasks(seed=1, n=12, n_tasks=3, separation=0.8)
@@ -55,7 +54,7 @@ def test_the_shares_of_a_weighted_vote_are_its_probabilities(seed, decision, n_v
 
 
 @pytest.mark.parametrize("borrow", [0, 0.6, 1])
-@pytest.mark.parametrize("decision", ["soft", "gaussian", "laplace"])
+@pytest.mark.parametrize("decision", ["soft", "gaussian", "laplace", "linear"])
 def test_a_share_is_what_a_rows_label_moves_the_score_by(decision, borrow):
     """With a metric that no label changes, relabelling one row moves its share from class to class."""
     weights, tasks = 1 + np.arange(90) % 4, np.where(np.arange(12) < 2, 7, NEW_TASK)
@@ -95,8 +94,7 @@ def test_what_is_no_sum_of_shares_is_marked(monkeypatch):
     rows, y, task = samples.tasks(n=900, n_tasks=3, separation=0.8)
     model = MultiTaskLMNNClassifier(decision="laplace", borrow=0.7)
     exact = all_shares(model.fit(rows, y, task=task), n_rows=900)
-    for module in (ridge, machine_shares):
-        monkeypatch.setattr(module, "MOST_EXACT_ROWS", 500)
+    monkeypatch.setattr(kernel_ridge, "MAX_EXACT_ROWS", 500)
     assert not model.fit(rows, y, task=task).explain(NEW, task=NEW_TASK).answers["exact"].any()
     estimated = all_shares(model, n_rows=900)
     assert_array_equal(estimated.argmax(axis=1), exact.argmax(axis=1))

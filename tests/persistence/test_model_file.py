@@ -250,7 +250,7 @@ def test_the_schema_is_documented_and_names_nothing_private(name, path):
         else blended()
     )
     save(model, path)
-    version, content, _ = read_archive(path, "mtlmnn model", 2)
+    version, content, _ = read_archive(path, "mtlmnn model", 3)
     assert version == 2
     assert [key for key in keys_in(content) if key.startswith("_")] == []
     # The keys of these are the user's, or those of attributes that the reference describes.
@@ -303,7 +303,7 @@ def in_model(*keys, value):
         in_model("metric", "group_blocks", 0, "factor", value=lambda factor: factor[:2]),
     ],
 )
-def test_a_version_2_file_whose_parts_disagree_is_refused(change, path):
+def test_a_file_whose_parts_disagree_is_refused(change, path):
     assert_refused(load(VERSION_1 / "classifier.npz"), change, path)
 
 
@@ -331,9 +331,9 @@ def test_a_file_whose_kernel_machine_disagrees_is_refused(change, path):
 
 def assert_refused(model, change, path):
     save(model, path)
-    archive = read_archive(path, "mtlmnn model", 2)
+    archive = read_archive(path, "mtlmnn model", 3)
     content, encoder = decode(archive.content, archive.arrays), Encoder()
     change(content["model"])
-    write_archive(path, "mtlmnn model", 2, encoder.encode(content), encoder.arrays)
+    write_archive(path, "mtlmnn model", 3, encoder.encode(content), encoder.arrays)
     with pytest.raises(ValueError, match=r"model\.npz is damaged"):
         load(path)

@@ -113,25 +113,24 @@ def test_an_unfitted_estimator_and_a_distance_function():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("name", OPTIMA)
+@pytest.mark.parametrize("name", sorted(OPTIMA.keys() - {"tuned"}))
 def test_a_released_checkpoint_is_taken_up(name, tmp_path):
     model, arguments, keywords = released.INTERRUPTED[name]
     path, rounds = shutil.copy(FOLDER / f"{name}.checkpoint", tmp_path), []
     model = clone(model).set_params(checkpoint=path, callback=lambda record: rounds.append(record["round"]))
     model.fit(*arguments, **keywords)
-    assert rounds[0] == (2 if name == "tuned" else 3)
-    assert getattr(model, "best_params_", None) == OPTIMA[name]["best_params"]
-    if name not in ("tuned", "several_labels"):  # which stop early, and so short of the optimum
+    assert rounds[0] == 3
+    if name != "several_labels":  # which stops early, and so short of the optimum
         assert model.objective_ == pytest.approx(OPTIMA[name]["objective"], rel=2e-4)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_auto_stands_for_the_released_defaults_in_a_released_checkpoint(tmp_path):
+@pytest.mark.parametrize("changed", [{}, {"gamma0s": "auto"}], ids=["as given", "today's default"])
+def test_a_released_search_opens_and_starts_over(changed, tmp_path):
     model, arguments, keywords = released.INTERRUPTED["tuned"]
-    model = clone(model).set_params(
-        checkpoint=shutil.copy(FOLDER / "tuned.checkpoint", tmp_path), gammas="auto"
-    )
+    model, path = clone(model).set_params(**changed), shutil.copy(FOLDER / "tuned.checkpoint", tmp_path)
+    expected = model.fit(*arguments, **keywords).best_params_
     with pytest.raises(ValueError, match="from a fit with gammas="):
-        model.fit(*arguments, **keywords)
-    model.set_params(gamma0s="auto", gammas=released.SEARCH["gammas"]).fit(*arguments, **keywords)
-    assert model.best_params_ == OPTIMA["tuned"]["best_params"]
+        clone(model).set_params(checkpoint=path, gammas=[7.0]).fit(*arguments, **keywords)
+    with pytest.warns(UserWarning, match="The search starts over"):
+        assert model.set_params(checkpoint=path).fit(*arguments, **keywords).best_params_ == expected

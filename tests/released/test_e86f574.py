@@ -65,12 +65,26 @@ def test_a_distance_function(suffix):
     assert [opened(f"distance{suffix}", "pickle")(*X[:2])] == pytest.approx(wanted)
 
 
-@pytest.mark.parametrize("name", OPTIMA)
+@pytest.mark.parametrize("name", sorted(OPTIMA.keys() - {"tuned"}))
 def test_a_released_checkpoint_is_taken_up(name, tmp_path):
     model, arguments, keywords = cases.INTERRUPTED[name]
     path, rounds = shutil.copy(FOLDER / f"{name}.checkpoint", tmp_path), []
     model = clone(model).set_params(checkpoint=path, callback=lambda record: rounds.append(record["round"]))
     model.fit(*arguments, **keywords)
     assert rounds[0] == 3
-    assert getattr(model, "best_params_", None) == OPTIMA[name]["best_params"]
     assert model.objective_ == pytest.approx(OPTIMA[name]["objective"], rel=2 * model.tol)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_released_search_opens_and_starts_over(tmp_path):
+    model, arguments, keywords = cases.INTERRUPTED["tuned"]
+    model, path = clone(model), shutil.copy(FOLDER / "tuned.checkpoint", tmp_path)
+    expected = model.fit(*arguments, **keywords).predict_proba(X, task=SITE)
+    with pytest.warns(UserWarning, match="The search starts over"):
+        model.set_params(checkpoint=path).fit(*arguments, **keywords)
+    np.testing.assert_array_equal(model.predict_proba(X, task=SITE), expected)
+
+
+@each_form
+def test_an_uncalibrated_vote_in_a_released_blend_keeps_its_bent_scores(form):
+    assert [entry.get("calibration") for entry in opened("blend", form).blend[2:]] == [None, [0, 1, 0]]

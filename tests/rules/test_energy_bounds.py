@@ -15,7 +15,7 @@ from mtlmnn._rules import energy_bounds
 
 @pytest.fixture(autouse=True)
 def few_are_many(monkeypatch):
-    for name, value in {"_LEAST_ROWS": 0, "_LEAST_QUERIES": 0, "_MOST_PAIR_SHARE": 1, "_PILOT": 1}.items():
+    for name, value in {"_MIN_QUERIES": 0, "_MAX_PAIR_SHARE": 1}.items():
         monkeypatch.setattr(energy_bounds, name, value)
 
 
@@ -25,7 +25,7 @@ def winners_and_energies(generator, sizes, k, weighted, on_grid, separation):
     both = centres[np.r_[labels, generator.choice(labels, 40)]] + generator.standard_normal((n + 40, 3))
     both = both.round() if on_grid else both
     weight, reach = generator.uniform(0.1, 3, n) if weighted else None, generator.uniform(0, 3, (n, k))
-    bounds = energy_bounds.EnergyBounds(both[:n], np.cumsum([0, *sizes]), weight, reach)
+    bounds = energy_bounds.EnergyBounds(both[:n], np.cumsum([0, *sizes]), weight, reach, 2)
     return bounds.winners(both[n:], 0.6, 2), twins.class_energies(
         both[:n], labels, weight, reach, 0.6, both[n:]
     )

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mtlmnn._rules import kernel_ridge
+from mtlmnn._utils import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
@@ -16,7 +18,6 @@ from sklearn.metrics import get_scorer
 import awkward
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, load, save
-from mtlmnn._model.blend import panel, ridge
 
 BLEND = [
     {"decision": "soft", "weight": 2, "calibration": [1, 0.5, -1]},
@@ -24,7 +25,7 @@ BLEND = [
     {"decision": "laplace", "scale": "rank", "diagonal": 2},
     {"decision": "vote", "n_voters": 5, "scale": "standard"},
 ]
-RULES = [{"decision": name} for name in ("soft", "gaussian", "laplace")] + [
+RULES = [{"decision": name} for name in ("soft", "gaussian", "laplace", "linear")] + [
     {"decision": "blend", "blend": BLEND}
 ]
 each_rule = pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule["decision"])
@@ -46,6 +47,9 @@ def plain_machine(model, X, y, task, weights, queries, asked):
 
     def kernel(metric, left, rows):
         among = np.sort(squares_under(model, metric, X[rows], X[rows]), axis=None)[rows.sum() :]
+        if model.decision == "linear":
+            L, mean = model.get_components(metric, shared=metric is None), X[rows].mean(axis=0)
+            return 2 * (left - mean) @ L.T @ L @ (X - mean).T / among[len(among) // 2]
         relative = squares_under(model, metric, left, X) / among[len(among) // 2] / model.bandwidth**2
         return np.exp(-(relative**power)) / (1 - np.exp(-(model.bandwidth ** (-2 * power))))
 
@@ -65,10 +69,10 @@ def plain_machine(model, X, y, task, weights, queries, asked):
     return shares[asked] + both(queries, asked) @ np.linalg.solve(system, hot - shares[task])
 
 
-@awkward.examples(12)
+@awkward.examples(18)
 @given(
     awkward.generators,
-    st.sampled_from(["gaussian", "laplace"]),
+    st.sampled_from(["gaussian", "laplace", "linear"]),
     st.sampled_from([0, 0.3, 1]),
     st.floats(0.3, 4),
     st.floats(1e-3, 3),
@@ -117,26 +121,26 @@ def test_a_blend_is_the_weighted_mean_of_its_calibrated_members():
     squared = softmax(2 * np.log(soft) + 3 * np.bincount(y[:100]) / 100, axis=1)
     assert_allclose(answers(decision="soft", calibration=[0, 2, 3]), squared)
     members = [2 * answers(decision="soft", calibration=[1, 0.5, -1])]
-    members += [answers(**BLEND[1]), answers(**BLEND[2], **unlearned), as_probabilities(votes)]
+    members += [answers(**BLEND[1]), answers(**BLEND[2], **unlearned), votes]
     expected = softmax(np.log(sum(members)) / 0.7, axis=1)
     assert_allclose(answers(decision="blend", blend=BLEND, temperature=0.7), expected, 1e-6)
 
 
-@pytest.mark.parametrize("decision", ["gaussian", "laplace"])
+@pytest.mark.parametrize("decision", ["gaussian", "laplace", "linear"])
 @pytest.mark.parametrize("borrow", [0, 0.5, 1])
 def test_landmarks_come_close_to_the_exact_machine(decision, borrow, monkeypatch):
     X, y, task = samples.tasks(n=1500, d=2, separation=1)
     y = np.where(task & (X[:, 0] > 0), (y + 1) % 3, y)
     model = MultiTaskLMNNClassifier(decision=decision, borrow=borrow, ridge=3, gamma0=np.inf, gamma=np.inf)
     exact = model.fit(X[:1200], y[:1200], task=task[:1200]).predict_proba(X[1200:], task=task[1200:])
-    monkeypatch.setattr(ridge, "MOST_EXACT_ROWS", 500)
+    monkeypatch.setattr(kernel_ridge, "MAX_EXACT_ROWS", 500)
     near = model.fit(X[:1200], y[:1200], task=task[:1200]).predict_proba(X[1200:], task=task[1200:])
     assert 0 < np.abs(near - exact).mean() < 0.025
 
 
 def test_many_rows_make_no_square_array_and_keep_a_rare_class(monkeypatch):
-    for name, value in {"MOST_EXACT_ROWS": 200, "_MOST_ROWS": 2000}.items():
-        monkeypatch.setattr(ridge, name, value)
+    for name, value in {"MAX_EXACT_ROWS": 200, "_MAX_FITTED_ROWS": 2000}.items():
+        monkeypatch.setattr(kernel_ridge, name, value)
     X, y, task = samples.tasks(n=12_000, separation=3)
     X[:12] += 20
     y[:12] = 3
@@ -153,7 +157,7 @@ def test_many_rows_make_no_square_array_and_keep_a_rare_class(monkeypatch):
 
 
 @each_rule
-def test_answers_do_not_depend_on_slabs_threads_or_storage(rule, monkeypatch, tmp_path):
+def test_answers_do_not_depend_on_batches_threads_or_storage(rule, monkeypatch, tmp_path):
     X, y, task = samples.tasks(n=300, n_tasks=3)
     model = MultiTaskLMNNClassifier(borrow=0.5, unseen_task="shared", **rule).fit(
         X[:200], y[:200], task=task[:200]
@@ -161,8 +165,8 @@ def test_answers_do_not_depend_on_slabs_threads_or_storage(rule, monkeypatch, tm
     task[::7] = 9
     expected = model.predict_proba(X, task=task)
     save(model, tmp_path / "model.npz")
-    monkeypatch.setattr(panel, "_SLAB_ENTRIES", 128 * 20)
-    monkeypatch.setattr(panel, "fit_machine", None)  # a stored model solves nothing again
+    monkeypatch.setattr(arrays, "BATCH_VALUES", 128 * 20)
+    monkeypatch.setattr(kernel_ridge, "KernelSystem", None)  # a stored model solves nothing again
     for other in (load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model)).set_params(n_jobs=1)):
         assert_array_equal(other.predict_proba(X, task=task), expected)
 
@@ -210,7 +214,7 @@ def test_a_new_task_borrows_the_classes_that_its_few_labels_missed(rule):
 
 
 @pytest.mark.parametrize("borrow", [0, 0.9])
-@pytest.mark.parametrize("decision", ["gaussian", "laplace"])
+@pytest.mark.parametrize("decision", ["gaussian", "laplace", "linear"])
 def test_a_new_task_with_a_new_class_leaves_the_others_machines(decision, borrow):
     X, y, task = samples.tasks(n=300, n_tasks=3, separation=4)
     old, y = task < 2, np.where((task == 2) & (y == 2), -1, y)

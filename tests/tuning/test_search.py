@@ -14,7 +14,8 @@ import awkward
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 from mtlmnn._data.reading import read_dataset
-from mtlmnn._tuning import search, splits
+from mtlmnn._data import splits
+from mtlmnn._tuning import search
 
 GRID = {"gamma0s": [10.0, 0.1], "gammas": [np.inf, 1.0]}
 UNLEARNED = {"gamma0s": [np.inf], "gammas": [np.inf], "diagonal": 0}
@@ -64,7 +65,7 @@ def test_the_default_search_tries_every_kind_of_setting():
     )
     results = MultiTaskLMNNClassifierCV(cv=2).fit(X, y, task=task).cv_results_
     assert set(results["param_scale"]) == {"standard", "uniform", "rank", "asinh"}
-    assert set(results["param_decision"]) == {"soft", "gaussian", "laplace", "blend"}
+    assert set(results["param_decision"]) == {"soft", "gaussian", "laplace", "linear", "blend"}
     for name, values in {"gamma0": {2, 20, np.inf}, "gamma": {100, np.inf}, "n_neighbors": {3, 10}}.items():
         assert set(results[f"param_{name}"]) >= values
     assert set(results["param_diagonal"]) >= {0, 2}
@@ -149,7 +150,7 @@ def test_folds_hold_every_class_that_they_can(generator, n_classes, n_tasks, cv)
     y = np.repeat(np.arange(n_classes), generator.integers(2, 12, n_classes))
     task = generator.integers(n_tasks, size=len(y))
     labels = read_dataset(MultiTaskLMNNClassifier(), np.zeros((len(y), 1)), y, task, reset=True).labels
-    masks = splits._folds(labels, cv, 0, has_scorer=True)
+    masks = splits._stratified_folds(labels, cv, 0, needs_all_classes=True)
     held = np.array([np.bincount(labels.codes[mask], minlength=n_classes) for mask in masks])
     assert masks.sum(axis=0).max() == 1
     assert (held < np.bincount(y)).all()
@@ -179,8 +180,7 @@ def test_groups_keep_near_copies_of_a_row_on_one_side():
 def test_equal_rows_of_unlike_classes_stay_on_one_side():
     X, y = np.random.default_rng(0).integers(5, size=(2, 200, 2))
     data = read_dataset(MultiTaskLMNNClassifier(), X, y[:, 0], None, reset=True)
-    config = type("Config", (), {"seed": 0, "cleans": True})
-    for split in splits.search_splits(data, None, None, config, False):
+    for split in splits.cv_splits(data, None, None, 0, keep_copies=True, needs_all_classes=False):
         assert not {*map(tuple, X[split.train.rows])} & {*map(tuple, X[split.validation.rows])}
 
 
@@ -209,11 +209,11 @@ def test_a_scorer_steers_the_search_and_may_ask_about_other_rows():
 @pytest.mark.parametrize("several_labels", [False, True])
 def test_many_rows_are_searched_on_a_sample(several_labels, monkeypatch):
     def note(model, X, y):
-        sizes.add(len(model._exam.train.rows))
+        sizes.add(len(model._held.train.rows))
         assert len(model.classes_) == 3 or np.array_equal(X[:, 0] > 0, y)
         return model.score(X, y)
 
-    for name, value in {"_SAMPLE_ROWS": 100, "_SCOUTING_ROWS": 50, "_FINAL_ROWS": 400}.items():
+    for name, value in {"_SEARCH_ROWS": 100, "_SEARCH_VALIDATION_ROWS": 50, "_FINAL_ROWS": 400}.items():
         monkeypatch.setattr(search, name, value)
     (X, y, task), sizes = samples.tasks(n=900, n_tasks=30, separation=2), set()
     y, task = (np.c_[y, X[:, 0] > 0], None) if several_labels else (y, task)
@@ -230,7 +230,7 @@ def test_an_interrupted_default_search_ends_as_a_whole_one(last, monkeypatch, tm
         if len(trials) == limit:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(search, "_SCOUTING_ROWS", 30)
+    monkeypatch.setattr(search, "_SEARCH_VALIDATION_ROWS", 30)
     monkeypatch.setattr(search.SearchBar, "count_trial", counted)
     model, trials, limit = MultiTaskLMNNClassifierCV(), [], None
     expected = model.fit(X[:90], Y[:90], task=TASK[:90]).cv_results_["params"]

@@ -7,15 +7,14 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mtlmnn._inspection import novelty
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import mtlmnn
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
-from mtlmnn._base import familiar
 from mtlmnn._data import sparse_rows
-from mtlmnn._model.familiarity import _tail
 
 X, Y, TASK = samples.tasks(n=150)
 
@@ -74,7 +73,7 @@ def test_copies_and_weights_change_nothing_and_weightless_rows_are_unknown():
 @given(st.lists(st.integers(0, 20), min_size=1, max_size=30))
 def test_the_tail_is_a_rank_and_always_falls(known):
     known, values = np.sort(np.array(known, float)), np.arange(0, 40, 0.25)
-    tail = _tail(known, values)
+    tail = novelty._survival(known, values)
     assert tail[0] == 1 and (np.diff(tail) <= 0).all() and tail.min() >= 0
     for value in known[known > 0]:
         assert tail[values == value] == pytest.approx(np.sum(known >= value) / (1 + len(known)))
@@ -114,7 +113,7 @@ def test_the_calibration_is_stored_with_the_model_until_its_rows_change(tmp_path
     assert_array_equal(pickle.loads(before).set_params(n_jobs=1).score_samples(X[100:], task=0), wanted)
     mtlmnn.save(model, tmp_path / "model.npz")
     with monkeypatch.context() as patch:
-        patch.delattr(familiar, "learn_probes")
+        patch.delattr(novelty, "fit_metric")
         for copy in (mtlmnn.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
             assert_array_equal(copy.score_samples(X[100:], task=0), wanted)
     model.add_task(X[100:140] + 50, Y[100:140], task=-1)
@@ -127,7 +126,7 @@ def test_the_calibration_is_stored_with_the_model_until_its_rows_change(tmp_path
 def test_a_file_with_a_wrong_calibration_is_refused(field, tmp_path):
     model = MultiTaskLMNNClassifier().fit(X, Y)
     model.score_samples(X[:1])
-    getattr(model._model.probes[0], field)[0] = 150
+    getattr(model._model.calibration_folds[0], field)[0] = 150
     mtlmnn.save(model, tmp_path / "model.npz")
     with pytest.raises(ValueError, match="the probes"):
         mtlmnn.load(tmp_path / "model.npz")

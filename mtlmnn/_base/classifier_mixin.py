@@ -1,25 +1,22 @@
 """From each task's class scores to predictions and an accuracy, for a 1-D and a 2-D y."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
 from .._dask.prediction import answered
 from .._data.containers import as_table
 from .._data.labels import RowsByTask, RowTasks, Vocabulary
 from .._data.reading import encode_labels, label_columns, read_rows
 from .._data.values import ByName, names_of, of_one_type, places_in, require_like_labels
-from .._rules.rule import best_codes
 from .._utils.arrays import Array
+from .base import snapshot
 from .docstrings import documented
 
-Reduce = Callable[[Array], Array]
 
-
-def name_attributes(labels: Vocabulary, task_classes: list[Array]) -> dict[str, Any]:
+def label_attributes(labels: Vocabulary, task_classes: list[Array]) -> dict[str, Any]:
+    """Return the fitted attributes that name the tasks and the classes."""
     return {
         "tasks_": labels.tasks,
         "classes_": labels.classes if labels.multi_label else labels.classes[0],
@@ -27,13 +24,18 @@ def name_attributes(labels: Vocabulary, task_classes: list[Array]) -> dict[str, 
     }
 
 
-def decision_values(probabilities: Array, as_logarithms: bool) -> Array:
-    """Finite even for a class that is ruled out."""
-    values = np.log(np.maximum(probabilities, 1e-300)) if as_logarithms else probabilities
+def decision_values(proba: Array, as_logarithms: bool) -> Array:
+    """Return probabilities in the form of `decision_function`, finite even for a class that is ruled out.
+
+    The shape is (n_samples, n_classes), or for two classes (n_samples,): the second's less the first's.
+    """
+    values = np.log(np.maximum(proba, 1e-300)) if as_logarithms else proba
     return values[:, 1] - values[:, 0] if values.shape[1] == 2 else values
 
 
 class TaskClassifierMixin(ClassifierMixin):
+    """`predict` and `score` for a classifier of several tasks, which implements `_class_scores`."""
+
     _takes_sparse_rows: ClassVar = False
 
     __metadata_request__predict: ClassVar = {"task": True}
@@ -43,12 +45,16 @@ class TaskClassifierMixin(ClassifierMixin):
     def _vocabulary(self) -> Vocabulary:
         return self._model.labels
 
-    def _class_scores(self, X: Array, groups: RowsByTask, reduce: Reduce) -> Array:
-        """`reduce` of each row's score for each class. All these tasks are of one column of y."""
+    def _class_scores(self, X: Array, groups: RowsByTask) -> Array:
+        """Return scores of shape (n_rows, n_classes), for rows whose tasks are all of one column of y."""
         raise NotImplementedError
 
-    def _questions(self, X: Array, tasks: RowTasks | None) -> list[RowsByTask]:
-        """The rows by task, for each column of the answer."""
+    def _best_classes(self, X: Array, groups: RowsByTask) -> Array:
+        """Return the code of each row's highest score, of shape (n_rows,)."""
+        return self._class_scores(X, groups).argmax(axis=1)
+
+    def _groups_by_column(self, X: Array, tasks: RowTasks | None) -> list[RowsByTask]:
+        """Return the rows by task, for each column of y that is asked about."""
         labels = self._vocabulary
         if labels.multi_label and tasks is None:
             return [[(task, np.arange(len(X)))] for task in range(len(labels.tasks))]
@@ -59,16 +65,19 @@ class TaskClassifierMixin(ClassifierMixin):
             )
         return [groups]
 
-    def _answers(self, X: Any, task: Any, reduce: Reduce = np.asarray) -> dict[int, Array]:
-        """`reduce` of the class scores, by the number of the column of y."""
-        check_is_fitted(self)
-        return answered(self, "_answers_here", {"X": X, "task": task}, reduce=reduce)[0]
+    def _answer(self, name: str, X: Any, task: Any, **options: Any) -> dict[int, Any]:
+        """Return what the method of this name gives for the rows of any X, by the number of the column of y.
 
-    def _answers_here(self, X: Any, task: Any, reduce: Reduce) -> dict[int, Array]:
-        rows, tasks = read_rows(self, X, task, reset=False, keep_sparse=self._takes_sparse_rows)
-        column = self._vocabulary.column
+        The method takes a matrix, its rows by task, and the `options`. It goes by name so that Dask can send
+        the call to the workers that hold X.
+        """
+        return answered(snapshot(self), "_answer_here", {"X": X, "task": task}, name=name, **options)[0]
+
+    def _answer_here(self, X: Any, task: Any, name: str, **options: Any) -> dict[int, Any]:
+        X, tasks = read_rows(self, X, task, reset=False, keep_sparse=self._takes_sparse_rows)
         return {
-            column(own[0][0]): self._class_scores(rows, own, reduce) for own in self._questions(rows, tasks)
+            self._vocabulary.column(groups[0][0]): getattr(self, name)(X, groups, **options)
+            for groups in self._groups_by_column(X, tasks)
         }
 
     @documented
@@ -80,8 +89,9 @@ class TaskClassifierMixin(ClassifierMixin):
         array of shape (n_samples,)
             After a 2-D y and without `task`, a column for each task.
         """
-        codes = self._answers(X, task, best_codes)
-        classes = [self._vocabulary.classes[column] for column in codes]
+        estimator = snapshot(self)
+        codes = estimator._answer("_best_classes", X, task)
+        classes = [estimator._vocabulary.classes[column] for column in codes]
         if len(codes) == 1:
             return classes[0][codes.popitem()[1]]
         return np.stack(list(map(np.take, of_one_type(classes), codes.values())), axis=1)
@@ -96,10 +106,11 @@ class TaskClassifierMixin(ClassifierMixin):
             For a 2-D y, the mean over its columns, without missing labels. Columns are matched by name, or by
             position if this y or the fitted one has no names.
         """
-        check_is_fitted(self)
-        beside = {"y": y, "sample_weight": sample_weight}
-        predicted, beside = answered(self, "_answers_here", {"X": X, "task": task}, beside, reduce=best_codes)
-        y, sample_weight, labels = beside["y"], beside["sample_weight"], self._vocabulary
+        estimator, beside = snapshot(self), {"y": y, "sample_weight": sample_weight}
+        predicted, beside = answered(
+            estimator, "_answer_here", {"X": X, "task": task}, beside, name="_best_classes"
+        )
+        y, sample_weight, labels = beside["y"], beside["sample_weight"], estimator._vocabulary
         n = len(next(iter(predicted.values())))
         given, names = label_columns(y, n)
         if len(given) != len(predicted):
@@ -123,7 +134,7 @@ class TaskClassifierMixin(ClassifierMixin):
 
 
 def _columns_by_name(labels: Vocabulary, names: Array) -> list[int]:
-    """The task of each column of y. Position decides only if these, or the model's, have no names."""
+    """Return the task of each column of y. Position decides only if these, or the model's, have no names."""
     places, positions = places_in(labels.tasks, names), list(range(len(names)))
     if (places >= 0).all():
         return places.tolist()

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskSVC
-from mtlmnn._metric import index as predictor
+from mtlmnn._metric import index
 from mtlmnn._utils import cache
 
 X, Y, TASK = samples.tasks(n=360, n_tasks=6)
@@ -21,12 +21,12 @@ def built(monkeypatch):
     """Every index that is built."""
     references = []
 
-    class Counted(predictor.Reference):
+    class Counted(index.TaskIndex):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             references.append(self)
 
-    monkeypatch.setattr(predictor, "Reference", Counted)
+    monkeypatch.setattr(index, "TaskIndex", Counted)
     return references
 
 

@@ -1,0 +1,168 @@
+"""`explain`: the training rows and the columns behind a blend's answers. See docs/explanations.md."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._data.labels import RowsByTask, group_rows
+from .._data.sparse_rows import as_dense
+from .._metric.index import Queries
+from .._model.fitted import FittedModel
+from .._rules.base import Rule, sum_by_class
+from .._rules.blend import Blend
+from .._utils.arrays import Array, batches, fill_rows
+from .._utils.blas import serial_blas
+
+# A query is compared with this many of the nearest rows of a class. The docstring of `explain` states it.
+_N_NEAREST = 3
+
+
+class Reasons(NamedTuple):
+    """Arrays with a row for each query. Classes are codes, and -1 stands for no class, row or column."""
+
+    classes: Array  # of shape (n_queries, 2): the prediction and the runner-up
+    probabilities: Array  # theirs
+    exact: Array  # of shape (n_queries,): whether the shares of all rows add up to each rule's scores
+    rows: Array  # of shape (n_queries, n_rows), as the user numbers them, the largest share first
+    row_tasks: Array
+    row_codes: Array
+    shares: Array
+    columns: Array  # of shape (n_queries, n_columns), the largest contribution first
+    contributions: Array
+    values: Array  # of shape (n_queries, n_columns, 3): the query's, and the means of the two classes' rows
+
+
+def explain(
+    model: FittedModel, blend: Blend, X: Array, groups: RowsByTask, n_rows: int, n_columns: int, threads: int
+) -> Reasons:
+    """Return at most so many rows and columns for each query. All the tasks belong to one column of y."""
+    proba, parts = blend.predict_proba(model.rules, X, groups, threads), []
+    column, (table, tasks) = model.labels.column(groups[0][0]), model.labels.as_table()
+    row_codes, row_tasks = table[:, column], np.full(len(table), column) if tasks is None else tasks
+    weights = np.array([rule.weight for rule in blend.rules]) / sum(rule.weight for rule in blend.rules)
+
+    def explain_batch(X: Array, task: int | None, proba: Array) -> Reasons:
+        members = [
+            _RuleExplainer(
+                model,
+                rule,
+                model.rules.index(rule.scaling, threads).queries(X, [(task, np.arange(len(X)))], threads),
+            )
+            for rule in blend.rules
+        ]
+        classes = members[weights.argmax()].two_classes(proba)
+        probabilities = np.where(classes < 0, np.nan, np.take_along_axis(proba, classes, axis=1))
+        shares, exact = sparse.csr_array((len(X), len(row_codes))), np.ones(len(X), bool)
+        by_column, contested = np.zeros((3, *X.shape)), np.flatnonzero(classes[:, 1] >= 0)
+        for weight, member in zip(weights, members, strict=True):
+            member_shares, is_exact = member.row_shares(row_codes)
+            shares, exact = shares + weight * member_shares, exact & is_exact
+            if len(contested):
+                by_column[:, contested] += weight * member.contrast(contested, classes[contested])
+        rows, row_shares = _largest(shares, n_rows)
+        columns = np.argsort(-by_column[0], axis=1, kind="stable")[:, :n_columns]
+        contributions, *means = (np.take_along_axis(values, columns, axis=1) for values in by_column)
+        values = np.stack([np.take_along_axis(as_dense(X), columns, axis=1), *means], axis=2)
+        listed_rows = model.labels.as_given(rows), row_tasks[rows], row_codes[rows], row_shares
+        listed_columns = np.where(classes[:, 1:] < 0, -1, columns), contributions, values
+        return Reasons(classes, probabilities, exact, *listed_rows, *listed_columns)
+
+    with serial_blas():
+        for task, rows in groups:
+            task = task if model.index.reference.has_rows(task) else None
+            # A kernel machine gives thousands of shares for a query, and several copies are made of them.
+            for batch in batches(len(rows), 4 * max(X.shape[1], 2048)):
+                parts.append((rows[batch], explain_batch(X[rows[batch]], task, proba[rows[batch]])))
+    fields = range(len(Reasons._fields))
+    return Reasons(*(fill_rows(len(X), [(rows, reasons[i]) for rows, reasons in parts]) for i in fields))
+
+
+class _RuleExplainer:
+    """For one rule, and queries that are all of one task."""
+
+    def __init__(self, model: FittedModel, rule: Rule, queries: Queries) -> None:
+        self._rule, self._queries, self._index = rule, queries, queries.index
+        self._state_of = partial(model.rules.state, threads=queries.threads)
+        self._task, self._labels = queries.groups[0][0], queries.index.reference.distinct
+        # From half on, other tasks' rows are likely to be those that a query is nearest to.
+        self._owner = None if rule.borrowing >= 0.5 else self._task
+
+    def row_shares(self, row_codes: Array) -> tuple[sparse.csr_array, Array]:
+        """Return the shares, of shape (n_queries, n_stored), and for each query whether they give its scores."""
+        rows, shares = self._rule.row_shares(self._queries, self._state_of)
+        scores = self._rule.scores(self._queries, self._state_of)
+        rebuilt = sum_by_class(row_codes[rows].clip(0), shares, scores.shape[1])
+        cells = np.repeat(np.arange(len(rows)), rows.shape[1]), rows.ravel()
+        matrix = sparse.csr_array((shares.ravel(), cells), (len(rows), len(row_codes)))
+        return matrix, np.abs(rebuilt - scores).max(axis=1) <= 1e-6
+
+    def two_classes(self, proba: Array) -> Array:
+        """Return each query's likeliest class and its runner-up, or -1 for none, of shape (n_queries, 2).
+
+        If no second class has any probability, as after a unanimous vote, the nearest one is the runner-up.
+        """
+        winners, others = proba.argmax(axis=1), proba.copy()
+        others[np.arange(len(proba)), winners] = 0
+        runners_up, unanimous = others.argmax(axis=1), np.flatnonzero(~others.any(axis=1))
+        if len(unanimous):
+            codes = np.unique(self._labels.codes_of(self._owner))
+            distances = np.hstack([self._nearest(unanimous, code, 1)[0] for code in codes.tolist()])
+            distances[winners[unanimous, None] == codes] = np.inf
+            runners_up[unanimous] = np.where(
+                distances.min(axis=1) < np.inf, codes[distances.argmin(axis=1)], -1
+            )
+        return np.column_stack([winners, runners_up])
+
+    def contrast(self, asking: Array, classes: Array) -> Array:
+        """Compare these queries with the nearest rows of their two classes, column by column.
+
+        Returns an array of shape (3, len(asking), n_features): the contributions, and the mean of those rows for
+        the predicted class and for the runner-up.
+        """
+        (near, winning), (far, losing) = (
+            self._against(asking, classes[:, 0]),
+            self._against(asking, classes[:, 1]),
+        )
+        total = (near + far).sum(axis=1, keepdims=True)
+        return np.stack([(far - near) / np.where(total > 0, total, 1), winning, losing])
+
+    def _against(self, asking: Array, codes: Array) -> Array:
+        """Return the columns' parts in each query's mean squared distance to the nearest rows of the class with
+        its code, and the mean of those rows."""
+        metric, task_key, parts = self._index.metric, self._labels.key_at(self._task), []
+        for code, places in group_rows(codes):
+            _, rows = self._nearest(asking[places], code, _N_NEAREST)
+            neighbors = as_dense(self._index.reference.rows.take(rows.ravel()))
+            queries = np.repeat(as_dense(self._queries.X[asking[places]]), rows.shape[1], axis=0)
+            steps = np.subtract(metric.space.transform.apply(neighbors), queries, dtype=np.float64)
+            both = np.stack([steps * metric.apply_matrix(task_key, steps), neighbors], axis=1)
+            parts.append((places, both.reshape(*rows.shape, 2, -1).mean(axis=1)))
+        return fill_rows(len(asking), parts).swapaxes(0, 1)
+
+    def _nearest(self, asking: Array, code: int | None, k: int) -> tuple[Array, Array]:
+        """Return the distances and numbers of the nearest rows of a class. If the task has none, any task's."""
+        labels, queries = self._labels, self._queries
+
+        def rows_of_class(owner: int | None) -> Array:
+            return labels.rows_of(owner)[labels.codes_of(owner) == code]
+
+        def build() -> object:
+            rows = rows_of_class(self._owner)
+            return self._index.build(self._task, rows if len(rows) else rows_of_class(None), queries.threads)
+
+        searched = self._index.cached(("class", self._owner, code), self._task, build, queries.call, True)
+        distances, positions = searched.kneighbors(queries.X, asking, k, queries.threads)
+        return distances, searched.rows[positions]
+
+
+def _largest(shares: sparse.csr_array, count: int) -> tuple[Array, Array]:
+    """Return the rows and the values of each query's largest shares. Of equal ones, the lower row comes first."""
+    shares.sort_indices()
+    rows, values = np.full((shares.shape[0], count), -1), np.zeros((shares.shape[0], count))
+    for query, cells in enumerate(map(slice, shares.indptr, shares.indptr[1:])):
+        order = np.argsort(-shares.data[cells], kind="stable")[:count]
+        rows[query, : len(order)] = shares.indices[cells][order]
+        values[query, : len(order)] = shares.data[cells][order]
+    return rows, values

@@ -1,0 +1,156 @@
+"""The one way to predict: each rule's scores are calibrated, averaged and tempered."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from .._data.labels import RowsByTask
+from .._metric.index import NeighborIndex, Queries
+from .._metric.metric import Metric
+from .._metric.space import Space
+from .._utils.arrays import Array, batch_size, batched_by_size, fill_rows
+from .._utils.blas import serial_blas
+from .base import Rule, RuleKey, ScalingParams
+from .calibration import ClassSupport, apply_temperature, class_priors
+from .column_weights import fit_scaling
+
+
+class FittedRules:
+    """All that rules need in order to answer under one model: an index for each metric, and their states.
+
+    What `scalings` and `states` lack is fitted on demand, so a rule's settings may change after a fit.
+
+    Parameters
+    ----------
+    index : NeighborIndex
+        Of the model's learned metric.
+    scalings : dict from ScalingParams to Space
+        The diagonal metrics that have been fitted.
+    states : dict from RuleKey to state
+        What `Rule.fit` has returned.
+    priors : list of arrays, or None
+        As `class_priors` gives them, if not those of the reference rows.
+    """
+
+    def __init__(
+        self,
+        index: NeighborIndex,
+        scalings: dict[ScalingParams, Space],
+        states: dict[RuleKey, object],
+        priors: list[Array] | None = None,
+    ) -> None:
+        self._scalings, self._states, self._priors = scalings, states, priors
+        self._indexes: dict[ScalingParams | None, NeighborIndex] = {None: index}
+        self.reference, self.support = index.reference, ClassSupport(index.labels)
+
+    @cached_property
+    def priors(self) -> list[Array]:
+        """Each class's share of the training weight, for each column of y."""
+        return self._priors or class_priors(self.reference.labels)
+
+    def index(self, scaling: ScalingParams | None, threads: int) -> NeighborIndex:
+        """Return the index of a diagonal metric, or for None of the model's learned metric."""
+        if scaling is not None and scaling not in self._indexes:
+            with serial_blas():
+                space = self._scalings.get(scaling) or fit_scaling(self.reference, scaling, threads)
+            self._indexes[scaling] = self._indexes[None].under(Metric.of_columns(space), scaling)
+        return self._indexes[scaling]
+
+    def state(self, rule: Rule, threads: int, call: object = None) -> object:
+        """Return what the rule has learned for all the present tasks. `call` is as in `Cache.get`."""
+        index, key = self.index(rule.scaling, threads), rule.key
+
+        def fit() -> object:
+            with serial_blas():
+                return rule.fit(index, threads, self._states.get(key))
+
+        return index.cached(key, None, fit, call, uses_all_tasks=True)
+
+    def scores(self, rule: Rule, queries: Queries) -> Array:
+        """Return the rule's scores before calibration, of shape (n_queries, n_classes)."""
+        return rule.scores(queries, partial(self.state, threads=queries.threads, call=queries.call))
+
+
+@dataclass(frozen=True)
+class Blend:
+    """A weighted list of rules. A plain vote is the shortest.
+
+    The methods take X of shape (n_queries, n_features), and its rows by task. All these tasks belong to one
+    column of y.
+    """
+
+    rules: tuple[Rule, ...]
+    temperature: tuple[float, ...] = (1.0, 1.0)  # for a task that has rows, and for one that has none
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether any rule's scores pass through a calibrator."""
+        return any(rule.calibration is not None for rule in self.rules)
+
+    def predict_proba(self, fitted: FittedRules, X: Array, groups: RowsByTask, threads: int) -> Array:
+        """Return the class probabilities, of shape (n_queries, n_classes)."""
+        return self._in_batches(self._proba, fitted, X, groups, threads)
+
+    def predict(self, fitted: FittedRules, X: Array, groups: RowsByTask, threads: int) -> Array:
+        """Return the code of the likeliest class, of shape (n_queries,)."""
+        return self._in_batches(self._best_classes, fitted, X, groups, threads)
+
+    def _in_batches(
+        self,
+        answer: Callable[[FittedRules, list[Queries]], Array],
+        fitted: FittedRules,
+        X: Array,
+        groups: RowsByTask,
+        threads: int,
+    ) -> Array:
+        indexes = {rule.scaling: fitted.index(rule.scaling, threads) for rule in self.rules}
+        widths = [fitted.reference.n_classes(groups[0][0])]
+        for rule in self.rules:
+            widths += [
+                indexes[rule.scaling].values_per_query(X),
+                rule.values_per_query(indexes[rule.scaling]),
+            ]
+        call, parts = object(), []
+        for rows, batch, batch_groups in _split(X, groups, batch_size(max(widths))):
+            queries = {
+                key: index.queries(batch, batch_groups, threads, call) for key, index in indexes.items()
+            }
+            parts.append((rows, answer(fitted, [queries[rule.scaling] for rule in self.rules])))
+        return fill_rows(len(X), parts)
+
+    def _best_classes(self, fitted: FittedRules, queries: list[Queries]) -> Array:
+        if len(self.rules) > 1 or self.is_calibrated:
+            return self._proba(fitted, queries).argmax(axis=1)
+        # Nothing that follows the scores could change their order.
+        return self.rules[0].best_classes(queries[0], partial(fitted.state, threads=queries[0].threads))
+
+    def _proba(self, fitted: FittedRules, queries: list[Queries]) -> Array:
+        groups, total_weight = queries[0].groups, sum(rule.weight for rule in self.rules)
+        total = np.zeros(())
+        for rule, rule_queries in zip(self.rules, queries, strict=True):
+            proba = fitted.scores(rule, rule_queries)
+            if rule.calibration is not None:
+                priors = fitted.priors[fitted.reference.labels.column(groups[0][0])]
+                support = fitted.support.of_queries(groups, rule.borrowing > 0, rule.pooled)
+                proba = rule.calibration.predict_proba(proba, priors, support)
+            total = total + rule.weight / total_weight * proba
+        if self.temperature == (1, 1):
+            return total
+        temperature = np.empty(len(total))
+        for task, rows in groups:
+            temperature[rows] = self.temperature[not fitted.reference.has_rows(task)]
+        return apply_temperature(total, temperature)
+
+
+def _split(X: Array, groups: RowsByTask, size: int) -> Iterator[tuple[Array, Array, RowsByTask]]:
+    """Yield batches of at most `size` rows, task after task: their numbers, their values, and their tasks."""
+    if len(X) <= size:
+        yield np.arange(len(X)), X, groups
+        return
+    pieces = ((task, rows[at : at + size]) for task, rows in groups for at in range(0, len(rows), size))
+    for batch in batched_by_size(pieces, lambda piece: len(piece[1]), size):
+        tasks, task_rows = zip(*batch, strict=True)
+        rows, ends = np.concatenate(task_rows), np.cumsum(list(map(len, task_rows)))
+        yield rows, X[rows], list(zip(tasks, np.split(np.arange(len(rows)), ends[:-1]), strict=True))

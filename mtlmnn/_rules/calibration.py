@@ -1,0 +1,138 @@
+"""From a rule's scores to probabilities: calibration, and which classes a task can have."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from .._data.labels import Labels, RowsByTask
+from .._utils.arrays import Array
+
+# A score well above this enters the logarithm as it is, and a lower one is bent to stay positive. Stored
+# calibrations depend on it.
+_BEND = 0.01
+# A task never answers a class that it is less likely than this to have. Chosen by judgement.
+_MIN_SUPPORT = 0.1
+
+
+def normalise(values: Array) -> Array:
+    """Return the rows of `values` divided by their sums."""
+    return values / values.sum(axis=1, keepdims=True)
+
+
+def apply_temperature(proba: Array, temperature: Array | float) -> Array:
+    """Return rows of probabilities whose logarithms are divided by a temperature, or by one for each row."""
+    return normalise((proba / proba.max(axis=1, keepdims=True)) ** (1 / np.reshape(temperature, (-1, 1))))
+
+
+def _log_scores(scores: Array) -> Array:
+    """Return log(s + sqrt(s^2 + 4 bend^2)), up to a constant. Unlike log(s), it takes any score."""
+    return np.arcsinh(scores / (2 * _BEND))
+
+
+def _softmax(logits: Array, support: Array) -> tuple[Array, Array]:
+    """Return the softmax of each row with `support` as its prior, and the logarithm of its normaliser."""
+    logits = np.where(support > 0, logits, -np.inf)
+    largest = logits.max(axis=1, keepdims=True)
+    values = support * np.exp(logits - largest)
+    sums = values.sum(axis=1, keepdims=True)
+    return values / sums, (largest + np.log(sums))[:, 0]
+
+
+class Calibrator(NamedTuple):
+    """Multinomial logistic regression on a rule's scores, with the same three slopes for every class.
+
+    The defaults keep the scores, apart from bending them to be positive. In both methods, `scores`, `priors`
+    and `support` have the shape (n_rows, n_classes). `priors` holds each class's share of the training
+    weight, and `support` is as `ClassSupport` gives it.
+    """
+
+    score: float = 0.0
+    log_score: float = 1.0
+    prior: float = 0.0
+
+    def predict_proba(self, scores: Array, priors: Array, support: Array) -> Array:
+        """Return the probabilities, of shape (n_rows, n_classes)."""
+        logits = self.score * scores + self.log_score * _log_scores(scores) + self.prior * priors
+        return _softmax(logits, support)[0]
+
+    @classmethod
+    def fit(cls, scores: Array, priors: Array, support: Array, truth: Array, weights: Array) -> "Calibrator":
+        """Return the slopes of least log loss, among those under which no probability falls as its score rises.
+
+        `truth` marks each row's class. The `weights` of the rows add up to the number of independent ones.
+        """
+        features, default = (scores, _log_scores(scores), priors), np.array(cls())
+        # No slopes could help a row whose class has no support.
+        weights = weights * (truth & (support > 0)).any(axis=1)
+        observed = np.array([weights @ (feature * truth).sum(axis=1) for feature in features])
+        # This ridge penalty keeps the slopes finite for a rule that makes no mistakes.
+        penalties = np.array([0.02, 0.02, 0.1])
+
+        def loss_and_gradient(slopes: Array) -> tuple[float, Array]:
+            proba, log_sums = _softmax(np.add.reduce(list(map(np.multiply, slopes, features))), support)
+            expected = np.array([weights @ (feature * proba).sum(axis=1) for feature in features])
+            pull = penalties * (slopes - default)
+            loss = weights @ log_sums - slopes @ observed + pull @ (slopes - default) / 2
+            return loss, expected - observed + pull
+
+        bounds = [(0, None), (0, None), (None, None)]
+        return cls(*minimize(loss_and_gradient, default, jac=True, method="L-BFGS-B", bounds=bounds).x)
+
+
+def class_priors(labels: Labels) -> list[Array]:
+    """Return each class's share of the weight, as an array of shape (n_classes,) for each column of y."""
+    priors = []
+    for column, classes in enumerate(labels.classes):
+        entries = labels.entries_in(column)
+        weights = None if labels.weights is None else labels.weights[entries]
+        totals = np.bincount(labels.codes[entries], weights, len(classes))
+        priors.append(totals / (totals.sum() or 1))
+    return priors
+
+
+class ClassSupport:
+    """The probability that a task has a class at all, by which the class's probability is multiplied."""
+
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels
+
+    def of_queries(self, groups: RowsByTask, borrows: bool, pooled: bool) -> Array:
+        """Return it for each query's task, of shape (n_queries, n_classes).
+
+        A rule that `borrows` other tasks' rows can answer a class that the task's own rows have missed. With
+        `pooled` rows, every task has every class.
+        """
+        by_task = [self._of_task(task, borrows, pooled) for task, _ in groups]
+        support = np.empty((sum(len(rows) for _, rows in groups), len(by_task[0])))
+        for (_, rows), values in zip(groups, by_task, strict=True):
+            support[rows] = values
+        return support
+
+    def _of_task(self, task: int | None, borrows: bool, pooled: bool) -> Array:
+        counts = np.zeros(1) if task is None else self._counts(task)
+        if counts.any() and not borrows:
+            return np.minimum(counts, 1.0)
+        n_tasks, n_with_class, mean_shares = self._over_tasks
+        if pooled or not counts.any() or np.count_nonzero(n_with_class) <= 2:
+            return np.minimum(n_with_class, 1.0)
+        # Bayes' rule: the odds that a task has the class, times the chance that all its rows missed it.
+        prior_odds = (n_with_class > 0) * (n_with_class + 1) / np.maximum(n_tasks - n_with_class, 1)
+        odds = prior_odds * (1 - mean_shares) ** counts.sum()
+        support = np.where(counts > 0, 1, odds / (1 + odds))
+        return support * (support >= _MIN_SUPPORT)
+
+    def _counts(self, task: int) -> Array:
+        labels = self._labels
+        return np.bincount(labels.codes_of(task), minlength=len(labels.classes[labels.column(task)]))
+
+    @cached_property
+    def _over_tasks(self) -> tuple[int, Array, Array]:
+        """The number of tasks with rows; for each class, how many have it; and its mean share in those."""
+        tasks = np.flatnonzero(self._labels.sizes).tolist()
+        n_with_class, shares = np.zeros((2, len(self._labels.classes[0])))
+        for counts in map(self._counts, tasks):
+            n_with_class += counts > 0
+            shares += counts / counts.sum()
+        return len(tasks), n_with_class, shares / np.maximum(n_with_class, 1)

@@ -1,0 +1,370 @@
+"""Fitting a kernel rule: exactly, or for many rows by the Nyström method, on a sample of *landmarks*."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import _kernels
+from .._data.labels import Labels
+from .._data.sampling import sample_by_class
+from .._metric.index import NeighborIndex, Queries
+from .._metric.rows import ReferenceSet
+from .._metric.task_index import TaskIndex
+from .._utils.arrays import Array, batched_by_size, batches
+from .base import RuleKey
+from .kernel_system import KernelSystem
+
+if TYPE_CHECKING:
+    from .kernel_rule import KernelRule
+
+# Limits on cost, chosen by judgement. No system of equations is larger than the first, and past it at most
+# half as many landmarks stand for the rows. Landmarks are fitted to at most the second.
+MAX_EXACT_ROWS, _MAX_FITTED_ROWS = 4096, 40_000
+# Likewise: rows times the squared size of their system, for the shared part and summed over the tasks' parts.
+_SHARED_WORK, _TASK_WORK = 6e10, 2e11
+# A Nyström fit takes a task's rows in chunks of this size.
+_CHUNK_ROWS = 512
+# The constant in each task's kernel, which gives the task base rates of its own. Chosen by judgement.
+INTERCEPT = 0.1
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """Numbers of stored rows, sorted by task, with their classes and weights. All have the shape (n_rows,)."""
+
+    numbers: Array
+    codes: Array
+    weights: Array
+    tasks: Array
+
+    @classmethod
+    def of(cls, distinct: Labels) -> "LabelledRows":
+        """Return the entries of `ReferenceSet.distinct`."""
+        assert distinct.weights is not None
+        return cls(distinct.rows, distinct.codes, distinct.weights, distinct.task_of_entry)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, places: Array | slice) -> "LabelledRows":
+        return LabelledRows(
+            self.numbers[places], self.codes[places], self.weights[places], self.tasks[places]
+        )
+
+    def by_task(self) -> Iterator[tuple[int, slice]]:
+        """Yield each task with the positions of its rows."""
+        starts = [0, *(np.flatnonzero(self.tasks[1:] != self.tasks[:-1]) + 1).tolist()]
+        return zip(self.tasks[starts].tolist(), map(slice, starts, [*starts[1:], len(self)]), strict=True)
+
+    def sample(self, count: int) -> "LabelledRows":
+        """Return at most `count` rows. Small classes get more than their share, and weights that undo that."""
+        if len(self) <= count:
+            return self
+        sample = self[sample_by_class(self.codes, count, 0.5)]
+        stands_for = np.bincount(self.codes)[sample.codes] / np.bincount(sample.codes)[sample.codes]
+        return replace(sample, weights=sample.weights * stands_for / stands_for.mean())
+
+    def centred_targets(self, classes: Array) -> tuple[Array, Array]:
+        """Return the one-hot labels less their mean, of shape (n_rows, len(classes)), and that mean."""
+        targets = (self.codes[:, None] == classes).astype(np.float64)
+        means = self.weights @ targets / self.weights.sum()
+        return targets - means, means
+
+
+@dataclass(frozen=True)
+class DualCoefs:
+    """One term of the scores: `offsets + coefficients @ kernel values with the rows`, for each of `classes`."""
+
+    rows: Array  # of shape (n_rows,), numbers of stored rows
+    rate: float  # as `KernelRule.kernel` takes it
+    classes: Array  # of shape (n_classes,), codes
+    coefficients: Array  # of shape (n_classes, n_rows)
+    offsets: Array  # of shape (n_classes,)
+
+    def add_scores(
+        self, scores: Array, rule: "KernelRule", queries: Queries, task: int | None, asking: Array
+    ) -> None:
+        """Add the term, under the task's metric, to the rows `asking` of `scores`."""
+        if len(self.rows) == 0:
+            scores[asking[:, None], self.classes] += self.offsets
+            return
+        reference = queries.index.of_rows(task, self.rows, queries.threads, queries.call)
+        for batch in batches(len(asking), len(self.rows)):
+            values = _kernels.Rows(_kernel_values(rule, reference, queries, asking[batch], self.rate, 1))
+            (sums,) = _kernels.map_rows([values], [self.coefficients], queries.threads)
+            scores[asking[batch, None], self.classes] += self.offsets + sums
+
+    def is_valid(self, n_stored: int, n_classes: int) -> bool:
+        """Return whether values from a file fit together, and fit so many stored rows and classes."""
+        indices = (self.rows, n_stored), (self.classes, n_classes)
+        return (
+            self.coefficients.shape
+            == self.classes.shape + self.rows.shape
+            == (len(self.offsets), len(self.rows))
+            and self.offsets.ndim == 1
+            and all(part.dtype.kind == "i" and ((part >= 0) & (part < end)).all() for part, end in indices)
+            and all(
+                part.dtype.kind == "f" and np.isfinite(part).all()
+                for part in (self.coefficients, self.offsets)
+            )
+            and 0 <= self.rate < np.inf
+        )
+
+
+@dataclass(frozen=True)
+class KernelRidge:
+    """A fitted kernel rule: a term that all tasks share, unless they borrow nothing, and one for each task."""
+
+    shared: DualCoefs | None
+    tasks: dict[Any, DualCoefs]  # by the keys of the tasks that have rows
+
+    @property
+    def nbytes(self) -> int:
+        """Its size in the cache."""
+        return sum(coefs.coefficients.nbytes for coefs in (self.shared, *self.tasks.values()) if coefs)
+
+    def recoded(self, new_codes: Array) -> "KernelRidge":
+        """Return the same machine for classes whose codes have changed to these."""
+        tasks = {key: replace(coefs, classes=new_codes[coefs.classes]) for key, coefs in self.tasks.items()}
+        return KernelRidge(
+            self.shared and replace(self.shared, classes=new_codes[self.shared.classes]), tasks
+        )
+
+    def is_valid(self, key: RuleKey, labels: Labels) -> bool:
+        """Return whether a machine from a file fits its settings and the model's weighted labels."""
+        places = {name: place for place, name in enumerate(labels.task_keys) if labels.sizes[place]}
+        if not self.tasks.keys() <= places.keys() or (self.shared is None) != (
+            dict(key.params)["borrow"] == 0
+        ):
+            return False
+        return all(
+            coefs.is_valid(labels.n_rows, len(labels.classes[labels.column(places.get(name))]))
+            for name, coefs in [(None, self.shared), *self.tasks.items()]
+            if coefs
+        )
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the plain values of a model file."""
+        return {
+            "shared": self.shared and dict(vars(self.shared)),
+            "task_parts": [{"task": key, "part": dict(vars(coefs))} for key, coefs in self.tasks.items()],
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "KernelRidge":
+        """Return the machine that `to_state` has described."""
+        tasks = {entry["task"]: DualCoefs(**entry["part"]) for entry in state["task_parts"]}
+        return cls(state["shared"] and DualCoefs(**state["shared"]), tasks)
+
+
+def _kernel_values(
+    rule: "KernelRule", reference: TaskIndex, queries: Queries, asking: Array, rate: float, height: float
+) -> Array:
+    """Return the kernel between some queries and the reference rows, of shape (len(asking), n_rows)."""
+
+    def measure() -> Array:
+        return rule.pairwise(reference.map(queries.X, asking, queries.threads), reference, queries.threads)
+
+    key = rule.pairwise_name, reference, queries.identity, asking.tobytes()
+    return rule.kernel(queries.index.remember(key, measure), rate, height, queries.threads)
+
+
+class _KernelTerm:
+    """`share` times the rule's kernel with some stored rows, under one task's metric or the shared one.
+
+    With a `rate`, it repeats the kernel of a fitted term. Without `is_cached`, it leaves nothing in the cache.
+    """
+
+    def __init__(
+        self,
+        rule: "KernelRule",
+        index: NeighborIndex,
+        task: int | None,
+        rows: Array,
+        share: float,
+        threads: int,
+        rate: float | None = None,
+        is_cached: bool = True,
+    ) -> None:
+        self._rule, self._index, self._threads = rule, index, threads
+        self._height, self._rate, self._n_rows = share * rule.height, 1.0, len(rows)
+        if share:
+            self._reference = (index.of_rows if is_cached else index.build)(task, rows, threads)
+            self._rate = rule.rate(self._reference.median_sq_distance) if rate is None else rate
+
+    def gram(self) -> Array:
+        """Return the kernel among the rows, as a new array of shape (n_rows, n_rows)."""
+        if not self._height:
+            return np.zeros((self._n_rows, self._n_rows))
+        rule, reference, threads = self._rule, self._reference, self._threads
+        key = rule.pairwise_name, reference
+        pairwise = self._index.remember(key, lambda: rule.pairwise(reference.z, reference, threads))
+        return rule.kernel(pairwise, self._rate, self._height, threads)
+
+    def between(self, queries: Queries, asking: Array) -> Array:
+        """Return the kernel between some queries and the rows, of shape (len(asking), n_rows)."""
+        if not self._height:
+            return np.zeros((len(asking), self._n_rows))
+        return _kernel_values(self._rule, self._reference, queries, asking, self._rate, self._height)
+
+    def dual_coefs(self, solution: Array, classes: Array, offsets: Array) -> DualCoefs:
+        """Return the term of the scores for a solution of shape (n_rows, len(classes))."""
+        if not self._height:
+            return DualCoefs(np.empty(0, np.intp), 1.0, classes, np.empty((len(classes), 0)), offsets)
+        coefficients = np.ascontiguousarray(self._height * solution.T)
+        return DualCoefs(self._reference.rows, self._rate, classes, coefficients, offsets)
+
+
+class MultiTaskKernel:
+    """The whole kernel on some labelled rows, with these shares for its shared term and the tasks' terms.
+
+    With `fitted`, it has the rates of that machine. `is_cached` is as in `_KernelTerm`.
+    """
+
+    def __init__(
+        self,
+        rule: "KernelRule",
+        index: NeighborIndex,
+        rows: LabelledRows,
+        shared_share: float,
+        task_share: float,
+        threads: int,
+        fitted: KernelRidge | None = None,
+        is_cached: bool = True,
+    ) -> None:
+        self._weights, self._ridge, self._threads = rows.weights, rule.ridge, threads
+        rate = fitted.shared.rate if fitted and fitted.shared else None
+        self.shared = _KernelTerm(rule, index, None, rows.numbers, shared_share, threads, rate, is_cached)
+        self.tasks = {}
+        for task, places in rows.by_task():
+            rate = fitted.tasks[index.labels.key_at(task)].rate if fitted else None
+            term = _KernelTerm(rule, index, task, rows.numbers[places], task_share, threads, rate, is_cached)
+            self.tasks[task] = places, term
+
+    def system(self) -> KernelSystem:
+        """Return its equations, factorised."""
+        blocks = ((places, term.gram() + INTERCEPT) for places, term in self.tasks.values())
+        return KernelSystem(self.shared.gram(), blocks, self._ridge / self._weights, self._threads)
+
+    def row_shares(self, system: KernelSystem, queries: Queries, asking: Array) -> Array:
+        """Return each row's share in the scores of queries of one task, of shape (len(asking), n_rows)."""
+        values, task = self.shared.between(queries, asking), queries.groups[0][0]
+        if task in self.tasks:
+            places, term = self.tasks[task]
+            values[:, places] += term.between(queries, asking) + INTERCEPT
+        shares = system.solve(values.T).T
+        # The machine fits what the classes' base rates leave, and all rows have a part in those.
+        return shares + (1 - shares.sum(axis=1, keepdims=True)) * (self._weights / self._weights.sum())
+
+
+def fit_kernel_ridge(
+    rule: "KernelRule", index: NeighborIndex, threads: int, earlier: KernelRidge | None
+) -> KernelRidge:
+    """Return the fitted rule. Given an `earlier` one, only the tasks that it lacks are fitted."""
+    labels, fitter = index.labels, _Fitter(rule, index, threads)
+    if earlier:
+        is_new = (labels.sizes > 0) & np.array([key not in earlier.tasks for key in labels.task_keys])
+        if not is_new.any():
+            return earlier
+        added = ReferenceSet(index.reference.rows, labels.only(is_new[labels.task_of_entry]), False)
+        # The shared term cannot move towards a task that comes later, so that task needs a kernel of its own.
+        tasks = fitter.task_terms(LabelledRows.of(added.distinct), earlier.shared, max(1 - rule.borrow, 0.1))
+        return KernelRidge(earlier.shared, earlier.tasks | tasks)
+    rows = LabelledRows.of(index.reference.distinct)
+    if rule.borrow and len(rows) <= MAX_EXACT_ROWS:
+        return fitter.all_terms(rows)
+    shared = fitter.shared_term(rows) if rule.borrow else None
+    return KernelRidge(shared, fitter.task_terms(rows, shared, 1 - rule.borrow))
+
+
+@dataclass(frozen=True)
+class _Fitter:
+    rule: "KernelRule"
+    index: NeighborIndex
+    threads: int
+
+    def _kernel(self, rows: LabelledRows, shared_share: float, task_share: float) -> MultiTaskKernel:
+        return MultiTaskKernel(self.rule, self.index, rows, shared_share, task_share, self.threads)
+
+    def _as_queries(self, rows: LabelledRows) -> Queries:
+        return self.index.queries(self.index.reference.rows.take(rows.numbers), [], self.threads)
+
+    def all_terms(self, rows: LabelledRows) -> KernelRidge:
+        """Solve for the shared term and all tasks' terms at once, exactly."""
+        kernel, classes = self._kernel(rows, self.rule.borrow, 1 - self.rule.borrow), np.unique(rows.codes)
+        targets, means = rows.centred_targets(classes)
+        solution, tasks = kernel.system().solve(targets), {}
+        for task, (places, term) in kernel.tasks.items():
+            offsets = INTERCEPT * solution[places].sum(axis=0)
+            tasks[self.index.labels.key_at(task)] = term.dual_coefs(solution[places], classes, offsets)
+        return KernelRidge(kernel.shared.dual_coefs(solution, classes, means), tasks)
+
+    def shared_term(self, rows: LabelledRows) -> DualCoefs:
+        """Fit the shared term on landmarks, by generalised least squares.
+
+        What a task's own kernel can explain counts as noise that is correlated within each chunk of its rows.
+        """
+        borrow, classes = self.rule.borrow, np.unique(rows.codes)
+        n_landmarks = min(
+            MAX_EXACT_ROWS // 2, int(math.sqrt(_SHARED_WORK / min(len(rows), _MAX_FITTED_ROWS)))
+        )
+        term = _KernelTerm(
+            self.rule, self.index, None, rows.sample(n_landmarks).numbers, borrow, self.threads
+        )
+        rows = rows.sample(_MAX_FITTED_ROWS)
+        (targets, means), queries = rows.centred_targets(classes), self._as_queries(rows)
+        chunks = []
+        for _, places in rows.by_task():
+            step = math.ceil((places.stop - places.start) / _CHUNK_ROWS)
+            chunks += [np.arange(places.start + first, places.stop, step) for first in range(step)]
+
+        def whitened_table(batch: list[Array]) -> Array:
+            asking = np.concatenate(batch)
+            table = np.hstack([term.between(queries, asking), targets[asking]])
+            for chunk, block in zip(batch, np.split(table, np.cumsum(list(map(len, batch)))), strict=False):
+                noise = MultiTaskKernel(
+                    self.rule, self.index, rows[chunk], 0, 1 - borrow, self.threads, None, False
+                )
+                block[:] = noise.system().whiten(block)
+            return table
+
+        tables = map(whitened_table, batched_by_size(chunks, len, 2 * _CHUNK_ROWS))
+        return term.dual_coefs(KernelSystem.solve_nystroem(tables, term.gram(), self.threads), classes, means)
+
+    def task_terms(self, rows: LabelledRows, shared: DualCoefs | None, share: float) -> dict[Any, DualCoefs]:
+        """Fit each task alone to what the shared term leaves, and return its term by its key."""
+        n_rows = np.minimum(np.bincount(rows.tasks), _MAX_FITTED_ROWS).sum()
+        max_exact = min(max(int(math.sqrt(_TASK_WORK / n_rows)), _CHUNK_ROWS // 2), MAX_EXACT_ROWS)
+        return {
+            self.index.labels.key_at(task): self._task_term(task, rows[places], shared, share, max_exact)
+            for task, places in rows.by_task()
+        }
+
+    def _task_term(
+        self, task: int, rows: LabelledRows, shared: DualCoefs | None, share: float, max_exact: int
+    ) -> DualCoefs:
+        classes = np.union1d(rows.codes, shared.classes) if shared else np.unique(rows.codes)
+        landmarks = rows.sample(max_exact // 2).numbers if share and len(rows) > max_exact else None
+        rows = rows.sample(max_exact if landmarks is None else _MAX_FITTED_ROWS)
+        targets, offsets = rows.centred_targets(classes)
+        if shared:
+            scores = np.zeros((len(rows), classes[-1] + 1))
+            shared.add_scores(scores, self.rule, self._as_queries(rows), None, np.arange(len(rows)))
+            targets, offsets = targets + offsets - scores[:, classes], np.zeros(len(classes))
+        if landmarks is None:
+            kernel = self._kernel(rows, 0, share)
+            solution, (_, term) = kernel.system().solve(targets), kernel.tasks[task]
+            return term.dual_coefs(solution, classes, offsets + INTERCEPT * solution.sum(axis=0))
+        term = _KernelTerm(self.rule, self.index, task, landmarks, share, self.threads)
+        queries, means = self._as_queries(rows), np.average(targets, axis=0, weights=rows.weights)
+
+        def weighted_table(batch: slice) -> Array:
+            table = np.hstack([term.between(queries, np.arange(len(rows))[batch]), targets[batch] - means])
+            return table * np.sqrt(rows.weights[batch] / self.rule.ridge)[:, None]
+
+        tables = map(weighted_table, batches(len(rows), MAX_EXACT_ROWS // 2))
+        solution = KernelSystem.solve_nystroem(tables, term.gram(), self.threads)
+        return term.dual_coefs(solution, classes, offsets + means)

@@ -1,0 +1,52 @@
+"""`decision="linear"`: kernel ridge regression with a linear kernel, a close relative of shrinkage LDA."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from .. import _kernels
+from .._knn.sparse import SparsePoints
+from .._metric.task_index import TaskIndex
+from .._utils.arrays import Array
+from .kernel_rule import BORROW, RIDGE, KernelRule
+
+# In median distances between rows. A row further from the centre is drawn in to this radius, or one wild cell
+# would decide the fit. Chosen by judgement.
+_MAX_RADIUS = 5
+
+
+class Linear(KernelRule):
+    """The kernel is the inner product of two mapped rows, less the mean of the reference rows."""
+
+    name = "linear"
+    hyperparameters: ClassVar = {"ridge": RIDGE._replace(grid=(*RIDGE.grid, 64.0)), "borrow": BORROW}
+    pairwise_name = "inner products"
+
+    @staticmethod
+    def pairwise(z: Any, reference: TaskIndex, threads: int) -> Array:
+        radius = _MAX_RADIUS * np.sqrt(reference.median_sq_distance)
+        queries, rows = _clipped(z, radius), _clipped(reference.z, radius)
+        mean = np.asarray(rows.mean(axis=0)).ravel()
+        if not sparse.issparse(rows):
+            return _kernels.map_rows([_kernels.Rows(queries, None, mean)], [rows - mean], threads)[0]
+        # Subtracting the mean from sparse rows would fill their zeros in, so the product is expanded.
+        return (queries @ rows.T).toarray() - (queries @ mean)[:, None] - rows @ mean + mean @ mean
+
+    @property
+    def height(self) -> float:
+        return 2.0  # x'x - x'y averages half the squared distance between x and y
+
+    def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
+        return pairwise * (rate * height)
+
+
+def _clipped(points: Any, radius: float) -> Any:
+    """Return the points as a dense or a sparse matrix, with none further than `radius` from the origin."""
+    if not isinstance(points, SparsePoints):
+        norms = np.sqrt(np.einsum("ij,ij->i", points, points))
+        return points if norms.max() <= radius else points * (radius / np.maximum(norms, radius))[:, None]
+    matrix = sparse.csr_array(sparse.hstack([sparse.csr_array(points.dense), points.rest]))
+    norms = np.sqrt(matrix.power(2).sum(axis=1)).ravel()
+    matrix.data *= np.repeat(radius / np.maximum(norms, radius), np.diff(matrix.indptr))
+    return matrix

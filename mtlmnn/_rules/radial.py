@@ -1,0 +1,59 @@
+"""`decision="gaussian"` and `"laplace"`: kernel ridge regression with a kernel that falls with distance.
+
+Below, r is the distance divided by `bandwidth` times the median distance between reference rows.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from .. import _kernels
+from .._metric.maps import sq_distances
+from .._metric.task_index import TaskIndex
+from .._utils.arrays import Array
+from .base import Hyperparameter
+from .kernel_rule import BORROW, RIDGE, KernelRule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gaussian(KernelRule):
+    """The kernel is exp(-r**2)."""
+
+    name = "gaussian"
+    hyperparameters: ClassVar = {
+        "ridge": RIDGE._replace(retuned=True),
+        "bandwidth": Hyperparameter(1e-3, 100, (0.125, 0.25, 0.5, 1.0, 2.0, 4.0), retuned=True),
+        "borrow": BORROW,
+    }
+    judges: ClassVar[tuple[str, ...]] = ("lmnn",)
+    pairwise_name = "squared distances"
+    power: ClassVar[int] = 2
+
+    bandwidth: float = 1.0
+
+    @staticmethod
+    def pairwise(z: Any, reference: TaskIndex, threads: int) -> Array:
+        return sq_distances(z, reference.z, threads)
+
+    def rate(self, median_sq_distance: float) -> float:
+        return 1 / (median_sq_distance * self.bandwidth**2)
+
+    @property
+    def height(self) -> float:
+        return -1 / math.expm1(-(self.bandwidth**-self.power))
+
+    def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
+        return _kernels.decay(pairwise, self.power == 1, rate, height, threads)
+
+
+class Laplace(Gaussian):
+    """The kernel is exp(-r). Its peak at each row lets it follow sharp boundaries, much as a forest does."""
+
+    name = "laplace"
+    hyperparameters: ClassVar = {
+        "ridge": RIDGE._replace(retuned=True),
+        "bandwidth": Hyperparameter(1e-3, 100, (0.1, 0.3, 1.0, 4.0)),
+        "borrow": BORROW._replace(retuned=True),
+    }
+    judges = ("diagonal",)
+    power = 1
