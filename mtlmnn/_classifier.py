@@ -16,10 +16,9 @@ from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._dask.prediction import answered
 from ._data.labels import RowsByTask
 from ._data.reading import feature_columns, read_tasks, task_position
-from ._inspection.explain import Reasons, explain
+from ._inspection.explain import Explanation, Reasons, as_tables, explain, or_none
 from ._inspection.importances import column_importances
 from ._inspection.novelty import calibrate_novelty, familiarity
-from ._inspection.tables import Explanation, as_tables, or_none
 from ._learner import GAMMA, GAMMA0, MultiTaskLMNN
 from ._model.fitted import FittedModel
 from ._rules import RULES

@@ -39,7 +39,7 @@ GAMMA = 30.0
 
 
 class _Matrices(Mapping[Any, Array]):
-    """A mapping from names to blocks of a metric, which forms each square matrix only when it is asked for."""
+    """A mapping from names to blocks of a metric, which forms each square matrix on demand."""
 
     def __init__(self, metric: Metric, factors: dict[Any, list[Array]]) -> None:
         self._metric, self._factors = metric, factors
@@ -298,7 +298,7 @@ class MultiTaskLMNN(MetricLearner):
         return super()._attributes(model) | label_attributes(model.labels, model.labels.task_classes)
 
     def _settings(self, tuning: Tuning | None) -> Mapping[str, Any]:
-        """Return the parameters that are in force. Early stopping without a classifier goes by a plain vote."""
+        """Return the parameters that are in force. Here the rule is a plain vote, for early stopping."""
         return {"decision": "vote", "reference": "own"} | vars(self)
 
     def _blend(self, tuning: Tuning | None, labels: Labels) -> Blend:

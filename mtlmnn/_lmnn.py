@@ -191,7 +191,7 @@ class LMNN(MetricLearner):
         return self.preprocessor if callable(self.preprocessor) else np.asarray(self.preprocessor).__getitem__
 
     def _looked_up(self, given: Any, dimensions: int) -> Any:
-        """Return `given`, or if it has only so many dimensions, the rows that the preprocessor finds for it."""
+        """Return `given`, or if it has only so many dimensions, the rows that the preprocessor finds."""
         if self.preprocessor is None or np.ndim(given) != dimensions:
             return given
         look_up, keys = self._look_up(), np.asarray(given)
@@ -306,7 +306,7 @@ class LMNN(MetricLearner):
 def _distance(
     components: Array, u: Any, v: Any, squared: bool = False, *, bend: Callable[[Array], Array] | None = None
 ) -> float:
-    """What `get_metric` returns. `bend` is a column transform that is not linear. Pickles hold these names."""
+    """What `get_metric` returns. `bend` is a nonlinear column transform. Pickles hold these names."""
     u, v = np.ravel(u).astype(np.float64), np.ravel(v)
     if bend is not None:
         u, v = bend(np.stack([u, v]))

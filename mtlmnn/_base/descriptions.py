@@ -1,6 +1,7 @@
-"""The parameters and attributes that several docstrings have, in numpydoc's form."""
+"""The glossary from which `documented` takes the parameters and attributes that several docstrings share.
 
-_SETTINGS = """
+Parameters
+----------
 n_neighbors : int
     The number of targets: rows of its own class and task that each row is drawn towards.
 gamma0 : float
@@ -61,9 +62,6 @@ callback : callable or None
     Gets each round's entry of `history_`, and stops the fit by returning true. It may use the model.
 random_state : int, RandomState or None
     Seeds all sampling and splitting. None is a fixed seed, so fits are repeatable without it.
-"""
-
-_ARGUMENTS = """
 X : array, sparse matrix or table of shape (n_samples, n_features)
     The rows. A pandas, polars, Arrow or Dask table must have the same columns in every call.
 y : array of shape (n_samples,) or (n_samples, n_tasks)
@@ -92,9 +90,9 @@ K : array of shape (n_samples, n_samples)
     A kernel matrix.
 figure : matplotlib Figure, SubFigure or None
     What to draw into. None makes a new figure, which needs no display.
-"""
 
-_ATTRIBUTES = """
+Attributes
+----------
 tasks_ : array of shape (n_tasks,)
     The tasks, sorted, or the columns of a 2-D y. It is [0] if none were given.
 classes_ : array of shape (n_classes,)
@@ -126,5 +124,3 @@ n_features_in_ : int
 feature_names_in_ : array of shape (n_features_in_,)
     Their names, if X had names that are all text.
 """
-
-DESCRIPTIONS = _SETTINGS + _ARGUMENTS + _ATTRIBUTES

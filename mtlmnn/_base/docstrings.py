@@ -4,7 +4,7 @@ import inspect
 import re
 from typing import Any, TypeVar
 
-from .descriptions import DESCRIPTIONS
+from . import descriptions
 
 Documented = TypeVar("Documented")
 
@@ -23,13 +23,13 @@ def entries_of(section: str) -> dict[str, tuple[str, str]]:
     return {name: (kind, text) for name, kind, text in _ENTRY.findall(section)}
 
 
-_SHARED = entries_of(DESCRIPTIONS)
+_SHARED = entries_of(descriptions.__doc__ or "")
 
 
 def documented(subject: Documented) -> Documented:
     """Lists every parameter with its default, and expands the bare names under "Attributes".
 
-    What the docstring does not describe itself comes from the class's parents, or else from `DESCRIPTIONS`.
+    What the docstring does not describe itself comes from the class's parents, or else from `descriptions`.
     """
     target: Any = subject
     if target.__doc__ is None:  # under python -OO

@@ -33,7 +33,8 @@ from .._utils.runtime import thread_count
 from .base import Estimator, snapshot
 from .docstrings import documented
 
-# The defaults of `tol`, `max_anchors` and `max_memory`. docs/tuning.md and docs/performance.md give their reasons.
+# The defaults of `tol`, `max_anchors` and `max_memory`. docs/tuning.md and docs/performance.md give their
+# reasons.
 TOL = 0.2
 MAX_ANCHORS = 40_000
 MAX_MEMORY = 1 << 30
@@ -97,7 +98,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
 
     @contextmanager
     def _placed_fit(self) -> Iterator[Placement]:
-        """As `_fitting`, with serial BLAS. Yields the place where the rows are read: here, or on a cluster."""
+        """As `_fitting`, with serial BLAS. Yields where the rows are read: here, or on a cluster."""
         with self._fitting(), serial_blas(), placement(self.client) as place:
             yield place
 
@@ -105,7 +106,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return replace(data, labels=with_class_weights(data.labels, self.class_weight))
 
     def _checked_and_weighted(self, data: Dataset) -> Dataset:
-        """Return the data with its class weights, after checking that it has every class, as a batch need not."""
+        """Return the data with its class weights, after checking that no class is missing."""
         data.require_classes()
         require_known_classes(data.labels, self.class_weight)
         return self._weighted(data)
@@ -186,8 +187,9 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     ) -> None:
         """Fit the metric, and adopt the model.
 
-        `complete` adds to the model what only the calling method knows. For early stopping, the fit learns from
-        the labels in `train`, and `validate` scores each round's metric. `bar` goes on with a search's bar.
+        `complete` adds to the model what only the calling method knows. For early stopping, the fit learns
+        from the labels in `train`, and `validate` scores each round's metric. `bar` goes on with a search's
+        bar.
         """
 
         def callback(record: Record, model: FittedModel) -> Any:

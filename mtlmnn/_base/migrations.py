@@ -1,7 +1,7 @@
 """Opening the model files and pickles of earlier formats. `mtlmnn._moved` has the modules that they name.
 
-Format 1 held an estimator's `__dict__` under the names of that time. Format 2 differs from the present one only
-in what one parameter means.
+Format 1 held an estimator's `__dict__` under the names of that time. Format 2 differs from the present one
+only in what one parameter means.
 """
 
 import math

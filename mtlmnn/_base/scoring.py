@@ -9,7 +9,6 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
-from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._data.containers import as_table
 from .._data.dataset import Dataset
@@ -29,7 +28,7 @@ class FoldClassifier(TaskClassifierMixin, BaseEstimator):
 
     @classmethod
     def of(cls, estimator: Any, held: ValidationSet, proba: Array, predict_proba: PredictProba) -> Any:
-        """Return one that reads its input as `estimator` does. `proba` is its answer for the validation set."""
+        """Return one that reads its input as `estimator` does. `proba` is its answer for `held`."""
         model = cls()
         for name in ("task_column", "unseen_task", "n_features_in_", "feature_names_in_"):
             if hasattr(estimator, name):
@@ -97,11 +96,8 @@ def make_scorer(estimator: Any, data: Dataset, first_row: int = 0) -> Scorer | N
     is_bare_array = estimator.task_column is None and as_table(data.source) is None
     # What scikit-learn's make_scorer returns takes weights whether or not the function in it does.
     takes_weights = "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
-    if (
-        get_config()["enable_metadata_routing"]
-        and hasattr(scorer, "set_score_request")
-        and (get_routing_for_object(scorer).score.requests.get("sample_weight") is False)
-    ):
+    is_routed = get_config()["enable_metadata_routing"] and hasattr(scorer, "get_metadata_routing")
+    if is_routed and scorer.get_metadata_routing().score.requests.get("sample_weight") is False:
         takes_weights = False
     elif not takes_weights and data.labels.sample_weights is not None:
         warnings.warn(

@@ -116,8 +116,9 @@ def cv_splits(
 ) -> list[Split]:
     """Return the splits that the parameter `cv` asks for, of whole `data.groups` if there are any.
 
-    A splitter gets X and `y` as the user gave them. With `keep_copies`, our own folds keep a task's equal rows
-    on one side. With `needs_all_classes` and no `cv`, there are no more folds than can each have every class.
+    A splitter gets X and `y` as the user gave them. With `keep_copies`, our own folds keep a task's equal
+    rows on one side. With `needs_all_classes` and no `cv`, there are no more folds than can each have every
+    class.
     """
     labels, groups = data.labels, data.groups
     if groups is not None and len(groups) != labels.n_rows:
@@ -147,7 +148,7 @@ def _splits_of_rows(labels: Labels, pairs: Any) -> list[Split]:
 
 
 def _group_splits(labels: Labels, groups: Array, cv: int | None) -> list[Split]:
-    """Return folds of whole groups. They are of even size, unless one would lack a class that it could have."""
+    """Return folds of whole groups, of even size unless one would lack a class that it could have."""
     n_folds, codes = cv or min(5, max(2, len(np.unique(groups)))), labels.as_table()[0][:, 0]
     pairs = list(GroupKFold(n_folds).split(codes, codes, groups))
     if labels.multi_label:
@@ -166,7 +167,7 @@ def _group_splits(labels: Labels, groups: Array, cv: int | None) -> list[Split]:
 
 
 def _stratified_folds(labels: Labels, cv: int | None, seed: int, needs_all_classes: bool) -> Array:
-    """Return masks of shape (n_folds, n_entries) that spread each class, and each task, evenly over the folds.
+    """Return masks of shape (n_folds, n_entries) that spread each class and each task evenly.
 
     `StratifiedKFold` would need each class of each task to be large enough for all the folds.
     """

@@ -22,8 +22,8 @@ from .config import FitConfig
 
 _KIND = "mtlmnn checkpoint"
 _VERSION = 3
-# These change how a fit runs, but not what it solves. The preprocessor's rows count as data.
-_INCIDENTAL = {
+# These parameters change how a fit runs, but not what it solves. The preprocessor's rows count as data.
+_IGNORED_PARAMETERS = {
     "callback",
     "checkpoint",
     "client",
@@ -48,16 +48,17 @@ class Held:
 
 def _data_digest(data: Dataset, others: Sequence[Array]) -> str:
     X: Any = data.X
-    labels = [own for own in (*data.labels.as_table(), data.labels.weights) if own is not None]
+    labels = [array for array in (*data.labels.as_table(), data.labels.weights) if array is not None]
     return digest([row_checksums(X) if data.is_local else X.checksums, *labels, *others])
 
 
 def fingerprint(splits: Sequence[Split]) -> str:
-    return digest([own.as_table()[0] for split in splits for own in (split.train, split.validation)])
+    """Return a hash of which rows are on each side of each split."""
+    return digest([side.as_table()[0] for split in splits for side in (split.train, split.validation)])
 
 
 def _plain(value: Any) -> Any:
-    """A setting as JSON that is the same in every process. A function or an object gives its name."""
+    """Return a setting as JSON that is the same in every process. A function or an object gives its name."""
     if isinstance(value, np.ndarray | np.generic):
         return _plain(value.tolist())
     if value is None or isinstance(value, str):
@@ -65,7 +66,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Real):
         return repr(float(value)).removesuffix(".0")
     if isinstance(value, Mapping):
-        return sorted(([str(key), _plain(own)] for key, own in value.items()), key=json.dumps)
+        return sorted(([str(key), _plain(item)] for key, item in value.items()), key=json.dumps)
     if isinstance(value, Set):
         return sorted(map(_plain, value), key=json.dumps)
     if isinstance(value, Sequence):
@@ -74,29 +75,48 @@ def _plain(value: Any) -> Any:
 
 
 def _read_maps(arrays: Mapping[str, Array], place: int, n_blocks: int | None) -> tuple[Any, Any]:
-    """A snapshot's maps and target maps: a stack of each, or for thin factors an array for each block."""
-    own, for_targets = f"maps_{place}", f"target_maps_{place}"
+    """Return a snapshot's maps and target maps: stacks, or for thin factors an array for each block."""
+    name, for_targets = f"maps_{place}", f"target_maps_{place}"
     if n_blocks is None:
-        return arrays[own], arrays.get(for_targets)
+        return arrays[name], arrays.get(for_targets)
     targets = (
         [arrays[f"{for_targets}_{b}"] for b in range(n_blocks)] if f"{for_targets}_0" in arrays else None
     )
-    return [arrays[f"{own}_{b}"] for b in range(n_blocks)], targets
+    return [arrays[f"{name}_{b}"] for b in range(n_blocks)], targets
 
 
 class Checkpoint:
-    """Reads the file if there is one. `others` are any arrays beside the data that define the problem."""
+    """The progress of one fit. An existing file is read, and refused if it is from another fit.
+
+    Parameters
+    ----------
+    path : path
+    parameters : mapping
+        The estimator's.
+    data : Dataset
+    others : list of arrays
+        Any arrays beside the data that define the problem, such as given targets.
+
+    Attributes
+    ----------
+    history : list of dict
+        The record of each round so far.
+    snapshots : list of Snapshot
+        The last round, and then the one that the fit would end on, if that is another.
+    """
 
     def __init__(
         self, path: StrPath, parameters: Mapping[str, Any], data: Dataset, others: Sequence[Array]
     ) -> None:
         self._path, self._held = os.path.abspath(path), isinstance(path, Held)
         self._data = _data_digest(data, others)
-        self._settings = {name: _plain(own) for name, own in parameters.items() if name not in _INCIDENTAL}
+        self._settings = {
+            name: _plain(value) for name, value in parameters.items() if name not in _IGNORED_PARAMETERS
+        }
         self._scores: dict[str, Array] = {}
-        self.is_released = False  # whether release 747c2c2 began this fit
+        self._is_uncleaned = False  # whether a release that neither clipped nor merged rows began this fit
         self.history: list[dict[str, Any]] = []
-        self.snapshots: list[Snapshot] = []  # the last round, then the one that the fit would end on
+        self.snapshots: list[Snapshot] = []
         if os.path.exists(path):
             self._read()
         try:  # better now than after the first round
@@ -122,17 +142,17 @@ class Checkpoint:
             ]
             self.snapshots = [
                 Snapshot(
-                    own["round"],
-                    own["retargets"],
-                    own["schedule"],
-                    *_read_maps(arrays, place, own.get("blocks")),
-                    own.get("floors") and tuple(map(float, own["floors"])),
+                    entry["round"],
+                    entry["retargets"],
+                    entry["schedule"],
+                    *_read_maps(arrays, place, entry.get("blocks")),
+                    entry.get("floors") and tuple(map(float, entry["floors"])),
                 )
-                for place, own in enumerate(content["snapshots"])
+                for place, entry in enumerate(content["snapshots"])
             ]
             numbers = [array for name, array in arrays.items() if "maps_" in name]
             if not all(
-                np.isfinite(own).all() for own in [*numbers, *(s.floors or 0 for s in self.snapshots)]
+                np.isfinite(values).all() for values in [*numbers, *(s.floors or 0 for s in self.snapshots)]
             ):
                 raise ValueError("its metrics hold NaN or infinity")
         except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -150,12 +170,13 @@ class Checkpoint:
             )
             self._scores, self.history, self.snapshots = {}, [], []
         else:
-            self.is_released = not content.get("may_clean")
+            self._is_uncleaned = not content.get("may_clean")
 
     def _write(self) -> None:
         names = list(self.history[-1]) if self.history else []
         arrays = {
-            f"history_{name}": np.array([own.get(name, np.nan) for own in self.history]) for name in names
+            f"history_{name}": np.array([record.get(name, np.nan) for record in self.history])
+            for name in names
         }
         arrays |= {f"scores_{key}": scores for key, scores in self._scores.items()}
         for place, snapshot in enumerate(self.snapshots):
@@ -165,41 +186,44 @@ class Checkpoint:
             ):
                 if maps is not None:
                     arrays |= (
-                        {f"{name}_{b}": own for b, own in enumerate(maps)}
+                        {f"{name}_{b}": block for b, block in enumerate(maps)}
                         if snapshot.floors
                         else {name: maps}
                     )
         content = {
             "data": self._data,
             "settings": self._settings,
-            "may_clean": not self.is_released,
+            "may_clean": not self._is_uncleaned,
             "history": names,
             "scores": list(self._scores),
             "snapshots": [
-                {"round": own.number, "retargets": own.retargets, "schedule": own.schedule}
-                | ({"blocks": len(own.maps), "floors": own.floors} if own.floors else {})
-                for own in self.snapshots
+                {"round": state.number, "retargets": state.retargets, "schedule": state.schedule}
+                | ({"blocks": len(state.maps), "floors": state.floors} if state.floors else {})
+                for state in self.snapshots
             ],
         }
         write_archive(self._path, _KIND, _VERSION, content, arrays)
 
     def continued(self, config: FitConfig) -> FitConfig:
-        """A fit that began without clipping or merging, as those of release 747c2c2 did, ends so too."""
-        thin = self.snapshots[0].floors is not None if self.snapshots else False if self.is_released else None
-        return replace(config, cleans=config.cleans and not self.is_released, thin=thin)
+        """Return the configuration under which the fit goes on as it began, with the same form of factors."""
+        if self._is_uncleaned:
+            return replace(config, cleans=False, thin=False)
+        return replace(config, thin=self.snapshots[0].floors is not None if self.snapshots else None)
 
     def save_round(self, history: list[dict[str, Any]], snapshots: list[Snapshot]) -> None:
+        """Replace the file with one that has these rounds."""
         self.history, self.snapshots = history, snapshots
         self._write()
 
-    def scores(self, question: Any, splits: str, compute: Callable[[], Array]) -> Array:
-        """One step of a search, computed unless it was answered for splits of this `fingerprint`."""
-        key = hashlib.sha256(json.dumps([_plain(question), splits]).encode()).hexdigest()[:32]
+    def scores(self, settings: Any, splits: str, compute: Callable[[], Array]) -> Array:
+        """Return a search's figures for these settings and this `fingerprint`, from the file or `compute`."""
+        key = hashlib.sha256(json.dumps([_plain(settings), splits]).encode()).hexdigest()[:32]
         if key not in self._scores:
             self._scores[key] = compute()
             self.save_round([], [])  # any rounds in the file followed another search
         return self._scores[key]
 
     def finish(self) -> None:
+        """Delete the file, unless the caller holds it."""
         if not self._held:
             remove(self._path)

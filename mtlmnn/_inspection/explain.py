@@ -1,13 +1,16 @@
 """`explain`: the training rows and the columns behind a blend's answers. See docs/explanations.md."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from .._data.labels import RowsByTask, group_rows
 from .._data.sparse_rows import as_dense
+from .._data.values import names_of, objects
 from .._metric.index import Queries
 from .._model.fitted import FittedModel
 from .._rules.base import Rule, sum_by_class
@@ -90,7 +93,7 @@ class _RuleExplainer:
         self._owner = None if rule.borrowing >= 0.5 else self._task
 
     def row_shares(self, row_codes: Array) -> tuple[sparse.csr_array, Array]:
-        """Return the shares, of shape (n_queries, n_stored), and for each query whether they give its scores."""
+        """Return the shares, of shape (n_queries, n_stored), and whether they give each query's scores."""
         rows, shares = self._rule.row_shares(self._queries, self._state_of)
         scores = self._rule.scores(self._queries, self._state_of)
         rebuilt = sum_by_class(row_codes[rows].clip(0), shares, scores.shape[1])
@@ -118,8 +121,8 @@ class _RuleExplainer:
     def contrast(self, asking: Array, classes: Array) -> Array:
         """Compare these queries with the nearest rows of their two classes, column by column.
 
-        Returns an array of shape (3, len(asking), n_features): the contributions, and the mean of those rows for
-        the predicted class and for the runner-up.
+        Returns an array of shape (3, len(asking), n_features): the contributions, and the mean of those rows
+        for the predicted class and for the runner-up.
         """
         (near, winning), (far, losing) = (
             self._against(asking, classes[:, 0]),
@@ -129,8 +132,11 @@ class _RuleExplainer:
         return np.stack([(far - near) / np.where(total > 0, total, 1), winning, losing])
 
     def _against(self, asking: Array, codes: Array) -> Array:
-        """Return the columns' parts in each query's mean squared distance to the nearest rows of the class with
-        its code, and the mean of those rows."""
+        """Compare each query with the nearest rows of the class that has its code.
+
+        Returns an array of shape (2, len(asking), n_features): the columns' parts in the mean squared
+        distance to those rows, and the mean of the rows.
+        """
         metric, task_key, parts = self._index.metric, self._labels.key_at(self._task), []
         for code, places in group_rows(codes):
             _, rows = self._nearest(asking[places], code, _N_NEAREST)
@@ -142,7 +148,7 @@ class _RuleExplainer:
         return fill_rows(len(asking), parts).swapaxes(0, 1)
 
     def _nearest(self, asking: Array, code: int | None, k: int) -> tuple[Array, Array]:
-        """Return the distances and numbers of the nearest rows of a class. If the task has none, any task's."""
+        """Return the distances and numbers of a class's nearest rows. If the task has none, any task's."""
         labels, queries = self._labels, self._queries
 
         def rows_of_class(owner: int | None) -> Array:
@@ -158,7 +164,7 @@ class _RuleExplainer:
 
 
 def _largest(shares: sparse.csr_array, count: int) -> tuple[Array, Array]:
-    """Return the rows and the values of each query's largest shares. Of equal ones, the lower row comes first."""
+    """Return the rows and the values of each query's largest shares. The lower row wins a tie."""
     shares.sort_indices()
     rows, values = np.full((shares.shape[0], count), -1), np.zeros((shares.shape[0], count))
     for query, cells in enumerate(map(slice, shares.indptr, shares.indptr[1:])):
@@ -166,3 +172,54 @@ def _largest(shares: sparse.csr_array, count: int) -> tuple[Array, Array]:
         rows[query, : len(order)] = shares.indices[cells][order]
         values[query, : len(order)] = shares.data[cells][order]
     return rows, values
+
+
+class Explanation(NamedTuple):
+    """What `explain` returns. Each table's index, `query`, is a position among the rows asked about."""
+
+    answers: pd.DataFrame
+    neighbors: pd.DataFrame
+    columns: pd.DataFrame
+
+    def __repr__(self) -> str:
+        texts = (table.to_string(max_rows=60, float_format="{:.3g}".format) for table in self)
+        return "\n\n".join(f"{name}:\n{text}" for name, text in zip(self._fields, texts, strict=True))
+
+
+def or_none(names: Array, places: Array) -> Array:
+    """Return an object array of the names at these places, with None for -1."""
+    return objects([*names_of(names), None])[places]
+
+
+def as_tables(reasons: Reasons, tasks: Array, classes: Array, columns: Sequence[Any]) -> Explanation:
+    """Return the three tables, given the names that the codes in `reasons` stand for."""
+    winners, runners_up = reasons.classes.T
+    answers = {
+        "prediction": classes[winners],
+        "probability": reasons.probabilities[:, 0],
+        "runner_up": classes[runners_up] if runners_up.min() >= 0 else or_none(classes, runners_up),
+        "runner_up_probability": reasons.probabilities[:, 1],
+        "exact": reasons.exact,
+    }
+    listed = reasons.rows >= 0
+    neighbors = {
+        "row": reasons.rows[listed],
+        "task": tasks[reasons.row_tasks[listed]],
+        "label": classes[reasons.row_codes[listed]],
+        "share": reasons.shares[listed],
+    }
+    shown = reasons.columns >= 0
+    contrasts = {
+        "column": objects(columns)[reasons.columns[shown]],
+        "contribution": reasons.contributions[shown],
+        **dict(zip(("value", "prediction_value", "runner_up_value"), reasons.values[shown].T, strict=True)),
+    }
+    return Explanation(
+        _table(answers, np.arange(len(winners))),
+        _table(neighbors, listed.nonzero()[0]),
+        _table(contrasts, shown.nonzero()[0]),
+    )
+
+
+def _table(columns: dict[str, Array], queries: Array) -> pd.DataFrame:
+    return pd.DataFrame(columns, pd.Index(queries, name="query"))

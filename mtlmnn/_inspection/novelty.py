@@ -65,7 +65,8 @@ def _fit_config(model: FittedModel, max_memory: int, threads: int) -> FitConfig:
         penalties=Penalties(GAMMA0, dict.fromkeys(model.labels.task_keys, GAMMA)),
         n_neighbors=3,
         push_weight=1.0,
-        # Ranks are level past the known values, and would hide an outlier. Penalties need units of known size.
+        # Ranks are level past the known values, and would hide an outlier. Penalties need units of known
+        # size.
         transform=TRANSFORMS[{"rank": "asinh", None: "uniform"}.get(scale, scale)],
         cleans=True,
         n_components=metric.n_outputs if is_reduced else None,
@@ -134,7 +135,7 @@ def _null_within_tasks(model: FittedModel, reference: ReferenceSet, threads: int
 
 
 def _null_across_tasks(model: FittedModel, reference: ReferenceSet, threads: int) -> "NullDistribution":
-    """Each held-out row is measured as one of a new task would be: without the fifth of the tasks that it is in."""
+    """Each held-out row is measured as one of a new task: its own fifth of the tasks is left out."""
     labels, folds = reference.labels, model.calibration_folds
     part_of_task = (np.cumsum(labels.sizes > 0) - 1) % 5
     distances = [np.empty((len(fold.rows), 2)) for fold in folds]

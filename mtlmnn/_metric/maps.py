@@ -60,7 +60,7 @@ class LinearMap:
     def apply(
         self, X: Any, rows: Array | None, centre: Array | None, threads: int, dtype: Any = np.float64
     ) -> Array:
-        """Return the images of these rows of X, or of all, less `centre`. The shape is (n_rows, n_outputs)."""
+        """Return the images of these rows of X, or of all, less `centre`, of shape (n_rows, n_outputs)."""
         if self.span is None and not sparse.issparse(X):
             return _kernels.map_rows([_kernels.Rows(X, rows, centre)], [self.matrix], threads, dtype)[0]
         chosen = X if rows is None else X[rows]

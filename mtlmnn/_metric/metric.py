@@ -1,8 +1,8 @@
 """A learned multi-task metric.
 
 Under a matrix M, two rows with the difference v have the squared distance v'Mv. A task's M is a sum of
-*blocks*: one that all tasks share, one for each group of tasks that it belongs to, and one of its own. A block
-is stored as a *factor* F with block = F F', in the coordinates of a `Space`.
+*blocks*: one that all tasks share, one for each group of tasks that it belongs to, and one of its own. A
+block is stored as a *factor* F with block = F F', in the coordinates of a `Space`.
 """
 
 import math

@@ -85,7 +85,7 @@ class FittedModel:
         return self.derived.get("folds", [])
 
     def with_rules(self, blend: Blend, threads: int) -> "FittedModel":
-        """Return this model with all that the blend has to learn, and nothing that other rules have learned."""
+        """Return this model with all that the blend has to learn, and no other rule's state."""
         scalings = {
             rule.scaling: self.rules.index(rule.scaling, threads).metric.space
             for rule in blend.rules
@@ -95,7 +95,7 @@ class FittedModel:
         return replace(self, scalings=scalings, rule_states=states)
 
     def with_task(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":
-        """Return this model with one more task. `added` has that task's rows alone, and the whole new metric."""
+        """Return this model with one more task. `added` has only that task's rows, but the whole metric."""
         labels, states = self.labels.with_task(added.labels), self.rule_states
         if states and len(labels.classes[0]) > len(self.labels.classes[0]):
             new_codes = places_in(labels.classes[0], self.labels.classes[0])

@@ -83,7 +83,7 @@ class Encoder:
         self._seen: dict[int, tuple[str, np.ndarray]] = {}  # holding an array keeps its id from being reused
 
     def encode(self, value: Any) -> Any:
-        """Return the value as JSON, or raise TypeError. Its arrays are added to `arrays` under their names."""
+        """Return the value as JSON, or raise TypeError. Its arrays are added to `arrays`."""
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value

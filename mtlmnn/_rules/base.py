@@ -104,7 +104,7 @@ class Rule:
         raise NotImplementedError
 
     def best_classes(self, queries: Queries, state_of: StateOf) -> Array:
-        """Return the code of each query's highest score, of shape (n_queries,). A rule may know a shortcut."""
+        """Return the code of each query's highest score, of shape (n_queries,), perhaps by a shortcut."""
         return self.scores(queries, state_of).argmax(axis=1)
 
     def row_shares(self, queries: Queries, state_of: StateOf) -> tuple[Array, Array]:

@@ -31,13 +31,18 @@ def _log_scores(scores: Array) -> Array:
     return np.arcsinh(scores / (2 * _BEND))
 
 
-def _softmax(logits: Array, support: Array) -> tuple[Array, Array]:
-    """Return the softmax of each row with `support` as its prior, and the logarithm of its normaliser."""
-    logits = np.where(support > 0, logits, -np.inf)
+def _log_support(support: Array) -> Array:
+    return np.log(support, out=np.full_like(support, -np.inf), where=support > 0)
+
+
+def _softmax(logits: Array) -> tuple[Array, Array]:
+    """Return the softmax of each row, in the memory of `logits`, and the logarithm of its normaliser."""
     largest = logits.max(axis=1, keepdims=True)
-    values = support * np.exp(logits - largest)
-    sums = values.sum(axis=1, keepdims=True)
-    return values / sums, (largest + np.log(sums))[:, 0]
+    logits -= largest
+    proba = np.exp(logits, out=logits)
+    sums = proba.sum(axis=1, keepdims=True)
+    proba /= sums
+    return proba, (largest + np.log(sums))[:, 0]
 
 
 class Calibrator(NamedTuple):
@@ -55,30 +60,31 @@ class Calibrator(NamedTuple):
     def predict_proba(self, scores: Array, priors: Array, support: Array) -> Array:
         """Return the probabilities, of shape (n_rows, n_classes)."""
         logits = self.score * scores + self.log_score * _log_scores(scores) + self.prior * priors
-        return _softmax(logits, support)[0]
+        return _softmax(logits + _log_support(support))[0]
 
     @classmethod
     def fit(cls, scores: Array, priors: Array, support: Array, truth: Array, weights: Array) -> "Calibrator":
-        """Return the slopes of least log loss, among those under which no probability falls as its score rises.
+        """Return the slopes of least log loss, such that no probability falls as its score rises.
 
         `truth` marks each row's class. The `weights` of the rows add up to the number of independent ones.
         """
-        features, default = (scores, _log_scores(scores), priors), np.array(cls())
+        # Class after class, since sums across the few classes of a row are then sums of whole vectors.
+        features = np.array([scores.T, _log_scores(scores.T), priors.T]).reshape(3, -1)
+        offsets, default = _log_support(support), np.array(cls())
         # No slopes could help a row whose class has no support.
         weights = weights * (truth & (support > 0)).any(axis=1)
-        observed = np.array([weights @ (feature * truth).sum(axis=1) for feature in features])
+        observed = features @ (truth.T * weights).ravel()
         # This ridge penalty keeps the slopes finite for a rule that makes no mistakes.
         penalties = np.array([0.02, 0.02, 0.1])
 
         def loss_and_gradient(slopes: Array) -> tuple[float, Array]:
-            proba, log_sums = _softmax(np.add.reduce(list(map(np.multiply, slopes, features))), support)
-            expected = np.array([weights @ (feature * proba).sum(axis=1) for feature in features])
+            proba, log_sums = _softmax((slopes @ features).reshape(scores.T.shape).T + offsets)
             pull = penalties * (slopes - default)
             loss = weights @ log_sums - slopes @ observed + pull @ (slopes - default) / 2
-            return loss, expected - observed + pull
+            return loss, features @ (proba.T * weights).ravel() - observed + pull
 
         bounds = [(0, None), (0, None), (None, None)]
-        return cls(*minimize(loss_and_gradient, default, jac=True, method="L-BFGS-B", bounds=bounds).x)
+        return cls(*minimize(loss_and_gradient, default, jac=True, bounds=bounds, options={"ftol": 1e-7}).x)
 
 
 def class_priors(labels: Labels) -> list[Array]:

@@ -100,7 +100,8 @@ class _Sample:
             squared, unit = sq_distances(z, z, threads), median_sq_distance(z, threads)
             kernel = _kernels.decay(squared, True, 1 / (unit * _BANDWIDTH**2), 1, threads)
             kernel *= task_kernel
-            # The kernel's gradient is its value over the distance, times the difference. At a row it has none.
+            # The kernel's gradient is its value over the distance, times the difference. At a row it has
+            # none.
             distances = np.sqrt(squared[probed] / unit)
             slopes = np.divide(
                 kernel[probed], distances, out=np.zeros(distances.shape), where=distances > 0.01

@@ -33,7 +33,7 @@ INTERCEPT = 0.1
 
 @dataclass(frozen=True)
 class LabelledRows:
-    """Numbers of stored rows, sorted by task, with their classes and weights. All have the shape (n_rows,)."""
+    """Numbers of stored rows, sorted by task, with their classes and weights, all of shape (n_rows,)."""
 
     numbers: Array
     codes: Array
@@ -60,7 +60,7 @@ class LabelledRows:
         return zip(self.tasks[starts].tolist(), map(slice, starts, [*starts[1:], len(self)]), strict=True)
 
     def sample(self, count: int) -> "LabelledRows":
-        """Return at most `count` rows. Small classes get more than their share, and weights that undo that."""
+        """Return at most `count` rows. Small classes are oversampled, and weighted to undo that."""
         if len(self) <= count:
             return self
         sample = self[sample_by_class(self.codes, count, 0.5)]
@@ -76,7 +76,7 @@ class LabelledRows:
 
 @dataclass(frozen=True)
 class DualCoefs:
-    """One term of the scores: `offsets + coefficients @ kernel values with the rows`, for each of `classes`."""
+    """One term of the scores of `classes`: `offsets + coefficients @ kernel values with the rows`."""
 
     rows: Array  # of shape (n_rows,), numbers of stored rows
     rate: float  # as `KernelRule.kernel` takes it
@@ -88,14 +88,14 @@ class DualCoefs:
         self, scores: Array, rule: "KernelRule", queries: Queries, task: int | None, asking: Array
     ) -> None:
         """Add the term, under the task's metric, to the rows `asking` of `scores`."""
-        if len(self.rows) == 0:
-            scores[asking[:, None], self.classes] += self.offsets
-            return
-        reference = queries.index.of_rows(task, self.rows, queries.threads, queries.call)
+        reference = len(self.rows) and queries.index.of_rows(task, self.rows, queries.threads, queries.call)
         for batch in batches(len(asking), len(self.rows)):
-            values = _kernels.Rows(_kernel_values(rule, reference, queries, asking[batch], self.rate, 1))
-            (sums,) = _kernels.map_rows([values], [self.coefficients], queries.threads)
-            scores[asking[batch, None], self.classes] += self.offsets + sums
+            rows, sums = asking[batch], self.offsets
+            if reference:
+                values = _kernels.Rows(_kernel_values(rule, reference, queries, rows, self.rate, 1))
+                sums = sums + _kernels.map_rows([values], [self.coefficients], queries.threads)[0]
+            # Indexing by rows alone is much faster.
+            scores[rows if len(self.classes) == scores.shape[1] else (rows[:, None], self.classes)] += sums
 
     def is_valid(self, n_stored: int, n_classes: int) -> bool:
         """Return whether values from a file fit together, and fit so many stored rows and classes."""
@@ -116,7 +116,7 @@ class DualCoefs:
 
 @dataclass(frozen=True)
 class KernelRidge:
-    """A fitted kernel rule: a term that all tasks share, unless they borrow nothing, and one for each task."""
+    """A fitted kernel rule: a shared term, unless the tasks borrow nothing, and a term for each task."""
 
     shared: DualCoefs | None
     tasks: dict[Any, DualCoefs]  # by the keys of the tasks that have rows
@@ -175,25 +175,18 @@ def _kernel_values(
 class _KernelTerm:
     """`share` times the rule's kernel with some stored rows, under one task's metric or the shared one.
 
-    With a `rate`, it repeats the kernel of a fitted term. Without `is_cached`, it leaves nothing in the cache.
+    Given a `rate`, it repeats the kernel of a fitted term.
     """
 
     def __init__(
-        self,
-        rule: "KernelRule",
-        index: NeighborIndex,
-        task: int | None,
-        rows: Array,
-        share: float,
-        threads: int,
-        rate: float | None = None,
-        is_cached: bool = True,
+        self, fitter: "Fitter", task: int | None, rows: Array, share: float, rate: float | None = None
     ) -> None:
-        self._rule, self._index, self._threads = rule, index, threads
-        self._height, self._rate, self._n_rows = share * rule.height, 1.0, len(rows)
+        self._rule, self._index, self._threads = fitter.rule, fitter.index, fitter.threads
+        self._height, self._n_rows = share * fitter.rule.height, len(rows)
         if share:
-            self._reference = (index.of_rows if is_cached else index.build)(task, rows, threads)
-            self._rate = rule.rate(self._reference.median_sq_distance) if rate is None else rate
+            make_index = self._index.of_rows if fitter.is_cached else self._index.build
+            self._reference = make_index(task, rows, fitter.threads)
+            self._rate = self._rule.rate(self._reference.median_sq_distance) if rate is None else rate
 
     def gram(self) -> Array:
         """Return the kernel among the rows, as a new array of shape (n_rows, n_rows)."""
@@ -219,30 +212,24 @@ class _KernelTerm:
 
 
 class MultiTaskKernel:
-    """The whole kernel on some labelled rows, with these shares for its shared term and the tasks' terms.
+    """The whole kernel on some labelled rows. `shares` are those of its shared term and of the tasks' terms.
 
-    With `fitted`, it has the rates of that machine. `is_cached` is as in `_KernelTerm`.
+    Given a `fitted` machine, it has that one's rates.
     """
 
     def __init__(
         self,
-        rule: "KernelRule",
-        index: NeighborIndex,
+        fitter: "Fitter",
         rows: LabelledRows,
-        shared_share: float,
-        task_share: float,
-        threads: int,
+        shares: tuple[float, float],
         fitted: KernelRidge | None = None,
-        is_cached: bool = True,
     ) -> None:
-        self._weights, self._ridge, self._threads = rows.weights, rule.ridge, threads
+        self._weights, self._ridge, self._threads = rows.weights, fitter.rule.ridge, fitter.threads
         rate = fitted.shared.rate if fitted and fitted.shared else None
-        self.shared = _KernelTerm(rule, index, None, rows.numbers, shared_share, threads, rate, is_cached)
-        self.tasks = {}
+        self.shared, self.tasks = _KernelTerm(fitter, None, rows.numbers, shares[0], rate), {}
         for task, places in rows.by_task():
-            rate = fitted.tasks[index.labels.key_at(task)].rate if fitted else None
-            term = _KernelTerm(rule, index, task, rows.numbers[places], task_share, threads, rate, is_cached)
-            self.tasks[task] = places, term
+            rate = fitted.tasks[fitter.index.labels.key_at(task)].rate if fitted else None
+            self.tasks[task] = places, _KernelTerm(fitter, task, rows.numbers[places], shares[1], rate)
 
     def system(self) -> KernelSystem:
         """Return its equations, factorised."""
@@ -260,41 +247,39 @@ class MultiTaskKernel:
         return shares + (1 - shares.sum(axis=1, keepdims=True)) * (self._weights / self._weights.sum())
 
 
-def fit_kernel_ridge(
-    rule: "KernelRule", index: NeighborIndex, threads: int, earlier: KernelRidge | None
-) -> KernelRidge:
-    """Return the fitted rule. Given an `earlier` one, only the tasks that it lacks are fitted."""
-    labels, fitter = index.labels, _Fitter(rule, index, threads)
-    if earlier:
-        is_new = (labels.sizes > 0) & np.array([key not in earlier.tasks for key in labels.task_keys])
-        if not is_new.any():
-            return earlier
-        added = ReferenceSet(index.reference.rows, labels.only(is_new[labels.task_of_entry]), False)
-        # The shared term cannot move towards a task that comes later, so that task needs a kernel of its own.
-        tasks = fitter.task_terms(LabelledRows.of(added.distinct), earlier.shared, max(1 - rule.borrow, 0.1))
-        return KernelRidge(earlier.shared, earlier.tasks | tasks)
-    rows = LabelledRows.of(index.reference.distinct)
-    if rule.borrow and len(rows) <= MAX_EXACT_ROWS:
-        return fitter.all_terms(rows)
-    shared = fitter.shared_term(rows) if rule.borrow else None
-    return KernelRidge(shared, fitter.task_terms(rows, shared, 1 - rule.borrow))
-
-
 @dataclass(frozen=True)
-class _Fitter:
+class Fitter:
+    """Fits a rule under the index's metric. Rows that serve only once are mapped without `is_cached`."""
+
     rule: "KernelRule"
     index: NeighborIndex
     threads: int
+    is_cached: bool = True
 
-    def _kernel(self, rows: LabelledRows, shared_share: float, task_share: float) -> MultiTaskKernel:
-        return MultiTaskKernel(self.rule, self.index, rows, shared_share, task_share, self.threads)
+    def fit(self, earlier: KernelRidge | None) -> KernelRidge:
+        """Return the fitted rule. Given an `earlier` one, only the tasks that it lacks are fitted."""
+        labels, borrow = self.index.labels, self.rule.borrow
+        if earlier:
+            is_new = (labels.sizes > 0) & np.array([key not in earlier.tasks for key in labels.task_keys])
+            if not is_new.any():
+                return earlier
+            added = ReferenceSet(self.index.reference.rows, labels.only(is_new[labels.task_of_entry]), False)
+            # The shared term cannot move towards a later task, so that task needs some kernel of its own.
+            tasks = self._task_terms(LabelledRows.of(added.distinct), earlier.shared, max(1 - borrow, 0.1))
+            return KernelRidge(earlier.shared, earlier.tasks | tasks)
+        rows = LabelledRows.of(self.index.reference.distinct)
+        if borrow and len(rows) <= MAX_EXACT_ROWS:
+            return self._all_terms(rows)
+        shared = self._shared_term(rows) if borrow else None
+        return KernelRidge(shared, self._task_terms(rows, shared, 1 - borrow))
 
     def _as_queries(self, rows: LabelledRows) -> Queries:
         return self.index.queries(self.index.reference.rows.take(rows.numbers), [], self.threads)
 
-    def all_terms(self, rows: LabelledRows) -> KernelRidge:
+    def _all_terms(self, rows: LabelledRows) -> KernelRidge:
         """Solve for the shared term and all tasks' terms at once, exactly."""
-        kernel, classes = self._kernel(rows, self.rule.borrow, 1 - self.rule.borrow), np.unique(rows.codes)
+        kernel = MultiTaskKernel(self, rows, (self.rule.borrow, 1 - self.rule.borrow))
+        classes = np.unique(rows.codes)
         targets, means = rows.centred_targets(classes)
         solution, tasks = kernel.system().solve(targets), {}
         for task, (places, term) in kernel.tasks.items():
@@ -302,7 +287,7 @@ class _Fitter:
             tasks[self.index.labels.key_at(task)] = term.dual_coefs(solution[places], classes, offsets)
         return KernelRidge(kernel.shared.dual_coefs(solution, classes, means), tasks)
 
-    def shared_term(self, rows: LabelledRows) -> DualCoefs:
+    def _shared_term(self, rows: LabelledRows) -> DualCoefs:
         """Fit the shared term on landmarks, by generalised least squares.
 
         What a task's own kernel can explain counts as noise that is correlated within each chunk of its rows.
@@ -311,9 +296,7 @@ class _Fitter:
         n_landmarks = min(
             MAX_EXACT_ROWS // 2, int(math.sqrt(_SHARED_WORK / min(len(rows), _MAX_FITTED_ROWS)))
         )
-        term = _KernelTerm(
-            self.rule, self.index, None, rows.sample(n_landmarks).numbers, borrow, self.threads
-        )
+        term = _KernelTerm(self, None, rows.sample(n_landmarks).numbers, borrow)
         rows = rows.sample(_MAX_FITTED_ROWS)
         (targets, means), queries = rows.centred_targets(classes), self._as_queries(rows)
         chunks = []
@@ -325,16 +308,14 @@ class _Fitter:
             asking = np.concatenate(batch)
             table = np.hstack([term.between(queries, asking), targets[asking]])
             for chunk, block in zip(batch, np.split(table, np.cumsum(list(map(len, batch)))), strict=False):
-                noise = MultiTaskKernel(
-                    self.rule, self.index, rows[chunk], 0, 1 - borrow, self.threads, None, False
-                )
+                noise = MultiTaskKernel(replace(self, is_cached=False), rows[chunk], (0, 1 - borrow))
                 block[:] = noise.system().whiten(block)
             return table
 
         tables = map(whitened_table, batched_by_size(chunks, len, 2 * _CHUNK_ROWS))
         return term.dual_coefs(KernelSystem.solve_nystroem(tables, term.gram(), self.threads), classes, means)
 
-    def task_terms(self, rows: LabelledRows, shared: DualCoefs | None, share: float) -> dict[Any, DualCoefs]:
+    def _task_terms(self, rows: LabelledRows, shared: DualCoefs | None, share: float) -> dict[Any, DualCoefs]:
         """Fit each task alone to what the shared term leaves, and return its term by its key."""
         n_rows = np.minimum(np.bincount(rows.tasks), _MAX_FITTED_ROWS).sum()
         max_exact = min(max(int(math.sqrt(_TASK_WORK / n_rows)), _CHUNK_ROWS // 2), MAX_EXACT_ROWS)
@@ -355,10 +336,10 @@ class _Fitter:
             shared.add_scores(scores, self.rule, self._as_queries(rows), None, np.arange(len(rows)))
             targets, offsets = targets + offsets - scores[:, classes], np.zeros(len(classes))
         if landmarks is None:
-            kernel = self._kernel(rows, 0, share)
+            kernel = MultiTaskKernel(self, rows, (0, share))
             solution, (_, term) = kernel.system().solve(targets), kernel.tasks[task]
             return term.dual_coefs(solution, classes, offsets + INTERCEPT * solution.sum(axis=0))
-        term = _KernelTerm(self.rule, self.index, task, landmarks, share, self.threads)
+        term = _KernelTerm(self, task, landmarks, share)
         queries, means = self._as_queries(rows), np.average(targets, axis=0, weights=rows.weights)
 
         def weighted_table(batch: slice) -> Array:

@@ -18,7 +18,7 @@ from .._utils.arrays import Array
 from . import kernel_ridge
 from .base import Hyperparameter, Rule, StateOf
 from .calibration import Calibrator
-from .kernel_ridge import KernelRidge, LabelledRows, MultiTaskKernel
+from .kernel_ridge import Fitter, KernelRidge, LabelledRows, MultiTaskKernel
 
 RIDGE = Hyperparameter(1e-8, 1e8, (0.0003, 0.003, 0.03, 0.2, 1.0, 4.0, 16.0), start=0.2)
 BORROW = Hyperparameter(0, 1, (0.0, 0.5, 0.9, 1.0), start=0.9)
@@ -48,7 +48,7 @@ class KernelRule(Rule):
 
     @property
     def height(self) -> float:
-        """The factor under which the kernel falls by 1 over the median distance, so that one ridge suits all."""
+        """A factor that makes the kernel fall by 1 over the median distance, so one ridge suits all."""
         raise NotImplementedError
 
     def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
@@ -56,7 +56,7 @@ class KernelRule(Rule):
         raise NotImplementedError
 
     def fit(self, index: NeighborIndex, threads: int, earlier: Any = None) -> KernelRidge:
-        return kernel_ridge.fit_kernel_ridge(self, index, threads, earlier)
+        return Fitter(self, index, threads).fit(earlier)
 
     def _for_task(self, index: NeighborIndex, task: int | None) -> "KernelRule":
         """A task without rows has nothing but the others' rows, even if those keep to their own."""
@@ -87,13 +87,14 @@ class KernelRule(Rule):
         index, threads, ((task, everyone),) = queries.index, queries.threads, queries.groups
         rule = self._for_task(index, task)
         fitted, owner = state_of(rule), index.owner(task, pooled=rule.borrow > 0)
-        rows = LabelledRows.of(index.reference.distinct)
+        rows, term_shares = LabelledRows.of(index.reference.distinct), (rule.borrow, 1 - rule.borrow)
         rows = rows if owner is None else rows[rows.tasks == owner]
         if len(rows) <= kernel_ridge.MAX_EXACT_ROWS:
-            kernel = MultiTaskKernel(rule, index, rows, rule.borrow, 1 - rule.borrow, threads, fitted)
+            kernel = MultiTaskKernel(Fitter(rule, index, threads), rows, term_shares, fitted)
             system = index.cached((rule.key, owner), None, kernel.system, queries.call, uses_all_tasks=True)
             shares = kernel.row_shares(system, queries, everyone)
             return np.broadcast_to(rows.numbers, shares.shape), shares
+        # These are the task's 128 nearest rows, and the 256 nearest of all that it may use.
         searches = [(128, False), (256, rule.borrow > 0)]
         near = np.hstack(
             [queries.neighbors(task, everyone, *search, distinct=True).rows for search in searches]
@@ -102,7 +103,7 @@ class KernelRule(Rule):
         numbers, shares = np.zeros(near.shape, np.intp), np.zeros(near.shape)
         for query, places in enumerate(order[np.searchsorted(rows.numbers, near, sorter=order)]):
             local = rows[np.unique(places)]
-            kernel = MultiTaskKernel(rule, index, local, rule.borrow, 1 - rule.borrow, threads, fitted, False)
+            kernel = MultiTaskKernel(Fitter(rule, index, threads, False), local, term_shares, fitted)
             numbers[query, : len(local)] = local.numbers
             shares[query, : len(local)] = kernel.row_shares(kernel.system(), queries, everyone[[query]])
         return numbers, shares

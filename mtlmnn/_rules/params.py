@@ -95,7 +95,7 @@ def _read_rule(entry: Mapping[str, Any], params: Mapping[str, Any], multi_label:
 
 
 def write_blend(blend: Blend) -> dict[str, Any]:
-    """Return the parameters that `read_blend` turns into this blend, apart from `reference` and the model's."""
+    """Return the parameters that `read_blend` turns into this blend, apart from `reference`."""
 
     def write_rule(rule: Rule) -> dict[str, Any]:
         return {

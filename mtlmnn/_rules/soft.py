@@ -1,7 +1,7 @@
 """`decision="soft"`: a vote in which rows fade with distance, and other tasks' rows count by a weight."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ _N_TASK_VOTERS, _BANDWIDTH_RANK = 32, 4
 
 
 class SoftNeighbors(NamedTuple):
-    """Each query's voters, of shape (n_queries, 3 * _N_TASK_VOTERS): its task's first, and then the others'."""
+    """Each query's voters, of shape (n_queries, n_voters): its task's rows first, and then the others'."""
 
     excess: Array  # the squared distance beyond the nearest voter's, relative to the local density
     rows: Array
@@ -67,7 +67,7 @@ class SoftVote(Rule):
 def _find_voters(queries: Queries, borrows: bool) -> SoftNeighbors:
     index, labels = queries.index, queries.index.reference.distinct
     shape = len(queries.X), 3 * _N_TASK_VOTERS
-    tables = np.full(shape, np.inf), np.zeros(shape, np.intp), np.zeros(shape, np.int32), np.zeros(shape)
+    tables: Any = np.full(shape, np.inf), np.zeros(shape, np.intp), np.zeros(shape, np.int32), np.zeros(shape)
     distances, rows, codes, weights = tables
 
     def search(task: int | None, asking: Array, pooled: bool) -> None:

@@ -18,7 +18,7 @@ _MAX_ROWS_PER_VOTER = 32
 
 
 def break_ties(scores: Array, preference: Array) -> Array:
-    """Return non-negative class scores, of shape (n_queries, n_classes), as probabilities with no tie for first.
+    """Return scores of shape (n_queries, n_classes) as probabilities, with no tie for first place.
 
     Among tied classes, the first in the query's row of `preference` gains a trace, so that `argmax` of the
     probabilities is the prediction. `scores` is overwritten.

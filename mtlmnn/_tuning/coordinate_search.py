@@ -5,17 +5,19 @@ classes declare.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
+from .._data.dataset import Dataset
+from .._data.splits import n_rows_of
 from .._knn.exact import TIE
 from .._preprocessing.scalers import TRANSFORMS
 from .._rules import RULES
 from .._rules.base import Rule, ScalingParams
-from .budget import Budget
 from .candidates import Candidate, MetricParams, SearchOptions
 from .evaluator import Evaluator
+from .folds import Fold
 
 # The values that are tried where a parameter is "auto", in order. Tuned on the cases of `bench.rivals`.
 _GRID: dict[str, tuple[Any, ...]] = {
@@ -28,6 +30,11 @@ _GRID: dict[str, tuple[Any, ...]] = {
 # Tuned likewise. A diagonal metric is dropped if its first Brier score is this many times that without it.
 # LMNN's penalties and targets are tuned only if it takes this share off the blend's Brier score.
 _HOPELESS_RATIO, _WORTHWHILE_GAIN = 1.1, 0.005
+# In about seconds of one core: the most that the first metric may cost, and all of them together. The second
+# pair is for a search on a sample of larger data. Tuned likewise.
+_SECONDS = (8.0, 3.0), (30.0, 12.0)
+# Limits on memory, for tasks with blocks of their own: each maps all the rows, and has a square factor.
+_MAX_MAPPED_VALUES, _MAX_BLOCK_VALUES = 2e8, 5e6
 
 
 class CoordinateSearch:
@@ -40,7 +47,7 @@ class CoordinateSearch:
         self,
         options: SearchOptions,
         evaluator: Evaluator,
-        budget: Budget,
+        budget: "Budget",
         is_sparse: bool,
         report_progress: Callable[[float], None],
     ) -> None:
@@ -66,21 +73,17 @@ class CoordinateSearch:
         if given and given.proxy:
             tuned = [self._first(given, tuned[0].metric)]
         if metric := self._try_lmnn(_judges("lmnn", tuned), list(dict.fromkeys(scalings))):
-            self._pool += [self._climb(candidate.under(metric), retuning=True) for candidate in tuned]
+            self._pool += [self._retune(candidate.under(metric)) for candidate in tuned]
         self._report_progress(1)
         return self._pool
 
     def _diagonal(self, scale: str | None, rounds: int) -> MetricParams:
         return MetricParams(ScalingParams(scale, rounds), self._n_neighbors)
 
-    def _first(self, rule_type: type[Rule], metric: MetricParams, lead: Rule | None = None) -> Candidate:
-        """Return the rule's first candidate. It takes over what a similar `lead` rule has found."""
-        given, fields = self._options.given, dict[str, Any]()
-        for name, spec in rule_type.hyperparameters.items():
-            if lead and lead.state_type is rule_type.state_type and spec.start is not None:
-                fields[name] = lead.params.get(name, spec.start)
-            elif spec.start is not None:
-                fields[name] = spec.start
+    def _first(self, rule_type: type[Rule], metric: MetricParams, found: Mapping[str, Any] = {}) -> Candidate:
+        """Return the rule's first candidate. What another rule has `found` replaces its starting values."""
+        given, specs = self._options.given, rule_type.hyperparameters
+        fields = {name: found.get(name, spec.start) for name, spec in specs.items() if spec.start is not None}
         if "borrow" in rule_type.hyperparameters and not self._tunes_borrowing:
             # One task shares all, for the sake of later ones, unless it is to have a metric of its own.
             may_share = math.inf in self._options.penalties("gammas", math.inf)
@@ -91,24 +94,18 @@ class CoordinateSearch:
     def _best(self, candidates: Iterable[Candidate]) -> Candidate:
         return _best_by(lambda candidate: self._evaluator.result(candidate).score, candidates)
 
-    def _grids(self, rule: Rule, retuning: bool) -> dict[str, list[Any]]:
-        """Return the values to try for each of the rule's fields that is free."""
-        fixed = {name for name, spec in rule.hyperparameters.items() if retuning and not spec.retuned}
-        if not self._tunes_borrowing:
-            fixed |= {"borrow", "pooled"}
+    def _climb(self, candidate: Candidate, fixed: Iterable[str] = ()) -> Candidate:
+        """Move each setting that is not fixed up or else down its grid, for as long as the score improves."""
+        fixed = set(fixed) if self._tunes_borrowing else {*fixed, "borrow", "pooled"}
         if "reference" not in self._options.free:
-            fixed |= {"pooled"}
-        grids = {name: list(values) for name, values in rule.search_values().items() if name not in fixed}
-        if rule.pooled and "borrow" in grids:
-            grids["borrow"].remove(0)
-        return grids
-
-    def _climb(self, candidate: Candidate, retuning: bool = False) -> Candidate:
-        """Move each setting in turn, up or else down its grid, for as long as the score improves."""
+            fixed.add("pooled")
         self._evaluator.result(candidate)
-        for name, grid in self._grids(candidate.rule, retuning).items():
+        for name, grid in candidate.rule.search_values().items():
             start, current = candidate, getattr(candidate.rule, name)
-            for values in ([v for v in grid if v > current], [v for v in reversed(grid) if v < current]):
+            if name == "borrow" and candidate.rule.pooled:
+                grid = [value for value in grid if value > 0]
+            above, below = [v for v in grid if v > current], [v for v in reversed(grid) if v < current]
+            for values in () if name in fixed else (above, below):
                 for value in values:
                     moved = candidate.with_settings(**{name: value})
                     if self._best([candidate, moved]) is not moved:
@@ -117,6 +114,11 @@ class CoordinateSearch:
                 if candidate is not start:
                     break
         return candidate
+
+    def _retune(self, candidate: Candidate) -> Candidate:
+        return self._climb(
+            candidate, [name for name, spec in candidate.rule.hyperparameters.items() if not spec.retuned]
+        )
 
     def _tune_unlearned(self, rule_types: list[type[Rule]]) -> tuple[list[Candidate], ScalingParams]:
         """Choose the units by the first rule, and tune every rule under them.
@@ -129,10 +131,13 @@ class CoordinateSearch:
         scales = scales if "scale" in options.free else [options.given["scale"]]
         metrics = {scale: self._diagonal(scale, options.get("diagonal", 0)) for scale in scales}
         lead = self._best(self._first(rule_types[0], metric) for metric in metrics.values())
-        lead = self._climb(self._climb(lead), retuning=True)
+        lead = self._retune(self._climb(lead))
         self._pool = [lead, *map(lead.under, metrics.values())]
         tuned = [best := self._best(self._pool)]
-        tuned += [self._climb(self._first(rule_type, best.metric, best.rule)) for rule_type in rule_types[1:]]
+        for rule_type in rule_types[1:]:
+            # A rule of the same family as the first starts from its settings.
+            settings = best.rule.params if rule_type.state_type is best.rule.state_type else {}
+            tuned.append(self._climb(self._first(rule_type, best.metric, settings)))
         self._pool += tuned
         if self._blends and "scale" in options.free and "rank" in metrics:
             # A sharp kernel on ranks is the nearest thing here to a forest.
@@ -152,7 +157,7 @@ class CoordinateSearch:
         if self._evaluator.result(best).brier > _HOPELESS_RATIO * self._evaluator.result(judge).brier:
             return []
         metric = self._best([best, best.under(self._diagonal(best.metric.scaling.scale, many))]).metric
-        self._pool += [self._climb(candidate.under(metric), retuning=True) for candidate in tuned]
+        self._pool += [self._retune(candidate.under(metric)) for candidate in tuned]
         return [metric.scaling]
 
     def _try_lmnn(self, judges: list[Candidate], scalings: list[ScalingParams]) -> MetricParams | None:
@@ -232,3 +237,37 @@ def _best_by(score: Callable[[Any], float], items: Iterable[Any]) -> Any:
         if (value := score(item)) > highest + TIE:
             best, highest = item, value
     return best
+
+
+class Budget:
+    """The time that is left for fitting LMNN on these folds, which are a sample of `data` if `is_sampled`.
+
+    Costs come from sizes, never from a clock, so that a search can be repeated.
+    """
+
+    def __init__(
+        self, data: Dataset, folds: Sequence[Fold], n_components: int | None, is_sampled: bool
+    ) -> None:
+        self._trains, self._width = [fold.reference.labels for fold in folds], n_components or data.X.shape[1]
+        self._for_next, self._left = _SECONDS[is_sampled]
+        n_tasks, size = len(data.labels.tasks), min(self._width, len(data.X))
+        self._has_room_for_blocks = (
+            n_tasks * data.X.size <= _MAX_MAPPED_VALUES and n_tasks * size**2 <= _MAX_BLOCK_VALUES
+        )
+
+    def spend(self, metric: MetricParams) -> bool:
+        """Return whether there is time to fit this metric on every fold. If so, the time counts as spent."""
+        has_blocks, seconds = metric.gamma != math.inf, 0.0
+        for train in self._trains:
+            n_labels, n_rows = len(train.rows), n_rows_of(train)
+            size, n_blocks = min(self._width, n_rows), 1 + has_blocks * int((train.sizes > 0).sum())
+            # The coefficients are rough times of one AVX2 core.
+            seconds += 0.03 + 3e-3 * n_blocks + 5e-5 * n_labels  # overheads and searches
+            seconds += 1.2e-8 * n_blocks * size**3 + 1e-8 * n_labels * size**2  # factorisations and gradients
+            seconds += 2e-11 * n_labels * n_rows**2  # a kernel machine, to judge the metric by
+            if self._width > n_rows:  # each block's map is then factored on all the columns
+                seconds += 5e-9 * n_blocks * self._width * size**2
+        if seconds > self._for_next or (has_blocks and not self._has_room_for_blocks):
+            return False
+        self._for_next = self._left = self._left - seconds
+        return True

@@ -108,7 +108,7 @@ class Fold:
         return self._metrics[params]
 
     def rule_scores(self, candidate: Candidate) -> Array:
-        """Return the candidate's scores before calibration: each set's table, flattened, one after another."""
+        """Return the scores before calibration: each set's table, flattened, one after another."""
 
         def compute() -> Array:
             fitted, queries = self._under(candidate.metric)

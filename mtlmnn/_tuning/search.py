@@ -1,4 +1,4 @@
-"""A whole search: find the finalists on few and small folds, then calibrate and blend them on all the folds."""
+"""A whole search: find the finalists on a few small folds, then calibrate and blend them on all folds."""
 
 import math
 from bisect import bisect_left
@@ -23,9 +23,8 @@ from .._rules import RULES
 from .._rules.base import ScalingParams
 from .._rules.kernel_ridge import MAX_EXACT_ROWS
 from .._utils.arrays import Array
-from .budget import Budget
 from .candidates import Candidate, MetricParams, SearchOptions
-from .coordinate_search import CoordinateSearch
+from .coordinate_search import Budget, CoordinateSearch
 from .evaluator import Evaluator, Result
 from .folds import Fold, Scorer
 from .out_of_fold import OutOfFoldScores
@@ -39,7 +38,7 @@ _FINAL_ROWS, _FINAL_VALIDATION_ROWS = 200_000, 5000
 
 @dataclass(frozen=True)
 class Search:
-    """The search of `MultiTaskLMNNClassifierCV`. It sets the units, targets and penalties of `config` itself."""
+    """The search of the CV class. It sets the units, targets and penalties of `config` itself."""
 
     data: Dataset
     options: SearchOptions
@@ -49,7 +48,7 @@ class Search:
     bar: SearchBar
 
     def run(self, splits: Sequence[Split], task_splits: Sequence[Split]) -> Tuning:
-        """Return the results on these splits of the rows, and on any further ones that hold out whole tasks."""
+        """Return the results on these splits of the rows, and on any that hold out whole tasks."""
         grid = self._checked_grid()
         if not splits:
             raise ValueError("The splits of cv must not be empty.")
@@ -148,7 +147,7 @@ class Search:
 
 
 def _report(params: list[dict[str, Any]], scores: Array) -> Tuning:
-    """Return scikit-learn's `cv_results_` for scores of shape (n_splits, n_candidates). The first wins a tie."""
+    """Return `cv_results_` for scores of shape (n_splits, n_candidates). The first wins a tie."""
     means, results = scores.mean(axis=0), dict[str, Any](params=params)
     for name in dict.fromkeys(name for point in params for name in point):
         values = [point.get(name) for point in params]

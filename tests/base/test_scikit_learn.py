@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
+from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -118,3 +120,32 @@ def test_pandas_output_names_the_components(estimator):
     for result in (model.fit_transform(frame, y), model.transform(frame)):
         assert list(result) == [f"{estimator.__name__.lower()}{number}" for number in (0, 1)]
         assert result.index.equals(frame.index)
+
+
+@pytest.mark.parametrize("estimator", [LMNN(), MultiTaskLMNN(), MultiTaskLMNNClassifier()], ids=str)
+def test_routed_weights_are_refused_until_they_are_requested(estimator):
+    X, y, _ = samples.tasks()
+    weights = np.arange(120) % 3
+    with sklearn.config_context(enable_metadata_routing=True):
+        with pytest.raises(UnsetMetadataPassedError):
+            make_pipeline(clone(estimator)).fit(X, y, sample_weight=weights)
+        routed = make_pipeline(clone(estimator).set_fit_request(sample_weight=True))
+        found = routed.fit(X, y, sample_weight=weights).transform(X)
+    assert_array_equal(found, clone(estimator).fit(X, y, sample_weight=weights).transform(X))
+
+
+def test_a_splitter_gets_x_y_and_groups_as_they_were_given(table):
+    class ByDate:
+        def get_n_splits(self, *given):
+            return 1
+
+        def split(self, X, y, groups):
+            seen.append((X, y, groups))
+            yield np.flatnonzero(X.index.month < 4), np.flatnonzero(X.index.month >= 4)
+
+    frame, y = table
+    frame.index = pd.date_range("2024-01-01", periods=120)
+    y, groups, seen = pd.Series(np.array(["no", "yes"])[y], frame.index), np.arange(120), []
+    model = MultiTaskLMNNClassifierCV(cv=ByDate(), task_column="site", decision="soft", scale="standard")
+    assert model.fit(frame, y, groups=groups).best_score_ > -0.1
+    assert list(map(id, *seen)) == [id(frame), id(y), id(groups)]

@@ -5,7 +5,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sklearn
 from numpy.testing import assert_array_equal
+from sklearn.metrics import accuracy_score, make_scorer
 
 import samples
 from mtlmnn import MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, MultiTaskSVC
@@ -137,3 +139,30 @@ def test_each_column_of_a_2d_y_is_scored_alone():
 def test_a_score_of_nan_is_refused():
     with pytest.raises(ValueError, match="gave NaN"):
         MultiTaskLMNNClassifierCV(scoring=lambda *_: np.nan, **GRID).fit(X, Y)
+
+
+def stopped_score(scoring, **arguments):
+    model = MultiTaskLMNNClassifier(early_stopping=True, scoring=scoring, class_weight={0: 5, 1: 1, 2: 1})
+    return model.fit(X, Y, **arguments).history_[0]["validation_score"]
+
+
+def test_a_scorer_that_takes_no_weights_goes_without_them():
+    unweighted = make_scorer(lambda truth, answer: np.mean(truth == answer))
+    plain = stopped_score(lambda model, X, y: model.score(X, y))
+    assert stopped_score(unweighted) == plain != stopped_score("accuracy")
+    assert (
+        MultiTaskLMNNClassifierCV(scoring=unweighted, class_weight="balanced", **GRID).fit(X, Y).best_score_
+        > 0.5
+    )
+    with pytest.warns(UserWarning, match="does not support sample_weight"):
+        assert stopped_score(unweighted, sample_weight=np.ones(150)) == plain
+
+
+def test_a_scorer_may_decline_the_weights_under_routing():
+    with sklearn.config_context(enable_metadata_routing=True):
+        declined, wanted = (
+            stopped_score(make_scorer(accuracy_score).set_score_request(sample_weight=flag))
+            for flag in (False, True)
+        )
+        assert stopped_score("accuracy") == wanted
+    assert declined == stopped_score(lambda model, X, y: model.score(X, y)) != wanted

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mtlmnn._rules import kernel_ridge
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, plot
 from mtlmnn._data import sparse_rows
+from mtlmnn._rules import kernel_ridge
 
 X, Y, TASK = samples.tasks(n=90, n_tasks=3, separation=0.8)
 NEW, _, NEW_TASK = samples.tasks(seed=1, n=12, n_tasks=3, separation=0.8)
@@ -157,7 +157,7 @@ def test_one_of_several_labels_is_explained_as_if_alone():
         model.explain(NEW)
 
 
-@pytest.mark.parametrize("decision", ["vote", "laplace"])
+@pytest.mark.parametrize("decision", ["vote", "laplace", "linear"])
 def test_sparse_rows_are_explained_as_dense_ones(decision, monkeypatch):
     rows = np.where(np.abs(X) > 0.5, X, 0)
     model = MultiTaskLMNNClassifier(decision=decision, scale=None, **EUCLIDEAN)

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mtlmnn._inspection import novelty
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -15,6 +14,7 @@ import mtlmnn
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 from mtlmnn._data import sparse_rows
+from mtlmnn._inspection import novelty
 
 X, Y, TASK = samples.tasks(n=150)
 

@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -133,3 +134,29 @@ def test_predicting_leaves_the_estimator_and_its_pickle_as_they_were():
     model.predict(X, task=TASK)
     model.kneighbors()
     assert pickle.dumps(model) == before
+
+
+def test_a_blend_maps_a_tasks_rows_once_for_each_metric(built):
+    blend = [{"decision": name} for name in ("vote", "soft", "energy", "gaussian", "linear")]
+    model = MultiTaskLMNNClassifier(decision="blend", blend=[*blend, {"decision": "soft", "scale": "rank"}])
+    model.fit(X, Y, task=TASK).predict(X, task=TASK)
+    assert len(built) == 2 * 6
+
+
+def test_all_copies_of_the_rows_are_under_one_budget(monkeypatch):
+    X, y, task = samples.tasks(n=6000, d=40, n_tasks=6)
+    blend = [{"decision": "soft", "scale": scale} for scale in ("rank", "asinh", "standard")]
+    model = MultiTaskLMNNClassifier(
+        decision="blend", blend=[*blend, {"decision": "energy"}], borrow=0.5, tol=1
+    )
+    model.fit(X, y, task=task)
+    monkeypatch.setattr(cache, "memory_for_caches", lambda: X.nbytes)
+    model = pickle.loads(pickle.dumps(model))
+    tracemalloc.start()
+    try:
+        model.predict(X[:60], task=task[:60])
+        model.kneighbors(X[:60], task=task[:60])
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 2.5 * X.nbytes  # the budget, the latest value that found no room, and the labels

@@ -251,7 +251,7 @@ def test_the_schema_is_documented_and_names_nothing_private(name, path):
     )
     save(model, path)
     version, content, _ = read_archive(path, "mtlmnn model", 3)
-    assert version == 2
+    assert version == 3
     assert [key for key in keys_in(content) if key.startswith("_")] == []
     # The keys of these are the user's, or those of attributes that the reference describes.
     open_ended = {"parameters", "history", "cv_results", "best_params", "categories", "modes"}
@@ -303,7 +303,7 @@ def in_model(*keys, value):
         in_model("metric", "group_blocks", 0, "factor", value=lambda factor: factor[:2]),
     ],
 )
-def test_a_file_whose_parts_disagree_is_refused(change, path):
+def test_a_present_file_whose_parts_disagree_is_refused(change, path):
     assert_refused(load(VERSION_1 / "classifier.npz"), change, path)
 
 

@@ -1,4 +1,4 @@
-"""A new decision rule or column transform is one new file."""
+"""A new decision rule is one file and one line, and a new column transform one class."""
 
 import shutil
 from pathlib import Path
@@ -7,24 +7,34 @@ from textwrap import dedent
 import mtlmnn
 from child import output_of
 
-FILES = {
-    "rules/farthest.py": """
-        import numpy as np
-        from .rule import Rule
-
-        class Farthest(Rule):
-            name = "farthest"
-
-            def probabilities(self, queries):
-                return np.eye(queries.n_classes)[queries.codes[queries.positions[:, self.n_voters - 1]]]
-    """,
-    "columns/root.py": """
+# Each text is added to the end of its file.
+ADDITIONS = {
+    "_rules/farthest.py": """
         from dataclasses import dataclass
         import numpy as np
-        from .auto import EvenOut
+        from .._utils.arrays import fill_rows
+        from .base import Hyperparameter, Rule
 
+        @dataclass(frozen=True, kw_only=True)
+        class Farthest(Rule):
+            name = "farthest"
+            hyperparameters = {"n_voters": Hyperparameter(1, np.inf, (1, 3, 4), is_integer=True)}
+            n_voters: int = 3
+
+            def scores(self, queries, state_of):
+                found = [
+                    (rows, queries.neighbors(task, rows, self.n_voters, self.pooled).codes[:, -1])
+                    for task, rows in queries.groups
+                ]
+                return np.eye(queries.n_classes)[fill_rows(len(queries.X), found)]
+    """,
+    "_rules/__init__.py": """
+        from .farthest import Farthest
+        RULES["farthest"] = Farthest
+    """,
+    "_preprocessing/scalers.py": """
         @dataclass(frozen=True)
-        class Root(EvenOut):
+        class Root(TRANSFORMS["auto"]):
             name, is_linear = "root", False
             centre: np.ndarray
 
@@ -34,16 +44,19 @@ FILES = {
 
             def apply(self, X):
                 return np.cbrt(X - self.centre).astype(X.dtype)
+
+        TRANSFORMS["root"] = Root
     """,
 }
 
 
-def test_two_new_files_reach_every_entry_point(tmp_path):
+def test_a_new_rule_and_a_new_transform_reach_every_entry_point(tmp_path):
     package = shutil.copytree(Path(mtlmnn.__file__).parent, tmp_path / "mtlmnn")
     for bundled in Path(mtlmnn.__file__).parents[1].glob("mtlmnn.libs"):  # a wheel's own libgomp
         shutil.copytree(bundled, tmp_path / bundled.name)
-    for name, text in FILES.items():
-        (package / "_model" / name).write_text(dedent(text))
+    for name, text in ADDITIONS.items():
+        with (package / name).open("a") as file:
+            file.write(dedent(text))
     printed = output_of(f"""
         import os, pickle, sys
         sys.path.insert(0, {str(tmp_path)!r})
@@ -67,6 +80,9 @@ def test_two_new_files_reach_every_entry_point(tmp_path):
                 assert_array_equal(model.transform(X, task=2), plain.transform(bent, task=2))
                 assert_array_equal(model.kneighbors(), plain.kneighbors())
                 assert_array_equal(model.predict(X, task=0), y[third])
+
+        results = MultiTaskLMNNClassifierCV(cv=2, scale="standard", diagonal=0).fit(X[:, :4], y).cv_results_
+        assert {{1, 3, 4}} >= set(results["param_n_voters"][results["param_decision"] == "farthest"]) > {{3}}
 
         single, expected = LMNN(scale="root").fit(X, y), LMNN().fit(bent, y).pair_distance([bent[:2]])[0]
         assert_allclose([single.pair_distance([X[:2]])[0], single.get_metric()(*X[:2])], expected)

@@ -8,16 +8,17 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mtlmnn._rules import kernel_ridge
-from mtlmnn._utils import arrays
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 from scipy.special import softmax
+from sklearn.linear_model import Ridge
 from sklearn.metrics import get_scorer
 
 import awkward
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, load, save
+from mtlmnn._rules import kernel_ridge
+from mtlmnn._utils import arrays
 
 BLEND = [
     {"decision": "soft", "weight": 2, "calibration": [1, 0.5, -1]},
@@ -264,6 +265,34 @@ def test_decision_function_ranks_as_the_probabilities_do(rule):
     )
     flags = np.c_[y == 0, y == 1] * 1
     assert get_scorer("roc_auc")(model.fit(X, flags), X, flags) > 0.8
+
+
+@pytest.mark.parametrize("decision", ["vote", "distance", "energy"])
+def test_a_vote_is_the_shortest_blend(decision):
+    X, y, task = samples.tasks(n=600, n_classes=30, separation=3)
+    model = MultiTaskLMNNClassifier(decision=decision).fit(X, y, task=task)
+    shares, values = model.predict_proba(X + 0.1, task=task), model.decision_function(X + 0.1, task=task)
+    tempered = shares ** (1 / 0.99) / (shares ** (1 / 0.99)).sum(axis=1, keepdims=True)
+    assert_allclose(model.set_params(temperature=0.99).predict_proba(X + 0.1, task=task), tempered)
+    assert_allclose(model.decision_function(X + 0.1, task=task), values, atol=0.01)
+    model.set_params(decision="blend", blend=[{"decision": decision}] * 2, temperature=1)
+    assert_allclose(model.predict_proba(X + 0.1, task=task), shares)
+
+
+def test_the_linear_rule_on_one_task_is_ridge_regression():
+    X, y, _ = samples.tasks(n=150)
+    model = MultiTaskLMNNClassifier(decision="linear", ridge=2, scale=None, gamma0=np.inf, gamma=np.inf)
+    unit = np.sort(np.repeat(pdist(X[:100], "sqeuclidean"), 2))[100 * 99 // 2]
+    scores = Ridge(alpha=unit).fit(X[:100], np.eye(3)[y[:100]]).predict(X[100:])
+    assert_allclose(model.fit(X[:100], y[:100]).predict_proba(X[100:]), as_probabilities(scores), 1e-7)
+
+
+def test_one_wild_cell_does_not_decide_the_linear_rule():
+    X, y, _ = samples.tasks(n=400, separation=3)
+    model = MultiTaskLMNNClassifier(decision="linear", ridge=1e-3)
+    clean = model.fit(X[:200], y[:200]).score(X[200:], y[200:])
+    X[7, 2] = 1.2345e30
+    assert model.fit(X[:200], y[:200]).score(X[200:], y[200:]) >= clean - 0.02 > 0.9
 
 
 def test_early_stopping_judges_by_the_rule():

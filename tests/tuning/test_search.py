@@ -13,8 +13,8 @@ from sklearn.model_selection import KFold, StratifiedKFold
 import awkward
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
-from mtlmnn._data.reading import read_dataset
 from mtlmnn._data import splits
+from mtlmnn._data.reading import read_dataset
 from mtlmnn._tuning import search
 
 GRID = {"gamma0s": [10.0, 0.1], "gammas": [np.inf, 1.0]}
@@ -58,11 +58,10 @@ def test_the_search_reports_and_refits_on_all_rows(settings):
 
 
 def test_the_default_search_tries_every_kind_of_setting():
-    X, y, task = samples.opposite_tasks()
-    X[:, 0] += np.random.default_rng(2).normal(0, 0.6, 120)
-    X = np.c_[X, np.random.default_rng(0).normal(size=(120, 5))] @ np.random.default_rng(1).normal(
-        size=(8, 8)
-    )
+    # The classes lie in stripes along a direction that mixes all the columns, which calls for LMNN.
+    generator, stripe, task = np.random.default_rng(0), np.arange(160) % 4, np.arange(160) // 4 % 2
+    X = np.c_[stripe + generator.normal(0, 0.15, 160), generator.normal(size=(160, 3))]
+    X, y = X @ generator.normal(size=(4, 4)), (stripe + task) % 2
     results = MultiTaskLMNNClassifierCV(cv=2).fit(X, y, task=task).cv_results_
     assert set(results["param_scale"]) == {"standard", "uniform", "rank", "asinh"}
     assert set(results["param_decision"]) == {"soft", "gaussian", "laplace", "linear", "blend"}

@@ -10,13 +10,13 @@ import awkward
 import samples
 import twins
 from mtlmnn import MultiTaskLMNNClassifier
-from mtlmnn._rules import energy_bounds
+from mtlmnn._rules import energy
 
 
 @pytest.fixture(autouse=True)
 def few_are_many(monkeypatch):
     for name, value in {"_MIN_QUERIES": 0, "_MAX_PAIR_SHARE": 1}.items():
-        monkeypatch.setattr(energy_bounds, name, value)
+        monkeypatch.setattr(energy, name, value)
 
 
 def winners_and_energies(generator, sizes, k, weighted, on_grid, separation):
@@ -25,7 +25,7 @@ def winners_and_energies(generator, sizes, k, weighted, on_grid, separation):
     both = centres[np.r_[labels, generator.choice(labels, 40)]] + generator.standard_normal((n + 40, 3))
     both = both.round() if on_grid else both
     weight, reach = generator.uniform(0.1, 3, n) if weighted else None, generator.uniform(0, 3, (n, k))
-    bounds = energy_bounds.EnergyBounds(both[:n], np.cumsum([0, *sizes]), weight, reach, 2)
+    bounds = energy.EnergyBounds(both[:n], np.cumsum([0, *sizes]), weight, reach, 2)
     return bounds.winners(both[n:], 0.6, 2), twins.class_energies(
         both[:n], labels, weight, reach, 0.6, both[n:]
     )
@@ -42,13 +42,13 @@ def winners_and_energies(generator, sizes, k, weighted, on_grid, separation):
 )
 def test_a_winner_has_the_least_energy(generator, sizes, k, weighted, on_grid, separation):
     winners, energies = winners_and_energies(generator, sizes, k, weighted, on_grid, separation)
-    decided = winners != energy_bounds.UNDECIDED
+    decided = winners >= 0
     assert_array_equal(winners[decided], energies.argmin(axis=1)[decided])
 
 
 def test_most_queries_are_decided():
     winners, _ = winners_and_energies(np.random.default_rng(0), [100] * 4, 3, False, False, 4)
-    assert np.mean(winners != energy_bounds.UNDECIDED) > 0.8
+    assert np.mean(winners >= 0) > 0.8
 
 
 @pytest.mark.parametrize("settings", [{}, {"class_weight": {0: 3, 1: 1, 2: 0.5}}, {"reference": "pooled"}])

@@ -22,9 +22,7 @@ def test_folds_split_each_class_of_each_task_evenly():
     X, y, task = samples.tasks(n=203)
     y[0] = 9
     labels = read_dataset(MultiTaskLMNNClassifier(), X, y, task, reset=True).labels
-    masks = np.array(
-        hold_out(Dataset(None, labels), 1 / 5, 5, 0, False)
-    )
+    masks = np.array(hold_out(Dataset(None, labels), 1 / 5, 5, 0, False))
     masks = masks[:, np.argsort(labels.rows)]
     assert masks.sum(axis=0).tolist() == [0] + [1] * 202
     cell = (3 * task + y)[1:]
