@@ -60,8 +60,8 @@ def test_the_search_reports_and_refits_on_all_rows(settings):
 def test_the_default_search_tries_every_kind_of_setting():
     # The classes lie in stripes along a direction that mixes all the columns, which calls for LMNN.
     generator, stripe, task = np.random.default_rng(0), np.arange(160) % 4, np.arange(160) // 4 % 2
-    X = np.c_[stripe + generator.normal(0, 0.15, 160), generator.normal(size=(160, 3))]
-    X, y = X @ generator.normal(size=(4, 4)), (stripe + task) % 2
+    X = np.c_[stripe + generator.normal(0, 0.2, 160), generator.normal(size=(160, 5))]
+    X, y = X @ np.linalg.qr(generator.normal(size=(6, 6)))[0], (stripe + task) % 2
     results = MultiTaskLMNNClassifierCV(cv=2).fit(X, y, task=task).cv_results_
     assert set(results["param_scale"]) == {"standard", "uniform", "rank", "asinh"}
     assert set(results["param_decision"]) == {"soft", "gaussian", "laplace", "linear", "blend"}
