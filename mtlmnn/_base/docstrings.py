@@ -1,10 +1,133 @@
-"""Completing numpydoc docstrings, so that what several of them share is written once."""
+"""`documented` completes numpydoc docstrings, so that what several of them share is written once, here.
+
+Parameters
+----------
+n_neighbors : int
+    The number of targets: rows of its own class and task that each row is drawn towards.
+gamma0 : float
+    The penalty that holds the shared metric near the Euclidean one. `inf` fixes it there.
+gamma : float, or mapping from task to float
+    The penalty that holds each task's own metric near zero. Large values suit tasks that are alike or small,
+    and `inf` leaves only the shared metric.
+push_weight : float
+    What pushing other classes away counts for, against drawing targets close.
+scale : {"auto", "standard", "uniform", "asinh", "rank"} or None
+    The columns' units. "auto" evens out a table of unlike columns, "standard" any table, and "uniform" none.
+    "asinh" also draws in long tails, and "rank" keeps only each column's order; those two are not linear.
+    None keeps the units of X.
+class_weight : "balanced", mapping or None
+    Multiplies `sample_weight`. "balanced" gives the classes of each task equal weight. A mapping leads from
+    classes to weights, or from tasks to such mappings.
+retarget : int
+    How many times to choose the targets again, under the metric learned so far.
+tol : float
+    The fit stops once it has proven that no metric could lower its objective by more than this share.
+max_iter : int
+    The most rounds of the solver. Running out gives a `ConvergenceWarning`.
+task_column : str, int or None
+    The column of X that holds each row's task, by name or by position from 0. It takes the place of `task=`.
+task_groups : mapping or None
+    Leads from names of groups to lists of tasks that share a further metric. Its penalty is the least of
+    their `gamma`, unless a mapping in `gamma` names the group.
+unseen_task : {"error", "shared"}
+    Refuse a task that the fit did not see, or answer for it with what all tasks share.
+n_components : int or None
+    Reduce the data to so many columns first. Fitting and predicting do without it, but on very wide data
+    `transform` and the matrices need it.
+max_anchors : int or None
+    The most anchors, over all tasks: the distinct rows that are given targets. Past it they are sampled, and
+    the other rows still serve as neighbours. None takes all.
+max_memory : int
+    Bytes for the pairs of rows that the solver keeps in view. Past it the fit is slower, and no worse.
+early_stopping : bool
+    Whether to keep the round that scores best on validation rows, and give up after four that are no better.
+validation_fraction : float
+    The share of each class of each task that `early_stopping` holds out.
+scoring : str, callable or None
+    The scikit-learn scorer that `early_stopping` goes by. None is the accuracy.
+warm_start : bool
+    Whether `fit` goes on from the fitted metrics, in their units.
+copy_X : bool
+    Whether `fit` keeps its own copy of X. With False, leave X, and any file that it maps, as it is
+    afterwards. `partial_fit` and `add_task` ignore False.
+checkpoint : path or None
+    A file in which `fit` keeps its progress, and from which it goes on after an interruption.
+client : distributed.Client or None
+    A Dask cluster to fit and predict on.
+n_jobs : int or None
+    Threads. -1 is every core that the process is allowed.
+verbose : int
+    Above 0, show a progress bar.
+callback : callable or None
+    Gets each round's entry of `history_`, and stops the fit by returning true. It may use the model.
+random_state : int, RandomState or None
+    Seeds all sampling and splitting. None is a fixed seed, so fits are repeatable without it.
+X : array, sparse matrix or table of shape (n_samples, n_features)
+    The rows. A pandas, polars, Arrow or Dask table must have the same columns in every call.
+y : array of shape (n_samples,) or (n_samples, n_tasks)
+    Each row's class. Each column of a 2-D y is a task, and NaN or None leaves a row out of that task.
+task : array of shape (n_samples,), one value, or None
+    Each row's task, or one for all rows. It is not needed with one task, or with `task_column`.
+    After a 2-D y, it picks one of its columns.
+sample_weight : array of shape (n_samples,) or None
+    A weight of w acts as w copies of the row.
+target_neighbors : array of shape (n_samples, k) or None
+    Each row's targets as row numbers, with -1 for none. It turns `retarget` off.
+X_val : array, sparse matrix, table or None
+    Validation rows, in place of those that would be held out. They follow X among the rows that are kept.
+y_val : array or None
+    The classes of `X_val`.
+task_val : array, one value, or None
+    The tasks of `X_val`.
+classes : array or None
+    Labels that are yet to come, so that `classes_` stays the same throughout. After a 2-D y, a list for each
+    column.
+shared : bool
+    Whether to give the shared metric alone.
+pairs : array of shape (n_pairs, 2, n_features)
+    Two rows for each pair.
+K : array of shape (n_samples, n_samples)
+    A kernel matrix.
+figure : matplotlib Figure, SubFigure or None
+    What to draw into. None makes a new figure, which needs no display.
+
+Attributes
+----------
+tasks_ : array of shape (n_tasks,)
+    The tasks, sorted, or the columns of a 2-D y. It is [0] if none were given.
+classes_ : array of shape (n_classes,)
+    All tasks' classes, sorted. After a 2-D y, a list with an array for each column.
+task_classes_ : mapping from task to array
+    The classes of which each task has rows.
+scale_ : str or None
+    The value of `scale`, or what "auto" came to: "per column" or "uniform".
+target_neighbors_ : array of shape (n_samples, n_neighbors)
+    Each row's targets as row numbers; -1 where there are too few, or the row was no anchor. After a 2-D y, a
+    list with an array for each column.
+objective_ : float
+    The value that the fit has reached of what it minimises.
+dual_gap_ : float
+    The proof: no metric has an objective under `objective_ - dual_gap_ * max(objective_, push_weight)`.
+n_iter_ : int
+    The rounds that were run.
+best_iteration_ : int
+    The round that was kept.
+history_ : list of dict
+    For each round: "round", "objective", "lower_bound", "gap", "seconds", "evaluations", "n_pairs",
+    "streamed", and any "validation_score".
+n_anchors_ : int
+    How many rows were given targets.
+sampled_ : bool
+    Whether those were a sample, because of `max_anchors`.
+n_features_in_ : int
+    The number of columns of X, with any task column.
+feature_names_in_ : array of shape (n_features_in_,)
+    Their names, if X had names that are all text.
+"""
 
 import inspect
 import re
 from typing import Any, TypeVar
-
-from . import descriptions
 
 Documented = TypeVar("Documented")
 
@@ -23,13 +146,14 @@ def entries_of(section: str) -> dict[str, tuple[str, str]]:
     return {name: (kind, text) for name, kind, text in _ENTRY.findall(section)}
 
 
-_SHARED = entries_of(descriptions.__doc__ or "")
+_SHARED = entries_of(__doc__ or "")
 
 
 def documented(subject: Documented) -> Documented:
     """Lists every parameter with its default, and expands the bare names under "Attributes".
 
-    What the docstring does not describe itself comes from the class's parents, or else from `descriptions`.
+    What the docstring does not describe itself comes from the class's parents, or else from this module's
+    docstring.
     """
     target: Any = subject
     if target.__doc__ is None:  # under python -OO

@@ -11,10 +11,10 @@ from .._data.labels import Labels
 from .._data.sampling import sample_by_class
 from .._data.sparse_rows import SparseRows, as_dense
 from .._knn.task_rows import TaskRows
+from .._metric.index import median_sq_distance
 from .._metric.maps import sq_distances
 from .._metric.rows import ReferenceSet, StoredRows
 from .._metric.space import Space
-from .._metric.task_index import median_sq_distance
 from .._preprocessing.clipping import Cleaner, choose_cleaner
 from .._preprocessing.scalers import TRANSFORMS
 from .._preprocessing.sparse import sparse_column_scale

@@ -7,9 +7,9 @@ from scipy import sparse
 
 from .. import _kernels
 from .._knn.sparse import SparsePoints
-from .._metric.task_index import TaskIndex
+from .._metric.index import TaskIndex
 from .._utils.arrays import Array
-from .kernel_rule import BORROW, RIDGE, KernelRule
+from .kernel_ridge import BORROW, RIDGE, KernelRule
 
 # In median distances between rows. A row further from the centre is drawn in to this radius, or one wild cell
 # would decide the fit. Chosen by judgement.

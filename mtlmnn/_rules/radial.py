@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .. import _kernels
+from .._metric.index import TaskIndex
 from .._metric.maps import sq_distances
-from .._metric.task_index import TaskIndex
 from .._utils.arrays import Array
 from .base import Hyperparameter
-from .kernel_rule import BORROW, RIDGE, KernelRule
+from .kernel_ridge import BORROW, RIDGE, KernelRule
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Scoring candidates, and blends of them, on a set of folds."""
+"""Calibrating, blending and scoring candidates on the validation rows of a set of folds."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,157 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import nnls
 
-from .._rules.calibration import Calibrator
+from .._rules.base import Rule
+from .._rules.calibration import Calibrator, ClassSupport, apply_temperature
 from .._utils.arrays import Array
 from .._utils.cache import Cache
 from .._utils.runtime import thread_map
 from .candidates import BlendCandidate, Candidate
 from .folds import CACHE_BYTES, Fold, Scorer
-from .out_of_fold import OutOfFoldScores
+
+# Ridge penalties on a blend's weights, in pseudo-rows. The strongest under which the blend beats each of its
+# rules is used. Tuned on the cases of `bench.rivals`.
+_BLEND_PENALTIES = (20, 10, 5, 2, 0)
+# Each further rule slows every answer, so a blend has at most so many, and none lighter than this.
+_MAX_RULES, _MIN_WEIGHT = 6, 0.03
+
+
+def _rounded(values: Iterable[float]) -> Array:
+    """People read these in `best_params_`."""
+    return np.array([float(f"{round(value, 4):.4g}") + 0.0 for value in values])
+
+
+class OutOfFoldScores:
+    """Lays out all folds' validation rows. A *table* has the shape (n_rows, n_columns).
+
+    A row's columns are the classes that any rule could answer for it, and its true class. Where each task has
+    few of the classes, that saves most of the work. `borrows` and `pooled` say how far any rule may go, as
+    `ClassSupport` takes them. Tables are in Fortran order, since most sums run across their few columns.
+    """
+
+    def __init__(self, folds: Sequence[Fold], borrows: bool, pooled: bool) -> None:
+        self._folds, self._supports = folds, dict[tuple[bool, bool], Array]()
+        sets = [held for fold in folds for held in fold.sets]
+        supports = self._class_supports(borrows, pooled)
+        truths = [
+            held.truth[:, None] == np.arange(table.shape[1])
+            for held, table in zip(sets, supports, strict=True)
+        ]
+        is_open = [truth | (support > 0) for truth, support in zip(truths, supports, strict=True)]
+        self._shapes, self._starts = [mask.shape for mask in is_open], np.cumsum([0, *map(np.size, is_open)])
+        # For each cell of a table, its position among all sets' flattened scores. -1 is a zero after those.
+        width, cells = max(mask.sum(axis=1).max() for mask in is_open), []
+        for mask, start in zip(is_open, self._starts, strict=False):
+            columns = np.argsort(~mask, axis=1, kind="stable")[:, :width]
+            positions = start + mask.shape[1] * np.arange(len(mask))[:, None] + columns
+            cells.append(np.pad(positions, [(0, 0), (0, width - columns.shape[1])], constant_values=-1))
+        self._cells = np.ascontiguousarray(np.vstack(cells).T)
+
+        self._truth = self.to_table(truths) > 0
+        self._priors = self.to_table(
+            np.tile(fold.priors[held.column], len(held.rows)) for fold in folds for held in fold.sets
+        )
+        weights, fold_numbers, is_unseen = [], [], []
+        for number, fold in enumerate(folds):
+            for held in fold.sets:
+                row_weights = np.ones(len(held.rows)) if held.weights is None else held.weights
+                weights.append(row_weights / row_weights.sum() / len(fold.sets))
+                fold_numbers.append(np.full(len(held.rows), number))
+                is_unseen.append(np.zeros(len(held.rows), bool))
+                for task, rows in held.groups:
+                    is_unseen[-1][rows] = not fold.reference.has_rows(task)
+        # The weights of each fold add up to 1.
+        self._weights, self._fold_of, self._is_unseen = map(
+            np.concatenate, (weights, fold_numbers, is_unseen)
+        )
+        self._n_distinct = sum(len(fold.held.distinct.rows) for fold in folds)
+
+    def _class_supports(self, borrows: bool, pooled: bool) -> list[Array]:
+        return [
+            ClassSupport(fold.reference.labels).of_queries(held.groups, borrows, pooled)
+            for fold in self._folds
+            for held in fold.sets
+        ]
+
+    def _support(self, rule: Rule) -> Array:
+        kind = rule.borrowing > 0, rule.pooled
+        if kind not in self._supports:
+            self._supports[kind] = self.to_table(self._class_supports(*kind))
+        return self._supports[kind]
+
+    def to_table(self, parts: Iterable[Array]) -> Array:
+        """Return a table from the values for all classes of each validation set in turn."""
+        return np.concatenate([*map(np.ravel, parts), [0.0]])[self._cells].T
+
+    def from_table(self, table: Array) -> list[list[Array]]:
+        """Return, for each fold and each of its sets, a table's values in the shape (n_rows, n_classes)."""
+        flat = np.zeros(self._starts[-1] + 1)
+        flat[self._cells] = table.T
+        parts = map(np.reshape, np.split(flat, self._starts[1:]), self._shapes)
+        return [[next(parts) for _ in fold.sets] for fold in self._folds]
+
+    def fit_calibrator(self, scores: Array, rule: Rule) -> Array:
+        """Return the three slopes of the best `Calibrator` for a table of the rule's scores."""
+        weights = self._weights * self._n_distinct / len(self._folds)
+        return _rounded(Calibrator.fit(scores, self._priors, self._support(rule), self._truth, weights))
+
+    def calibrate(self, scores: Array, rule: Rule) -> Array:
+        """Return a table of probabilities from one of scores, under the rule's calibrator."""
+        assert rule.calibration is not None
+        return rule.calibration.predict_proba(scores, self._priors, self._support(rule))
+
+    def _losses(self, proba: Array) -> Array:
+        return self._weights * np.square(proba - self._truth).sum(axis=1)
+
+    def brier_scores(self, proba: Array) -> Array:
+        """Return each fold's Brier score for a table of probabilities, of shape (n_folds,)."""
+        return np.bincount(self._fold_of, self._losses(proba))
+
+    def fit_blend(self, probas: Sequence[Array]) -> Array:
+        """Return weights of low Brier score for these tables. Few are above 0, and they add up to 1."""
+        root_weights = np.sqrt(self._weights)[:, None]
+        errors = np.array([((proba - self._truth) * root_weights).ravel("F") for proba in probas])
+        products = errors @ errors.T
+        alone = products.diagonal()
+        for penalty in _BLEND_PENALTIES:
+            weights = _sparse_weights(products + np.diag(penalty / self._n_distinct * alone))
+            if weights @ products @ weights < alone.min():
+                break
+        return _rounded(weights)
+
+    def fit_temperature(self, proba: Array) -> Array:
+        """Return the temperatures of least Brier score for tasks with rows and for those without.
+
+        If all the rows are of one kind, both are the same.
+        """
+        # From 0.71 to 1.41. Of equally good ones, the nearest to 1 wins.
+        grid = sorted(np.round(2 ** (np.arange(-6, 7) / 12), 2), key=lambda value: abs(value - 1))
+        losses = np.array([self._losses(apply_temperature(proba, value)) for value in grid])
+        kinds = [rows if rows.any() else ~rows for rows in (~self._is_unseen, self._is_unseen)]
+        return np.array([grid[(losses @ rows).round(12).argmin()] for rows in kinds])
+
+    def temper(self, proba: Array, temperature: Sequence[float]) -> Array:
+        """Return a table of probabilities under such a pair of temperatures."""
+        return apply_temperature(proba, np.where(self._is_unseen, temperature[1], temperature[0]))
+
+
+def _sparse_weights(products: Array) -> Array:
+    """Minimise w' products w over the simplex, and drop the lightest weight until few enough are left."""
+    products = products / (products.mean() or 1) + 1e-8 * np.eye(len(products))
+    kept = np.arange(len(products))
+    while True:
+        # With U'U = products, the solution is that of min |U w - U'^-1 1| for w >= 0, scaled to add up to 1.
+        upper = cholesky(products[np.ix_(kept, kept)])
+        weights, _ = nnls(
+            upper, solve_triangular(upper, np.ones(len(kept)), trans="T"), maxiter=100 * len(kept)
+        )
+        kept, weights = kept[weights > 0], weights[weights > 0] / weights.sum()
+        if len(kept) <= _MAX_RULES and weights.min() >= _MIN_WEIGHT:
+            return np.bincount(kept, weights, len(products))
+        kept = np.delete(kept, weights.argmin())
 
 
 @dataclass(frozen=True)

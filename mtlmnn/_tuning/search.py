@@ -25,9 +25,8 @@ from .._rules.kernel_ridge import MAX_EXACT_ROWS
 from .._utils.arrays import Array
 from .candidates import Candidate, MetricParams, SearchOptions
 from .coordinate_search import Budget, CoordinateSearch
-from .evaluator import Evaluator, Result
+from .evaluator import Evaluator, OutOfFoldScores, Result
 from .folds import Fold, Scorer
-from .out_of_fold import OutOfFoldScores
 
 # Limits on cost, tuned on the cases of `bench.rivals`. The finalists are found on at most so many training
 # rows a fold, and on as many folds as it takes to validate on the second number.
