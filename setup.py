@@ -4,8 +4,12 @@ import os
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from glob import glob
 from pathlib import Path
+from typing import Any
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
@@ -21,7 +25,19 @@ if sys.platform == "win32":
     FLAGS += ["-Wa,-muse-unaligned-vector-move", "-DMS_WIN64"]
 
 
+def compile_in_parallel(compile_files: Callable, sources: list[str], **options: Any) -> list[str]:
+    """Call `compile_files` on each source in a pool of threads, and return the paths of the object files.
+
+    The `--parallel` option of setuptools shares out whole extensions, and this package has only one.
+    """
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        compiled = pool.map(lambda source: compile_files([source], **options), sources)
+        return [path for paths in compiled for path in paths]
+
+
 class BuildKernels(build_ext):
+    """Translates the Cython source and compiles the kernels, with OpenMP where the compiler has it."""
+
     def build_extensions(self) -> None:
         if self.compiler.compiler_type == "msvc":
             raise CompileError(
@@ -36,11 +52,16 @@ class BuildKernels(build_ext):
             warnings.warn("The compiler has no OpenMP, so mtlmnn will use one thread.", stacklevel=1)
             compile_flags, link_flags = [], []
         for extension in self.extensions:
+            # Translating here, and not when this file is read, spares the work when only an sdist is made.
+            (translated,) = cythonize([extension], include_path=["ext"], build_dir="build/cython")
+            extension.sources = translated.sources
             extension.extra_compile_args += compile_flags
             extension.extra_link_args += link_flags
+        self.compiler.compile = partial(compile_in_parallel, self.compiler.compile)
         super().build_extensions()
 
     def can_build_openmp(self, compile_flags: list[str], link_flags: list[str]) -> bool:
+        """Return whether a tiny library that calls OpenMP compiles and links with these flags."""
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.c")
             source.write_text("#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }\n")
@@ -61,7 +82,7 @@ kernels = Extension(
 )
 
 setup(
-    ext_modules=cythonize([kernels], include_path=["ext"], build_dir="build/cython"),
+    ext_modules=[kernels],
     cmdclass={"build_ext": BuildKernels},
     options={"build_ext": {"compiler": "mingw32"}} if sys.platform == "win32" else {},
 )
