@@ -5,7 +5,7 @@
 /* The grid reaches this many times as far as a usual row's largest column. */
 #define GRID_REACH 1.5f
 /* Rounding has moved a row with less slack by under a hundredth of a step. Any other passes the filter. */
-#define MOST_SLACK 0.25f
+#define MAX_SLACK 0.25f
 #define ALWAYS (1 << 29)
 
 static float steps_per_unit(const Index *index) { return index->build->byte_levels / GRID_REACH; }
@@ -34,7 +34,7 @@ void encode_panel(const Index *index, idx slot, const float *columns)
         }
     }
     for (idx i = 0; i < width; i++)
-        norms[i] = index->slack[slot + i] < MOST_SLACK ? norms[i] / 2 : -ALWAYS;
+        norms[i] = index->slack[slot + i] < MAX_SLACK ? norms[i] / 2 : -ALWAYS;
 }
 
 void encode_query(const Index *index, const float *record, int32_t *code)
@@ -48,7 +48,7 @@ void encode_query(const Index *index, const float *record, int32_t *code)
         int32_t value = on_grid(steps * record[RECORD_COLUMNS + c], levels) - offset;
         bytes[c] = (int8_t)value, norm += value * value, total += value;
     }
-    code[CODE_BASE] = record[RECORD_SLACK] < MOST_SLACK ? offset * total - norm / 2 : ALWAYS;
+    code[CODE_BASE] = record[RECORD_SLACK] < MAX_SLACK ? offset * total - norm / 2 : ALWAYS;
 }
 
 void set_code_bound(const Index *index, int32_t *code, float limit)

@@ -14,7 +14,7 @@
 /* Covers products that underflow. */
 #define ABSOLUTE_ERROR 1e-30
 /* A leaf gets its own origin once rounding would blur this share of its squared size. */
-#define MOST_BLUR 0x1p-7
+#define MAX_BLUR 0x1p-7
 
 static const idx STAGE_ENDS[MAX_STAGES - 1] = {8, 16, 24, 40, 64, 104, 168, 272};
 
@@ -216,7 +216,7 @@ static const double *own_origin(const Index *index, const double *rows)
     const idx stride = converted_stride(index);
     const double *first = rows, *second = rows + stride, *third = rows + 2 * stride;
     const double *origin = square_from(index, first, second) <= square_from(index, second, third) ? first : third;
-    const double close = square_from(index, origin, index->origin) * relative_error(index) / MOST_BLUR;
+    const double close = square_from(index, origin, index->origin) * relative_error(index) / MAX_BLUR;
     idx n_close = 0;
     for (idx i = 0; i < SAMPLE_ROWS; i++)
         n_close += square_from(index, rows + (3 * i + 4) * stride, origin) < close;

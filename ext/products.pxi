@@ -28,8 +28,8 @@ def multiply(list jobs, int threads, dtype=np.float64, bint transposed=False):
 
 def map_rows(list rows, list maps, int threads, dtype=np.float64):
     """For each `Rows` and matrix, rows @ matrix.T, computed in float64 and stored as `dtype`."""
-    results = [np.empty((len(own), len(matrix)), dtype) for own, matrix in zip(rows, maps)]
-    multiply([(own, matrix.T, out) for own, matrix, out in zip(rows, maps, results)], threads)
+    results = [np.empty((len(source), len(matrix)), dtype) for source, matrix in zip(rows, maps)]
+    multiply([(source, matrix.T, out) for source, matrix, out in zip(rows, maps, results)], threads)
     return results
 
 

@@ -8,7 +8,7 @@
 /* A tile's records should stay in the second cache. Its size depends on no thread count, and so no result does. */
 #define MAX_TILE_ROWS 480
 #define TILE_BYTES (256 * 1024)
-#define LEAST_TILES 24
+#define MIN_TILES 24
 #define MAX_TILE_CANDIDATES (1 << 20)
 
 typedef struct {
@@ -130,7 +130,7 @@ static void open_search(Team *team, Search *search, idx all_queries)
 {
     const Index *index = search->index;
     idx n = search->queries.n, fitting = larger(TILE_BYTES / (sizeof(float) * (index->panels.d + 1)), 4 * ROW_PADDING);
-    idx wanted = smaller(smaller(all_queries / LEAST_TILES, fitting), MAX_TILE_CANDIDATES / (search->k + 1));
+    idx wanted = smaller(smaller(all_queries / MIN_TILES, fitting), MAX_TILE_CANDIDATES / (search->k + 1));
     search->tile_rows = smaller(MAX_TILE_ROWS, round_up(larger(wanted, 1), ROW_PADDING));
     if (search->radius && (search->found = allocate(team, tiles_of(search) * sizeof(int32_t *))))
         memset(search->found, 0, tiles_of(search) * sizeof(int32_t *));

@@ -8,7 +8,7 @@
 
 /* Covers the rounding of a limit itself, and any tie. */
 #define LIMIT_WIDENING (1 + 0x1p-20f)
-#define LEAST_LIMIT 1e-30f
+#define MIN_LIMIT 1e-30f
 /* What it costs a query, in columns, to be checked after a stage, and to go on from there. */
 #define CHECK_COST 2
 #define RESUME_COST 10
@@ -41,7 +41,7 @@ void aim_probe(const Search *search, idx query, const double *row, Probe *probe)
     write_key(index, row, probe->key);
     probe->limit = INFINITY, probe->home[0] = probe->home[1] = 0;
     if (search->radius)
-        probe->limit = (float)(search->radius[query] * index->scale * index->scale) * LIMIT_WIDENING + LEAST_LIMIT;
+        probe->limit = (float)(search->radius[query] * index->scale * index->scale) * LIMIT_WIDENING + MIN_LIMIT;
     const int32_t everything[4] = {0, 0, 0, (int32_t)index->rows.n};
     memcpy(probe->span, search->spans ? search->spans + 4 * query : everything, sizeof probe->span);
 }
@@ -102,7 +102,7 @@ static inline int sees(const int32_t *span, int32_t row)
 
 static inline void lower_limit(Probe *probe, float kth)
 {
-    float limit = (kth > 0 ? kth : 0) * LIMIT_WIDENING + LEAST_LIMIT;
+    float limit = (kth > 0 ? kth : 0) * LIMIT_WIDENING + MIN_LIMIT;
     probe->limit = limit < probe->limit ? limit : probe->limit;
 }
 

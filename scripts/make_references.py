@@ -23,7 +23,7 @@ TOLERANCE = 1e-6
 Case = dict[str, Any]
 
 
-def squares(metric: cp.Expression, differences: np.ndarray) -> cp.Expression:
+def sq_distances(metric: cp.Expression, differences: np.ndarray) -> cp.Expression:
     return cp.sum(cp.multiply(differences @ metric, differences), axis=1)
 
 
@@ -39,7 +39,7 @@ def solve_optimum(case: Case) -> Case:
     """The problem in docs/solver.md, with Euclidean targets. A case may give each row a `weight`."""
     X, y, task = (np.array(case[name]) for name in ("X", "y", "task"))
     d, weight = X.shape[1], np.array(case.get("weight", np.ones(len(X))))
-    shared, *own = (cp.Variable((d, d), PSD=True) for _ in range(1 + len(case["gamma"])))
+    shared, *corrections = (cp.Variable((d, d), PSD=True) for _ in range(1 + len(case["gamma"])))
     objective = case["gamma0"] * cp.sum_squares(shared - np.eye(d))
     for t, gamma in enumerate(case["gamma"]):
         pulls, pull_weights, triples, triple_weights = [], [], [], []
@@ -51,17 +51,17 @@ def solve_optimum(case: Case) -> Case:
                 pull_weights.append(weight[i])
                 triples += [(X[i] - X[j], X[i] - other) for other in X[others]]
                 triple_weights += list(weight[i] * weight[others])
-        metric = shared + own[t]
-        objective += gamma * cp.sum_squares(own[t])
+        metric = shared + corrections[t]
+        objective += gamma * cp.sum_squares(corrections[t])
         if pulls:
-            objective += np.array(pull_weights) @ squares(metric, np.array(pulls))
+            objective += np.array(pull_weights) @ sq_distances(metric, np.array(pulls))
         if triples:
-            near, far = (squares(metric, side) for side in np.array(triples).swapaxes(0, 1))
+            near, far = (sq_distances(metric, side) for side in np.array(triples).swapaxes(0, 1))
             objective += case["push_weight"] * np.array(triple_weights) @ cp.pos(1 + near - far)
     return {
         "objective": minimum(objective),
         "shared_metric": shared.value.round(8).tolist(),
-        "task_metrics": [metric.value.round(8).tolist() for metric in own],
+        "task_metrics": [metric.value.round(8).tolist() for metric in corrections],
     }
 
 
@@ -74,7 +74,7 @@ def solve_pairs(case: Case) -> Case:
     unit = max(1.0, float(np.mean(differences[1] ** 2)))
     for form, kind in (("psd", {"PSD": True}), ("unconstrained", {"symmetric": True})):
         B, margin = cp.Variable((d, d), **kind), cp.Variable(nonneg=True)
-        similar, dissimilar = (squares(B - np.eye(d) / unit, own / unit**0.5) for own in differences)
+        similar, dissimilar = (sq_distances(B - np.eye(d) / unit, pairs / unit**0.5) for pairs in differences)
         push = cp.mean(cp.pos(margin - dissimilar)) - case["nu"] * margin
         objective = cp.sum_squares(B) / 2 + case["C_S"] * cp.mean(cp.pos(similar)) + case["C_D"] * push
         answers[form] = {

@@ -77,16 +77,16 @@ static void violations_in_order(vec *reaches, idx m, idx lane, const vec *square
 }
 
 /* With more targets than this in all classes, putting them in order costs less than a pass over the rows for each. */
-#define MOST_PASSES (40 * LANES)
+#define MAX_PASSES (40 * LANES)
 
 INLINE void energies_with(const double *weight, const Reference *reference, const double *rows, idx count, double *out,
                           void *scratch)
 {
     const idx d = reference->d, k = reference->k, n_classes = reference->n_classes;
     const idx *start = reference->class_start, n = start[n_classes];
-    vec *queries = scratch, *nearest = queries + d, *own = nearest + k, *invaded = own + n_classes;
+    vec *queries = scratch, *nearest = queries + d, *energies = nearest + k, *invaded = energies + n_classes;
     vec *squares = invaded + n_classes, *reaches = squares + n + BLOCK_ROWS, all_invaded = {0};
-    const idx most_targets = smaller(n_classes * k, n), in_order = most_targets > MOST_PASSES;
+    const idx max_targets = smaller(n_classes * k, n), in_order = max_targets > MAX_PASSES;
     for (idx c = 0; c < (reference->z ? d : n); c++) {
         for (idx lane = 0; lane < LANES; lane++)
             (reference->z ? queries : squares)[c][lane] = rows[smaller(lane, count - 1) * d + c];
@@ -117,7 +117,7 @@ INLINE void energies_with(const double *weight, const Reference *reference, cons
                 push = violations(reach, squares, weight, 0, start[label]) + violations(reach, squares, weight, start[label + 1], n);
             energy += nearest[j] + reference->push_weight * push;
         }
-        own[label] = energy;
+        energies[label] = energy;
         invaded[label] = invasion;
         all_invaded += invasion;
     }
@@ -126,9 +126,9 @@ INLINE void energies_with(const double *weight, const Reference *reference, cons
     for (idx label = 0; label < n_classes; label++) {
         idx n_targets = smaller(k, start[label + 1] - start[label]);
         for (idx j = 0; in_order && j < n_targets; j++)
-            own[label] += reference->push_weight * *reaches++;
+            energies[label] += reference->push_weight * *reaches++;
         /* A class with fewer than k rows must not win by having fewer terms. */
-        vec energy = own[label] * ((double)k / n_targets) + reference->push_weight * (all_invaded - invaded[label]);
+        vec energy = energies[label] * ((double)k / n_targets) + reference->push_weight * (all_invaded - invaded[label]);
         for (idx lane = 0; lane < count; lane++)
             out[lane * n_classes + label] = energy[lane];
     }

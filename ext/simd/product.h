@@ -139,10 +139,10 @@ static void TYPED(combine_rows)(const char *rows, idx row_bytes, idx d, const in
 
 static void TYPED(outer)(const Piece *piece, idx begin, idx end, void *result)
 {
-    const idx slab = 96; /* one panel of z for this many rows stays in the first cache */
+    const idx chunk_rows = 96; /* one panel of z for this many rows stays in the first cache */
     idx d = piece->rows.d, stride = piece->stride;
-    for (idx row = begin; row < end; row += slab) {
-        idx depth = smaller(slab, end - row);
+    for (idx row = begin; row < end; row += chunk_rows) {
+        idx depth = smaller(chunk_rows, end - row);
         const real *x = (const real *)piece->x + row * stride, *z = (const real *)piece->z + row * stride;
         for (idx c = 0; c < d; c += 2 * LANES) {
             for (idx i = 0; i < smaller(d, c + 2 * LANES); i += BLOCK_ROWS) {

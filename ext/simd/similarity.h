@@ -9,23 +9,23 @@
 static void squares_from_products(const double *row, const double *others, const double *norms, idx n, idx d,
                                   const double *products, double *restrict out)
 {
-    double own = 0;
+    double row_norm = 0;
     for (idx c = 0; c < d; c++)
-        own += row[c] * row[c];
+        row_norm += row[c] * row[c];
     bits sound = ~(bits){0};
     idx j = 0;
     for (; j + LANES <= n; j += LANES) {
-        vec both = own + AT(norms + j), square = both - 2 * AT(products + j);
+        vec both = row_norm + AT(norms + j), square = both - 2 * AT(products + j);
         sound &= (bits)(square > CANCELLED * both);
         AT(out + j) = square;
     }
     idx first_to_check = j;
     for (; j < n; j++)
-        out[j] = own + norms[j] - 2 * products[j];
+        out[j] = row_norm + norms[j] - 2 * products[j];
     for (idx lane = 0; lane < LANES; lane++)
         first_to_check = sound[lane] ? first_to_check : 0;
     for (j = first_to_check; j < n; j++) {
-        if (!(out[j] > CANCELLED * (own + norms[j])))
+        if (!(out[j] > CANCELLED * (row_norm + norms[j])))
             out[j] = squared_distance(row, others + j * d, d);
     }
 }

@@ -150,8 +150,10 @@ def test_interpolate_columns(generator, n, d, m, layout, dtype):
     X = awkward.laid_out((generator.integers(-44, 44, (n, d)) / 4).astype(dtype), layout)
     found = _kernels.interpolate_columns(_kernels.Rows(X), knots, np.sin(knots), 2)
     assert found.dtype == dtype
-    for column, mapped, own in zip(X.T, found.T, knots, strict=True):
-        assert_allclose(mapped, np.interp(column, own, np.sin(own)), atol=4 * np.finfo(dtype).eps)
+    for column, mapped, column_knots in zip(X.T, found.T, knots, strict=True):
+        assert_allclose(
+            mapped, np.interp(column, column_knots, np.sin(column_knots)), atol=4 * np.finfo(dtype).eps
+        )
 
 
 def test_rows_of_small_whole_numbers_all_hash_apart():

@@ -56,9 +56,9 @@ def assert_hinge(pieces, uppers, dtype, smoothing):
     gradients, expected, expected_sums = np.ones(uppers.shape), np.ones(uppers.shape), np.zeros(3)
     sums = batch_of(pieces, dtype).hinge(uppers, smoothing, 0.7, gradients)
     for piece in pieces:
-        own_sums, own = twins.hinge(piece.x, uppers[piece.slot], *piece.arrays, smoothing)
-        expected_sums += 0.7 * own_sums
-        expected[piece.slot] += 0.7 * own
+        piece_sums, gradient = twins.hinge(piece.x, uppers[piece.slot], *piece.arrays, smoothing)
+        expected_sums += 0.7 * piece_sums
+        expected[piece.slot] += 0.7 * gradient
     assert_close(sums, expected_sums, dtype)
     assert_close(gradients, expected, dtype)
     assert_array_equal(gradients, gradients.transpose(0, 2, 1))
@@ -87,15 +87,15 @@ def test_outer_sum(batch, dtype, generator):
     weights = [generator.integers(-2, 3, piece.pairs.n_pairs) / 3 for piece in pieces]
     totals, expected = np.ones(uppers.shape), np.ones(uppers.shape)
     batch_of(pieces, dtype).outer_sum(weights, totals)
-    for piece, own in zip(pieces, weights, strict=True):
-        expected[piece.slot] += twins.outer_sum(piece.x, *piece.arrays[:3], own)
+    for piece, pair_weights in zip(pieces, weights, strict=True):
+        expected[piece.slot] += twins.outer_sum(piece.x, *piece.arrays[:3], pair_weights)
     assert_close(totals, expected, dtype)
 
 
 @awkward.examples(20)
 @given(awkward.generators, awkward.row_counts, st.sampled_from([16, 48, 80]), awkward.dtypes, st.booleans())
 def test_rows_that_come_mapped(generator, n, d, dtype, has_floor):
-    """Further columns, which the kernel sees only as squares, stand for the floor."""
+    """Further columns, which the kernel sees only as squared distances, stand for the floor."""
     piece, floor, pull = Piece(generator, 0, n + 1, 30, d), 0.4 * has_floor, 0.7
     anchors, start, other, targets, weight, _ = piece.arrays
     z, spread = aligned_empty((n + 1, d), dtype), aligned_empty((n + 1, d), dtype)
@@ -104,8 +104,10 @@ def test_rows_that_come_mapped(generator, n, d, dtype, has_floor):
     bases = (bases[np.repeat(anchors, np.diff(start)), other], bases[anchors[:, None], targets])
     batch = MappedBatch([Pairs(Rows(z), 0, *piece.arrays, bases if has_floor else None)], dtype, 2)
     x, upper = np.hstack([z, hidden]), np.diag([1] * d + [floor**0.5] * 2)
-    (reach,), (squares,) = batch.measure_mapped(z, floor)
-    for found, expected in zip((reach, squares), twins.measure(x @ upper, *piece.arrays[:4]), strict=True):
+    (reach,), (sq_distances,) = batch.measure_mapped(z, floor)
+    for found, expected in zip(
+        (reach, sq_distances), twins.measure(x @ upper, *piece.arrays[:4]), strict=True
+    ):
         assert_close(found, expected, dtype)
 
     sums = batch.hinge_mapped(z, floor, 0.5, pull, spread)

@@ -25,9 +25,9 @@ def search(rows, queries, k, spans=None, tie=0.0, threads=1):
 
 
 def assert_exact(rows, queries, k, spans=None, ties_are_exact=False):
-    squares, found = search(rows, queries, k, spans)
-    expected_squares, expected = twins.nearest(rows, queries, k, spans)
-    assert_allclose(squares, expected_squares, rtol=1e-13)
+    sq_distances, found = search(rows, queries, k, spans)
+    expected_sq_distances, expected = twins.nearest(rows, queries, k, spans)
+    assert_allclose(sq_distances, expected_sq_distances, rtol=1e-13)
     # Elsewhere, two rows whose distances differ in the last bits may swap.
     for query, place in np.argwhere(found != expected):
         assert not ties_are_exact
@@ -35,7 +35,7 @@ def assert_exact(rows, queries, k, spans=None, ties_are_exact=False):
         assert twins.visible(spans, len(queries), len(rows))[query, row]
         assert list(found[query]).count(row) == 1
         true_square = twins.squared_distances(queries[[query]], rows[[row]]).item()
-        assert true_square == pytest.approx(squares[query, place], rel=1e-13, abs=0)
+        assert true_square == pytest.approx(sq_distances[query, place], rel=1e-13, abs=0)
 
 
 @awkward.examples(80)

@@ -51,12 +51,10 @@ def test_nearest_sparse_rows(generator, n, d, n_dense, offset):
     rows[:, -1] += offset  # which would cancel in a sum of norms
     queries[:, -1] += offset
     spans = np.sort(generator.integers(0, n + 2, (9, 4), np.int32))
-    points, asking = (
-        SparsePoints(own[:, :n_dense], sparse.csr_array(own[:, n_dense:])) for own in (rows, queries)
-    )
-    squares, found = points.nearest(asking, spans, 4, 1e-12, 2)
+    points, asking = (SparsePoints(X[:, :n_dense], sparse.csr_array(X[:, n_dense:])) for X in (rows, queries))
+    sq_distances, found = points.nearest(asking, spans, 4, 1e-12, 2)
     expected = twins.nearest(rows, queries, 4, spans)
-    assert_allclose(squares, expected[0], 1e-12)
+    assert_allclose(sq_distances, expected[0], 1e-12)
     assert_array_equal(found, expected[1])
 
 

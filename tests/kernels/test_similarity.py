@@ -34,11 +34,11 @@ def test_rows_whose_products_overflow_are_still_measured():
 @awkward.examples(30)
 @given(awkward.generators, awkward.row_counts | st.just(16_390), st.booleans(), st.floats(1e-3, 1e3))
 def test_decay(generator, n, root, rate):
-    squares = np.r_[0, np.inf, 1e300, generator.lognormal(0, 4, n)]
-    expected = twins.decay(squares, root, rate, 2.5)
-    assert_allclose(_kernels.decay(squares, root, rate, 2.5, 2), expected, 1e-13)
-    _kernels.decay(squares, root, rate, 2.5, 2, out=squares)
-    assert_allclose(squares, expected, 1e-13)
+    sq_distances = np.r_[0, np.inf, 1e300, generator.lognormal(0, 4, n)]
+    expected = twins.decay(sq_distances, root, rate, 2.5)
+    assert_allclose(_kernels.decay(sq_distances, root, rate, 2.5, 2), expected, 1e-13)
+    _kernels.decay(sq_distances, root, rate, 2.5, 2, out=sq_distances)
+    assert_allclose(sq_distances, expected, 1e-13)
 
 
 @awkward.examples(25)

@@ -48,12 +48,12 @@ def pair_passes(generator, threads):
 def dense(generator, threads):
     X, stack = generator.standard_normal((N, D)), generator.standard_normal((7, D, D))
     history, vector = generator.random((8, 20_000), np.float32), generator.random(20_000)
-    squares = _kernels.matmul(stack, stack.transpose(0, 2, 1), threads)
+    grams = _kernels.matmul(stack, stack.transpose(0, 2, 1), threads)
     large = X[:400] @ X[:400].T + np.eye(400)
     return [
-        squares,
+        grams,
         (_kernels.factor_in_place(large, threads), large),
-        _kernels.cholesky(squares, threads),
+        _kernels.cholesky(grams, threads),
         _kernels.map_rows([Rows(X)], [stack[0]], threads),
         _kernels.history_dots(history, vector, threads),
         _kernels.history_combine(history, vector[:9], vector, threads),

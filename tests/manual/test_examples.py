@@ -39,8 +39,8 @@ def assert_prints(printed, shown):
     """Rounding differs between processors and can tip a fit's choices, so decimals have some room."""
     found, wanted = (DECIMAL.split(" ".join(text.split())) for text in (printed, shown))
     assert found[::2] == wanted[::2], printed
-    numbers = [float(own) for own in wanted[1::2]]
-    assert [float(own) for own in found[1::2]] == pytest.approx(numbers, rel=0.02, abs=0.021), printed
+    numbers = [float(number) for number in wanted[1::2]]
+    assert [float(number) for number in found[1::2]] == pytest.approx(numbers, rel=0.02, abs=0.021), printed
 
 
 @pytest.mark.parametrize("name", MODULES)

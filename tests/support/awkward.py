@@ -9,7 +9,7 @@ def around(*edges):
     return sorted({size for edge in edges for size in (edge - 1, edge, edge + 1)})
 
 
-# Register blocks, panels, conversion slabs, work items and tiles.
+# Register blocks, panels, batches of converted rows, work items and tiles.
 ROW_COUNTS = around(1, 6, 8, 16, 24, 32, 48, 96, 128, 192, 256)
 # Vector widths, their unrolled multiples, and the widths at which a search gains a stage.
 WIDTHS = [*around(2, 4, 8, 16, 24, 32, 48, 64), 96, 97]

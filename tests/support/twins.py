@@ -17,11 +17,11 @@ def visible(spans, n_queries, n_rows):
 
 
 def nearest(rows, queries, k, spans=None):
-    squares = np.where(visible(spans, len(queries), len(rows)), squared_distances(queries, rows), np.inf)
-    squares = np.pad(squares, ((0, 0), (0, k)), constant_values=np.inf)
-    order = np.argsort(squares, axis=1, kind="stable")[:, :k]
-    squares = np.take_along_axis(squares, order, axis=1)
-    return squares, np.where(np.isinf(squares), -1, order)
+    sq_distances = np.where(visible(spans, len(queries), len(rows)), squared_distances(queries, rows), np.inf)
+    sq_distances = np.pad(sq_distances, ((0, 0), (0, k)), constant_values=np.inf)
+    order = np.argsort(sq_distances, axis=1, kind="stable")[:, :k]
+    sq_distances = np.take_along_axis(sq_distances, order, axis=1)
+    return sq_distances, np.where(np.isinf(sq_distances), -1, order)
 
 
 def partners(start, other):
@@ -29,22 +29,22 @@ def partners(start, other):
 
 
 def measure(z, anchors, start, other, targets):
-    reaches, squares = [], []
-    for anchor, own, others in zip(anchors, targets, partners(start, other), strict=True):
-        reaches.append(max((1 + np.sum((z[anchor] - z[j]) ** 2) for j in own if j >= 0), default=0))
-        squares += [np.sum((z[anchor] - z[row]) ** 2) for row in others]
-    return np.array(reaches, float), np.array(squares, float)
+    reaches, sq_distances = [], []
+    for anchor, its_targets, others in zip(anchors, targets, partners(start, other), strict=True):
+        reaches.append(max((1 + np.sum((z[anchor] - z[j]) ** 2) for j in its_targets if j >= 0), default=0))
+        sq_distances += [np.sum((z[anchor] - z[row]) ** 2) for row in others]
+    return np.array(reaches, float), np.array(sq_distances, float)
 
 
 def hinge(x, upper, anchors, start, other, targets, anchor_weight, row_weight, smoothing):
     """(smoothed loss, hinge loss, sum of multipliers), and the smoothed loss's derivative by the metric."""
     sums, gradient = np.zeros(3), np.zeros(upper.shape)
-    for anchor, own, others, weight in zip(
+    for anchor, its_targets, others, weight in zip(
         anchors, targets, partners(start, other), anchor_weight, strict=True
     ):
         far = x[anchor] - x[others]
         counts = weight * (np.ones(len(others)) if row_weight is None else row_weight[others])
-        for near in x[anchor] - x[own[own >= 0]]:
+        for near in x[anchor] - x[its_targets[its_targets >= 0]]:
             h = np.maximum(1 + np.sum((upper @ near) ** 2) - np.sum((far @ upper.T) ** 2, axis=1), 0)
             smooth = np.where(h < smoothing, h**2 / (2 * smoothing), h - smoothing / 2)
             multiplier = counts * np.minimum(h / smoothing, 1)
@@ -63,12 +63,12 @@ def class_energies(z, labels, weight, reach, push_weight, queries):
     k, classes = reach.shape[1], np.unique(labels)
     weight = np.ones(len(z)) if weight is None else weight
     energies = np.empty((len(queries), len(classes)))
-    for q, squares in enumerate(squared_distances(queries, z)):
+    for q, sq_distances in enumerate(squared_distances(queries, z)):
         for c, label in enumerate(classes):
             others = labels != label
-            targets = np.sort(squares[~others])[:k]
-            push = np.maximum(1 + targets[:, None] - squares[others], 0).sum(axis=0) @ weight[others]
-            invasion = np.maximum(reach[others] - squares[others, None], 0).sum(axis=1) @ weight[others]
+            targets = np.sort(sq_distances[~others])[:k]
+            push = np.maximum(1 + targets[:, None] - sq_distances[others], 0).sum(axis=0) @ weight[others]
+            invasion = np.maximum(reach[others] - sq_distances[others, None], 0).sum(axis=1) @ weight[others]
             energies[q, c] = (targets.sum() + push_weight * push) * k / len(targets) + push_weight * invasion
     return energies
 
@@ -87,6 +87,6 @@ def survey_rows(rows):
     return np.array(hashes, np.uint64), np.array(extremes)
 
 
-def decay(squares, root, rate, height):
-    exponents = np.sqrt(rate * squares) if root else rate * squares
+def decay(sq_distances, root, rate, height):
+    exponents = np.sqrt(rate * sq_distances) if root else rate * sq_distances
     return np.where(exponents < 60, height * np.exp(-exponents), 0)
