@@ -1,5 +1,11 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False
-"""The compiled kernels. They check shapes and types; callers keep row numbers in range."""
+"""The compiled kernels. They check shapes and types, but callers must keep row numbers in range.
+
+An *anchor* is a row whose neighbourhood the loss looks at. Its *targets* are the rows of its class that
+should be near it, and its *partners* are the rows that it is paired with, such as possible impostors. Its
+*reach* is one plus the squared distance to its farthest target, or 0 if it has none. A *position* is a row's
+number within a `Rows`. A function that takes a list of *jobs* shares its `threads` among all of them.
+"""
 
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport INT32_MAX, int32_t, uint64_t
@@ -19,7 +25,7 @@ cdef const c.Build *build = c.runnable_build(0)
 
 
 def runnable_builds():
-    """The names of the vector builds that this CPU can run, fastest first."""
+    """Return the names of the instruction sets whose kernels this CPU can run, fastest first."""
     names = []
     while c.runnable_build(len(names)):
         names.append(c.runnable_build(len(names)).name.decode())
@@ -27,16 +33,18 @@ def runnable_builds():
 
 
 def current_build():
+    """Return the name of the instruction set in use."""
     return build.name.decode()
 
 
 def use_build(name):
+    """Make the whole process use the kernels for `name`, which is one of `runnable_builds()`."""
     global build
     build = c.runnable_build(runnable_builds().index(name))
 
 
 def openmp_threads():
-    """OpenMP's default number of threads, or 0 if built without it."""
+    """Return OpenMP's default number of threads, or 0 if the kernels were built without it."""
     return c.openmp_threads()
 
 
@@ -53,13 +61,14 @@ cdef c.Team new_team(int threads) noexcept:
 
 
 cdef int check(c.Team *team) except -1:
+    """Raise the exception for a kernel that ran out of memory or was interrupted."""
     if team.status == c.STATUS_NO_MEMORY:
         raise MemoryError("mtlmnn could not allocate working memory")
     return -1 if team.status == c.STATUS_INTERRUPTED else 0
 
 
 cdef void *address(array, dtype, tuple shape) except? NULL:
-    """The data of a C-contiguous array, which the caller keeps alive."""
+    """Return a pointer to the data of a C-contiguous array, which the caller keeps alive."""
     cdef Py_buffer view
     flags = array.flags
     if array.dtype != dtype or array.shape != shape or not (flags.c_contiguous and flags.aligned):
@@ -72,14 +81,18 @@ cdef void *address(array, dtype, tuple shape) except? NULL:
 
 
 cdef void *zeroed(list owner, idx count, size_t size) except? NULL:
-    """Memory for `count` C structures, which lives as long as `owner`."""
+    """Return zeroed memory for `count` C structures, which lives as long as the list `owner`."""
     words = np.zeros(count * size // sizeof(double) + 1)
     owner.append(words)
     return address(words, np.float64, words.shape)
 
 
 cdef class Rows:
-    """Rows `index` (or all) of a float32 or float64 matrix, less `centre`, read in place."""
+    """A view of `array[index] - centre` that the kernels read without making a copy.
+
+    `array` is a float32 or float64 matrix with any strides. `index`, of shape (n_rows,), defaults to all
+    rows, and `centre`, of shape (n_features,), to zero.
+    """
 
     cdef c.Rows rows
     cdef readonly object array, index, centre

@@ -1,5 +1,9 @@
 def cholesky(const double[:, :, ::1] matrices, int threads):
-    """For each positive semidefinite M, even a singular one, the upper-triangular U with U.T @ U = M."""
+    """Factor a stack of positive semidefinite matrices, which may be singular.
+
+    Returns, for each matrix M, the upper-triangular U with U.T @ U = M, in an array of shape (n_matrices, d,
+    d).
+    """
     cdef c.Team team = new_team(threads)
     cdef idx count = matrices.shape[0], d = matrices.shape[1]
     if matrices.shape[2] != d:
@@ -13,7 +17,10 @@ def cholesky(const double[:, :, ::1] matrices, int threads):
 
 
 def factor_in_place(matrix, int threads):
-    """Replaces the upper triangle by U, with U.T @ U = matrix. False if that is not positive definite."""
+    """Overwrite the upper triangle of an (n, n) matrix with the U for which U.T @ U is that matrix.
+
+    Returns whether the matrix was positive definite. If it was not, its contents are of no use.
+    """
     cdef c.Team team = new_team(threads)
     cdef idx n = len(matrix)
     cdef double *values = <double *>address(matrix, np.float64, (n, n))
@@ -26,7 +33,7 @@ def factor_in_place(matrix, int threads):
 
 
 def history_dots(const float[:, ::1] history, vector, int threads):
-    """history @ vector, in float64."""
+    """Return history @ vector in float64, of shape (m,), for a float32 L-BFGS history of shape (m, n)."""
     cdef c.Team team = new_team(threads)
     cdef idx m = history.shape[0], n = history.shape[1]
     cdef const double *values = <const double *>address(vector, np.float64, (n,))
@@ -39,7 +46,7 @@ def history_dots(const float[:, ::1] history, vector, int threads):
 
 
 def history_combine(const float[:, ::1] history, weights, vector, int threads):
-    """weights[:-1] @ history + weights[-1] * vector, in float64."""
+    """Return weights[:-1] @ history + weights[-1] * vector in float64, of shape (n,)."""
     cdef c.Team team = new_team(threads)
     cdef idx m = history.shape[0], n = history.shape[1]
     cdef const double *factors = <const double *>address(weights, np.float64, (m + 1,))
@@ -53,7 +60,10 @@ def history_combine(const float[:, ::1] history, weights, vector, int threads):
 
 
 def history_pair(step, old_gradient, gradient, pair, int threads):
-    """s.s, s.y and y.y, for the step s and the gradient's change y. Writes those two to `pair`, if given."""
+    """Return the dot products [s @ s, s @ y, y @ y] of an L-BFGS step s and the gradient's change y.
+
+    If `pair` is not None, s and y are written to it. It is float32, of shape (2, n).
+    """
     cdef c.Team team = new_team(threads)
     cdef idx n = len(step)
     cdef const double *s = <const double *>address(step, np.float64, (n,))
@@ -70,7 +80,11 @@ def history_pair(step, old_gradient, gradient, pair, int threads):
 
 
 def penalise(matrices, weights, priors, linear, gradient, int threads):
-    """The sum of weight * |matrix - prior * I|^2. Adds its derivative and `linear` to any `gradient`."""
+    """Return the sum of weights[i] * ||matrices[i] - priors[i] * I||^2, in the Frobenius norm.
+
+    If `gradient` is not None, the derivative of that sum and `linear` are both added to it. Both have the
+    shape of `matrices`, (n_matrices, d, d).
+    """
     cdef c.Team team = new_team(threads)
     cdef idx count = len(matrices), d = matrices.shape[1]
     values = np.empty((count, d))
@@ -89,11 +103,12 @@ def penalise(matrices, weights, priors, linear, gradient, int threads):
 
 
 def class_energies(z, const idx[::1] class_start, weight, reach, double push_weight, queries, int threads):
-    """What each query would add to the loss as a member of each class.
+    """Return what each query would add to the loss as a member of each class, as (n_queries, n_classes).
 
-    The rows of `z` are sorted by class, and no class is empty. `reach` holds one plus the squared distance
-    to each of their k targets, or 0 for a missing one. `weight` has one for each row, or is None.
-    If `z` is None, a query comes as its squared distances to the rows.
+    `z` holds the mapped training rows, sorted by class. Class c is z[class_start[c]:class_start[c + 1]], and
+    none is empty. `reach`, of shape (n_rows, k), is one plus the squared distance from each row to each of
+    its targets, or 0 for a missing target. `weight` has shape (n_rows,), or is None. If `z` is None,
+    `queries` holds squared distances to the training rows, of shape (n_queries, n_rows).
     """
     cdef c.Team team = new_team(threads)
     cdef c.Reference reference
@@ -119,7 +134,11 @@ def class_energies(z, const idx[::1] class_start, weight, reach, double push_wei
 
 
 def survey_rows(Rows rows not None, int threads):
-    """A 64-bit hash of each row's values, and each column's least and greatest value as a 2 x d array."""
+    """Hash the rows and find the range of each column, in one pass.
+
+    Returns a 64-bit hash of each row's values, of shape (n_rows,), and the minimum and maximum of each
+    column, of shape (2, n_features).
+    """
     cdef c.Team team = new_team(threads)
     hashes, extremes = np.empty(len(rows), np.uint64), np.empty((2, rows.rows.d))
     cdef uint64_t *hash_data = <uint64_t *>address(hashes, np.uint64, hashes.shape)
@@ -131,7 +150,10 @@ def survey_rows(Rows rows not None, int threads):
 
 
 def interpolate_columns(Rows rows not None, knots, values, int threads):
-    """Each column through `numpy.interp` with its row of `knots` and of `values`, in the rows' precision."""
+    """Apply `numpy.interp(column, knots[j], values[j])` to each column j.
+
+    Returns an array of shape (n_rows, n_features), in the precision of `rows`.
+    """
     cdef c.Team team = new_team(threads)
     cdef idx m = knots.shape[1]
     if m == 0:

@@ -1,10 +1,11 @@
 cdef class Pairs:
     """Anchors with their partners, and optionally their targets and weights, as positions in `rows`.
 
-    Anchor a's partners are other[start[a]:start[a + 1]]. A row of `targets` ends in -1 where it has fewer
-    than k. `slot` says which of a batch's factors measures these pairs and which sum they add to. A triple
-    counts for its anchor's weight times its partner's `row_weight`. `bases` are for a `MappedBatch`: a square
-    for each partner, and a table of them for the targets.
+    Anchor a's partners are other[start[a]:start[a + 1]]. `targets` has shape (n_anchors, k), and is padded
+    with -1 where an anchor has fewer. `slot` says which of a batch's factors measures these pairs, and to
+    which of its sums they add. A triple counts for its anchor's weight times its partner's `row_weight`.
+    `bases` is for a `MappedBatch`: two arrays of further squared distances, shaped as `other` and as
+    `targets`.
     """
 
     cdef c.Piece piece
@@ -35,9 +36,10 @@ cdef class Pairs:
 
 
 cdef class PairBatch:
-    """A copy of the rows of several `Pairs`, sorted by slot, in one precision. Not thread-safe.
+    """Computes distances, losses and gradients for several `Pairs` at once. It is not thread-safe.
 
-    It takes over the `memory` of a batch that will not be used again, if that is large enough.
+    The `pieces` must be sorted by slot, and their rows are copied in the precision `dtype`. The batch takes
+    over the `memory` of an earlier one that will not be used again, if that is large enough.
     """
 
     cdef c.Batch batch
@@ -77,8 +79,11 @@ cdef class PairBatch:
         return table
 
     def measure(self, uppers):
-        """Under triangular factors, each piece's reaches (one plus an anchor's farthest squared target
-        distance, or 0 without targets) and each piece's squared pair distances."""
+        """Measure the pairs under the upper-triangular factors `uppers`, of shape (n_slots, d, d).
+
+        Returns two lists with an array for each piece: the anchors' reaches, of shape (n_anchors,), and the
+        pairs' squared distances, of shape (n_pairs,).
+        """
         cdef c.Team team = new_team(self.threads)
         cdef const double *factors = self.stack(uppers)
         with nogil:
@@ -97,8 +102,11 @@ cdef class PairBatch:
         return reaches, squares
 
     def hinge(self, uppers, double smoothing, double scale, gradients):
-        """Returns `scale` times (smoothed loss, hinge loss, sum of multipliers) over all triples, and adds
-        `scale` times the smoothed loss's derivative by each slot's metric to `gradients`."""
+        """Compute the loss over all triples under the factors `uppers`, and its gradient.
+
+        Returns `scale` times (smoothed loss, hinge loss, sum of multipliers), of shape (3,). Adds `scale`
+        times the smoothed loss's derivative by each slot's metric to `gradients`, of shape (n_slots, d, d).
+        """
         cdef c.Team team = new_team(self.threads)
         cdef const double *factors = self.stack(uppers)
         cdef double *out = self.stack(gradients)
@@ -112,7 +120,10 @@ cdef class PairBatch:
         return scale * result[:3]
 
     def outer_sum(self, list weights, totals):
-        """Adds the sum of weight * outer(v, v) over each piece's pair differences v to totals[slot]."""
+        """Add weight * outer(v, v) to totals[slot], for the difference v of each pair of each piece.
+
+        `weights` holds an array of shape (n_pairs,) for each piece, and `totals` has shape (n_slots, d, d).
+        """
         cdef c.Team team = new_team(self.threads)
         cdef double *out = self.stack(totals)
         owner = []
@@ -125,10 +136,11 @@ cdef class PairBatch:
 
 def renumber(const int32_t[::1] anchors, const int32_t[:, ::1] targets, const idx[::1] start,
              const int32_t[::1] other, idx first, idx max_rows, int32_t[::1] places):
-    """Takes anchors from `first` on, until they touch `max_rows` rows, and numbers those as they come.
+    """Take anchors from `first` on until they touch `max_rows` rows, and number those rows from 0.
 
-    Returns the rows, and the anchors, targets and partners in the new numbers. `places` has -1 for each row,
-    before and after.
+    Returns a list of four arrays: the old numbers of the rows touched, and then the anchors taken, their
+    targets and their partners in the new numbers. `places`, of shape (n_rows,), is workspace that holds -1
+    before and after the call.
     """
     cdef idx a = first, j, p, count = 0, n = anchors.shape[0], k = targets.shape[1]
     arrays = [np.empty(places.shape[0], np.intp), np.empty(n - first, np.int32),
@@ -151,6 +163,7 @@ def renumber(const int32_t[::1] anchors, const int32_t[:, ::1] targets, const id
 
 
 cdef inline int32_t place_of(int32_t row, int32_t *places, idx *rows, idx *count) noexcept nogil:
+    """Return the new number of `row`, giving it the next free one if it has none yet."""
     if row < 0:
         return row
     if places[row] < 0:

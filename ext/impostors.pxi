@@ -1,9 +1,13 @@
 def impostors(list jobs, double keep, idx cap, idx max_pairs, int threads):
-    """Renews working sets. A job is (index, anchors, spans, radius, old_start, old_other, old_squares).
+    """Find the rows near each anchor, which become its partners in the solver's working set.
 
-    An anchor's new partners are the rows within its squared radius (only the nearest `cap`,
-    unless that is 0) and its old partners within `keep` times that radius.
-    Returns (start, other, capped) for each job, or None if with no cap there are over `max_pairs`.
+    A job is (index, anchors, spans, radius, old_start, old_other, old_squares). `spans` is as in `nearest`,
+    and `radius`, of shape (n_anchors,), is squared. The last three give the previous partners and their
+    squared distances, laid out as in `Pairs`. An anchor's new partners are the rows within its radius (only
+    the nearest `cap`, unless that is 0) and its previous partners within `keep` times that radius.
+
+    Returns (start, other, capped) for each job, where `capped` says whether the cap left out any row. Without
+    a cap, returns None if there are more than `max_pairs` pairs in all.
     """
     cdef c.Team team = new_team(threads)
     cdef idx job, n, n_old, count = len(jobs)

@@ -1,10 +1,12 @@
 cdef class MappedBatch(PairBatch):
-    """Pairs among rows that come mapped, piece after piece in one array. A piece's rows give only a shape.
+    """A `PairBatch` whose rows the caller has mapped already. The `rows` of a piece give only a shape.
 
-    Such arrays are 64-byte aligned, and have a multiple of 16 columns.
+    The mapped rows `z` of all pieces come one after another in one array, which is aligned to 64 bytes and
+    has a multiple of 16 columns.
     """
 
     cdef point(self, rows, bint as_x):
+        """Point each piece's `x` or `z` (see simd.h) at its part of the array `rows`."""
         cdef idx p, n = sum([len(pairs.rows) for pairs in self.pieces])
         dtype = np.float32 if self.batch.typed.size == sizeof(float) else np.float64
         cdef char *data = <char *>address(rows, dtype, (n, self.d))
@@ -23,13 +25,18 @@ cdef class MappedBatch(PairBatch):
             self.batch.pieces[p].floor, self.batch.pieces[p].pull = floor, pull
 
     def measure_mapped(self, z, double floor):
-        """As `measure`, with `floor` times the base squares added."""
+        """Return what `measure` does, with `floor` times `bases` added to each squared distance."""
         cdef c.Team team = new_team(self.threads)
         self.use(z, floor, 0)
         return self.measured(&team)
 
     def hinge_mapped(self, z, double floor, double smoothing, double pull, spread=None):
-        """The sums of simd.h. With L the Laplacian of the pairs' derivatives, it writes L @ z to `spread`."""
+        """Compute the loss over all triples, and return the sums that simd.h lists, of shape (N_SUMS,).
+
+        `floor` is as in `measure_mapped`, and `pull` is the weight of the distances to the targets. If
+        `spread` is given, L @ z is written to it, where L is the Laplacian of the graph whose edge weights
+        are the loss's derivatives by the pairs' squared distances.
+        """
         cdef c.Team team = new_team(self.threads)
         result = np.zeros(c.N_SUMS)
         cdef double[::1] sums = result
@@ -45,8 +52,11 @@ cdef class MappedBatch(PairBatch):
         return result
 
     def derivatives(self, idx number):
-        """After `hinge_mapped` in float64: how many pairs of each of a piece's anchors have one, their other
-        rows, and those derivatives."""
+        """Return the non-zero derivatives of piece `number` from the last `hinge_mapped`, in float64 only.
+
+        The three arrays are the count of such pairs for each anchor, of shape (n_anchors,), and then each
+        pair's other row and its derivative, both of shape (counts.sum(),).
+        """
         if self.batch.typed.size != sizeof(double) or not 0 <= number < self.batch.count:
             raise ValueError("no such piece in float64")
         cdef const c.Piece *piece = &self.batch.pieces[number]

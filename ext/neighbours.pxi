@@ -1,10 +1,11 @@
 cdef class Index:
-    """Rows to be searched, once `open_indexes` has packed them.
+    """Rows that `nearest` and `impostors` can search, once `open_indexes` has packed them.
 
-    Impostors are measured after `linear_map`. For nearest neighbours that must be a rotation, which only
-    helps to prune. With `segments`, the positions at which runs of rows begin and end, each run is put in a
-    k-d order of the leading columns. So many `coded_columns` are first compared as bytes. `products` counts
-    the multiply-adds that searches have taken, with four of bytes as one.
+    Impostors are measured after `linear_map` is applied. For nearest neighbours the map must be a rotation,
+    which changes no distance and only helps to prune. If `segments` is given, it holds the positions at which
+    runs of rows (such as classes) begin and end, and each run is sorted into a k-d tree on the leading
+    columns. The first `coded_columns` columns are compared as bytes before they are compared as floats.
+    `products` counts the multiply-adds that searches have taken, with four on bytes counted as one.
     """
 
     cdef c.Index index
@@ -34,7 +35,7 @@ cdef class Index:
         c.index_close(&self.index)
 
     def order(self):
-        """The positions, leaf after leaf."""
+        """Return the rows' positions in the order of the tree's leaves, of shape (n_rows,)."""
         if not self.ready:
             raise ValueError("the index is not open")
         slots = np.array(<int32_t[:self.index.tree.n_leaves * c.LEAF_ROWS]>self.index.tree.position)
@@ -42,7 +43,7 @@ cdef class Index:
 
 
 def open_indexes(list indexes, int threads):
-    """Packs them all in the same parallel regions, and returns them."""
+    """Pack a list of `Index` objects for searching, sharing the threads among them, and return the list."""
     cdef c.Team team = new_team(threads)
     cdef idx job, count = len(indexes)
     cdef Index index
@@ -61,6 +62,7 @@ def open_indexes(list indexes, int threads):
 
 
 cdef int aim(c.Search *search, Index index, Rows queries, spans) except -1:
+    """Point `search` at an open index and its queries, after checking that they fit together."""
     if queries.rows.d != index.index.rows.d or queries.centre is not None or index.rows.centre is not None:
         raise ValueError("a search needs uncentred rows and queries with the same columns")
     if not index.ready:
@@ -79,10 +81,12 @@ cdef close_searches(c.Search *searches, list jobs):
 
 
 def nearest(list jobs, idx k, double tie, int threads):
-    """For each (index, queries, spans), the squared distances and positions of the k nearest rows.
+    """Find the exact k nearest rows for each job (index, queries, spans).
 
-    A query with spans (a, b, c, d) sees only positions a:b and c:d. Where they run out, it gets inf and -1.
-    Squared distances within a factor 1 + tie are equal, and then the lower position comes first.
+    Returns, for each job, the squared distances and the positions, both of shape (n_queries, k), nearest
+    first. `spans` is None or has shape (n_queries, 4): a query with spans (a, b, c, d) sees only positions
+    a:b and c:d. Where fewer than k rows are seen, the rest are inf and -1. Squared distances within a factor
+    1 + tie count as equal, and then the lower position comes first.
     """
     cdef c.Team team = new_team(threads)
     cdef idx job, count = len(jobs)

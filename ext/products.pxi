@@ -1,4 +1,5 @@
 cdef c.Rows writable(out, idx n, idx d) except *:
+    """Return a view of `out`, after checking that a kernel can write an (n, d) result to it."""
     cdef c.Rows rows = Rows(out).rows
     contiguous = n * d == 0 or d == 1 or rows.column_bytes == out.itemsize
     if out.shape != (n, d) or not (contiguous and out.flags.writeable and out.flags.aligned):
@@ -7,7 +8,10 @@ cdef c.Rows writable(out, idx n, idx d) except *:
 
 
 def multiply(list jobs, int threads, dtype=np.float64, bint transposed=False):
-    """For each (rows, matrix, out), out = rows @ matrix, or rows.T @ matrix, computed in `dtype`."""
+    """For each job (rows, matrix, out), write rows @ matrix to out, computing in `dtype`.
+
+    With `transposed`, the product is rows.T @ matrix.
+    """
     cdef c.Team team = new_team(threads)
     cdef const c.Typed *typed = &build.typed[np.dtype(dtype) != np.float32]
     cdef idx job, count = len(jobs)
@@ -27,14 +31,17 @@ def multiply(list jobs, int threads, dtype=np.float64, bint transposed=False):
 
 
 def map_rows(list rows, list maps, int threads, dtype=np.float64):
-    """For each `Rows` and matrix, rows @ matrix.T, computed in float64 and stored as `dtype`."""
+    """Return a list with rows @ matrix.T for each `Rows` and its matrix in `maps`.
+
+    Each product is computed in float64, stored as `dtype`, and has shape (len(rows), len(matrix)).
+    """
     results = [np.empty((len(source), len(matrix)), dtype) for source, matrix in zip(rows, maps)]
     multiply([(source, matrix.T, out) for source, matrix, out in zip(rows, maps, results)], threads)
     return results
 
 
 def matmul(left, right, int threads):
-    """left @ right, for two stacks of matrices."""
+    """Return left @ right for two stacks of matrices, of shape (n_matrices, left rows, right columns)."""
     if len(left) != len(right):
         raise ValueError("the stacks' shapes do not match")
     result = np.empty((len(left), left.shape[1], right.shape[2]))

@@ -1,5 +1,9 @@
 def squared_distances(left, right, int threads):
-    """From each row of `left` to each of `right`. Both are contiguous float64, and best centred."""
+    """Return the squared distance between every two rows, of shape (len(left), len(right)).
+
+    Both matrices are contiguous float64. Centred rows are quicker, because a distance that is small beside
+    the rows' norms has to be computed again from their differences.
+    """
     cdef c.Team team = new_team(threads)
     cdef idx n = len(left), m = len(right), d = left.shape[1]
     cdef const double *rows = <const double *>address(left, np.float64, (n, d))
@@ -13,7 +17,11 @@ def squared_distances(left, right, int threads):
 
 
 def decay(squares, bint root, double rate, double height, int threads, out=None):
-    """height * exp(-x), where x is rate * squares, or with `root` the root of that. It is 0 from x = 60."""
+    """Turn squared distances into the values of a Gaussian or, with `root`, an exponential kernel.
+
+    Returns height * exp(-x), where x is rate * squares or, with `root`, the square root of that. From x = 60
+    on the value is 0. The result has the shape of `squares`, and is written to `out` if that is given.
+    """
     cdef c.Team team = new_team(threads)
     cdef idx n = squares.size
     result = np.empty(squares.shape) if out is None else out

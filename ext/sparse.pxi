@@ -1,5 +1,5 @@
 cdef class Sparse:
-    """A SciPy matrix of compressed rows, read in place if its types allow."""
+    """A view of a SciPy CSR matrix. Its arrays are copied only if the kernels need other types."""
 
     cdef c.Sparse matrix
     cdef tuple arrays
@@ -16,7 +16,7 @@ cdef class Sparse:
         self.matrix.value = <const double *>address(value, np.float64, column.shape)
 
     def times(self, right, out, int threads):
-        """out = self @ right, in the precision of `out`."""
+        """Write self @ right to `out`, computing in the precision of `out`, and return `out`."""
         cdef c.Team team = new_team(threads)
         if right.dtype != out.dtype or right.strides[1] != right.itemsize or not right.flags.aligned:
             right = np.require(right, out.dtype, ["C", "A"])
@@ -30,7 +30,11 @@ cdef class Sparse:
         return out
 
     def add_squares(self, Sparse rows not None, Sparse columns not None, norms, squares, int threads):
-        """Adds the squared distances to all `rows`, of which `columns` is the transpose."""
+        """Add the squared distances from this matrix's rows to `rows` into `squares`.
+
+        `columns` is the transpose of `rows`, and `norms`, of shape (n_rows,), holds their squared norms.
+        `squares` has shape (n_queries, n_rows).
+        """
         cdef c.Team team = new_team(threads)
         if not self.matrix.d == rows.matrix.d == columns.matrix.n or rows.matrix.n != columns.matrix.d:
             raise ValueError("the queries and the rows differ in their columns")

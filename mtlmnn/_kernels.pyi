@@ -1,3 +1,9 @@
+"""Types of the compiled kernels.
+
+Their docstrings, with shapes, are beside their source: start at `ext/_kernels.pyx`, which defines the terms
+and includes the `ext/*.pxi` files, or call `help(mtlmnn._kernels)`.
+"""
+
 from collections.abc import Sequence
 from typing import Any
 
