@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 
 def around(*edges):
+    """Return each edge with the sizes just below and above it, sorted."""
     return sorted({size for edge in edges for size in (edge - 1, edge, edge + 1)})
 
 
@@ -22,7 +23,10 @@ generators = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 
 
 def examples(count):
-    """The same examples on every run. Fixtures that only choose a build may span them."""
+    """Return Hypothesis settings that draw the same `count` examples on every run.
+
+    One fixture may serve all the examples, since ours only choose the instruction set.
+    """
     return settings(
         max_examples=count,
         derandomize=True,
@@ -33,7 +37,7 @@ def examples(count):
 
 
 def laid_out(matrix, layout):
-    """The same numbers, held differently."""
+    """Return a copy of `matrix` with one of the memory layouts in LAYOUTS."""
     if layout == "fortran":
         return np.asfortranarray(matrix)
     if layout == "strided":
@@ -50,7 +54,10 @@ def laid_out(matrix, layout):
 
 
 def values(generator, n, d, kind, dtype=np.float64):
-    """Distances within "grid", "duplicates" and "offset" rows are whole numbers, and so tie exactly."""
+    """Return an (n, d) matrix of one of the kinds in VALUES.
+
+    Squared distances within "grid", "duplicates" and "offset" rows are whole numbers, and so tie exactly.
+    """
     normal, grid = generator.standard_normal((n, d)), generator.integers(-2, 3, (n, d)).astype(float)
     wide = dtype == np.float64
     if kind == "outliers":
@@ -67,15 +74,19 @@ def values(generator, n, d, kind, dtype=np.float64):
 
 
 def random_spans(generator, n_queries, n_rows):
-    """Neighbouring queries share their spans, as rows of one class do."""
+    """Return the two ranges of rows that each query sees, of shape (n_queries, 4).
+
+    Neighbouring queries share their ranges, as rows of one class do.
+    """
     distinct = np.sort(generator.integers(0, n_rows + 1, (4, 4)), axis=1).astype(np.int32)
     return distinct[np.sort(generator.integers(0, 4, n_queries))]
 
 
 def random_upper(generator, d):
+    """Return an upper-triangular factor of a metric, of shape (d, d)."""
     return np.triu(generator.standard_normal((d, d))) / d
 
 
 def random_segments(generator, n):
-    """Some may be empty."""
+    """Return ascending boundaries from 0 to n, of up to four runs of rows. Some runs may be empty."""
     return np.sort(np.r_[0, generator.integers(n + 1, size=generator.integers(4)), n]).astype(np.intp)

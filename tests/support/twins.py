@@ -1,14 +1,19 @@
-"""A slow and plainly right NumPy twin for each compiled kernel."""
+"""A slow and plainly right NumPy twin for each compiled kernel.
+
+Arguments have the meanings and shapes that the kernels' docstrings in `ext/` give them.
+"""
 
 import numpy as np
 
 
 def squared_distances(queries, rows):
+    """Return the squared Euclidean distances, of shape (n_queries, n_rows)."""
     differences = np.asarray(queries, np.float64)[:, None] - np.asarray(rows, np.float64)
     return (differences**2).sum(axis=2)
 
 
 def visible(spans, n_queries, n_rows):
+    """Return a mask of the rows that each query's spans cover, of shape (n_queries, n_rows)."""
     if spans is None:
         return np.ones((n_queries, n_rows), bool)
     a, b, c, d = spans.T[:, :, None]
@@ -17,6 +22,7 @@ def visible(spans, n_queries, n_rows):
 
 
 def nearest(rows, queries, k, spans=None):
+    """Return the squared distances and positions of the nearest rows, both of shape (n_queries, k)."""
     sq_distances = np.where(visible(spans, len(queries), len(rows)), squared_distances(queries, rows), np.inf)
     sq_distances = np.pad(sq_distances, ((0, 0), (0, k)), constant_values=np.inf)
     order = np.argsort(sq_distances, axis=1, kind="stable")[:, :k]
@@ -25,10 +31,12 @@ def nearest(rows, queries, k, spans=None):
 
 
 def partners(start, other):
+    """Return a list with the array of each anchor's partners."""
     return [other[start[a] : start[a + 1]] for a in range(len(start) - 1)]
 
 
 def measure(z, anchors, start, other, targets):
+    """Return the reaches, of shape (n_anchors,), and the pairs' squared distances, of shape (n_pairs,)."""
     reaches, sq_distances = [], []
     for anchor, its_targets, others in zip(anchors, targets, partners(start, other), strict=True):
         reaches.append(max((1 + np.sum((z[anchor] - z[j]) ** 2) for j in its_targets if j >= 0), default=0))
@@ -37,7 +45,7 @@ def measure(z, anchors, start, other, targets):
 
 
 def hinge(x, upper, anchors, start, other, targets, anchor_weight, row_weight, smoothing):
-    """(smoothed loss, hinge loss, sum of multipliers), and the smoothed loss's derivative by the metric."""
+    """Return (smoothed loss, hinge loss, sum of multipliers), and the first one's (d, d) gradient."""
     sums, gradient = np.zeros(3), np.zeros(upper.shape)
     for anchor, its_targets, others, weight in zip(
         anchors, targets, partners(start, other), anchor_weight, strict=True
@@ -54,12 +62,13 @@ def hinge(x, upper, anchors, start, other, targets, anchor_weight, row_weight, s
 
 
 def outer_sum(x, anchors, start, other, weights):
+    """Return the weighted sum of the outer products of the pairs' differences, of shape (d, d)."""
     differences = x[np.repeat(anchors, np.diff(start))] - x[other[start[0] :]]
     return (differences.T * weights) @ differences
 
 
 def class_energies(z, labels, weight, reach, push_weight, queries):
-    """Classes are in the order of np.unique."""
+    """Return the energies, of shape (n_queries, n_classes), with classes in the order of np.unique."""
     k, classes = reach.shape[1], np.unique(labels)
     weight = np.ones(len(z)) if weight is None else weight
     energies = np.empty((len(queries), len(classes)))
@@ -74,6 +83,7 @@ def class_energies(z, labels, weight, reach, push_weight, queries):
 
 
 def survey_rows(rows):
+    """Return a hash of each row, and the columns' minima and maxima, of shape (2, n_features)."""
     rows, hashes = np.asarray(rows, np.float64), []
     for row in rows:
         total = 0
@@ -88,5 +98,6 @@ def survey_rows(rows):
 
 
 def decay(sq_distances, root, rate, height):
+    """Return the Gaussian or, with `root`, exponential kernel of the squared distances."""
     exponents = np.sqrt(rate * sq_distances) if root else rate * sq_distances
     return np.where(exponents < 60, height * np.exp(-exponents), 0)
