@@ -1,11 +1,13 @@
-"""Views that repeat one number are huge to a kernel, at no cost to the test."""
+"""A view that repeats one number takes no memory, but a kernel that copies it cannot find enough."""
 
 import numpy as np
 import pytest
 
 from mtlmnn import _kernels
 
-HUGE = _kernels.Rows(np.broadcast_to(np.float32(1), (2**30, 2**18)))
+# A copy needs 2**48 bytes, which no process can map. An index fills some bytes for each row and each column
+# before it asks for that, and this shape keeps their sum small.
+HUGE = _kernels.Rows(np.broadcast_to(np.float32(1), (2**27, 2**19)))
 ONE_ROW = _kernels.Rows(HUGE.array[:1])
 NO_PAIRS = (np.empty(0, np.int32), np.zeros(1, np.intp), np.empty(0, np.int32))
 

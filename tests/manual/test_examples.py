@@ -4,11 +4,13 @@ import doctest
 import importlib
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 from textwrap import dedent
 
+import matplotlib.pyplot as plt
 import pytest
 
 import mtlmnn
@@ -60,17 +62,25 @@ def test_page(page, capsys):
         assert_prints(capsys.readouterr().out, block[3] or "")
 
 
-@pytest.mark.parametrize("name", ["people", "dirty_table", "embeddings"])
-def test_script(name):
-    """In a process of its own, since faiss brings another OpenMP."""
-    if name == "embeddings" and sys.platform != "linux":
-        pytest.skip("the test extra has faiss only on Linux")
-    command, environment = (
-        [sys.executable, ROOT / "examples" / f"{name}.py"],
-        os.environ | {"MPLBACKEND": "agg"},
-    )
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    assert done.returncode == 0, done.stderr
+def assert_script_output(name, printed):
+    """The script printed what its section of the manual shows, and saved its picture."""
     page = (ROOT / "docs" / "examples.md").read_text("utf-8")
-    assert_prints(done.stdout, re.search(rf"/{name}\.py.*?```text\n(.*?)```", page, re.DOTALL)[1])
+    assert_prints(printed, re.search(rf"/{name}\.py.*?```text\n(.*?)```", page, re.DOTALL)[1])
     assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["people", "dirty_table"])
+def test_script(name, capsys):
+    plt.switch_backend("agg")
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    plt.close("all")
+    assert_script_output(name, capsys.readouterr().out)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the test extra has faiss only on Linux")
+def test_script_with_faiss():
+    """It runs in a separate process, since faiss loads another OpenMP."""
+    command = [sys.executable, ROOT / "examples" / "embeddings.py"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"MPLBACKEND": "agg"})
+    assert done.returncode == 0, done.stderr
+    assert_script_output("embeddings", done.stdout)
