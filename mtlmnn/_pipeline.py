@@ -18,9 +18,9 @@ from sklearn.utils.validation import check_is_fitted
 from ._base.base import record_table, recorded_table
 from ._base.docstrings import documented
 from ._base.state import output_setting, with_output_setting
+from ._cli.tables.base import InputError, listing
 from ._cli.tables.cells import is_word, places_among, texts
 from ._cli.tables.columns import TableColumns
-from ._cli.tables.table import InputError, listing
 from ._dask.collections import is_lazy_table, require_stable_order
 from ._dask.sampling import most_rows
 from ._data.containers import as_table, computed, densified

@@ -10,9 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .parser import build_parser, with_positions_attached
-from .settings import flags_named_in
-from .tables.table import InputError, InputWarning
+from .parser import build_parser, flags_named_in, with_positions_attached
+from .tables.base import InputError, InputWarning
 
 
 def main(argv: Sequence[str] | None = None) -> int:

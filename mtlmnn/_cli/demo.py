@@ -8,12 +8,11 @@ from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
 from ..datasets import load_isolet
 from .evaluation import METHODS
-from .evaluation.comparison import compare
-from .evaluation.display import show_report
-from .evaluation.holdout import hold_out
-from .report import show
+from .evaluation.commands import show_report
+from .evaluation.comparison import compare, hold_out
+from .output import show
 from .tables.columns import TableColumns
-from .tables.training_table import TrainingTable
+from .tables.training import TrainingTable
 
 
 def run(args: argparse.Namespace) -> None:

@@ -16,11 +16,10 @@ from .._persistence.model_file import is_model_file, write_model
 from .._pipeline import ColumnPreparation, TableModel
 from .._utils.files import is_stream, remove
 from .cluster import connected, fetched_table
-from .files import check_output, input_files, training_table
-from .report import on_terminal, show
-from .settings import as_flags, flag_of, given_settings
-from .tables.table import InputError
-from .tables.training_table import TrainingTable
+from .output import check_output, input_files, on_terminal, show, training_table
+from .parser import as_flags, flag_of, given_settings
+from .tables.base import InputError
+from .tables.training import TrainingTable
 
 
 def make_classifier(args: argparse.Namespace, table: TrainingTable) -> Any:

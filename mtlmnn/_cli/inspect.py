@@ -8,8 +8,8 @@ from .._base.base import fitted_model
 from .._learner import MultiTaskLMNN
 from .._persistence.model_file import load
 from .._pipeline import TableModel
-from .report import check_picture, save_picture, show, show_table
-from .tables.table import InputError, listing
+from .output import check_picture, save_picture, show, show_table
+from .tables.base import InputError, listing
 
 _SCALES = {
     None: "none: the columns keep their units",

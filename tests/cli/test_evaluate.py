@@ -8,9 +8,8 @@ from scipy import stats
 from sklearn import metrics
 
 from mtlmnn._cli.evaluation import METHODS, comparison
-from mtlmnn._cli.evaluation.holdout import Holdout, hold_out
-from mtlmnn._cli.evaluation.verdict import verdict
-from mtlmnn._cli.tables.training_table import TrainingTable
+from mtlmnn._cli.evaluation.comparison import Holdout, hold_out, verdict
+from mtlmnn._cli.tables.training import TrainingTable
 
 EVALUATE = "evaluate train.csv --label kind --task site --splits 2"
 ADDED = ["tuned", "majority", "logistic", "forest"]

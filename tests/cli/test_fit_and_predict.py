@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import mtlmnn
-from mtlmnn._cli.tables import table
+from mtlmnn._cli.tables import base as table
 
 FIT = "fit train.csv --label kind --task site -o model.npz"
 

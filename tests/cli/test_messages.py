@@ -8,7 +8,7 @@ import pytest
 
 import mtlmnn
 from child import output_of
-from mtlmnn._cli import settings
+from mtlmnn._cli import parser as settings
 
 FIT = "fit train.csv --label kind --task site -o other.npz"
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import mtlmnn
-from mtlmnn._cli.tables import table
+from mtlmnn._cli.tables import base as table
 
 
 def test_the_reasons_are_those_of_the_python_interface(run, frame, model):

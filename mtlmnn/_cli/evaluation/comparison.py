@@ -3,21 +3,20 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import t as student
 from sklearn.metrics import roc_auc_score
 
 from ..._base.base import check_parameters
-from ..report import progress
-from ..tables.table import InputError, warn
-from ..tables.training_table import TrainingTable
-from . import METHODS
-from .holdout import Holdout
+from ..output import progress
+from ..tables.base import InputError, warn
+from ..tables.training import TrainingTable
+from . import BASELINES, METHODS
 from .methods import Answers, Label, Split
-from .verdict import verdict
 
 _LEAST_FAMILIAR = 0.9
 
@@ -33,7 +32,7 @@ def without_weightless_rows(table: TrainingTable) -> TrainingTable:
 
 def compare(
     table: TrainingTable,
-    holdout: Holdout,
+    holdout: "Holdout",
     wanted: Collection[str],
     classifier: Any,
     tuned: Any = None,
@@ -111,7 +110,7 @@ def _check_classes(labels: list[Label], task: np.ndarray, test: np.ndarray, kind
             warn(f"many of the {kind} held out have a class that is new to their task; is the table sorted?")
 
 
-def _tested_rows(split: Split, holdout: Holdout, found: dict[str, list[Answers]]) -> Iterator[pd.DataFrame]:
+def _tested_rows(split: Split, holdout: "Holdout", found: dict[str, list[Answers]]) -> Iterator[pd.DataFrame]:
     """For each label, a line for each test row: who was wrong, and with two classes how sure."""
     for at, label in enumerate(split.labels):
         rows, weights = split.test & (label.codes >= 0), split.table.weights
@@ -152,3 +151,120 @@ def _summary(by_split: pd.DataFrame) -> dict[str, float | None]:
     figures = {"error": by_split["error"].mean(), "standard_error": by_split["error"].sem()}
     figures |= {name: by_split[name].mean() for name in ("balanced_accuracy", "auc")}
     return {name: None if np.isnan(value) else float(value) for name, value in figures.items()}
+
+
+_STRETCHES = 20
+
+
+@dataclass(frozen=True)
+class Holdout:
+    kind: str  # "rows", "tasks", "groups" or "last rows"
+    fraction: float
+    tests: list[np.ndarray]  # each split's mask of test rows
+    units: np.ndarray  # rows of one unit are taken to be alike, so together they are one piece of evidence
+
+
+def hold_out(table: TrainingTable, kind: str, fraction: float, splits: int, seed: int | None) -> Holdout:
+    random, n_rows = np.random.default_rng(seed), len(table.y)
+    task = np.zeros(n_rows, int) if table.task is None else pd.factorize(table.task)[0]
+    if kind == "rows":
+        units, tests = np.arange(n_rows), [_random_rows(table, fraction, random) for _ in range(splits)]
+    elif kind == "last rows":
+        place, size = pd.Series(task).groupby(task).cumcount().to_numpy(), np.bincount(task)[task]
+        units = task * _STRETCHES + place * _STRETCHES // size
+        tests = [place >= np.maximum(np.round((1 - fraction) * size), 1)]
+    else:
+        units = task if kind == "tasks" else pd.factorize(table.groups)[0]
+        if not units.any():
+            flag = "--hold-out-tasks" if kind == "tasks" else "--group"
+            raise InputError(f"{flag} needs a column with two or more {kind}")
+        # Taking turns tests every unit about equally often.
+        order = random.permutation(units.max() + 1)
+        count = int(np.clip(round(fraction * len(order)), 1, len(order) - 1))
+        turns = order.take(np.arange(splits * count), mode="wrap").reshape(splits, count)
+        tests = [np.isin(units, turn) for turn in np.unique(np.sort(turns), axis=0)]
+    if not all(test.any() for test in tests):
+        raise InputError("the classes are too small to spare any rows for testing")
+    return Holdout(kind, fraction, tests, units)
+
+
+def _random_rows(table: TrainingTable, fraction: float, random: np.random.Generator) -> np.ndarray:
+    """Draw within each task and class, and leave every class at least one row to train on."""
+    groups = pd.DataFrame(
+        {"task": 0 if table.task is None else table.task, "y": table.y if table.y.ndim == 1 else 0},
+        index=range(len(table.y)),
+    )
+    test = np.zeros(len(table.y), dtype=bool)
+    for rows in groups.groupby(["task", "y"]).indices.values():
+        # Rounding at random gives small classes their share on average.
+        count = min(int(fraction * len(rows) + random.random()), len(rows) - 1)
+        test[random.choice(rows, count, replace=False)] = True
+    return test
+
+
+_OURS = {"tuned": "the tuned model", "mt_lmnn": "mt-LMNN"}
+_RIVALS = {
+    "majority": "always giving the commonest class",
+    "logistic": "logistic regression",
+    "forest": "the forest",
+    "euclidean": "the Euclidean metric",
+}
+
+
+def verdict(
+    rows: pd.DataFrame, methods: list[str], holdout: "Holdout", balanced: bool
+) -> dict[str, Any] | None:
+    """Our model is named beforehand, while the baseline is the best on the test rows, which favours it.
+
+    `rows` has a line for each tested row, with a column for each method that says whether it was wrong.
+    """
+    ours, baselines = next((name for name in _OURS if name in methods), None), BASELINES.keys() & methods
+    if ours is None or not baselines:
+        return None
+    shares = _shares(rows, balanced)
+    errors = {name: 100 * float(shares @ rows[name]) for name in methods}
+    rival = min(sorted(baselines), key=errors.__getitem__)
+    gain, noise = errors[rival] - errors[ours], _noise(rows, shares, ours, rival, holdout)
+    helps = None if noise is None or abs(gain) <= noise else gain > 0
+    opening = {True: "helps", False: "does not help", None: "makes no clear difference"}[helps]
+    measure = "has a balanced error of" if balanced else "errs"
+    doubt = f"{'within' if helps is None else 'beyond'} the noise of {noise or 0:.1f} points"
+    sentence = (
+        f"Learning {opening} here: {_OURS[ours]} {measure} {errors[ours]:.1f}% against {errors[rival]:.1f}% "
+        f"for {'the best baseline, ' * (len(baselines) > 1)}{_RIVALS[rival]}, "
+        + (f"and too few {holdout.kind} were tested to tell" if noise is None else f"a difference {doubt}")
+    )
+    if not balanced and "majority" in errors and 0 < errors["majority"] < min(25, 1.25 * errors[ours]):
+        sentence += "; but one class prevails, so error says less than balanced accuracy or AUC"
+    return {
+        "helps": helps,
+        "method": ours,
+        "baseline": rival,
+        "gain": gain,
+        "noise": noise,
+        "sentence": sentence + ".",
+    }
+
+
+def _shares(rows: pd.DataFrame, balanced: bool) -> pd.Series:
+    """Each line's share of the mean over splits, over their tasks, and if `balanced` over their classes."""
+    levels = ["split", "task", "class"][: 3 if balanced else 2]
+    shares = rows["weight"] / rows.groupby(levels)["weight"].transform("sum")
+    for depth in range(len(levels) - 1, 0, -1):
+        shares = shares / shares.groupby([rows[name] for name in levels[:depth]]).transform("sum")
+    return shares / shares.sum()
+
+
+def _noise(rows: pd.DataFrame, shares: pd.Series, ours: str, rival: str, holdout: "Holdout") -> float | None:
+    """Half of a 95% interval for the difference in errors, in points.
+
+    Splits reuse the same rows, so their number must not shrink it. The variance is therefore that of a mean
+    over the units, with each unit's tests added up, plus what the choice of splits still leaves.
+    """
+    lead = 100 * (rows[rival].astype(float) - rows[ours])
+    parts = shares * (lead - shares @ lead)
+    by_unit, by_split = parts.groupby(rows["unit"]).sum(), parts.groupby(rows["split"]).sum()
+    if len(by_unit) < 2:
+        return None
+    variance = by_unit.var() * len(by_unit) + np.nan_to_num(by_split.var() * len(by_split))
+    return float(student.ppf(0.975, len(by_unit) - 1) * np.sqrt(variance))

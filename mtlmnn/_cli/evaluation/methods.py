@@ -12,8 +12,8 @@ from sklearn.base import clone
 
 from ..._classifier import MultiTaskLMNNClassifier
 from ..._lmnn import LMNN
-from ..tables.training_table import TrainingTable
-from . import rivals
+from ..tables.training import TrainingTable
+from . import baselines as rivals
 
 _SOLVER_SETTINGS = "n_neighbors retarget tol max_iter n_components max_anchors max_memory n_jobs"
 _VOTE_SETTINGS = (

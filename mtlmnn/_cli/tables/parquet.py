@@ -13,8 +13,8 @@ from uuid import UUID
 import pandas as pd
 
 from ..._utils.arrays import batched_by_size
+from .base import Chunk, InputError, ReadOptions, import_extra, listing, rows_per_chunk, warn
 from .cells import clean
-from .table import Chunk, InputError, ReadOptions, import_extra, listing, rows_per_chunk, warn
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"

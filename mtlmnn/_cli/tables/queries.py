@@ -9,13 +9,12 @@ import pandas as pd
 
 from ..._data.values import objects
 from ..._pipeline import TableModel
-from .cells import as_text, clean, column_texts, places_among
+from .base import Chunk, InputError, ReadOptions, Tally, listing, warn
+from .cells import as_text, clean, column_texts, count_gaps, places_among, read_columns
+from .checks import AS_TYPED, loose_key
 from .columns import TableColumns, align, choose_columns, names_among
-from .features import count_gaps, read_columns
 from .parquet import Piece
 from .read import read_chunks, task_of_file
-from .spellings import AS_TYPED, loose_key
-from .table import Chunk, InputError, ReadOptions, Tally, listing, warn
 
 _TASK_FLAGS = "use --task, --task-name or --task-per-file"
 

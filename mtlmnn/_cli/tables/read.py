@@ -7,14 +7,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from .arff import read_arff
-from .arrays import read_matlab, read_npz
+from .base import UTF8, Chunk, InputError, ReadOptions, listing, open_file
 from .cells import clean
-from .libsvm import read_libsvm
 from .parquet import PARQUET_SUFFIXES, Piece, parquet_parts, pieces_of, read_parquet
-from .sheets import read_workbook
-from .table import UTF8, Chunk, InputError, ReadOptions, listing, open_file
-from .text import read_delimited
+from .text_and_sheets import read_delimited, read_workbook
+from .typed_formats import read_arff, read_libsvm, read_matlab, read_npz
 
 Reader = Callable[[Path, ReadOptions], Iterator[Chunk]]
 

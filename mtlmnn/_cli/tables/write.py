@@ -11,10 +11,10 @@ from typing import IO
 import pandas as pd
 
 from ..._utils.files import atomic_write
+from .base import InputError, import_extra
 from .cells import looks_numeric
 from .parquet import PARQUET_SUFFIXES
 from .read import without_gz
-from .table import InputError, import_extra
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", "": ","}
 _FORMULA = r"""(?=[\s"]*[=+\-@]\s*\S)"""

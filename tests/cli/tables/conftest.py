@@ -1,8 +1,8 @@
 import pytest
 
-from mtlmnn._cli.tables.parts import ColumnChoices
-from mtlmnn._cli.tables.table import ReadOptions
-from mtlmnn._cli.tables.training_table import read_training_table
+from mtlmnn._cli.tables.base import ReadOptions
+from mtlmnn._cli.tables.columns import ColumnChoices
+from mtlmnn._cli.tables.training import read_training_table
 
 
 @pytest.fixture

@@ -14,8 +14,9 @@ from scipy import sparse
 from scipy.io import savemat
 
 from mtlmnn._cli import parser
-from mtlmnn._cli.tables import libsvm, read
-from mtlmnn._cli.tables.table import InputError, InputWarning
+from mtlmnn._cli.tables import read
+from mtlmnn._cli.tables import typed_formats as libsvm
+from mtlmnn._cli.tables.base import InputError, InputWarning
 
 FRAME = pd.DataFrame({"a": [0.5, 1.5, 2.5, 3.5], "y": list("pqpq")})
 ARFF = """% a comment

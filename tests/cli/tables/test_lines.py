@@ -9,8 +9,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mtlmnn._cli.tables import table, text
-from mtlmnn._cli.tables.table import InputError, InputWarning
+from mtlmnn._cli.tables import base as table
+from mtlmnn._cli.tables import text_and_sheets as text
+from mtlmnn._cli.tables.base import InputError, InputWarning
 
 HEADER = "y,a,b,c\n"
 ROWS = [f"{'pq'[n % 2]},{n % 7}.5,{n % 11}.25,{n % 3}\n" for n in range(260)]

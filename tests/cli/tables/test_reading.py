@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.io import savemat
 
-from mtlmnn._cli.tables import table
-from mtlmnn._cli.tables.parts import ColumnChoices
-from mtlmnn._cli.tables.table import InputError, InputWarning, ReadOptions
-from mtlmnn._cli.tables.training_table import read_training_table
+from mtlmnn._cli.tables import base as table
+from mtlmnn._cli.tables.base import InputError, InputWarning, ReadOptions
+from mtlmnn._cli.tables.columns import ColumnChoices
+from mtlmnn._cli.tables.training import read_training_table
 
 CLEAN = "site,a,b,kind\n1,0.5,-1.25,hid\n1,1.5,2,hId\n2,-0.001,3.75,007\n2,4,0.1,Na\n2,0,7,None\n"
 FRAME = pd.read_csv(io.StringIO(CLEAN), dtype={"kind": object}, keep_default_na=False)

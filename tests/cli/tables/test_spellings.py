@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mtlmnn._cli.tables.base import InputError, InputWarning
 from mtlmnn._cli.tables.cells import places_among
-from mtlmnn._cli.tables.table import InputError, InputWarning
 
 
 @pytest.fixture

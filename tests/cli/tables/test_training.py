@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from sklearn.preprocessing import StandardScaler
 
-from mtlmnn._cli.tables.parts import ColumnChoices
-from mtlmnn._cli.tables.table import InputError, InputWarning, ReadOptions
-from mtlmnn._cli.tables.training_table import read_training_table
+from mtlmnn._cli.tables.base import InputError, InputWarning, ReadOptions
+from mtlmnn._cli.tables.columns import ColumnChoices
+from mtlmnn._cli.tables.training import read_training_table
 from mtlmnn._pipeline import ColumnPreparation
 
 

@@ -3,7 +3,7 @@ import csv
 import pandas as pd
 import pytest
 
-from mtlmnn._cli.tables.table import InputError
+from mtlmnn._cli.tables.base import InputError
 from mtlmnn._cli.tables.write import write_table
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =A1", "\t=A1"]

@@ -9,15 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .columns import TableColumns, align, names_among
-from .features import count_gaps, read_columns
-from .libsvm import completed
+from .base import Chunk, InputError, ReadOptions, Tally, listing, warn
+from .cells import count_gaps, read_columns
+from .checks import check_values, with_one_spelling, without_ids
+from .columns import ColumnChoices, Parts, TableColumns, align, assign_parts, names_among
 from .parquet import Piece
-from .parts import ColumnChoices, Parts, assign_parts
 from .read import read_chunks, task_of_file
-from .spellings import with_one_spelling
-from .suspicions import check_values, without_ids
-from .table import Chunk, InputError, ReadOptions, Tally, listing, warn
+from .typed_formats import completed
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
