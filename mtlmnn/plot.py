@@ -1,4 +1,7 @@
-"""Pictures of a model and its answers. They need matplotlib: `pip install 'mtlmnn[plot]'`."""
+"""Pictures of a model and its answers. They need matplotlib: `pip install 'mtlmnn[plot]'`.
+
+Each function draws into the `figure` that it is given, or else into a new one that needs no display.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,10 +19,9 @@ from ._data.values import names_of
 
 __all__ = ["column_weights", "convergence", "embedding", "errors", "explanation", "task_similarity"]
 
-_MOST_PANELS = 6
-_MOST_POINTS = 1500
-_MOST_TICKS = 30
-_MOST_IN_LEGEND = 30
+# The most names along an axis or in a legend. Chosen by judgement, as the most that stay legible.
+_MAX_NAMES = 30
+# The baselines are grey. mt-LMNN, which is not listed, gets matplotlib's first colour.
 _METHOD_COLOURS = {"euclidean": "0.7", "per_task": "C1", "union": "C2", "tuned": "C3"}
 _METHOD_COLOURS |= {"majority": "0.9", "logistic": "0.45", "forest": "0.15"}
 
@@ -39,7 +41,7 @@ def convergence(model: Any, *, figure: Any = None) -> Any:
         The picture.
     """
     check_is_fitted(model)
-    figure = _figure(figure, 8, 3)
+    figure = _get_figure(figure, 8, 3)
     left, right = figure.subplots(1, 2, sharex=True)
     # A round that did not see every impostor proves nothing.
     proven = [record for record in model.history_ if np.isfinite(record["objective"])]
@@ -90,28 +92,29 @@ def embedding(
     """
     fitted = fitted_model(model)
     known = fitted.labels
-    data = (
-        _fitted_rows(model)
-        if X is None
-        else read_dataset(model, X, y, task, reset=False, known_tasks=known.tasks)
-    )
+    if X is None:
+        data = _get_training_rows(model)
+    else:
+        data = read_dataset(model, X, y, task, reset=False, known_tasks=known.tasks)
     labels, names = data.labels, names_of(data.labels.tasks)
-    shown = names[:_MOST_PANELS] if tasks is None else list(tasks)
+    shown = names[:6] if tasks is None else list(tasks)
     numbers = list(map(labels.place_of, shown))
     if not shown or None in numbers:
         raise ValueError(f"tasks must be among {names[:20]}, got {shown}.")
-    figure = _figure(figure, max(2.2 * len(shown), 3.2) + 1, 4.8)
+    figure = _get_figure(figure, max(2.2 * len(shown), 3.2) + 1, 4.8)
     panels = figure.subplots(2, len(shown), squeeze=False)
     legend = {}
     for name, number, (before, after) in zip(shown, numbers, panels.T, strict=True):
-        drawn = np.random.default_rng(0).permutation(labels.sizes[number])[:_MOST_POINTS]
+        # More than 1,500 points would hide each other.
+        drawn = np.random.default_rng(0).permutation(labels.sizes[number])[:1_500]
         rows, codes = labels.rows_of(number)[drawn], labels.codes_of(number)[drawn]
         groups = known.groups(read_tasks(name, len(rows)), len(rows), getattr(model, "unseen_task", "shared"))
         mapped = fitted.predictor.transform(data.X[rows], groups, 1)
         classes = labels.classes[labels.column(number)]
         for axes, points in ((before, as_dense(data.X[rows])), (after, mapped)):
-            plane = _principal_plane(points)
+            plane = _project_to_plane(points)
             for code in np.unique(codes):
+                # Ten colours with five markers tell 50 classes apart.
                 style = {"color": f"C{code % 10}", "marker": "o^sDv"[code // 10 % 5], "linewidths": 0}
                 size = 14 if len(rows) < 300 else 5
                 legend[code] = axes.scatter(*plane[codes == code].T, s=size, alpha=0.8, **style)
@@ -122,12 +125,10 @@ def embedding(
     panels[1, 0].set_ylabel("after")
     if len(shown) < len(names):
         figure.suptitle(f"{len(shown)} of {len(names)} tasks")
-    if not labels.multi_label and len(legend) <= _MOST_IN_LEGEND:
+    if not labels.multi_label and len(legend) <= _MAX_NAMES:
         handles, texts = zip(*((legend[code], _plain(classes[code])) for code in sorted(legend)), strict=True)
-        columns = 1 + len(legend) // 16
-        figure.legend(
-            handles, texts, loc="outside right center", ncols=columns, frameon=False, markerscale=1.6
-        )
+        ncols = 1 + len(legend) // 16
+        figure.legend(handles, texts, loc="outside right center", ncols=ncols, frameon=False, markerscale=1.6)
     return figure
 
 
@@ -151,20 +152,19 @@ def column_weights(model: Any, X: Any = None, *, figure: Any = None) -> Any:
         The picture.
     """
     fitted = fitted_model(model)
-    rows = as_dense(_fitted_rows(model).X) if X is None else read_rows(model, X, None, reset=False)[0]
+    rows = as_dense(_get_training_rows(model).X) if X is None else read_rows(model, X, None, reset=False)[0]
     metric, labels = fitted.metric, fitted.labels
     variance, tasks = metric.space.transform.apply(rows).var(axis=0, dtype=np.float64), names_of(labels.tasks)
     shared = metric.matrix([], with_shared=True).diagonal() * variance
-    added = variance * [
-        metric.matrix(metric.added_factors(task), False).diagonal() for task in labels.task_keys
-    ]
-    if len(tasks) == 1:
+    factors = map(metric.added_factors, labels.task_keys)
+    added = variance * [metric.matrix(of_task, with_shared=False).diagonal() for of_task in factors]
+    if len(tasks) == 1:  # nothing is shared with another task, so one bar shows the whole metric
         shared, added = shared + added[0], 0 * added
     average = shared + added.mean(axis=0)
     percent = 100 / (average.sum() or 1)
-    columns = np.sort(np.argsort(-average, kind="stable")[:_MOST_TICKS])
-    shown = tasks[:_MOST_TICKS] if added.any() else []
-    figure = _figure(figure, max(6, 2 + 0.25 * len(columns)), 3 + (0.8 + 0.17 * len(shown)) * bool(shown))
+    columns = np.sort(np.argsort(-average, kind="stable")[:_MAX_NAMES])
+    shown = tasks[:_MAX_NAMES] if added.any() else []
+    figure = _get_figure(figure, max(6, 2 + 0.25 * len(columns)), 3 + (0.8 + 0.17 * len(shown)) * bool(shown))
     panels = figure.subplots(1 + bool(shown), sharex=True, squeeze=False)[:, 0]
     places, base = range(len(columns)), percent * shared[columns]
     panels[0].bar(places, base, color="C1", label="shared")
@@ -198,12 +198,11 @@ def task_similarity(model: Any, *, figure: Any = None) -> Any:
         The picture.
     """
     similarity = model.task_similarity()
-    figure = _figure(figure, 5, 4.2)
+    figure = _get_figure(figure, 5, 4.2)
     axes = figure.subplots()
-    figure.colorbar(
-        axes.imshow(similarity, vmin=0, vmax=1, cmap="viridis"), ax=axes, label="cosine", shrink=0.8
-    )
-    step = 1 + (len(similarity) - 1) // _MOST_TICKS
+    image = axes.imshow(similarity, vmin=0, vmax=1, cmap="viridis")
+    figure.colorbar(image, ax=axes, label="cosine", shrink=0.8)
+    step = 1 + (len(similarity) - 1) // _MAX_NAMES
     names = names_of(model.tasks_[::step])
     _label_columns(axes, names, step, room=32)
     axes.set_yticks(range(0, len(similarity), step), map(_plain, names), fontsize="small")
@@ -226,33 +225,23 @@ def errors(report: Mapping[str, Any], *, figure: Any = None) -> Any:
         The picture.
     """
     tasks = list(report["tasks"].items())
-    groups = [*(tasks[:_MOST_TICKS] if len(tasks) > 1 else []), ("mean", report["mean"])]
+    groups = [*(tasks[:_MAX_NAMES] if len(tasks) > 1 else []), ("mean", report["mean"])]
     methods, title = dict(report["methods"]), None
-    means = {method: own["error"] or 0 for method, own in report["mean"].items()}
-    # Among many classes its bars would dwarf the others.
+    means = {method: summary["error"] or 0 for method, summary in report["mean"].items()}
+    # Among many classes, the majority's bars would dwarf the others.
     if (majority := means.pop("majority", 0)) > 3 * max(means.values(), default=np.inf):
         title = f"{methods.pop('majority')}, not drawn: {majority:.1f}%"
-    figure = _figure(figure, max(5.5, 1.5 + 0.11 * len(methods) * len(groups)), 3.6)
+    figure = _get_figure(figure, max(5.5, 1.5 + 0.11 * len(methods) * len(groups)), 3.6)
     axes = figure.subplots()
     width = 0.8 / len(methods)
     for at, (method, name) in enumerate(methods.items()):
-        heights, spreads = (
-            np.array([figures[method][key] for _, figures in groups], float)
-            for key in ("error", "standard_error")
-        )
+        heights = np.array([summaries[method]["error"] for _, summaries in groups], float)
+        spreads = [summaries[method]["standard_error"] or 0 for _, summaries in groups]
         places = np.arange(len(groups)) + (at + 0.5) * width - 0.4
         colour = _METHOD_COLOURS.get(method, "C0")
-        axes.bar(
-            places,
-            heights,
-            width,
-            yerr=np.nan_to_num(spreads),
-            color=colour,
-            label=name,
-            error_kw={"elinewidth": 0.8},
-        )
+        axes.bar(places, heights, width, yerr=spreads, color=colour, label=name, error_kw={"elinewidth": 0.8})
     _label_columns(axes, [name for name, _ in groups])
-    subset = f" (the first {_MOST_TICKS} of {len(tasks)})" if len(tasks) > _MOST_TICKS else ""
+    subset = f" (the first {_MAX_NAMES} of {len(tasks)})" if len(tasks) > _MAX_NAMES else ""
     axes.set(ylabel="test error, %", xlabel=f"task{subset}" if len(tasks) > 1 else "", ylim=(0, None))
     figure.legend(loc="outside upper center", ncols=min(len(methods), 4), frameon=False, title=title)
     return figure
@@ -276,46 +265,45 @@ def explanation(explained: Any, query: int = 0, *, figure: Any = None) -> Any:
     """
     if query not in explained.answers.index:
         raise ValueError(f"query must be from 0 to {len(explained.answers) - 1}, got {query!r}.")
-    answer, rows, columns = (
-        table[table.index == query][:_MOST_TICKS].to_dict("records") for table in explained
-    )
-    winner, runner_up = answer[0]["prediction"], answer[0]["runner_up"]
-    figure = _figure(figure, 10, 1.6 + 0.42 * max(len(rows), len(columns)))
+    [answer], rows, columns = (t[t.index == query][:_MAX_NAMES].to_dict("records") for t in explained)
+    winner, runner_up = answer["prediction"], answer["runner_up"]
+    figure = _get_figure(figure, 10, 1.6 + 0.42 * max(len(rows), len(columns)))
     left, right = figure.subplots(1, 2)
-    colours = {winner: "C0", runner_up: "C1"}
-    names = [f"row {own['row']}, task {_plain(own['task'])}: {_plain(own['label'])}" for own in rows]
-    _ranked_bars(
-        left, names, [own["share"] for own in rows], [colours.get(own["label"], "0.6") for own in rows]
-    )
-    left.set(
-        title="Training rows", xlabel="share of the answer" + ("" if answer[0]["exact"] else ", estimated")
-    )
-    pulls = [own["contribution"] for own in columns]
+
+    names = [f"row {row['row']}, task {_plain(row['task'])}: {_plain(row['label'])}" for row in rows]
+    colours = [{winner: "C0", runner_up: "C1"}.get(row["label"], "0.6") for row in rows]
+    _draw_bars(left, names, [row["share"] for row in rows], colours)
+    left.set(title="Training rows", xlabel="share of the answer" + ("" if answer["exact"] else ", estimated"))
+
+    contributions = [column["contribution"] for column in columns]
     names = [
-        f"{_plain(own['column'])} = {_short(own['value'])}\n"
-        f"({_short(own['prediction_value'])} against {_short(own['runner_up_value'])})"
-        for own in columns
+        f"{_plain(column['column'])} = {_format_number(column['value'])}\n"
+        f"({_format_number(column['prediction_value'])} against {_format_number(column['runner_up_value'])})"
+        for column in columns
     ]
-    _ranked_bars(right, names, pulls, ["C0" if pull >= 0 else "C1" for pull in pulls])
+    _draw_bars(right, names, contributions, ["C0" if amount >= 0 else "C1" for amount in contributions])
     right.set(title="Columns (and each class's values)", xlabel=f"contribution to {_plain(winner)}")
-    title = f"{_plain(winner)} ({answer[0]['probability']:.0%})"
+    title = f"{_plain(winner)} ({answer['probability']:.0%})"
     if columns:
-        title += f", and not {_plain(runner_up)} ({answer[0]['runner_up_probability']:.0%})"
+        title += f", and not {_plain(runner_up)} ({answer['runner_up_probability']:.0%})"
     figure.suptitle(title)
     return figure
 
 
-def _short(value: float) -> str:
+def _format_number(value: float) -> str:
+    """Return a number in about three digits, but without an exponent where people would not write one."""
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
-def _ranked_bars(axes: Any, names: list[str], lengths: list[float], colours: list[str]) -> None:
+def _draw_bars(axes: Any, names: list[str], lengths: list[float], colours: list[str]) -> None:
+    """Draw a horizontal bar for each name, with the first at the top."""
     axes.barh(range(len(names)), lengths, color=colours or None)
     axes.set_yticks(range(len(names)), names, fontsize="small")
     axes.invert_yaxis()
 
 
-def _figure(figure: Any, width: float, height: float) -> Any:
+def _get_figure(figure: Any, width: float, height: float) -> Any:
+    """Return the user's figure if there is one, or else a new one of this size in inches."""
     if figure is not None:
         return figure
     try:
@@ -325,14 +313,16 @@ def _figure(figure: Any, width: float, height: float) -> Any:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _fitted_rows(model: Any) -> Dataset:
+def _get_training_rows(model: Any) -> Dataset:
+    """Return the training rows and labels that the model keeps."""
     fitted = fitted_model(model)
     if fitted.rows is None:
         raise ValueError(f"This {type(model).__name__} does not keep its rows, so pass them.")
     return Dataset(fitted.rows.whole(), fitted.labels)
 
 
-def _principal_plane(points: np.ndarray) -> np.ndarray:
+def _project_to_plane(points: np.ndarray) -> np.ndarray:
+    """Return the points on their first two principal axes, with shape (n_points, 2)."""
     if len(points) < 2:
         return np.zeros((len(points), 2))
     left, lengths, _ = randomized_svd(points - points.mean(axis=0), 2, random_state=0)
@@ -340,13 +330,13 @@ def _principal_plane(points: np.ndarray) -> np.ndarray:
 
 
 def _plain(name: Any) -> str:
-    """A name that fits, and that matplotlib will not take for a formula."""
+    """Return a name cut to fit a label, and escaped so that matplotlib does not take it for a formula."""
     text = str(name)
     return (text if len(text) <= 20 else text[:19] + "…").replace("$", r"\$")
 
 
 def _label_columns(axes: Any, names: Sequence[Any], step: int = 1, room: int = 64) -> None:
-    """`room` is about how many characters fit side by side."""
+    """Name every `step`-th tick of the x axis, at a slant if that takes more than `room` characters."""
     labels = list(map(_plain, names))
     slant = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
     crowded = len(labels) * max(map(len, labels)) > room

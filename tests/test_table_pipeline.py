@@ -6,10 +6,12 @@ import polars as pl
 import pytest
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 
 import mtlmnn
 from mtlmnn import MultiTaskLMNNClassifier, make_table_pipeline
 from mtlmnn._cli import main
+from mtlmnn._pipeline import ColumnPreparation
 
 LEVEL = np.arange(60) % 2
 TABLE = pd.DataFrame(
@@ -118,3 +120,16 @@ def test_bad_new_rows_are_explained():
     ):
         with pytest.raises(ValueError, match=cause):
             pipeline.predict(X)
+
+
+def test_preparation_fills_scales_and_encodes_with_what_it_learned():
+    train = pd.DataFrame({"hue": ["red", "blue", "red", np.nan], "a": [1.0, np.nan, 2.0, 9.0]})
+    preparation = ColumnPreparation(["hue"], fill=True, standardize=True).fit(train)
+    result = preparation.transform(pd.DataFrame({"a": [np.nan, 5, 5], "hue": [np.nan, "blue", "pink"]}))
+    scaled = StandardScaler().fit([[1], [2], [2], [9]]).transform([[2], [5], [5]]).ravel().tolist()
+    assert result.to_dict("list") == {"a": scaled, "hue=blue": [0, 1, 0], "hue=red": [1, 0, 0]}
+
+
+def test_too_many_categories_are_refused():
+    with pytest.raises(ValueError, match="limit is 1,000"):
+        ColumnPreparation(["id"]).fit(pd.DataFrame({"id": [f"p{number}" for number in range(1001)]}))

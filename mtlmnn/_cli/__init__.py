@@ -1,31 +1,38 @@
-"""The `mtlmnn` command."""
+"""The `mtlmnn` command.
 
-import importlib
+`parser` defines all flags. Each command is a function that takes the parsed flags, in a module that is
+imported only when the command runs, so that `--help` need not wait for scikit-learn. Commands report a
+mistake by raising `ValueError` or `OSError`, which `main` turns into one line on standard error.
+"""
+
 import os
+import pkgutil
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import Any
+from functools import cache
 
 from tqdm import tqdm
 
-from .parser import build_parser, flags_named_in, with_positions_attached
+from .parser import attach_negative_values, build_parser, find_flags_in
 from .tables.base import InputError, InputWarning
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, by default the process's own, and return the exit status."""
     parser = build_parser()
+    say_once = cache(_say)
     try:
         with _checked_output(), warnings.catch_warnings():
-            args = parser.parse_args(with_positions_attached(sys.argv[1:] if argv is None else argv))
+            args = parser.parse_args(attach_negative_values(sys.argv[1:] if argv is None else argv))
             if args.command is None:
                 parser.print_help()
                 return 2
-            command = importlib.import_module(f".{args.module}", __name__)
+            command = pkgutil.resolve_name(f"{__name__}.{args.function}")
             warnings.simplefilter("always", InputWarning)
-            warnings.showwarning = _WarningPrinter()
-            command.run(args)
+            warnings.showwarning = lambda message, *_, **__: say_once(f"warning: {_explain(message)}")
+            command(args)
     except BrokenPipeError:  # the reader has left, as `head` does
         return 141
     except KeyboardInterrupt:
@@ -39,42 +46,32 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _checked_output() -> Iterator[None]:
-    """Give standard output a buffer of our own, which raises here if any byte fails to be written.
+    """Give standard output a fresh buffer, which raises on leaving the block if any byte was not written.
 
-    Unbuffered, Python ignores a short write. Buffered, it fails again at exit, with status 120.
+    Unbuffered, Python ignores a short write. With its usual buffer, it fails again at exit, with status 120.
     """
-    own = sys.stdout
-    if own is not sys.__stdout__:  # a program that called `main` has put its own in place
+    stdout = sys.stdout
+    if stdout is not sys.__stdout__:  # a program that called `main` has redirected it
         yield
         return
-    if own is None:  # it was closed; a descriptor that is open only for reading refuses writes alike
+    if stdout is None:  # it was closed; a descriptor that is open only for reading refuses writes alike
         stream = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
     else:
-        own.flush()
-        stream = open(own.fileno(), "w", encoding=own.encoding, errors=own.errors, closefd=False)  # noqa: SIM115
+        stdout.flush()
+        stream = open(stdout.fileno(), "w", -1, stdout.encoding, stdout.errors, closefd=False)  # noqa: SIM115
     with stream, redirect_stdout(stream):
         yield
 
 
-class _WarningPrinter:
-    def __init__(self) -> None:
-        self.seen: set[str] = set()
-
-    def __call__(self, message: Warning | str, *details: Any, **more: Any) -> None:
-        if (text := _explain(message)) not in self.seen:
-            self.seen.add(text)
-            _say(f"warning: {text}")
-
-
 def _explain(problem: object) -> str:
+    """Return the text of an error or a warning. The estimators name parameters, so their flags are added."""
     if isinstance(problem, OSError) and problem.strerror:
         return f"{problem.filename}: {problem.strerror}" if problem.filename else problem.strerror
-    if isinstance(problem, InputError | InputWarning):
-        return str(problem)
-    if flags := flags_named_in(str(problem)):
+    if not isinstance(problem, InputError | InputWarning) and (flags := find_flags_in(str(problem))):
         return f"{problem} (see {', '.join(flags)})"
     return str(problem) or "out of memory"
 
 
 def _say(text: str) -> None:
+    """Write one line to standard error, without breaking a progress bar."""
     tqdm.write("mtlmnn: " + " ".join(text.splitlines()), file=sys.stderr)

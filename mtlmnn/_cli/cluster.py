@@ -1,9 +1,13 @@
-"""What `--scheduler` adds: workers that read Parquet files, and write them."""
+"""What `--scheduler` adds: a Dask cluster's workers read Parquet files, and write them.
+
+The files are split into pieces, each a run of row groups, and every piece is one task for a worker. Workers
+check their rows as this process would, and return their warnings for it to issue.
+"""
 
 import argparse
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -21,141 +25,146 @@ from .._data.reading import read_labels, read_tasks
 from .._data.stacking import stacked_as_they_come
 from .._pipeline import TableModel
 from .._utils.files import allowed_mode
-from .output import column_choices, progress, read_options, training_table
-from .tables.base import InputError, Notes, import_extra, report_notes, taking_notes, warn
-from .tables.parquet import Piece
-from .tables.read import parquet_pieces, read_chunks, task_of_file
-from .tables.training import TablePlan, TrainingTable
+from .output import progress
+from .tables.base import (
+    InputError,
+    ReadOptions,
+    Source,
+    collect_warnings,
+    import_extra,
+    replay_warnings,
+    warn,
+)
+from .tables.read import name_task_after, read_chunks, split_for_workers
+from .tables.training import TableBuilder, TrainingTable, start_reading
 from .tables.write import write_table
 
-Results = Callable[[TableModel, list[Piece]], Iterable[pd.DataFrame]]
+# Yields the frames of results that a model gives for the rows of some sources.
+Answer = Callable[[TableModel, list[Source]], Iterable[pd.DataFrame]]
 
 
 @contextmanager
-def connected(address: str) -> Iterator[tuple[Any, Compute]]:
-    """A client, and the means to compute on it."""
-    try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("--scheduler needs Dask: pip install 'mtlmnn[dask]'") from None
-    with Client(address, direct_to_workers=True, set_as_default=False) as client, placement(client) as place:
+def connect(address: str) -> Iterator[tuple[Any, Compute]]:
+    """Yield a Dask client, and a function that runs delayed calls on its workers and yields the results."""
+    client = import_extra("distributed", "dask").Client(address, direct_to_workers=True, set_as_default=False)
+    with client, placement(client) as place:
         yield client, place.compute
 
 
-def fetched_table(args: argparse.Namespace, compute: Compute) -> TrainingTable:
-    """The whole table, or a sample if it is in Parquet and past the limit."""
-    options, setting = read_options(args), args.max_fetched_rows
-    if (pieces := parquet_pieces(args.files, options)) is None:
-        if setting is not None:
-            raise InputError("--max-fetched-rows needs Parquet files, which are all that the workers read")
-        return training_table(args)
-    if not (n_rows := sum(piece.n_rows for piece in pieces)):
-        return training_table(args)
-    plan = TablePlan.of(pieces, options, column_choices(args))[0]
-    if (limit := most_rows(setting or "auto", n_rows, n_rows * len(plan.parts.features))) == n_rows:
-        return training_table(args)
-    # Arrow would keep what it took to read the first rows.
+class _PieceRows(NamedTuple):
+    """The usable rows of one piece, as a worker holds them."""
+
+    path: Path
+    frame: pd.DataFrame  # indexed by the rows' positions in the piece
+    warnings: list[Any]  # from `collect_warnings`
+
+
+def sample_table(args: argparse.Namespace, sources: list[Source], compute: Compute) -> TrainingTable | None:
+    """Return a sample of about `--max-fetched-rows` rows, which the workers draw after checking every row.
+
+    Returns None if this process should read the whole table, since it is small enough or is not Parquet.
+    """
+    pieces = split_for_workers(sources, options := ReadOptions.from_flags(args))
+    if pieces is None and args.max_fetched_rows:
+        raise InputError("--max-fetched-rows needs Parquet files, which are all that the workers read")
+    if not (pieces := [piece for piece in pieces or () if piece.n_rows]):
+        return None
+    # The position of each piece's first row in the whole table.
+    *starts, n_rows = np.cumsum([0, *(piece.n_rows for piece in pieces)]).tolist()
+    builder = start_reading(pieces, options)[0]
+    limit = most_rows(args.max_fetched_rows or "auto", n_rows, n_rows * len(builder.roles.features))
+    if limit == n_rows:
+        return None
+    # Arrow would keep the memory that it took to read the first rows.
     import_extra("pyarrow", "parquet").default_memory_pool().release_unused()
-    balanced = getattr(args, "class_weight", None) == "balanced"
-    table = sample_training_table(plan, pieces, limit, balanced, compute)
-    if setting is None:
+    partitions = [delayed_call(_read_piece, piece=piece, builder=builder) for piece in pieces]
+    balanced = "balanced" in getattr(args, "class_weight", ())
+    get_labels = partial(_read_labels, builder=builder)
+    drawn = sample_partitions(partitions, get_labels, _take, limit, balanced, compute)
+    origins, warnings = [], []
+
+    def receive_frames() -> Iterator[pd.DataFrame]:
+        """Keep what is needed of each result, so that its frame can be freed once it has been stacked."""
+        for start, rows in zip(starts, drawn, strict=True):
+            origins.append(start + rows.frame.index.to_numpy())
+            warnings.extend(rows.warnings)
+            yield rows.frame
+
+    sample = stacked_as_they_come(receive_frames())
+    replay_warnings(warnings)
+    if not len(sample):
+        raise InputError("every row has a gap, so none is left")
+    table = builder.build(sample, [piece.path for piece in pieces], list(map(len, origins)))
+    if not args.max_fetched_rows:
         warn(
-            f"the model is fitted on a sample of {len(table.X):,} of the {n_rows:,} rows, which it keeps; "
+            f"the model is fitted on a sample of {len(sample):,} of the {n_rows:,} rows, which it keeps; "
             "more may be more accurate: use --max-fetched-rows"
         )
-    return table
+    return replace(table, origins=np.concatenate([*origins, [n_rows]]))
 
 
-def write_folder(args: argparse.Namespace, model: TableModel, results: Results) -> None:
-    """A part for each piece of the input, in its order. The folder appears once it is complete."""
-    if (pieces := parquet_pieces(args.files, read_options(args))) is None:
+def _read_piece(*, piece: Source, builder: TableBuilder) -> _PieceRows:
+    with _on_worker(piece) as warnings:
+        frames, _, _ = builder.extract_rows(read_chunks([piece], builder.options), allow_empty=True)
+    return _PieceRows(piece.path, pd.concat(frames), warnings)
+
+
+def _read_labels(rows: _PieceRows, number: int, builder: TableBuilder) -> Labels | None:
+    """Return the labels and tasks by which the sample is stratified, or None if no row is usable."""
+    if not (n_rows := len(rows.frame)):
+        return None
+    roles, tasks = builder.roles, None
+    if roles.task or builder.columns.task_per_file:
+        tasks = read_tasks(rows.frame[roles.task[0]] if roles.task else name_task_after(rows.path), n_rows)
+    return read_labels(rows.frame[roles.labels], tasks, n_rows)
+
+
+def _take(rows: _PieceRows, drawn: np.ndarray) -> _PieceRows:
+    return rows._replace(frame=rows.frame.iloc[drawn])
+
+
+def write_folder(args: argparse.Namespace, sources: list[Source], model: TableModel, answer: Answer) -> None:
+    """Have the workers write a Parquet file of results for each piece of the input, numbered in its order.
+
+    They write into a hidden draft, so that the folder `args.output` appears only once it is complete.
+    """
+    if (pieces := split_for_workers(sources, ReadOptions.from_flags(args))) is None:
         raise InputError("with --scheduler, the input must be Parquet files or folders")
     output = args.output.resolve()
     draft = output.with_name(f".{secrets.token_hex(8)}.tmp")
-    # Tools sort names as text, so all numbers have one width.
-    parts = [draft / f"part-{at:0{max(len(str(len(pieces))), 5)}}.parquet" for at in range(len(pieces))]
+    n_digits = max(len(str(len(pieces))), 5)  # tools sort names as text, so all numbers have one width
+    paths = [draft / f"part-{number:0{n_digits}}.parquet" for number in range(len(pieces))]
     draft.mkdir(allowed_mode(output, [piece.path for piece in pieces]))
     try:
-        with (
-            connected(args.scheduler) as (_, compute),
-            progress("rows", sum(p.n_rows for p in pieces)) as bar,
-        ):
-            shared, notes = delayed_constant(model), []
+        with connect(args.scheduler) as (_, compute), progress("rows", sum(p.n_rows for p in pieces)) as bar:
+            shared_model, warnings = delayed_constant(model), []
             writes = [
-                delayed_call(_write_part, shared, results=results, piece=piece, path=path)
-                for piece, path in zip(pieces, parts, strict=True)
+                delayed_call(_write_piece, shared_model, answer=answer, piece=piece, path=path)
+                for piece, path in zip(pieces, paths, strict=True)
             ]
-            for piece, own in zip(pieces, compute(writes), strict=True):
-                notes.append(own)
+            for piece, collected in zip(pieces, compute(writes), strict=True):
+                warnings += collected
                 bar.update(piece.n_rows)
-        for unfinished in set(draft.iterdir()).difference(parts):  # of workers that died
+        for unfinished in set(draft.iterdir()).difference(paths):  # left by workers that died
             unfinished.unlink(missing_ok=True)
         if output.exists():
             output.rmdir()
         draft.rename(output)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    report_notes(notes)
+    replay_warnings(warnings)
 
 
-def _write_part(model: TableModel, *, results: Results, piece: Piece, path: Path) -> Notes:
-    piece.require_in_reach()
-    if not path.parent.is_dir():
-        raise InputError(
-            f"a worker cannot reach {path.parent.parent}; write to a folder that all machines share"
-        )
-    with taking_notes() as notes:
-        write_table(results(model, [piece]), path)
-    return notes
+def _write_piece(model: TableModel, *, answer: Answer, piece: Source, path: Path) -> list[Any]:
+    with _on_worker(piece) as warnings:
+        if not path.parent.is_dir():
+            raise InputError(f"a worker cannot reach {path.parents[1]}; write where all machines can")
+        write_table(answer(model, [piece]), path)
+    return warnings
 
 
-class _Rows(NamedTuple):
-    piece: Piece
-    frame: pd.DataFrame  # indexed by its rows' places in the piece
-    notes: Notes
-
-
-def sample_training_table(
-    plan: TablePlan, pieces: Sequence[Piece], limit: int, balanced: bool, compute: Compute
-) -> TrainingTable:
-    """Every row is checked as in `read_training_table`, and about `limit` come here."""
-    partitions = [delayed_call(_usable_rows, piece=piece, plan=plan) for piece in pieces if piece.n_rows]
-    files, sizes, notes, origins, n_rows = [], [], [], [], 0
-
-    def frames() -> Iterator[pd.DataFrame]:
-        nonlocal n_rows
-        for own in sample_partitions(
-            partitions, partial(_labels, plan=plan), _take, limit, balanced, compute
-        ):
-            files.append(own.piece.path)
-            sizes.append(len(own.frame))
-            notes.append(own.notes)
-            origins.append(n_rows + own.frame.index.to_numpy())
-            n_rows += own.piece.n_rows
-            yield own.frame
-
-    rows = stacked_as_they_come(frames())
-    report_notes(notes)
-    if not len(rows):
-        raise InputError("every row has a gap, so none is left")
-    return replace(plan.table(rows, files, sizes), origins=np.concatenate([*origins, [n_rows]]))
-
-
-def _usable_rows(*, piece: Piece, plan: TablePlan) -> _Rows:
-    piece.require_in_reach()
-    with taking_notes() as notes:
-        frames, _, _ = plan.usable_rows(read_chunks([piece], plan.options), whole=False)
-    return _Rows(piece, pd.concat(frames), notes)
-
-
-def _labels(rows: _Rows, number: int, plan: TablePlan) -> Labels | None:
-    if not (n := len(rows.frame)):
-        return None
-    parts, tasks = plan.parts, None
-    if parts.task or plan.columns.task_per_file:
-        tasks = read_tasks(rows.frame[parts.task[0]] if parts.task else task_of_file(rows.piece.path), n)
-    return read_labels(rows.frame[parts.labels], tasks, n)
-
-
-def _take(rows: _Rows, drawn: np.ndarray) -> _Rows:
-    return rows._replace(frame=rows.frame.iloc[drawn])
+def _on_worker(piece: Source) -> Any:
+    """Check that this machine sees the piece's file, and return a context that collects the warnings."""
+    if not piece.path.exists():
+        raise InputError(f"a worker cannot reach {piece.path}; keep the input where all machines find it")
+    return collect_warnings()

@@ -1,11 +1,15 @@
-"""`mtlmnn fit`."""
+"""`mtlmnn fit`, and the way from the flags to an estimator, which `evaluate` shares."""
 
 import argparse
+import json
 import os
+import shlex
 import sys
+from collections.abc import Collection
 from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .._classifier import MultiTaskLMNNClassifier
@@ -15,63 +19,40 @@ from .._fit.checkpoint import Held
 from .._persistence.model_file import is_model_file, write_model
 from .._pipeline import ColumnPreparation, TableModel
 from .._utils.files import is_stream, remove
-from .cluster import connected, fetched_table
-from .output import check_output, input_files, on_terminal, show, training_table
-from .parser import as_flags, flag_of, given_settings
-from .tables.base import InputError
-from .tables.training import TrainingTable
-
-
-def make_classifier(args: argparse.Namespace, table: TrainingTable) -> Any:
-    settings = given_settings(args, table)
-    if not args.tune:
-        return MultiTaskLMNNClassifier(**settings)
-    classifier, refused = tuned_classifier(settings)
-    if refused:
-        raise InputError(f"--tune makes its own choice of {flag_of(refused[0])}; leave out one of the two")
-    return classifier
-
-
-def tuned_classifier(settings: dict[str, Any]) -> tuple[MultiTaskLMNNClassifierCV, list[str]]:
-    """Return the CV class with these settings held fixed, and the names of those that it has no place for."""
-    classifier, refused = MultiTaskLMNNClassifierCV(), []
-    for name, value in settings.items():
-        if name in ("gamma0", "gamma"):
-            classifier.set_params(**{f"{name}s": [value]})
-        elif name in classifier.get_params() and value != "blend":
-            classifier.set_params(**{name: value})
-        else:
-            refused.append(name)
-    return classifier, refused
-
-
-def fit_preparation(
-    args: argparse.Namespace, table: TrainingTable, X: pd.DataFrame
-) -> ColumnPreparation | None:
-    if not (table.categorical or args.standardize or args.missing == "median"):
-        return None
-    return ColumnPreparation(table.categorical, args.missing == "median", args.standardize).fit(X)
+from .._utils.text import quote_names
+from .cluster import connect, sample_table
+from .output import check_output, show
+from .parser import to_flag
+from .tables.base import InputError, ReadOptions
+from .tables.read import find_sources
+from .tables.training import TrainingTable, read_training_table
 
 
 def run(args: argparse.Namespace) -> None:
+    """Read the files, fit a classifier, and save it with all that `predict` needs to read further files."""
     check_output(args.output, args.files, "a model", is_model_file)
     check_output(args.checkpoint, args.files)
     if args.checkpoint and os.path.realpath(args.checkpoint) == os.path.realpath(args.output):
         raise InputError("--checkpoint and --output must be different files")
     if args.max_fetched_rows and not args.scheduler:
         raise InputError("--max-fetched-rows needs --scheduler")
-    with connected(args.scheduler) if args.scheduler else nullcontext((None, None)) as (client, compute):
-        table = fetched_table(args, compute) if compute else training_table(args)
-        classifier = make_classifier(args, table).set_params(verbose=on_terminal())
-        preparation = fit_preparation(args, table, table.X)
+    options = ReadOptions.from_flags(args)
+    with connect(args.scheduler) if args.scheduler else nullcontext((None, None)) as (client, compute):
+        sources = find_sources(args.files)
+        sample = compute and sample_table(args, sources, compute)
+        table = sample or read_training_table(sources, options)
+        classifier = make_classifier(args, read_settings(args, table))
+        preparation = fit_preparation(args, table.categorical, table.X)
         X = preparation.transform(table.X) if preparation else table.X
+        # The checkpoint must outlive the fit, until the model has been saved.
         checkpoint = args.checkpoint and Held(args.checkpoint)
         # Nothing else holds the rows, so they need no copy.
-        classifier.set_params(client=client, checkpoint=checkpoint, copy_X=False)
-        given = X if table.origins is None else Sample(X, table.origins)
-        classifier.fit(given, table.labels(), task=table.task, sample_weight=table.weights)
+        classifier.set_params(client=client, checkpoint=checkpoint, copy_X=False, verbose=sys.stderr.isatty())
+        rows = X if table.origins is None else Sample(X, table.origins)
+        classifier.fit(rows, table.named_y, task=table.task, sample_weight=table.weights)
         classifier.set_params(verbose=False, copy_X=True)
-    write_model(TableModel(classifier, preparation, table.columns), args.output, input_files(args.files))
+    model = TableModel(classifier, preparation, table.columns)
+    write_model(model, args.output, [source.path for source in sources])
     if args.checkpoint:
         remove(args.checkpoint)
     # The model itself may have gone to standard output.
@@ -82,4 +63,88 @@ def run(args: argparse.Namespace) -> None:
             f"after {classifier.n_iter_} round(s). The file holds these training rows and their labels."
         )
         if args.tune:
-            show(f"Chose {as_flags(classifier.best_params_)}")
+            show(f"Chose {_format_as_flags(classifier.best_params_)}")
+
+
+def read_settings(args: argparse.Namespace, table: TrainingTable) -> dict[str, Any]:
+    """Return the estimator's parameters that the flags set, with tasks and classes as `table` holds them."""
+    settings = {name: getattr(args, name) for name in args.settings if name in args}
+    if table.y.ndim == 2:
+        tasks = table.columns.labels
+    else:
+        tasks = [] if table.task is None else np.unique(table.task).tolist()
+    if settings.get("scale") == "none":
+        settings["scale"] = None
+    if "gamma" in settings:
+        by_task = dict(settings["gamma"])
+        for_the_rest = by_task.pop("", MultiTaskLMNNClassifier().gamma)
+        settings["gamma"] = _weigh("task", tasks, by_task, for_the_rest) if by_task else for_the_rest
+    if "balanced" in settings.get("class_weight", ()):
+        if set(settings["class_weight"]) != {"balanced"}:
+            raise InputError("--class-weight takes either 'balanced' or weights for classes, not both")
+        settings["class_weight"] = "balanced"
+    elif "class_weight" in settings:
+        classes = [label for label in pd.unique(table.y.ravel()).tolist() if label is not None]
+        settings["class_weight"] = _weigh("class", classes, dict(settings["class_weight"]), 1.0)
+    if groups := settings.get("task_groups"):
+        settings["task_groups"] = {group: _look_up("task", tasks, members) for group, members in groups}
+    return settings
+
+
+def _look_up(kind: str, values: list[Any], names: Collection[str]) -> list[Any]:
+    """Return the tasks or classes, which may be numbers, that the user typed as these `names`."""
+    by_name = {str(value): value for value in values}
+    if unknown := [name for name in names if name not in by_name]:
+        raise InputError(f"there is no {kind} {unknown[0]!r}; the table has {quote_names(by_name) or 'none'}")
+    return [by_name[name] for name in names]
+
+
+def _weigh(kind: str, values: list[Any], weights: dict[str, float], default: float) -> dict[Any, float]:
+    """Return a weight for each task or class, given the `weights` that the user typed for some of them."""
+    _look_up(kind, values, weights)
+    # Several labels may spell a class alike, as a number in one and as text in another. Both get its weight.
+    return {value: weights.get(str(value), default) for value in values}
+
+
+def make_classifier(args: argparse.Namespace, settings: dict[str, Any]) -> Any:
+    """Return the unfitted classifier that `fit` uses: the plain one, or with `--tune` the tuning one."""
+    if not args.tune:
+        return MultiTaskLMNNClassifier(**settings)
+    classifier, refused = make_tuned_classifier(settings)
+    if refused:
+        raise InputError(f"--tune makes its own choice of {to_flag(refused[0])}; leave out one of the two")
+    return classifier
+
+
+def make_tuned_classifier(settings: dict[str, Any]) -> tuple[MultiTaskLMNNClassifierCV, list[str]]:
+    """Return the tuning classifier with these settings held fixed, and the names of those it cannot hold."""
+    classifier, refused = MultiTaskLMNNClassifierCV(), []
+    for name, value in settings.items():
+        if name in ("gamma0", "gamma"):  # it takes lists of values to try
+            classifier.set_params(**{f"{name}s": [value]})
+        elif name in classifier.get_params() and value != "blend":
+            classifier.set_params(**{name: value})
+        else:
+            refused.append(name)
+    return classifier, refused
+
+
+def fit_preparation(args: argparse.Namespace, categorical: list[str], X: Any) -> ColumnPreparation | None:
+    """Return the step that fills, encodes and scales the columns, fitted to X, or None if none is needed."""
+    if not (categorical or args.standardize or args.missing == "median"):
+        return None
+    return ColumnPreparation(categorical, args.missing == "median", args.standardize).fit(X)
+
+
+def _format_as_flags(settings: dict[str, Any]) -> str:
+    """Return the flags that give the plain classifier these settings, ready to paste into a shell."""
+    words = []
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            texts = [f"{task}={weight}" for task, weight in value.items()]
+        elif isinstance(value, list):
+            texts = [json.dumps(value) if name == "blend" else ",".join(map(str, value))]
+        else:
+            texts = [] if value is None else [str(value)]
+        words += [word for text in texts for word in (to_flag(name), text)]
+    return shlex.join(words)

@@ -1,4 +1,4 @@
-"""`mtlmnn inspect`."""
+"""`mtlmnn inspect`, which describes a saved model."""
 
 import argparse
 from typing import Any
@@ -8,8 +8,9 @@ from .._base.base import fitted_model
 from .._learner import MultiTaskLMNN
 from .._persistence.model_file import load
 from .._pipeline import TableModel
+from .._utils.text import quote_names
 from .output import check_picture, save_picture, show, show_table
-from .tables.base import InputError, listing
+from .tables.base import InputError
 
 _SCALES = {
     None: "none: the columns keep their units",
@@ -22,44 +23,44 @@ _SCALES = {
 
 
 def run(args: argparse.Namespace) -> None:
+    """Print what the model knows and how it was fitted, then its tasks, and with `--plot` draw it."""
     check_picture(args.plot, [args.model])
     model = TableModel.unpack(load(args.model))
     estimator = model.estimator
     if args.plot and not isinstance(estimator, MultiTaskLMNN):
-        raise InputError(
-            f"--plot needs a model that keeps its rows, which {type(estimator).__name__} does not"
-        )
-    for name, fact in _facts(model).items():
+        raise InputError(f"--plot needs a model that keeps its rows, and {type(estimator).__name__} does not")
+    for name, fact in _describe(model).items():
         if fact:
             show(f"{name:<14}{fact}")
     if isinstance(estimator, MultiTaskLMNN):
-        sizes = fitted_model(estimator).labels.sizes
-        tasks = zip(estimator.task_classes_.items(), sizes, strict=True)
+        tasks = zip(estimator.task_classes_.items(), fitted_model(estimator).labels.sizes, strict=True)
         rows = [[str(task), f"{size:,}", f"{len(classes):,}"] for (task, classes), size in tasks]
-        show()
         show_table([["task", "rows", "classes"], *rows])
     if args.plot:
-        save_picture(_overview(estimator), args.plot)
+        save_picture(_draw_overview(estimator), args.plot)
 
 
-def _facts(model: TableModel) -> dict[str, Any]:
-    estimator, columns, preparation = model.estimator, model.columns, model.preparation
-    own = columns or model.own_columns()
-    names = own.features if columns or own.named else None
+def _describe(model: TableModel) -> dict[str, Any]:
+    """Return the text of each line by its title, with a false value where the line does not apply."""
+    estimator, preparation = model.estimator, model.preparation
+    columns = model.columns or model.infer_columns()
+    has_names = model.columns or columns.named
+    layout_flags = ("sheet", "sep", "decimal", "skip_rows", "header", "na_values", "as_typed")
     facts = {
         "estimator": type(estimator).__name__,
-        "columns": f"{estimator.n_features_in_} without names" if names is None else listing(names),
-        "label": columns and listing(columns.labels),
-        "task from": columns
-        and ("file name" if columns.task_per_file else columns.task and repr(columns.task)),
-        "layout": columns and _layout(columns.layout),
-        "classes": not model.has_several_labels and listing(getattr(estimator, "classes_", ())),
-        "categorical": preparation and listing(preparation.categories_),
+        "columns": quote_names(columns.features)
+        if has_names
+        else f"{estimator.n_features_in_} without names",
+        "label": quote_names(columns.labels),
+        "task from": "file name" if columns.task_per_file else columns.task and repr(columns.task),
+        "layout": ", ".join(f"{n}={columns.layout[n]!r}" for n in layout_flags if n in columns.layout),
+        "classes": not model.has_several_labels and quote_names(getattr(estimator, "classes_", ())),
+        "categorical": preparation and quote_names(preparation.categories_),
         "standardized": preparation and preparation.standardize and "yes",
         "gaps": preparation and preparation.fill and "filled with the median",
         "scale": hasattr(estimator, "scale_") and _SCALES.get(estimator.scale_, estimator.scale_),
-        "settings": _assignments(estimator.get_params()),
-        "tuned": _assignments(getattr(estimator, "best_params_", {})),
+        "settings": _format_parameters(estimator.get_params()),
+        "tuned": _format_parameters(getattr(estimator, "best_params_", {})),
     }
     if hasattr(estimator, "dual_gap_"):
         facts["objective"] = f"{estimator.objective_:.6g}"
@@ -69,18 +70,13 @@ def _facts(model: TableModel) -> dict[str, Any]:
     return facts
 
 
-def _layout(layout: dict[str, Any]) -> str:
-    flags = ("sheet", "sep", "decimal", "skip_rows", "header", "na_values", "as_typed")
-    return ", ".join(f"{name}={layout[name]!r}" for name in flags if name in layout)
+def _format_parameters(values: dict[str, Any]) -> str:
+    """Return "name=value, ..." for the parameters that are neither None nor False."""
+    return ", ".join(f"{name}={x}" for name, x in values.items() if x is not None and x is not False)
 
 
-def _assignments(values: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name}={value}" for name, value in values.items() if value is not None and value is not False
-    )
-
-
-def _overview(estimator: MultiTaskLMNN) -> Any:
+def _draw_overview(estimator: MultiTaskLMNN) -> Any:
+    """Return one figure with the convergence on top, the weights in the middle, and the rows below."""
     from matplotlib.figure import Figure
 
     figure: Any = Figure(figsize=(13, 13), layout="constrained")

@@ -1,4 +1,8 @@
-"""`mtlmnn predict` and `mtlmnn transform`."""
+"""`mtlmnn predict` and `mtlmnn transform`, which stream files through a saved model.
+
+Each column of the results keeps one type in every chunk, also in a chunk with no usable row, since a Parquet
+file takes its types from the first.
+"""
 
 import argparse
 import re
@@ -16,160 +20,153 @@ from .._dask.prediction import for_workers
 from .._data.reading import feature_columns
 from .._persistence.model_file import load
 from .._pipeline import TableModel
+from .._utils.arrays import batches
+from .._utils.text import quote_names
 from .cluster import write_folder
-from .output import check_output, check_output_folder, check_task_flags, input_files, progress, read_options
-from .tables.base import InputError, listing
-from .tables.parquet import Piece
-from .tables.queries import Queries, QueryChoices, read_queries
-from .tables.write import write_table, written_columns
+from .output import check_output, check_output_folder, progress
+from .tables.base import InputError, ReadOptions, Source
+from .tables.queries import Queries, QueryReader
+from .tables.read import find_sources
+from .tables.write import read_header, write_table
 
-# A header with a name on each line. A single z1 after other columns may be a sensor's third axis.
+# How many training rows, and how many columns, `--explain` lists. Chosen by judgement.
+_N_REASONS = 3
+
+# Matches the end of a header of results, given with a name on each line. A single z1 after other columns
+# does not count, since it may be a sensor's third axis.
 _RESULT_COLUMNS = re.compile(
-    r"^prediction(_.+)?(\n(.*\n)*(familiarity|proba|contribution)(_.+)?)?\Z|^z1(\nz\d+)+\Z|\Az1\Z",
-    re.MULTILINE,
+    r"(?m)^prediction(_.+)?(\n(.*\n)*(familiarity|proba|contribution)(_.+)?)?\Z|^z1(\nz\d+)+\Z|\Az1\Z"
 )
 
 
 def run(args: argparse.Namespace) -> None:
-    check_task_flags(args)
+    """Load the model, and write a line of results for each record of the files."""
     if args.scheduler:
         check_output_folder(args.output, [args.model, *args.files])
     else:
         check_output(args.output, [args.model, *args.files], "a table of results", _holds_results)
-    model = TableModel.unpack(load(args.model))
-    abstains = getattr(args, "abstain_below", None) is not None
-    asked = {
-        args.command: True,
-        "predict_proba": getattr(args, "proba", False),
-        "explain": getattr(args, "explain", False),
-        "score_samples": abstains,
-    }
-    for needed in filter(asked.get, asked):
-        if not hasattr(model.estimator, needed):
-            raise InputError(f"{args.model} holds a {type(model.estimator).__name__}, which has no {needed}")
+    model, abstains = TableModel.unpack(load(args.model)), args.abstain_below is not None
+    extras = {"predict_proba": args.proba, "explain": args.explain, "score_samples": abstains}
+    for method, is_needed in {args.command: True, **extras}.items():
+        if is_needed and not hasattr(model.estimator, method):
+            raise InputError(f"{args.model} holds a {type(model.estimator).__name__}, which has no {method}")
     if args.scheduler:
         model = replace(model, estimator=for_workers(model.estimator))
-    settings = {"n_jobs": args.n_jobs, "unseen_task": args.unseen_task}
-    model.estimator.set_params(
-        **{name: value for name, value in settings.items() if value and name in model.estimator.get_params()}
-    )
-    if abstains:
+    for name in ("n_jobs", "unseen_task"):
+        if getattr(args, name) and name in model.estimator.get_params():
+            model.estimator.set_params(**{name: getattr(args, name)})
+    if abstains:  # calibrate once here, or each worker would have to
         require_probes(model.estimator)
+    sources = find_sources(args.files)
     if args.scheduler:
-        write_folder(args, model, partial(_results, args=args))
+        write_folder(args, sources, model, partial(_answer, args=args))
     else:
-        write_table(_counted(_results(model, args.files, args)), args.output, input_files(args.files))
+        frames = _with_progress(_answer(model, sources, args))
+        write_table(frames, args.output, [source.path for source in sources])
 
 
 def _holds_results(path: Path) -> bool:
-    """A table of data is as much a CSV file as one of results, so only the last columns tell them apart."""
-    return _RESULT_COLUMNS.search("\n".join(written_columns(path))) is not None
+    """Return whether a table was written by these commands. Only its last columns can tell it from data."""
+    return _RESULT_COLUMNS.search("\n".join(read_header(path))) is not None
 
 
-def _counted(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+def _with_progress(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
     with progress("rows") as bar:
         for frame in frames:
             yield frame
             bar.update(len(frame))
 
 
-def _results(
-    model: TableModel, sources: Sequence[Path | Piece], args: argparse.Namespace
-) -> Iterator[pd.DataFrame]:
+def _answer(model: TableModel, sources: Sequence[Source], args: argparse.Namespace) -> Iterator[pd.DataFrame]:
+    """Yield the output for each chunk of the sources: the columns of `--keep`, and then the results."""
     predicts = args.command == "predict"
-    choices = QueryChoices(args.task, args.task_name, args.task_per_file, args.keep, args.missing)
-    need_task = bool(model.tasks) and not (model.has_several_labels and predicts)
-    for queries in read_queries(sources, read_options(args), choices, model, need_task):
-        found = (predictions if predicts else _coordinates)(model, queries, args)
-        if len(clash := queries.kept.columns.intersection(found.columns)):
-            raise InputError(f"--keep {listing(clash)}: the results have a column of that name")
+    needs_task = bool(model.tasks) and not (model.has_several_labels and predicts)
+    for queries in QueryReader(model, ReadOptions.from_flags(args), needs_task).read(sources):
+        results = _predict(model, queries, args) if predicts else _transform(model, queries)
+        if len(clash := queries.kept.columns.intersection(results.columns)):
+            raise InputError(f"--keep {quote_names(clash)}: the results have a column of that name")
         # A record with gaps keeps its place, so that line n of the output answers record n of the input.
-        found = found.set_axis(np.flatnonzero(queries.usable)).reindex(queries.kept.index)
-        yield pd.concat([queries.kept, found], axis=1)
+        results = results.set_axis(np.flatnonzero(queries.usable)).reindex(queries.kept.index)
+        yield pd.concat([queries.kept, results], axis=1)
 
 
-def _coordinates(model: TableModel, queries: Queries, args: argparse.Namespace) -> pd.DataFrame:
+def _transform(model: TableModel, queries: Queries) -> pd.DataFrame:
+    """Return the mapped rows, in the columns z1, z2 and so on."""
     width = len(model.estimator.get_feature_names_out())
     mapped = np.empty((0, width))
     if len(queries.X):
-        X, task = model.inputs(queries.X, queries.task)
-        mapped = model.estimator.transform(X, **task)
+        X, keywords = model.prepare(queries.X, queries.task)
+        mapped = model.estimator.transform(X, **keywords)
     return pd.DataFrame(np.asarray(mapped), columns=[f"z{at + 1}" for at in range(width)])
 
 
-_LISTED = 3
-# One-hot columns are added up from a table of all columns, which is made for so many cells at a time.
-_SLAB_CELLS = 1 << 19
-
-
-def predictions(model: TableModel, queries: Queries, args: argparse.Namespace) -> pd.DataFrame:
+def _predict(model: TableModel, queries: Queries, args: argparse.Namespace) -> pd.DataFrame:
+    """Return the predictions, and what else the flags ask for. With several labels, each gets its columns."""
     several, estimator = model.has_several_labels, model.estimator
     suffixes = [f"_{name}" for name in model.tasks] if several else [""]
-    classes = estimator.classes_ if several else [estimator.classes_]
-    labels = familiarity = np.empty((0, len(classes)))
-    chances = [np.empty((0, len(known))) for known in classes]
+    class_lists = estimator.classes_ if several else [estimator.classes_]
+    labels = familiarity = np.empty((0, len(suffixes)))
+    probas = [np.empty((0, len(classes))) for classes in class_lists]
     if len(queries.X):
-        X, task = model.inputs(queries.X, queries.task)
-        labels = np.asarray(estimator.predict(X, **task)).reshape(len(X), -1)
+        X, keywords = model.prepare(queries.X, queries.task)
+        labels = np.asarray(estimator.predict(X, **keywords)).reshape(len(X), -1)
         if args.abstain_below is not None:
-            familiarity = estimator.score_samples(X, **task).reshape(len(X), -1)
+            familiarity = estimator.score_samples(X, **keywords).reshape(len(X), -1)
         if args.proba:
-            chances = estimator.predict_proba(X, **task)
-            chances = chances if several else [chances]
-    columns = []
-    for at, suffix in enumerate(suffixes):
-        answer = pd.Series(labels[:, at].tolist(), dtype=_type_of(classes[at]), name=f"prediction{suffix}")
+            probas = estimator.predict_proba(X, **keywords)
+            probas = probas if several else [probas]
+    answers, proba_columns, reasons = [], [], []
+    for at, (suffix, classes) in enumerate(zip(suffixes, class_lists, strict=True)):
+        answer = pd.Series(labels[:, at].tolist(), dtype=_nullable_type(classes), name=f"prediction{suffix}")
         if args.abstain_below is None:
-            columns.append(answer)
+            answers.append(answer)
         else:
             scores = pd.Series(familiarity[:, at], name=f"familiarity{suffix}")
-            columns += [answer.mask(scores < args.abstain_below), scores]
-    if args.proba:
-        for suffix, known, block in zip(suffixes, classes, chances, strict=True):
-            columns.append(pd.DataFrame(block, columns=[f"proba{suffix}_{label}" for label in known]))
-    if args.explain:
-        for at, (suffix, known) in enumerate(zip(suffixes, classes, strict=True)):
-            tasks = np.repeat(estimator.tasks_[at : at + 1], len(queries.X)) if several else queries.task
-            columns.append(_reasons(model, queries.X, tasks, known).add_suffix(suffix))
-    return pd.concat(columns, axis=1)
+            answers += [answer.mask(scores < args.abstain_below), scores]
+        if args.proba:
+            proba_columns.append(pd.DataFrame(probas[at], columns=[f"proba{suffix}_{c}" for c in classes]))
+        if args.explain:
+            task = np.repeat(estimator.tasks_[at : at + 1], len(queries.X)) if several else queries.task
+            reasons.append(_explain(model, queries.X, task, classes).add_suffix(suffix))
+    return pd.concat([*answers, *proba_columns, *reasons], axis=1)
 
 
-def _type_of(names: np.ndarray) -> Any:
-    """A type that allows gaps keeps class 7 from turning into 7.0 beside an empty result."""
+def _nullable_type(names: np.ndarray) -> Any:
+    """Return a pandas type for these classes or tasks that allows gaps, so that 7 never turns into 7.0."""
     return pd.array(names.tolist()).dtype
 
 
-def _reasons(
-    model: TableModel, X: pd.DataFrame, task: np.ndarray | None, classes: np.ndarray
-) -> pd.DataFrame:
-    voter = {"row": "Int64", "task": _type_of(model.estimator.tasks_), "label": _type_of(classes)}
+def _explain(model: TableModel, X: pd.DataFrame, task: Any, classes: np.ndarray) -> pd.DataFrame:
+    """Return the columns of `--explain`: the estimator's three tables, reshaped to one line for each row."""
+    estimator, class_type = model.estimator, _nullable_type(classes)
+    row_types = {"row": "Int64", "task": _nullable_type(estimator.tasks_), "label": class_type}
     if model.has_several_labels or len(model.tasks) == 1:
-        del voter["task"]
-    types = {"runner_up": _type_of(classes), "exact": "boolean"}
-    for fields in (voter | {"share": float}, {"column": "string", "contribution": float}):
-        types |= {f"{name}_{rank + 1}": own for rank in range(_LISTED) for name, own in fields.items()}
-    parts = list(_explained(model, X, task)) or [pd.DataFrame()]
-    return pd.concat(parts, ignore_index=True).reindex(columns=list(types)).astype(types)
+        del row_types["task"]
+    types = {"runner_up": class_type, "exact": "boolean"}
+    for fields in (row_types | {"share": float}, {"column": "string", "contribution": float}):
+        types |= {f"{name}_{rank + 1}": fields[name] for rank in range(_N_REASONS) for name in fields}
 
-
-def _explained(model: TableModel, X: pd.DataFrame, task: np.ndarray | None) -> Iterator[pd.DataFrame]:
-    prepared, owners = feature_columns(model.estimator), list(X)
-    if preparation := model.preparation:
-        encoded = [name for name, values in preparation.categories_.items() for _ in values]
-        owners = preparation.number_columns_ + encoded
-    count = _LISTED if len(owners) == X.shape[1] else len(owners)
-    size = _SLAB_CELLS // count + 1
-    for slab in (slice(begin, begin + size) for begin in range(0, len(X), size)):
-        rows, keywords = model.inputs(X.iloc[slab], None if task is None else task[slab])
-        answers, voters, columns = model.estimator.explain(rows, **keywords, n_rows=_LISTED, n_columns=count)
-        columns["column"] = columns["column"].map(dict(zip(prepared, owners, strict=True)))
+    # The one-hot columns of a category are added up, for which every column's contribution is needed.
+    origins = model.preparation.source_columns if model.preparation else list(X)
+    origin_of = dict(zip(feature_columns(estimator), origins, strict=True))
+    n_columns = _N_REASONS if len(origins) == X.shape[1] else len(origins)
+    frames = []
+    for batch in batches(len(X), 4 * n_columns):  # the table of columns has four numbers in each line
+        inputs, keywords = model.prepare(X.iloc[batch], None if task is None else task[batch])
+        answers, rows, columns = estimator.explain(inputs, **keywords, n_rows=_N_REASONS, n_columns=n_columns)
+        columns["column"] = columns["column"].map(origin_of)
         columns = columns.groupby(["query", "column"], sort=False)["contribution"].sum().reset_index("column")
         columns = columns.sort_values("contribution", ascending=False, kind="stable")
-        voters["row"] += 1  # as the command line counts
-        yield pd.concat([answers.astype(object), *_by_rank(voters), *_by_rank(columns)], axis=1)
+        rows["row"] += 1  # the command line counts from 1
+        reasons = _split_by_rank(rows) + _split_by_rank(columns)
+        frames.append(pd.concat([answers.astype(object), *reasons], axis=1))
+    return pd.concat(frames or [pd.DataFrame()], ignore_index=True).reindex(columns=list(types)).astype(types)
 
 
-def _by_rank(table: pd.DataFrame) -> list[pd.DataFrame]:
-    """Each query's first lines, then its second, and so on. As objects, whole numbers survive gaps."""
+def _split_by_rank(table: pd.DataFrame) -> list[pd.DataFrame]:
+    """Return a table of each query's first lines, one of its second lines, and so on, with numbered columns.
+
+    The cells become objects, so that whole numbers survive beside the gaps of a query with fewer lines.
+    """
     ranks = table.groupby("query").cumcount().to_numpy()
-    return [table[ranks == rank].astype(object).add_suffix(f"_{rank + 1}") for rank in range(_LISTED)]
+    return [table[ranks == rank].astype(object).add_suffix(f"_{rank + 1}") for rank in range(_N_REASONS)]

@@ -1,4 +1,9 @@
-"""Archives of arrays that are safe to open."""
+"""Archives of arrays that are safe to open, which is the form of model files and of checkpoints.
+
+An archive is an uncompressed `.npz` file. Its member "header" holds JSON with the kind of file, the version
+of its format, the names of the arrays, and any further content. Reading runs no code from the file, and
+checks every size before it allocates, so a damaged or hostile file can only raise `ArchiveError`.
+"""
 
 import json
 import math
@@ -14,6 +19,7 @@ from numpy.lib import format as npy
 from .files import StrPath, atomic_write
 
 _HEADER = "header"
+# The kinds of NumPy type that need no pickle: booleans, numbers, fixed-width text and times.
 _PLAIN_KINDS = "biufSUmM"
 
 
@@ -22,6 +28,8 @@ class ArchiveError(ValueError):
 
 
 class Archive(NamedTuple):
+    """What a file holds: the version of its format, its parsed JSON content, and its arrays by name."""
+
     version: int
     content: Any
     arrays: dict[str, np.ndarray]
@@ -35,7 +43,10 @@ def write_archive(
     arrays: Mapping[str, np.ndarray],
     sources: Sequence[Path] = (),
 ) -> None:
-    """Atomically write an `.npz` file of `arrays`, plus a JSON header that holds `content`."""
+    """Write `arrays`, and a `content` that JSON can hold, as an archive of this `kind` and `version`.
+
+    The file appears whole or not at all, and is no more readable than the `sources` of its data.
+    """
     # The header lists the arrays because no checksum covers a zip file's own directory.
     fields = {"format": kind, "version": version, "arrays": list(arrays), "content": content}
     header = json.dumps(fields, allow_nan=False)
@@ -52,7 +63,7 @@ def write_archive(
 
 
 def is_archive(path: StrPath, kind: str) -> bool:
-    """Whether the file's header says that it is of this kind, in any version."""
+    """Return whether the file's header says that it is of this kind, in any version."""
     try:
         with zipfile.ZipFile(path) as archive:
             return bool(_read_header(archive)["format"] == kind)
@@ -65,9 +76,12 @@ def _read_header(archive: zipfile.ZipFile) -> Any:
 
 
 def read_archive(path: StrPath, kind: str, newest_version: int) -> Archive:
-    """Read what `write_archive` wrote. No code runs, and the arrays take no more memory than the file."""
+    """Return what `write_archive` wrote. The arrays take no more memory than the file.
+
+    Raises `ArchiveError` if the file is damaged, is of another `kind`, or is newer than `newest_version`.
+    """
     with open(path, "rb") as stream:
-        if stream.read(2) != b"PK":
+        if stream.read(2) != b"PK":  # how every zip file starts, even one that has been cut short
             raise ArchiveError(f"{path} is not an {kind} file")
         try:
             with zipfile.ZipFile(stream) as archive:
@@ -94,6 +108,7 @@ def read_archive(path: StrPath, kind: str, newest_version: int) -> Archive:
 
 
 def _check_sizes(archive: zipfile.ZipFile, file_size: int) -> None:
+    """Raise if the members could unpack to more bytes than the file has."""
     members = archive.infolist()
     if any(member.compress_type != zipfile.ZIP_STORED for member in members):
         raise ValueError("it has been compressed, which the format does not allow")
@@ -103,6 +118,7 @@ def _check_sizes(archive: zipfile.ZipFile, file_size: int) -> None:
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """Return a member in native byte order. Its shape is checked first, since NumPy allocates by it."""
     size = archive.getinfo(name).file_size
     with archive.open(name) as member:
         if npy.read_magic(member) != (1, 0):

@@ -1,4 +1,8 @@
-"""Writing files so that they are replaced whole or not at all, and expose no more than their sources."""
+"""Writing files so that they are replaced whole or not at all, and expose no more than their sources.
+
+The bytes go to a draft, a hidden file beside the target, which is renamed once it is complete. A stream, such
+as a pipe or /dev/stdout, cannot be replaced, and is written to in place.
+"""
 
 import errno
 import glob
@@ -23,8 +27,8 @@ class _Stream(io.FileIO):
         return False
 
 
-def _descriptor(path: StrPath) -> int | None:
-    """The open descriptor that a name such as /dev/stdout stands for, if it does."""
+def _find_descriptor(path: StrPath) -> int | None:
+    """Return the open file descriptor that a name such as /dev/stdout stands for, or None."""
     link = Path(path)
     while link.exists():
         if link.name.isdecimal() and link.parent.resolve() == Path("/dev/fd").resolve():
@@ -36,8 +40,8 @@ def _descriptor(path: StrPath) -> int | None:
 
 
 def is_stream(path: StrPath) -> bool:
-    """Whether `path` is written to in place: a pipe, a device or an open descriptor."""
-    return _descriptor(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
+    """Return whether `path` is written to in place: a pipe, a device or an open descriptor."""
+    return _find_descriptor(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
 
 
 def require_writable(path: StrPath) -> None:
@@ -45,10 +49,11 @@ def require_writable(path: StrPath) -> None:
     if os.path.exists(path) and not os.access(path, os.W_OK):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     if os.path.isdir(path) or not is_stream(path):
-        _group_of_new_files(Path(os.path.realpath(path)).parent)
+        _probe_folder(Path(os.path.realpath(path)).parent)
 
 
-def _group_of_new_files(folder: Path) -> int:
+def _probe_folder(folder: Path) -> int:
+    """Create a temporary file in the folder, which raises if that is not allowed, and return its group."""
     try:
         with tempfile.TemporaryFile(dir=folder) as probe:
             return os.fstat(probe.fileno()).st_gid
@@ -57,21 +62,27 @@ def _group_of_new_files(folder: Path) -> int:
 
 
 def allowed_mode(target: Path, sources: Sequence[Path]) -> int:
-    """The most permissions with which a new `target` is open to nobody who cannot read all the `sources`."""
-    group, mode = _group_of_new_files(target.parent), 0o777
+    """Return the widest permission bits under which a new `target` exposes nothing of the `sources`.
+
+    A model holds its training rows, so nobody may read it who cannot read all the files that they came from.
+    """
+    group, mode = _probe_folder(target.parent), 0o777
     # A closed folder on the way protects a file too, unless the target is also inside it.
     folders = {folder for source in sources for folder in source.resolve().parents} - set(target.parents)
     for path in filter(Path.exists, [*sources, *folders]):
         status = path.stat()
+        # What counts is permission to enter a folder, or to read a file.
         granted = status.st_mode & (0o111 if stat.S_ISDIR(status.st_mode) else 0o444)
         if not granted & stat.S_IRWXO:
             mode &= ~stat.S_IRWXO
+        # If the groups differ, the target's group counts among the others for this source.
         if not granted & (stat.S_IRWXG if status.st_gid == group else stat.S_IRWXO):
             mode &= ~stat.S_IRWXG
     return mode
 
 
 def _draft_prefix(target: Path) -> str:
+    """Return how the names of this file's drafts begin."""
     # A long name must be cut to leave room, and its checksum keeps it apart from others that begin alike.
     name = target.name
     return f".{name}" if len(name) <= 50 else f".{name[:50]}~{zlib.crc32(os.fsencode(name)):08x}"
@@ -92,7 +103,7 @@ def atomic_write(path: StrPath, sources: Sequence[Path] = ()) -> Iterator[IO[byt
     It is no more readable than the file that it replaces, or than the `sources` of its content.
     """
     if is_stream(path):
-        descriptor = _descriptor(path)
+        descriptor = _find_descriptor(path)
         with io.BufferedWriter(_Stream(path if descriptor is None else os.dup(descriptor), "wb")) as stream:
             yield stream
         return
@@ -108,6 +119,7 @@ def atomic_write(path: StrPath, sources: Sequence[Path] = ()) -> Iterator[IO[byt
             os.fsync(stream.fileno())
         os.replace(draft, target)
     except OSError as error:
+        # The user knows the target's name, and not the draft's.
         if error.errno and error.filename in (None, str(draft)):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise

@@ -25,6 +25,7 @@ def load_isolet() -> Bunch:
     folder = files("mtlmnn.datasets")
     with (folder / "isolet.npz").open("rb") as file, np.load(file, allow_pickle=False) as stored:
         return Bunch(
+            # The values are stored as whole multiples of one step, which keeps the file small.
             data=stored["steps"].astype(np.float32) * np.float32(stored["step"]),
             target=stored["target"].astype(np.int64),
             task=stored["task"].astype(np.int64),

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn import metrics
 
 from mtlmnn._cli.evaluation import METHODS, comparison
-from mtlmnn._cli.evaluation.comparison import Holdout, hold_out, verdict
+from mtlmnn._cli.evaluation.comparison import draw_holdout, judge
 from mtlmnn._cli.tables.training import TrainingTable
 
 EVALUATE = "evaluate train.csv --label kind --task site --splits 2"
@@ -91,14 +91,14 @@ def test_a_rare_class_shows_in_the_majority_and_the_other_figures(run):
 
 def test_the_figures_are_scikit_learn_s():
     random = np.random.default_rng(0)
-    y, chance, weight = random.integers(2, size=50), random.random(50), random.random(50)
-    rows = {"split": 0, "task": 0, "class": y, "weight": weight, "m": (chance > 0.5) != y, "m chance": chance}
-    found = comparison._figures(pd.DataFrame(rows), "m").iloc[0]
+    y, proba, weight = random.integers(2, size=50), random.random(50), random.random(50)
+    rows = {"split": 0, "task": 0, "class": y, "weight": weight, "m": (proba > 0.5) != y, "m proba": proba}
+    found = comparison._score(pd.DataFrame(rows), "m").iloc[0]
     assert found[["error", "balanced_accuracy", "auc"]].tolist() == pytest.approx(
         [
-            100 - 100 * metrics.accuracy_score(y, chance > 0.5, sample_weight=weight),
-            100 * metrics.balanced_accuracy_score(y, chance > 0.5, sample_weight=weight),
-            metrics.roc_auc_score(y, chance, sample_weight=weight),
+            100 - 100 * metrics.accuracy_score(y, proba > 0.5, sample_weight=weight),
+            100 * metrics.balanced_accuracy_score(y, proba > 0.5, sample_weight=weight),
+            metrics.roc_auc_score(y, proba, sample_weight=weight),
         ]
     )
 
@@ -107,7 +107,7 @@ def test_every_method_ranks_the_right_class_first(run):
     y = np.arange(80) % 2
     frame = pd.DataFrame({"a": np.random.default_rng(0).normal(9 * y), "t": np.arange(80) // 40, "y": y})
     report = report_of(run, frame, "--task t --splits 1 --tune")
-    assert {name: own["auc"] for name, own in report["mean"].items()} == dict.fromkeys(METHODS, 1) | {
+    assert {name: figures["auc"] for name, figures in report["mean"].items()} == dict.fromkeys(METHODS, 1) | {
         "majority": 0.5
     }
 
@@ -128,7 +128,7 @@ def test_the_noise_is_a_paired_interval_that_reused_rows_do_not_shrink(repeats):
         {"task": 0, "unit": range(40), "class": 0, "weight": 1, "tuned": ours, "forest": rival}
     )
     rows = pd.concat([rows.assign(split=number) for number in range(repeats)], ignore_index=True)
-    found = verdict(rows, ["tuned", "forest"], Holdout("rows", 0.3, [], None), balanced=False)
+    found = judge(rows, ["tuned", "forest"], "rows", balanced=False)
     interval = stats.ttest_rel(100.0 * rival, 100.0 * ours).confidence_interval()
     assert (found["gain"] - found["noise"], found["gain"] + found["noise"]) == pytest.approx(interval)
 
@@ -151,9 +151,9 @@ def test_rows_that_belong_together_stay_on_one_side(run, flags):
 
 def test_each_task_takes_its_turn_and_the_last_rows_are_each_task_s():
     table = TrainingTable(None, [], None, np.zeros(12), np.tile(list("abc"), 4))
-    tests = hold_out(table, "tasks", 0.3, 5, 0).tests
+    tests = draw_holdout(table, "tasks", 0.3, 5, 0).tests
     assert sorted("".join(table.task[test]) for test in tests) == ["aaaa", "bbbb", "cccc"]
-    assert np.flatnonzero(*hold_out(table, "last rows", 0.3, 5, 0).tests).tolist() == [9, 10, 11]
+    assert np.flatnonzero(*draw_holdout(table, "last rows", 0.3, 5, 0).tests).tolist() == [9, 10, 11]
 
 
 def test_a_sorted_table_is_noticed_in_order(run):

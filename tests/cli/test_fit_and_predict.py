@@ -7,13 +7,12 @@ import pandas as pd
 import pytest
 
 import mtlmnn
-from mtlmnn._cli.tables import base as table
 
 FIT = "fit train.csv --label kind --task site -o model.npz"
 
 
 def test_labels_come_back_as_typed_in_the_order_of_the_rows(run, frame, model, monkeypatch):
-    monkeypatch.setattr(table, "CHUNK_CELLS", 64)
+    monkeypatch.setattr("mtlmnn._utils.arrays.BATCH_VALUES", 128)
     new = frame.sample(frac=1, random_state=0).assign(id=[f"{n:04}" for n in range(150)])
     new[["b", "id", "site", "a"]].rename(columns=str.upper).to_csv(
         "new.csv", index=False, sep=";", decimal=","
@@ -34,7 +33,7 @@ def test_results_are_those_of_the_python_interface(run, frame, model):
 
 
 def test_memory_does_not_grow_with_the_file(run, frame, model, monkeypatch):
-    monkeypatch.setattr(table, "CHUNK_CELLS", 4000)
+    monkeypatch.setattr("mtlmnn._utils.arrays.BATCH_VALUES", 8000)
     peaks = []
     for copies in (20, 120):
         pd.concat([frame] * copies).to_csv("big.csv", index=False)
@@ -94,7 +93,7 @@ def test_preparation_is_stored_in_the_model(run, frame):
 def test_a_dropped_row_keeps_its_place(run, frame, chunk_cells, monkeypatch):
     frame.assign(kind=frame["a"].round().astype(int)).to_csv("train.csv", index=False)
     run(FIT)
-    monkeypatch.setattr(table, "CHUNK_CELLS", chunk_cells)
+    monkeypatch.setattr("mtlmnn._utils.arrays.BATCH_VALUES", 2 * chunk_cells)
     Path("new.csv").write_text("site,a,b\n1,?,0\n1.0,3,0\n,1,0\n")
     result = run("predict model.npz new.csv --missing drop --keep b")
     assert result.out == "b,prediction\n0,\n0,3\n0,\n" and "2 row(s)" in result.err

@@ -15,7 +15,7 @@ def test_the_checkpoint_stays_until_the_model_is_saved(run, frame, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("mtlmnn._cli.fit.write_model", disk_full)
         assert run(f"{FIT} --checkpoint progress").status == 1
-    seconds = read_archive("progress", "mtlmnn checkpoint", 2).arrays["history_seconds"].tolist()
+    seconds = read_archive("progress", "mtlmnn checkpoint", 3).arrays["history_seconds"].tolist()
 
     refused = run(f"{FIT} --checkpoint progress --push-weight 7")
     assert refused.status == 1

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 
 import mtlmnn
 from child import output_of
-from mtlmnn._cli import parser as settings
+from mtlmnn._cli.parser import build_parser, to_flag
 
 FIT = "fit train.csv --label kind --task site -o other.npz"
 
@@ -22,6 +23,8 @@ FIT = "fit train.csv --label kind --task site -o other.npz"
         ("fit train.csv --label kind -o train.csv", "also an input"),
         ("fit train.csv --label kind -o no/other.npz", "no folder"),
         (f"{FIT} --n-neighbors 0", "Got 0 instead. (see --n-neighbors)"),
+        (f"{FIT} --decision lottery", "'vote'"),
+        (f"{FIT} --max-memory lots", "needs a size such as 500M or 2G, not 'lots'"),
         (f"{FIT} --n-components 9", "(see --n-components)"),
         (f"{FIT} --gamma 3=1", "no task '3'"),
         (f"{FIT} --task-per-file", "one way only"),
@@ -40,7 +43,7 @@ FIT = "fit train.csv --label kind --task site -o other.npz"
         ("evaluate train.csv --label kind --test-fraction 2", "between 0 and 1"),
         ("evaluate train.csv --label kind --hold-out-tasks", "two or more tasks"),
         ("evaluate train.csv --label kind --group site --in-order", "not allowed with"),
-        ("evaluate train.csv --label kind --methods svm", "'svm' is not one of"),
+        ("evaluate train.csv --label kind --methods svm", "forest, not 'svm'"),
         ("evaluate train.csv --label kind --methods union", "none of these --methods"),
         ("inspect model.npz --plot out.doc", ".png"),
         ("frobnicate", "invalid choice"),
@@ -90,7 +93,7 @@ def test_a_reader_that_leaves_early_ends_the_process_quietly(frame, model):
         assert process.stderr.read() == b""
 
 
-def test_help_needs_no_scikit_learn_and_gives_the_true_defaults():
+def test_help_needs_no_scikit_learn():
     printed = output_of("""
         import sys
         from mtlmnn._cli import main
@@ -101,11 +104,19 @@ def test_help_needs_no_scikit_learn_and_gives_the_true_defaults():
                 print("sklearn" in sys.modules)
     """)
     assert "True" not in printed and printed.endswith("False")
-    defaults = mtlmnn.MultiTaskLMNNClassifier().get_params()
-    shown = [
-        name for name in settings._SETTINGS if defaults[name] is not None and defaults[name] is not False
+
+
+def test_help_gives_the_true_defaults(run):
+    text = " ".join(run("fit --help").out.partition("settings of the estimator")[2].split())
+    shown = dict(re.findall(r"(--[\w-]+) (?:(?!--).)*?\(default: (\S+)\)", text))
+    args = build_parser().parse_args([*FIT.split(), *(f"{flag}={value}" for flag, value in shown.items())])
+    found = {name: getattr(args, name) for name in args.settings if to_flag(name) in shown}
+    defaults = mtlmnn.MultiTaskLMNNClassifier(random_state=0).get_params()
+    defaults["gamma"] = [("", defaults["gamma"])]  # as the flag holds a weight for no task in particular
+    has_default = [
+        name for name in args.settings if defaults[name] is not None and defaults[name] is not False
     ]
-    assert {name: defaults[name] for name in shown} == settings.DEFAULTS
+    assert found == {name: defaults[name] for name in has_default}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import mtlmnn
-from mtlmnn._cli.tables import base as table
 
 
 def test_the_reasons_are_those_of_the_python_interface(run, frame, model):
@@ -15,11 +14,11 @@ def test_the_reasons_are_those_of_the_python_interface(run, frame, model):
     answers, voters, columns = mtlmnn.load("model.npz").explain(new[["a", "b"]], task=new["site"])
     assert result["runner_up"].tolist() == answers["runner_up"].tolist()
     for rank in range(3):
-        own = voters[rank::3]
-        assert result[f"row_{rank + 1}"].tolist() == [str(row + 1) for row in own["row"]]
-        assert result[f"label_{rank + 1}"].tolist() == frame["kind"][own["row"]].tolist()
+        ranked = voters[rank::3]
+        assert result[f"row_{rank + 1}"].tolist() == [str(row + 1) for row in ranked["row"]]
+        assert result[f"label_{rank + 1}"].tolist() == frame["kind"][ranked["row"]].tolist()
         assert result[f"task_{rank + 1}"].tolist() == new["site"].astype(str).tolist()
-        assert result[f"share_{rank + 1}"].map(float).tolist() == own["share"].tolist()
+        assert result[f"share_{rank + 1}"].map(float).tolist() == ranked["share"].tolist()
     assert result["contribution_1"].map(float).tolist() == columns["contribution"][::2].tolist()
     assert [set(result[f"column_{rank}"]) for rank in (1, 2, 3)] == [{"a"}, {"b"}, {""}]
 
@@ -40,7 +39,7 @@ def test_a_column_of_categories_counts_as_one_and_names_stay_text(run, frame):
 
 
 def test_rows_keep_their_places_and_columns_their_types_among_gaps(run, frame, model, monkeypatch):
-    monkeypatch.setattr(table, "CHUNK_CELLS", 40)
+    monkeypatch.setattr("mtlmnn._utils.arrays.BATCH_VALUES", 80)
     place = np.arange(150)
     frame.assign(a=np.where(place < 30, np.nan, frame["a"] + 99 * (place % 2))).to_csv("new.csv", index=False)
     assert (

@@ -46,7 +46,7 @@ def test_evaluate_gives_every_method_the_weights(run, rows):
         report = json.loads(run(f"evaluate rows.csv --label kind --splits 1 --json {flags}").out)
         # Older scikit-learn grows its trees to pure leaves, whatever the rows weigh.
         assert report["mean"].pop("forest")["error"] >= least
-        assert all(least <= own["error"] <= most for own in report["mean"].values())
+        assert all(least <= figures["error"] <= most for figures in report["mean"].values())
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,18 @@
-"""What `evaluate` and `demo` measure."""
+"""`mtlmnn evaluate` and `mtlmnn demo`: our classifiers beside ordinary ones, on held-out rows.
 
-# By their keys in the JSON. The baselines learn no metric.
-BASELINES = {"majority": "majority", "logistic": "logistic", "forest": "forest", "euclidean": "Euclidean"}
+`commands` runs the two and prints the report. `comparison` draws the splits, and works out the report from
+each method's answers. `methods` fits the methods on one split, with the help of `baselines`.
+"""
+
+# The title of each method, by its name in `--methods` and in the JSON. The parser reads this, so this file
+# must not import scikit-learn.
 METHODS = {
     "euclidean": "Euclidean",
     "per_task": "per-task",
     "union": "union",
     "mt_lmnn": "mt-LMNN",
     "tuned": "tuned",
-} | BASELINES
+    "majority": "majority",
+    "logistic": "logistic",
+    "forest": "forest",
+}

@@ -1,87 +1,109 @@
-"""The ordinary classifiers that a user would try instead."""
+"""The ordinary classifiers that a user would try instead of ours.
 
+Each function takes a `LabelSplit`, and returns the test rows' probabilities, of shape (n_test, n_classes).
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-_MOST_TASK_COLUMNS = 200
-_PENALTIES = (0.03, 1.0)
-
 
 @dataclass(frozen=True)
-class Problem:
-    """One label, with its classes and tasks as codes. Each rival returns the test rows' probabilities."""
+class LabelSplit:
+    """One label column in one split. Every array has an entry for each row of the table."""
 
     X: np.ndarray
-    codes: np.ndarray
-    n_classes: int
-    task: np.ndarray
+    classes: np.ndarray  # the sorted names of the classes
+    y: np.ndarray  # positions in `classes`, or -1 where the row lacks this label
+    task: np.ndarray  # as codes from 0
     weights: np.ndarray
-    train: np.ndarray
+    train: np.ndarray  # the masks of the rows to train and to test on, both without those that lack the label
     test: np.ndarray
 
-    def class_totals(self) -> np.ndarray:
-        """The training weight of each class in each task. A task with none gets that of all tasks."""
-        totals = np.zeros((self.task.max() + 1, self.n_classes))
-        np.add.at(totals, (self.task[self.train], self.codes[self.train]), self.weights[self.train])
+    def sum_class_weights(self) -> np.ndarray:
+        """Return the training weights, of shape (n_tasks, n_classes). A task with none gets those of all."""
+        totals = np.zeros((self.task.max() + 1, len(self.classes)))
+        np.add.at(totals, (self.task[self.train], self.y[self.train]), self.weights[self.train])
         return np.where(totals.any(axis=1, keepdims=True), totals, totals.sum(axis=0))
 
-
-def majority(problem: Problem) -> np.ndarray:
-    totals = problem.class_totals()
-    return (totals / totals.sum(axis=1, keepdims=True))[problem.task[problem.test]]
-
-
-def forest(problem: Problem, n_jobs: int | None, seed: int | None) -> np.ndarray:
-    return _pooled(RandomForestClassifier(n_jobs=n_jobs, random_state=seed), problem)
-
-
-def logistic(problem: Problem, seed: int | None) -> np.ndarray:
-    """A quarter of the training rows choose the penalty, and whether each task gets a model of its own."""
-    problem = replace(problem, X=StandardScaler().fit(problem.X[problem.train]).transform(problem.X))
-    has_own_rows = np.isin(problem.task[problem.test], problem.task[problem.train]).any()
-    ways = [_pooled, _by_task] if problem.task.any() and has_own_rows else [_pooled]
-    choices = [partial(way, LogisticRegression(C=C, max_iter=300)) for way in ways for C in _PENALTIES]
-    aside = np.zeros_like(problem.train)
-    aside[np.random.default_rng(seed).permutation(np.flatnonzero(problem.train))[3::4]] = True
-    inner = replace(problem, train=problem.train & ~aside, test=aside)
-
-    def brier_score(choice: Any) -> float:
-        misses = choice(inner) - np.eye(problem.n_classes)[problem.codes[aside]]
-        return problem.weights[aside] @ (misses**2).sum(axis=1)
-
-    return (min(choices, key=brier_score) if aside.any() else choices[0])(problem)
+    def with_class_weight(self, class_weight: str | dict[Any, float] | None) -> "LabelSplit":
+        """Return a copy whose weights include the estimator's `class_weight`, which balances within tasks."""
+        if class_weight is None:
+            return self
+        if isinstance(class_weight, dict):
+            factors = np.array([class_weight[name] for name in self.classes.tolist()])[self.y]
+        else:
+            totals = self.sum_class_weights()
+            means = totals.sum(axis=1, keepdims=True) / np.count_nonzero(totals, axis=1, keepdims=True)
+            factors = (means / np.where(totals > 0, totals, np.inf))[self.task, self.y]
+        return replace(self, weights=self.weights * factors, train=self.train & (factors > 0))
 
 
-def _chances(model: Any, problem: Problem, X: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
-    classes, weights = np.unique(problem.codes[train]), problem.weights[train]
-    chances = np.zeros((np.count_nonzero(test), problem.n_classes))
-    if len(classes) == 1 or not test.any():
-        chances[:, classes] = 1
-        return chances
-    model.fit(X[train], problem.codes[train], weights / weights.mean() if np.ptp(weights) else None)
-    chances[:, classes] = model.predict_proba(X[test])
-    return chances
+def predict_majority(split: LabelSplit) -> np.ndarray:
+    """Return for each test row the shares of the classes in its task."""
+    totals = split.sum_class_weights()
+    return (totals / totals.sum(axis=1, keepdims=True))[split.task[split.test]]
 
 
-def _pooled(model: Any, problem: Problem) -> np.ndarray:
-    """One model, which sees the task as columns of 0 and 1."""
-    sizes = np.bincount(problem.task[problem.train])
-    shown = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MOST_TASK_COLUMNS)]
-    X = np.hstack([problem.X, problem.task[:, None] == shown]) if len(shown) > 1 else problem.X
-    return _chances(model, problem, X, problem.train, problem.test)
+def predict_logistic(split: LabelSplit, seed: int | None) -> np.ndarray:
+    """Fit logistic regression to standardised columns, and return its probabilities.
+
+    A quarter of the training rows choose, by the Brier score, between a strong penalty and the default one,
+    and between a model for each task and one for all.
+    """
+    split = replace(split, X=StandardScaler().fit(split.X[split.train]).transform(split.X))
+    tasks_are_known = np.isin(split.task[split.test], split.task[split.train]).any()
+    ways = [predict_pooled, _predict_by_task] if split.task.any() and tasks_are_known else [predict_pooled]
+    # scikit-learn 1.10 deprecates C in favour of its inverse, alpha.
+    has_alpha = "alpha" in LogisticRegression().get_params()
+    penalties = [{"alpha": 1 / C} if has_alpha else {"C": C} for C in (0.03, 1.0)]
+    candidates = [partial(way, LogisticRegression(max_iter=300, **p)) for way in ways for p in penalties]
+    validation = np.zeros_like(split.train)
+    validation[np.random.default_rng(seed).permutation(np.flatnonzero(split.train))[3::4]] = True
+    inner = replace(split, train=split.train & ~validation, test=validation)
+
+    def brier_score(predict: Callable[[LabelSplit], np.ndarray]) -> float:
+        residuals = predict(inner) - np.eye(len(split.classes))[split.y[validation]]
+        return split.weights[validation] @ (residuals**2).sum(axis=1)
+
+    best = min(candidates, key=brier_score) if validation.any() else candidates[0]
+    return best(split)
 
 
-def _by_task(model: Any, problem: Problem) -> np.ndarray:
-    chances = majority(problem)
-    for task in np.unique(problem.task[problem.train]):
-        own = problem.task == task
-        chances[own[problem.test]] = _chances(
-            model, problem, problem.X, own & problem.train, own & problem.test
-        )
-    return chances
+def predict_pooled(model: Any, split: LabelSplit) -> np.ndarray:
+    """Fit one scikit-learn `model` to all tasks, and return its probabilities.
+
+    It sees the task as one-hot columns. Only the 200 largest tasks get one, to bound the memory.
+    """
+    sizes = np.bincount(split.task[split.train])
+    largest = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), 200)]
+    if len(largest) > 1:
+        split = replace(split, X=np.hstack([split.X, split.task[:, None] == largest]))
+    return _fit_and_predict(model, split)
+
+
+def _predict_by_task(model: Any, split: LabelSplit) -> np.ndarray:
+    """Fit the model to each task in turn. A task without training rows gets the classes' overall shares."""
+    proba = predict_majority(split)
+    for task in np.unique(split.task[split.train]):
+        in_task = split.task == task
+        task_split = replace(split, train=split.train & in_task, test=split.test & in_task)
+        proba[in_task[split.test]] = _fit_and_predict(model, task_split)
+    return proba
+
+
+def _fit_and_predict(model: Any, split: LabelSplit) -> np.ndarray:
+    """Return the model's probabilities, with zeros for the classes that the training rows lack."""
+    y, weights = split.y[split.train], split.weights[split.train]
+    seen, proba = np.unique(y), np.zeros((np.count_nonzero(split.test), len(split.classes)))
+    if len(seen) == 1 or not split.test.any():
+        proba[:, seen] = 1
+    else:
+        model.fit(split.X[split.train], y, weights / weights.mean() if np.ptp(weights) else None)
+        proba[:, seen] = model.predict_proba(split.X[split.test])
+    return proba

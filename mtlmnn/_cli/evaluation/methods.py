@@ -1,166 +1,161 @@
-"""Each method's answers for the test rows of one split."""
+"""Fit each of the compared methods on one split, and get its probabilities for the test rows."""
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
 
 from ..._classifier import MultiTaskLMNNClassifier
 from ..._lmnn import LMNN
 from ..tables.training import TrainingTable
-from . import baselines as rivals
+from .baselines import LabelSplit, predict_logistic, predict_majority, predict_pooled
 
+# The user's settings that also apply to the single-task LMNNs, and to the rule that decides under them.
 _SOLVER_SETTINGS = "n_neighbors retarget tol max_iter n_components max_anchors max_memory n_jobs"
-_VOTE_SETTINGS = (
+_RULE_SETTINGS = (
     "n_neighbors push_weight n_voters decision bandwidth ridge calibration blend temperature n_jobs"
 )
 
 
-class Label(NamedTuple):
-    classes: pd.Index
-    codes: np.ndarray  # -1 where a row lacks the label
+class SplitRunner:
+    """Runs the methods on one split of a table.
 
+    Parameters
+    ----------
+    table : TrainingTable
+        Its X is ready to fit: filled in and encoded as this split's training rows decide.
+    test : ndarray of bool, shape (n_rows,)
+        The rows to test on.
+    classifier : estimator
+        What `mtlmnn fit` would use. The other methods follow its settings where they can.
+    gaps : dict of lists
+        By method. Each fit appends the optimality gap that it proved.
 
-class Answers(NamedTuple):
-    """For the test rows that have the label."""
+    Attributes
+    ----------
+    labels : list of LabelSplit
+        One for each label column.
+    """
 
-    guesses: np.ndarray  # codes of classes
-    chances: np.ndarray  # of the last class
+    def __init__(self, table: TrainingTable, test: np.ndarray, classifier: Any, gaps: dict[str, Any]) -> None:
+        self.table, self.test, self.classifier, self.scale = table, test, classifier, classifier.scale
+        self.X, self.gaps, n_rows = table.X.to_numpy(), gaps, len(test)
+        self.task = np.zeros(n_rows, int) if table.task is None else pd.factorize(table.task, sort=True)[0]
+        weights = np.ones(n_rows) if table.weights is None else table.weights
+        self.labels = []
+        for column in table.y.reshape(n_rows, -1).T:
+            y, classes = pd.factorize(column, sort=True)
+            train, tested = (y >= 0) & ~test, (y >= 0) & test
+            self.labels.append(LabelSplit(self.X, classes, y, self.task, weights, train, tested))
 
-    @classmethod
-    def of(cls, probabilities: np.ndarray) -> "Answers":
-        return cls(probabilities.argmax(axis=1), probabilities[:, -1])
+    def predict_proba(self, method: str, tuned: Any) -> list[np.ndarray]:
+        """Fit a method, and return for each label the probabilities of its test rows: (n_test, n_classes).
 
-
-@dataclass
-class Split:
-    table: TrainingTable
-    labels: list[Label]
-    task: np.ndarray  # as codes
-    columns: pd.DataFrame
-    test: np.ndarray
-    groups: np.ndarray | None  # for the tuned model's own folds
-    classifier: Any  # what `fit` would use
-    tuned: Any
-    gaps: dict[str, list[float]]  # by method; each fit adds the gap that it proved
-
-    def __post_init__(self) -> None:
-        self.X, self.scale = self.columns.to_numpy(), self.classifier.scale
-
-    def answers(self, method: str) -> list[Answers]:
-        """One for each label. Ask for "mt_lmnn" first, so that the others can follow its units."""
+        `tuned` is the estimator of the method "tuned". Ask for "mt_lmnn" first, so that the other methods
+        can use the units that it chose for the columns.
+        """
         if method in ("mt_lmnn", "tuned"):
-            return self._ours(method)
+            return self._predict_jointly(method, clone(self.classifier if method == "mt_lmnn" else tuned))
         with warnings.catch_warnings():
-            # Advice on the table comes from our own fits. These would repeat it for every task.
+            # Advice on the table comes from the fits above. These would repeat it for every task.
             warnings.simplefilter("ignore", UserWarning)
-            return [self._other(method, label) for label in self.labels]
+            return [self._predict_label(method, label) for label in self.labels]
 
-    def _ours(self, method: str) -> list[Answers]:
-        model = clone(self.classifier if method == "mt_lmnn" else self.tuned)
+    def _fit(self, model: Any, X: Any, **keywords: Any) -> Any:
+        """Fit one of our multi-task classifiers to the training rows of X, with their tasks and weights."""
         table, train = self.table, ~self.test
-        task, asked = (None, None) if table.task is None else (table.task[train], table.task[self.test])
-        if task is not None and not np.isin(self.task[self.test], self.task[train]).all():
+        task, weights = (None if values is None else values[train] for values in (table.task, table.weights))
+        return model.fit(X[train], table.named_y[train], task=task, sample_weight=weights, **keywords)
+
+    def _predict_jointly(self, method: str, model: Any) -> list[np.ndarray]:
+        """Fit one model to all tasks and labels, exactly as `mtlmnn fit` would."""
+        table, test, train = self.table, self.test, ~self.test
+        if not np.isin(self.task[test], self.task[train]).all():
             model.set_params(unseen_task="shared")
-        by_group = hasattr(model, "cv") and self.groups is not None and np.ptp(self.groups[train]) > 0
-        more = {"groups": np.asarray(self.groups)[train]} if by_group else {}
-        weights = None if table.weights is None else table.weights[train]
-        model.fit(self.columns[train], table.labels()[train], task=task, sample_weight=weights, **more)
+        # A search must keep the groups together in its folds too.
+        if hasattr(model, "cv") and table.groups is not None and np.ptp(table.groups[train]) > 0:
+            self._fit(model, table.X, groups=table.groups[train])
+        else:
+            self._fit(model, table.X)
         self.gaps[method].append(float(model.dual_gap_))
         if method == "mt_lmnn":
             self.scale = getattr(model, "best_params_", {}).get("scale", self.scale)
-        chances, classes = model.predict_proba(self.columns[self.test], task=asked), model.classes_
-        if len(self.labels) == 1:
-            chances, classes = [chances], [classes]
+        probas = model.predict_proba(table.X[test], task=None if table.task is None else table.task[test])
+        probas, seen = ([probas], [model.classes_]) if len(self.labels) == 1 else (probas, model.classes_)
         return [
-            _answers(own[label.codes[self.test] >= 0], label.classes.get_indexer(known), len(label.classes))
-            for label, own, known in zip(self.labels, chances, classes, strict=True)
+            _widen(proba[label.test[test]], pd.Index(label.classes.tolist()).get_indexer(classes), label)
+            for label, proba, classes in zip(self.labels, probas, seen, strict=True)
         ]
 
-    def _other(self, method: str, label: Label) -> Answers:
-        known, weights = label.codes >= 0, self.table.weights
-        weights = np.ones(len(known)) if weights is None else weights
-        rows = (known & ~self.test, known & self.test)
-        problem = rivals.Problem(self.X, label.codes, len(label.classes), self.task, weights, *rows)
-        if not problem.test.any():
-            return Answers(np.empty(0, int), np.empty(0))
-        if method == "majority":
-            return Answers.of(rivals.majority(problem))
+    def _predict_label(self, method: str, label: LabelSplit) -> np.ndarray:
+        """Fit a method that knows only one label at a time."""
+        if method == "majority" or not label.test.any():
+            return predict_majority(label)
         if method not in ("logistic", "forest"):
-            return self._by_neighbours(method, label, problem)
-        problem, seed = self._with_class_weights(problem, label), self.classifier.random_state
+            return self._predict_by_neighbors(method, label)
+        label, seed = label.with_class_weight(self.classifier.class_weight), self.classifier.random_state
         if method == "forest":
-            return Answers.of(rivals.forest(problem, self.classifier.n_jobs, seed))
-        return Answers.of(rivals.logistic(replace(problem, X=self._units.transform_columns(self.X)), seed))
-
-    def _with_class_weights(self, problem: rivals.Problem, label: Label) -> rivals.Problem:
-        if (given := self.classifier.class_weight) is None:
-            return problem
-        if given == "balanced":
-            totals = problem.class_totals()
-            shares = totals.sum(axis=1, keepdims=True) / np.count_nonzero(totals, axis=1, keepdims=True)
-            factors = (shares / np.where(totals > 0, totals, np.inf))[problem.task, problem.codes]
-        else:
-            factors = np.array([given[name] for name in label.classes])[problem.codes]
-        return replace(problem, weights=problem.weights * factors, train=problem.train & (factors > 0))
+            forest = RandomForestClassifier(n_jobs=self.classifier.n_jobs, random_state=seed)
+            return predict_pooled(forest, label)
+        return predict_logistic(replace(label, X=self._euclidean.transform_columns(self.X)), seed)
 
     @cached_property
-    def _units(self) -> Any:
-        """The classifier with nothing to learn: its map is the one that mt-LMNN starts from."""
-        table, train = self.table, ~self.test
-        model = _euclidean(self.scale).set_params(n_jobs=self.classifier.n_jobs, unseen_task="shared")
-        task, weights = (None if own is None else own[train] for own in (table.task, table.weights))
-        return model.fit(self.X[train], table.labels()[train], task=task, sample_weight=weights)
+    def _euclidean(self) -> Any:
+        """A fitted classifier that has learned nothing. Its map gives the units that mt-LMNN starts from."""
+        model = _make_euclidean(self.scale).set_params(n_jobs=self.classifier.n_jobs, unseen_task="shared")
+        return self._fit(model, self.X)
 
-    def _by_neighbours(self, method: str, label: Label, problem: rivals.Problem) -> Answers:
-        """The Euclidean, per-task or union metric, under the classifier's rule."""
-        classifier, X, codes = self.classifier, self.X, label.codes
+    def _predict_by_neighbors(self, method: str, label: LabelSplit) -> np.ndarray:
+        """Answer each task by the classifier's rule, under the Euclidean, per-task or union metric."""
+        classifier, X, y = self.classifier, self.X, label.y
 
-        def fit(model: Any, rows: np.ndarray, features: np.ndarray) -> Any:
-            if isinstance(own := classifier.class_weight, dict):
-                own = {code: own[label.classes[code]] for code in np.unique(codes[rows])}
+        def fit(model: Any, settings: str, rows: np.ndarray, features: np.ndarray) -> Any:
+            if isinstance(class_weight := classifier.class_weight, dict):
+                class_weight = {code: class_weight[label.classes[code]] for code in np.unique(y[rows])}
+            model.set_params(class_weight=class_weight, **_get_changed_settings(classifier, settings))
             weights = None if self.table.weights is None else self.table.weights[rows]
-            return model.set_params(class_weight=own).fit(features, codes[rows], sample_weight=weights)
+            return model.fit(features, y[rows], sample_weight=weights)
 
-        def learn(rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-            if method == "euclidean" or np.ptp(codes[rows]) == 0:
-                return lambda X: self._units.transform(X, task=self._units.tasks_[0])
+        def learn_map(rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+            if method == "euclidean" or np.ptp(y[rows]) == 0:
+                return partial(self._euclidean.transform, task=self._euclidean.tasks_[0])
             model = LMNN(regularization=1 / (1 + classifier.push_weight), scale=self.scale)
-            fit(_alike(model, classifier, _SOLVER_SETTINGS), rows, X[rows])
-            self.gaps[method].append(float(model.dual_gap_))
+            self.gaps[method].append(float(fit(model, _SOLVER_SETTINGS, rows, X[rows]).dual_gap_))
             return model.transform
 
-        found = Answers.of(rivals.majority(problem))
-        shared = None if method == "per_task" else learn(problem.train)
-        for task in np.unique(self.task[problem.test]):
-            asked, own = (self.task == task) & problem.test, (self.task == task) & problem.train
-            own = own if own.any() else problem.train
-            reference = problem.train if classifier.reference == "pooled" else own
-            if np.ptp(codes[reference]) > 0:
-                transform = shared or learn(own)
-                voter = _alike(_euclidean(None), classifier, _VOTE_SETTINGS)
-                chances = fit(voter, reference, transform(X[reference])).predict_proba(transform(X[asked]))
-                answers = _answers(chances, voter.classes_, problem.n_classes)
-                found.guesses[asked[problem.test]], found.chances[asked[problem.test]] = answers
-        return found
+        proba = predict_majority(label)  # this stays for a task whose training rows have one class
+        shared_map = None if method == "per_task" else learn_map(label.train)
+        for task in np.unique(self.task[label.test]):
+            test, train = (self.task == task) & label.test, (self.task == task) & label.train
+            train = train if train.any() else label.train
+            reference = label.train if classifier.reference == "pooled" else train
+            if np.ptp(y[reference]) > 0:
+                transform = shared_map or learn_map(train)
+                voter = fit(_make_euclidean(None), _RULE_SETTINGS, reference, transform(X[reference]))
+                task_proba = voter.predict_proba(transform(X[test]))
+                proba[test[label.test]] = _widen(task_proba, voter.classes_, label)
+        return proba
 
 
-def _answers(chances: np.ndarray, codes: np.ndarray, n_classes: int) -> Answers:
-    """`chances` has a column for each of `codes`."""
-    return Answers(codes[chances.argmax(axis=1)], chances @ (codes == n_classes - 1))
+def _widen(proba: np.ndarray, codes: np.ndarray, label: LabelSplit) -> np.ndarray:
+    """Return probabilities for all of the label's classes, given those for the classes with these `codes`."""
+    widened = np.zeros((len(proba), len(label.classes)))
+    widened[:, codes] = proba
+    return widened
 
 
-def _euclidean(scale: str | None) -> MultiTaskLMNNClassifier:
+def _make_euclidean(scale: str | None) -> MultiTaskLMNNClassifier:
+    """Return a classifier whose penalties are infinite, so that it only scales the columns."""
     return MultiTaskLMNNClassifier(gamma0=np.inf, gamma=np.inf, scale=scale, retarget=0)
 
 
-def _alike(model: Any, classifier: Any, names: str) -> Any:
-    """Give `model` those of the named settings that the user changed on `classifier`."""
+def _get_changed_settings(classifier: Any, names: str) -> dict[str, Any]:
+    """Return those of the named settings that the user changed from the classifier's defaults."""
     given, defaults = classifier.get_params(), type(classifier)().get_params()
-    shared = (name for name in names.split() if name in given and name in model.get_params())
-    return model.set_params(**{name: given[name] for name in shared if given[name] != defaults[name]})
+    return {name: given[name] for name in names.split() if given.get(name) != defaults.get(name)}

@@ -1,90 +1,51 @@
-"""Labels, tasks and categories that are spelt in more than one way."""
+"""Notice columns and values that can be read, but are unlikely to be what the user meant.
+
+They are ids among the features, lines of totals, marks for a gap among the labels, and values that are
+spelt in two ways. The thresholds are rules of thumb. `--as-typed` turns off all but the check for ids.
+
+Where a function takes a `role`, that is the word for the column in a message: "label", "task", "group", or
+for a column of categories "column".
+"""
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from .base import InputError, listing, warn
-from .cells import NO_VALUE, SUMMARY, TOTAL, looks_numeric, value_key
+from ..._utils.text import NO_VALUE, looks_numeric, quote_names, value_key
+from .base import Chunk, InputError, warn
+from .cells import SUMMARY, TOTAL
+from .layout import HEAD_ROWS
 
-AS_TYPED = "--as-typed takes every value as it is typed"
-# A minus sign, or a point between digits, changes the meaning. Other hyphens and points do not.
-_PUNCTUATION = re.compile(r"[\s_'\"#]|(?<=[^\W\d])-(?=\w)|\.(?!\d)")
-
-
-def _letters(text: str) -> str:
-    """The text without its case and accents."""
-    parts = unicodedata.normalize("NFD", text.casefold())
-    return "".join(char for char in parts if not unicodedata.combining(char))
-
-
-def loose_key(text: str) -> str:
-    """What two spellings share if one may be a slip for the other."""
-    visible = (char for char in unicodedata.normalize("NFKC", text) if unicodedata.category(char) != "Cf")
-    return _PUNCTUATION.sub("", _letters("".join(visible))) or text
-
-
-def with_one_spelling(cells: pd.Series, part: str, file_of_row: np.ndarray) -> pd.Series:
-    """Return the column with one spelling for each value. Refuses spellings that may or may not be one.
-
-    `part` is "label", "task", "group" or "column", for one of categories.
-    """
-
-    def in_one_file(first: str, second: str) -> bool:
-        return bool(np.isin(np.unique(file_of_row[cells == first]), file_of_row[cells == second]).any())
-
-    def refuse(first: str, second: str) -> None:
-        rows = [f"{text!r} in {(cells == text).sum():,} row(s)" for text in (first, second)]
-        raise InputError(
-            f"{part} {cells.name!r} has {rows[0]} and {rows[1]}; if they are one, spell them alike. "
-            f"Otherwise {AS_TYPED}"
-        )
-
-    shortest, merged = dict[object, str](), {}
-    for text in sorted(cells.value_counts().index, key=len):
-        merged[text] = usual = shortest.setdefault(value_key(text), text)
-        # A spreadsheet drops the zeros of 007 from a whole file. Beside 7, it may be another code.
-        if usual != text and re.match(r"0\d", text) and in_one_file(usual, text):
-            refuse(usual, text)
-    if len(shortest) < len(merged):
-        cells = cells.map(merged).astype(object)
-
-    counts, commonest = cells.value_counts(), dict[str, str]()
-    for text, count in counts.items():
-        if (usual := commonest.setdefault(loose_key(text), text)) != text:
-            # Classes may differ only in case, as the vowels hid and hId do. A slip is rare beside its twin.
-            is_rare = 10 * count <= counts[usual] or (count <= 2 and 2 * count < counts[usual])
-            if is_rare or part == "task" or _letters(text) != _letters(usual) or not in_one_file(usual, text):
-                refuse(usual, text)
-    return cells
-
+# With fewer rows, distinct values are too likely by chance to suggest an id. Chosen by judgement.
+_MIN_ROWS = 10
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index)|row([\W_]?(id|no|number))?|unnamed: \d+)|.*[a-z](Id|ID)")
-_ENOUGH_ROWS = 10
+# A minus sign, or a point between digits, changes the meaning. Other hyphens and points do not.
+_PUNCTUATION = re.compile(r"[\s_'\"#]|(?<=[^\W\d])-(?=\w)|\.(?!\d)")
+_AS_TYPED = "Otherwise --as-typed takes every value as it is typed"
+_SPELL_ALIKE = f"if they are one, spell them alike. {_AS_TYPED}"
 
 
-def without_ids(X: pd.DataFrame, categorical: Collection[str]) -> pd.DataFrame:
-    """Leave out the columns that both their name and their values show to be ids, and warn of likely ones.
+def drop_ids(X: pd.DataFrame, categorical: Collection[str]) -> pd.DataFrame:
+    """Return X without the columns that both their name and their values show to be ids.
 
-    In a file that is sorted by class, an id would seem to be the best feature of all.
+    Columns that only look like ids draw a warning, and empty ones are refused. In a file that is sorted by
+    class, an id would seem to be the best feature of all.
     """
-    if len(empty := X.columns[X.isna().all()]):
-        raise InputError(
-            f"there are no usable values in {listing(empty)}; use --ignore, or for text --categorical"
-        )
+    if empty := quote_names(X.columns[X.isna().all()]):
+        raise InputError(f"there are no usable values in {empty}; use --ignore, or for text --categorical")
     for at, name in enumerate(X):
-        values = X[name].dropna().to_numpy()
-        if len(values) < _ENOUGH_ROWS or not _looks_like_id(name, values, name in categorical, at == 0):
+        values, is_text = X[name].dropna().to_numpy(), name in categorical
+        if len(values) < _MIN_ROWS or not _looks_like_id(name, values, is_text, is_first=at == 0):
             continue
-        if (
-            name not in categorical
-            and _ID_NAME.fullmatch(name)
-            and _numbers_rows(name, values)
-            and X.shape[1] > 1
-        ):
+        # An index may also be a measurement, such as a price index, so being distinct is not enough for it.
+        is_distinct = len(pd.unique(values)) == len(values) and "index" not in name.lower()
+        is_named_as_id = not is_text and _ID_NAME.fullmatch(name)
+        if is_named_as_id and (is_distinct or _counts_up(values)) and X.shape[1] > 1:
             warn(f"column {name!r} is left out, since it is a row number or an id; to use it, rename it")
             X = X.drop(columns=name)
         else:
@@ -92,52 +53,117 @@ def without_ids(X: pd.DataFrame, categorical: Collection[str]) -> pd.DataFrame:
     return X
 
 
-def check_values(cells: pd.Series, part: str, numbers: pd.DataFrame) -> None:
-    """Refuse values that mark a gap or a line of totals. `part` is "label", "task" or "column"."""
-    counts, name = cells.value_counts(), f"{part} {cells.name!r}"
-    if part == "label" and counts.sum() >= _ENOUGH_ROWS and 2 * len(counts) > counts.sum():
+def _looks_like_id(name: str, values: np.ndarray, is_text: bool, is_first: bool) -> bool:
+    """Return whether a column, given without its gaps, may identify the rows instead of describing them."""
+    if not is_text and (values != np.round(values)).any():
+        return False
+    n_distinct = len(pd.unique(values))
+    if is_text:
+        return n_distinct == len(values)
+    # Record numbers are long and seldom repeat, and they stand first or lie in a narrow range.
+    is_long = np.median(values) >= 1e5 and (is_first or values.max() < 2 * values.min())
+    is_record_number = is_long and n_distinct > 0.85 * len(values)
+    if _counts_up(values) or is_record_number or (_ID_NAME.fullmatch(name) and n_distinct > 2):
+        return True
+    # Otherwise the values must all differ, and either rise or fill most of their range.
+    return n_distinct == len(values) and bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
+
+
+def _counts_up(values: np.ndarray) -> bool:
+    """Return whether nearly every value is one more than the last, but not as minutes or days come round."""
+    n_distinct = len(pd.unique(values))
+    may_be_time = n_distinct <= 60 or (n_distinct <= 366 and 10 * n_distinct <= len(values))
+    return bool(np.mean(np.diff(values) == 1) > 0.9 and (n_distinct == len(values) or not may_be_time))
+
+
+def check_values(cells: pd.Series, role: str, numbers: pd.DataFrame) -> None:
+    """Refuse values that seem to mark a gap or a line of totals, and warn of a label with too many classes.
+
+    `numbers` holds the number columns of the same rows as `cells`.
+    """
+    counts, name = cells.value_counts(), f"{role} {cells.name!r}"
+    if role == "label" and counts.sum() >= _MIN_ROWS and 2 * len(counts) > counts.sum():
         warn(f"{name} has {len(counts):,} classes in {counts.sum():,} rows; is it the right column?")
     for text, count in counts.items():
         found = f"{name} has {text!r} in {count:,} row(s)"
         # Among categories, a gap does no harm as one more of them.
-        if part != "column" and text.casefold() in NO_VALUE and len(others := counts.drop(text)):
+        if role != "column" and text.casefold() in NO_VALUE and len(others := counts.drop(text)):
             is_stray = count <= 2 < others.min() and text.casefold() not in ("-", "none")
             if is_stray or all(map(looks_numeric, others.index)):
-                raise InputError(
-                    f"{found}; if it marks a gap, name it after --na-values. Otherwise {AS_TYPED}"
-                )
+                raise InputError(f"{found}; if it marks a gap, name it after --na-values. {_AS_TYPED}")
         if TOTAL.fullmatch(text) or SUMMARY.fullmatch(text):
             is_rarest_total = TOTAL.fullmatch(text) and 2 * count < counts.drop(text).min()
-            if is_rarest_total or _sum_up(numbers, (cells == text).to_numpy()):
-                raise InputError(f"{found}, which seem to be totals; delete them. Otherwise {AS_TYPED}")
+            if is_rarest_total or _are_summaries(numbers, (cells == text).to_numpy()):
+                raise InputError(f"{found}, which seem to be totals; delete them. {_AS_TYPED}")
 
 
-def _sum_up(numbers: pd.DataFrame, is_summary: np.ndarray) -> bool:
-    """Whether most numbers in the marked rows are the rounded sums, or means, of the runs of rows above."""
-    runs = numbers[~is_summary].groupby(is_summary.cumsum()[~is_summary])
-    lines = numbers[is_summary].reset_index(drop=True)
+def _are_summaries(numbers: pd.DataFrame, is_marked: np.ndarray) -> bool:
+    """Return whether most numbers in the marked rows are, within 2%, the sums or means of the rows above."""
+    runs = numbers[~is_marked].groupby(is_marked.cumsum()[~is_marked])
+    lines = numbers[is_marked].reset_index(drop=True)
     expected = (runs.agg(how)[runs.size() > 1].reindex(lines.index) for how in ("sum", "mean"))
     return any(2 * np.isclose(summaries, lines, rtol=0.02).sum() > lines.size for summaries in expected)
 
 
-def _counts_up(values: np.ndarray) -> bool:
-    distinct = len(pd.unique(values))
-    # Hours and days count up too, but they come round again.
-    cycles = distinct <= 60 or (distinct <= 366 and 10 * distinct <= len(values))
-    return bool(np.mean(np.diff(values) == 1) > 0.9 and (distinct == len(values) or not cycles))
+def refuse_single_quotes(chunk: Chunk, names: Sequence[str]) -> None:
+    """Raise if a cell in the first rows is in single quotes, which do not protect a separator inside them."""
+    for name in (name for name in names if chunk.cells[name].dtype.kind == "O"):
+        for row, cell in enumerate(chunk.cells[name].iloc[:HEAD_ROWS].tolist()):
+            if isinstance(cell, str) and len(cell) > 2 and cell[0] == cell[-1] == "'":
+                raise InputError(
+                    f"{chunk.locate(row, name)} is {cell[:40]}, in single quotes; save the file with double "
+                    f"quotes, or as ARFF. {_AS_TYPED}"
+                )
 
 
-def _numbers_rows(name: str, values: np.ndarray) -> bool:
-    """An index may also be a measurement, such as a price index, so it has to count up."""
-    return _counts_up(values) or (len(pd.unique(values)) == len(values) and "index" not in name.lower())
+def unify_spellings(cells: pd.Series, role: str, file_of_row: np.ndarray) -> pd.Series:
+    """Return the column with one spelling for each value, and refuse pairs that may or may not be one value.
+
+    Spellings with one `value_key`, such as 3 and 3.0, are merged into the shortest. Others that differ only
+    as a typing slip would are refused. `file_of_row`, of shape (n_rows,), numbers the files.
+    """
+
+    def share_a_file(first: str, second: str) -> bool:
+        return bool(np.isin(np.unique(file_of_row[cells == first]), file_of_row[cells == second]).any())
+
+    def refuse(*pair: str) -> None:
+        found = " and ".join(f"{text!r} in {(cells == text).sum():,} row(s)" for text in pair)
+        raise InputError(f"{role} {cells.name!r} has {found}; {_SPELL_ALIKE}")
+
+    shortest, merged = dict[object, str](), {}
+    for text in sorted(cells.value_counts().index, key=len):
+        merged[text] = usual = shortest.setdefault(value_key(text), text)
+        # A spreadsheet drops the zeros of 007 from a whole file. Beside 7, it may be another code.
+        if usual != text and re.match(r"0\d", text) and share_a_file(usual, text):
+            refuse(usual, text)
+    if len(shortest) < len(merged):
+        cells = cells.map(merged).astype(object)
+
+    counts, commonest = cells.value_counts(), dict[str, str]()
+    for text, count in counts.items():
+        if (usual := commonest.setdefault(_slip_key(text), text)) != text:
+            # Classes may differ only in case, as the vowels hid and hId do. A slip is rare beside its twin.
+            is_rare = 10 * count <= counts[usual] or (count <= 2 and 2 * count < counts[usual])
+            if is_rare or role == "task" or _fold(text) != _fold(usual) or not share_a_file(usual, text):
+                refuse(usual, text)
+    return cells
 
 
-def _looks_like_id(name: str, values: np.ndarray, is_text: bool, is_first: bool) -> bool:
-    if is_text or (values != np.round(values)).any():
-        return is_text and len(pd.unique(values)) == len(values)
-    distinct = len(pd.unique(values))
-    is_long = np.median(values) >= 1e5 and (is_first or values.max() < 2 * values.min())
-    is_record_number = is_long and distinct > 0.85 * len(values)
-    if _counts_up(values) or is_record_number or (_ID_NAME.fullmatch(name) and distinct > 2):
-        return True
-    return distinct == len(values) and bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
+def refuse_near_matches(path: Path, subject: str, new: Iterable[str], known: Iterable[str]) -> None:
+    """Raise if a value that is new to a model differs from a known one only as a typing slip would."""
+    by_key = {_slip_key(text): text for text in known}
+    for text in new:
+        if (twin := by_key.get(_slip_key(text))) is not None:
+            raise InputError(f"{path}: {subject} has {text!r}, and the model has {twin!r}; {_SPELL_ALIKE}")
+
+
+def _fold(text: str) -> str:
+    """Return the text without its case and accents."""
+    decomposed = unicodedata.normalize("NFD", text.casefold())
+    return "".join(char for char in decomposed if not unicodedata.combining(char))
+
+
+def _slip_key(text: str) -> str:
+    """Return the text without case, accents, spaces, punctuation and invisible characters."""
+    visible = (char for char in unicodedata.normalize("NFKC", text) if unicodedata.category(char) != "Cf")
+    return _PUNCTUATION.sub("", _fold("".join(visible))) or text

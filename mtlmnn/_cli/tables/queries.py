@@ -1,170 +1,166 @@
-"""Stream new rows in the form that a saved model expects."""
+"""Stream new rows, the queries, in the form that a saved model expects."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..._data.values import objects
-from ..._pipeline import TableModel
-from .base import Chunk, InputError, ReadOptions, Tally, listing, warn
-from .cells import as_text, clean, column_texts, count_gaps, places_among, read_columns
-from .checks import AS_TYPED, loose_key
-from .columns import TableColumns, align, choose_columns, names_among
-from .parquet import Piece
-from .read import read_chunks, task_of_file
+from ..._pipeline import TableColumns, TableModel
+from ..._utils.text import as_text, clean, find_values, quote_names
+from .base import Chunk, InputError, ReadOptions, Source, Tally, warn
+from .cells import count_gaps, read_columns, read_texts
+from .checks import refuse_near_matches
+from .columns import align, choose_columns, pick_names
+from .read import name_task_after, read_chunks
 
 _TASK_FLAGS = "use --task, --task-name or --task-per-file"
 
 
-@dataclass(frozen=True)
-class QueryChoices:
-    task: str | None = None
-    task_name: str | None = None
-    task_per_file: bool = False
-    keep: Sequence[str] = ()
-    missing: str | None = None  # None means as in training, except that rows are never dropped unasked
+class Queries(NamedTuple):
+    """One chunk of records, of which those without gaps are rows for the model."""
+
+    kept: pd.DataFrame  # the columns of `--keep`, with a row for every record
+    usable: np.ndarray  # (n_records,): the mask of the records that X and task hold
+    X: pd.DataFrame  # the features under their training names, not yet filled in or encoded
+    task: np.ndarray | None  # (len(X),)
 
 
-@dataclass(frozen=True)
-class Queries:
-    kept: pd.DataFrame  # every record
-    usable: np.ndarray  # the records that X and task hold
-    X: pd.DataFrame
-    task: np.ndarray | None
+class QueryReader:
+    """Reads files for one model, with what the model remembers of its training table.
 
+    `needs_task` is false where a call takes no task, as `predict` does after a fit with several labels.
+    """
 
-def read_queries(
-    paths: Sequence[Path | Piece],
-    options: ReadOptions,
-    choices: QueryChoices,
-    model: TableModel,
-    need_task: bool,
-) -> Iterator[Queries]:
-    can_fill = model.preparation is not None and model.preparation.fill
-    missing = choices.missing or ("median" if can_fill else "error")
-    if missing == "median" and not can_fill:
-        raise InputError("this model holds no medians; fit it with --missing median, or use --missing drop")
-    categories = model.preparation.categories_ if model.preparation else {}
-    columns = wanted = model.columns or model.own_columns()
-    names = names_among([choices.task, *choices.keep]) | set(columns.features if columns.named else ())
-    values = frozenset(map(as_text, model.tasks)).union(*categories.values()) - set(columns.names)
-    emptied = None if missing == "error" else Tally("have gaps, so their results are empty")
-    filled = Tally("had gaps filled in")
-    novel: set[str] = set()
-    void = Tally("hold no data, so their results are empty")
-    options = replace(options, names=names, values=values, usual=columns.layout, exact=False)
-    na_values = [*options.na_values, *columns.layout.get("na_values", ())]
-    options = replace(options, na_values=na_values, as_typed=options.as_typed or "as_typed" in columns.layout)
-    for chunk in read_chunks(paths, options):
-        if not (model.columns or columns.named):
-            wanted = _make_room(columns, chunk, choices, wanted)
-        own_task = need_task and not (choices.task or choices.task_name or choices.task_per_file)
-        needed = wanted.features + ([wanted.task] if wanted.task and own_task else [])
-        needed += names_among([choices.task, *choices.keep]) if chunk.sparse else ()
-        chunk = align(chunk, wanted, needed, f"; to give the task, {_TASK_FLAGS}")
-        own_names = dict(zip(columns.features, wanted.features, strict=True))
-        coded = {own_names[name]: known for name, known in categories.items()}
-        X = read_columns(chunk, wanted.features, coded)
-        gaps = count_gaps(chunk, X.isna(), filled if missing == "median" else emptied, " or --missing median")
-        usable, task = ~gaps | (missing == "median"), None
-        if need_task:
-            task = _match_tasks(chunk, choices, wanted, model, emptied, options.as_typed)
-            usable &= pd.notna(task)
-        for name, known in coded.items():
-            if (new := (places_among(known, X[name].to_numpy()) < 0) & X[name].notna()).any():
-                if not options.as_typed:
-                    _refuse_twins(chunk.path, f"column {name!r}", X[name][new].unique(), known)
-                if name not in novel:
-                    novel.add(name)
-                    row = int(new.argmax())
-                    warn(f"{chunk.where(row, name)}: {X[name][row]!r} is a new category, so it matches none")
-        if chunk.void is not None:
-            void.add(len(chunk.void), f"{chunk.path}, row {chunk.void.index[0]}")
-        X = (X if usable.all() else X[usable]).set_axis(columns.features, axis=1)
-        answered = chunk.records.isin(chunk.cells.index[usable])
-        yield Queries(_kept(chunk, choices.keep), answered, X, None if task is None else task[usable])
-    for tally in filter(None, (filled, emptied, void)):
-        tally.report()
-
-
-def _kept(chunk: Chunk, keep: Sequence[str]) -> pd.DataFrame:
-    names = choose_columns(chunk, keep, "--keep")
-    kept = pd.DataFrame({name: chunk.spelling_of(name) for name in names}, chunk.cells.index)
-    if chunk.void is not None:
-        kept = pd.concat([kept, chunk.void.set_axis(chunk.cells.columns, axis=1)[names]]).sort_index()
-    return kept.reset_index(drop=True)
-
-
-def _refuse_twins(path: Path, what: str, new: Iterable[str], known: Iterable[str]) -> None:
-    """A value that differs from one of the model's only by a slip must not count as new."""
-    by_key = {loose_key(text): text for text in known}
-    for text in new:
-        if (twin := by_key.get(loose_key(text))) is not None:
-            raise InputError(
-                f"{path}: {what} has {text!r}, and the model has {twin!r}; if they are one, "
-                f"spell them alike. Otherwise {AS_TYPED}"
-            )
-
-
-def _make_room(
-    columns: TableColumns, chunk: Chunk, choices: QueryChoices, before: TableColumns
-) -> TableColumns:
-    """For a model fitted on a bare array: its columns are those that --task and --keep leave, in order."""
-    names = chunk.placed
-    spare = choose_columns(chunk, [*choices.keep, choices.task], "--keep or --task")
-    rest = [name for name in names if name not in [*spare, *chunk.marks.get("--ignore", ())]]
-    if chunk.sparse:  # LIBSVM counts from 1, but scikit-learn writes it from 0
-        first = 0 if "f0" in (names if before is columns else before.names) else 1
-        indexed = [f"f{first + at}" for at in range(len(columns.names))]
-        names = rest = list(dict.fromkeys([*indexed, *(name for name in rest if name.startswith("f"))]))
-    for own, task in ((names, columns.task), (rest, columns.task), (rest, None)):
-        if len(own) == len(columns.features) + bool(task):
-            task = task and own[columns.names.index(task)]
-            return TableColumns(names, [name for name in own if name != task], [], task, named=chunk.named)
-    raise InputError(
-        f"the model was fitted on {len(columns.names)} columns without names, but {chunk.path} has "
-        f"{len(rest)}; name any others after --keep"
-    )
-
-
-def _match_tasks(
-    chunk: Chunk,
-    choices: QueryChoices,
-    columns: TableColumns,
-    model: TableModel,
-    emptied: Tally | None,
-    as_typed: bool,
-) -> np.ndarray:
-    """Return each row's task as the model knows it, or None where the cell is empty."""
-    known, column = list(map(as_text, model.tasks)), None
-    if choices.task_name:
-        cells = objects([clean(choices.task_name)])
-    elif choices.task_per_file or (columns.task_per_file and not choices.task):
-        cells = objects([task_of_file(chunk.path)])
-    elif column := next(iter(choose_columns(chunk, [choices.task], "--task", one=True)), columns.task):
-        cells = column_texts(chunk, column, chunk.na_words - set(known))
-        count_gaps(chunk, pd.DataFrame({column: pd.isna(cells)}), emptied)
-    elif len(known) == 1:
-        cells = objects(known)
-    else:
-        advice = "use --task-name" if model.has_several_labels else _TASK_FLAGS
-        raise InputError(f"the model has the tasks {listing(known)}; {advice}")
-    places = places_among(known, cells)
-    new = (places < 0) & pd.notna(cells)
-    if new.any() and getattr(model.estimator, "unseen_task", "error") == "error":
-        row = int(new.argmax())
-        place = chunk.where(row, column) if column else "--task-name" if choices.task_name else chunk.path
-        advice = "" if column or choices.task_name else "use --task-name, or "
-        raise InputError(
-            f"{place}: the model has no task {cells[row]!r}, only {listing(known)}; "
-            f"{advice}use --unseen-task shared for new tasks"
+    def __init__(self, model: TableModel, options: ReadOptions, needs_task: bool) -> None:
+        self.model, self.needs_task = model, needs_task
+        can_fill = model.preparation is not None and model.preparation.fill
+        self.missing = options.missing or ("median" if can_fill else "error")
+        if self.missing == "median" and not can_fill:
+            raise InputError("the model has no medians; fit it with --missing median, or use --missing drop")
+        self.categories = model.preparation.categories_ if model.preparation else {}
+        self.columns = columns = model.columns or model.infer_columns()
+        self.known_tasks = list(map(as_text, model.tasks))
+        self.flagged_names = pick_names([options.task, *options.keep])
+        self.options = replace(
+            options,
+            na_values=[*options.na_values, *columns.layout.get("na_values", ())],
+            as_typed=options.as_typed or "as_typed" in columns.layout,
+            known_names=self.flagged_names.union(columns.features if columns.named else ()),
+            known_values=frozenset(self.known_tasks).union(*self.categories.values()) - set(columns.names),
+            exact=False,
+            remembered=columns.layout,
         )
-    if new.any() and not as_typed:
-        _refuse_twins(chunk.path, "the task", set(cells[new]), known)
-    tasks = model.estimator.tasks_[places]
-    if (places < 0).any():
-        tasks = np.where(places < 0, cells, objects(model.tasks)[places])
-    return np.broadcast_to(tasks, len(chunk.cells))
+        self.emptied = None if self.missing == "error" else Tally("have gaps, so their results are empty")
+        self.columns_with_new_categories: set[str] = set()
+
+    def read(self, sources: Sequence[Source]) -> Iterator[Queries]:
+        """Yield the queries of each chunk in turn, and at the end warn of the rows that had gaps."""
+        options, fills = self.options, self.missing == "median"
+        filled, void = Tally("had gaps filled in"), Tally("hold no data, so their results are empty")
+        task_is_flagged = options.task or options.task_name or options.task_per_file
+        # `in_file` names the model's columns as the file does. The two differ only for a model without names.
+        in_file = self.columns
+        for chunk in read_chunks(sources, options):
+            if not (self.model.columns or self.columns.named):
+                in_file = self._assign_unnamed_columns(chunk, in_file)
+            needed = [*in_file.features, *(self.flagged_names if chunk.sparse else ())]
+            if in_file.task and self.needs_task and not task_is_flagged:
+                needed.append(in_file.task)
+            chunk = align(chunk, in_file, needed, f"; to give the task, {_TASK_FLAGS}")
+            name_in_file = dict(zip(self.columns.features, in_file.features, strict=True))
+            categories = {name_in_file[name]: known for name, known in self.categories.items()}
+            X = read_columns(chunk, in_file.features, categories)
+            has_gaps = count_gaps(chunk, X.isna(), filled if fills else self.emptied, " or --missing median")
+            usable, task = ~has_gaps | fills, None
+            if self.needs_task:
+                task = self._read_tasks(chunk, in_file)
+                usable &= pd.notna(task)
+            for name, known in categories.items():
+                self._check_categories(chunk, X[name], known)
+            if chunk.void is not None:
+                void.add(len(chunk.void), f"{chunk.path}, row {chunk.void.index[0]}")
+            X = (X if usable.all() else X[usable]).set_axis(self.columns.features, axis=1)
+            answered = chunk.records.isin(chunk.cells.index[usable])
+            yield Queries(self._read_kept(chunk), answered, X, None if task is None else task[usable])
+        for tally in filter(None, (filled, self.emptied, void)):
+            tally.report()
+
+    def _read_kept(self, chunk: Chunk) -> pd.DataFrame:
+        """Return the columns of `--keep` as they were typed, with a row for every record, indexed from 0."""
+        names = choose_columns(chunk, self.options.keep, "--keep")
+        kept = pd.DataFrame({name: chunk.take_as_typed(name) for name in names}, chunk.cells.index)
+        if chunk.void is not None:
+            kept = pd.concat([kept, chunk.void.set_axis(chunk.cells.columns, axis=1)[names]]).sort_index()
+        return kept.reset_index(drop=True)
+
+    def _check_categories(self, chunk: Chunk, column: pd.Series, known: list[str]) -> None:
+        """Refuse a slip for a known category, and warn of the first truly new one in each column."""
+        if not (is_new := (find_values(known, column.to_numpy()) < 0) & column.notna()).any():
+            return
+        if not self.options.as_typed:
+            refuse_near_matches(chunk.path, f"column {column.name!r}", column[is_new].unique(), known)
+        if column.name not in self.columns_with_new_categories:
+            self.columns_with_new_categories.add(column.name)
+            row = int(is_new.argmax())
+            warn(f"{chunk.locate(row, column.name)}: {column[row]!r} is a new category, so it matches none")
+
+    def _assign_unnamed_columns(self, chunk: Chunk, previous: TableColumns) -> TableColumns:
+        """Return which of the chunk's columns stand for those of a model that was fitted on a bare array.
+
+        They are all of its columns in order, or else those that `--task` and `--keep` leave. `previous` is
+        the result for the chunk before, or the model's columns if there was none.
+        """
+        columns, names = self.columns, chunk.positional
+        flagged = choose_columns(chunk, [*self.options.keep, self.options.task], "--keep or --task")
+        rest = [name for name in names if name not in [*flagged, *chunk.roles.get("--ignore", ())]]
+        if chunk.sparse:
+            # LIBSVM counts from 1, but scikit-learn writes it from 0. The first chunk decides which this is.
+            first = 0 if "f0" in (names if previous is columns else previous.names) else 1
+            expected = [f"f{first + at}" for at in range(len(columns.names))]
+            names = rest = list(dict.fromkeys([*expected, *(name for name in rest if name.startswith("f"))]))
+        for candidates, task in ((names, columns.task), (rest, columns.task), (rest, None)):
+            if len(candidates) == len(columns.features) + bool(task):
+                task = task and candidates[columns.names.index(task)]
+                return TableColumns(names, [n for n in candidates if n != task], [], task, named=chunk.named)
+        raise InputError(
+            f"the model was fitted on {len(columns.names)} columns without names, but {chunk.path} has "
+            f"{len(rest)}; name any others after --keep"
+        )
+
+    def _read_tasks(self, chunk: Chunk, in_file: TableColumns) -> np.ndarray:
+        """Return each row's task as the model spells it, or None where it has none, with shape (n_rows,)."""
+        options, model, known, column = self.options, self.model, self.known_tasks, None
+        # `cells` gets a task for each row if they come from a column, and else one for all.
+        if options.task_name:
+            cells = objects([clean(options.task_name)])
+        elif options.task_per_file or (in_file.task_per_file and not options.task):
+            cells = objects([name_task_after(chunk.path)])
+        elif column := next(iter(choose_columns(chunk, [options.task], "--task", single=True)), in_file.task):
+            cells = read_texts(chunk, column, chunk.na_words - set(known))
+            count_gaps(chunk, pd.DataFrame({column: pd.isna(cells)}), self.emptied)
+        elif len(known) == 1:
+            cells = objects(known)
+        else:
+            advice = "use --task-name" if model.has_several_labels else _TASK_FLAGS
+            raise InputError(f"the model has the tasks {quote_names(known)}; {advice}")
+
+        positions = find_values(known, cells)
+        is_new = (positions < 0) & pd.notna(cells)
+        if is_new.any() and getattr(model.estimator, "unseen_task", "error") == "error":
+            row = int(is_new.argmax())
+            origin = "--task-name" if options.task_name else chunk.path
+            place = chunk.locate(row, column) if column else origin
+            advice = "" if column or options.task_name else "use --task-name, or "
+            raise InputError(
+                f"{place}: the model has no task {cells[row]!r}, only {quote_names(known)}; "
+                f"{advice}use --unseen-task shared for new tasks"
+            )
+        if is_new.any() and not options.as_typed:
+            refuse_near_matches(chunk.path, "the task", set(cells[is_new]), known)
+        tasks = model.estimator.tasks_[positions]
+        if (positions < 0).any():  # only objects can hold new tasks and gaps beside the known tasks
+            tasks = np.where(positions < 0, cells, objects(model.tasks)[positions])
+        return np.broadcast_to(tasks, len(chunk.cells))

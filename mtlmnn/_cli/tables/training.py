@@ -9,153 +9,157 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .base import Chunk, InputError, ReadOptions, Tally, listing, warn
+from ..._pipeline import TableColumns
+from ..._utils.text import quote_names
+from .base import Chunk, InputError, ReadOptions, Source, Tally, warn
 from .cells import count_gaps, read_columns
-from .checks import check_values, with_one_spelling, without_ids
-from .columns import ColumnChoices, Parts, TableColumns, align, assign_parts, names_among
-from .parquet import Piece
-from .read import read_chunks, task_of_file
-from .typed_formats import completed
+from .checks import check_values, drop_ids, unify_spellings
+from .columns import align, assign_roles, pick_names
+from .read import name_task_after, read_chunks
+from .typed_formats import complete_sparse_chunks
 
+# A whole number that fits in 64 bits, spelt as Python would spell it.
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 @dataclass(frozen=True)
 class TrainingTable:
+    """The usable rows of the user's files. `task`, `weights` and `groups` have shape (n_rows,)."""
+
     columns: TableColumns
     categorical: list[str]
     X: pd.DataFrame  # NaN marks the cells to fill in
-    y: np.ndarray  # with several labels, a column for each and None where one is missing
+    y: np.ndarray  # (n_rows,), or with several labels (n_rows, n_labels), with None where one is missing
     task: np.ndarray | None
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
-    origins: np.ndarray | None = None  # unless it has all the files' records: its own, then their number
+    # Each row's position among the files' records, followed by the number of records, so that `explain` can
+    # cite rows as the user counts them. None if every record is a row.
+    origins: np.ndarray | None = None
 
-    def labels(self) -> np.ndarray | pd.DataFrame:
+    @property
+    def named_y(self) -> np.ndarray | pd.DataFrame:
         """`y` for an estimator, which names the tasks of several labels after a DataFrame's columns."""
         return self.y if self.y.ndim == 1 else pd.DataFrame(self.y, columns=self.columns.labels)
 
 
-def read_training_table(paths: Sequence[Path], options: ReadOptions, choices: ColumnChoices) -> TrainingTable:
-    plan, chunks = TablePlan.of(paths, options, choices)
-    frames, files, n_records = plan.usable_rows(chunks)
+def read_training_table(sources: Sequence[Source], options: ReadOptions) -> TrainingTable:
+    """Read all the sources, in this process, and return them as one checked table."""
+    builder, chunks = start_reading(sources, options)
+    frames, files, n_records = builder.extract_rows(chunks)
     rows = pd.concat(frames)
-    table = plan.table(rows.reset_index(drop=True), files, list(map(len, frames)))
+    table = builder.build(rows.reset_index(drop=True), files, list(map(len, frames)))
     return table if len(rows) == n_records else replace(table, origins=np.append(rows.index, n_records))
 
 
-@dataclass(frozen=True)
-class TablePlan:
-    """What the first rows and the user's choices decide for all the rows."""
+def start_reading(sources: Sequence[Source], options: ReadOptions) -> tuple["TableBuilder", Iterator[Chunk]]:
+    """Read up to the first row of data, and return a builder for the table and an iterator of its chunks.
 
-    options: ReadOptions
-    choices: ColumnChoices
-    parts: Parts
-    columns: TableColumns
-    first_path: Path
-    text_labels: list[str]  # which the file stores as text
+    The iterator starts with the chunks that have been read already, since a pipe cannot be opened again.
+    """
+    named = [*options.label, options.task, options.sample_weight, options.group, *options.categorical]
+    options = replace(options, known_names=pick_names(named))
+    chunks = complete_sparse_chunks(chunk for chunk in read_chunks(sources, options) if len(chunk.records))
+    leading = []
+    for chunk in chunks:
+        leading.append(chunk)
+        if len(chunk.cells):
+            return TableBuilder(chunk, options), chain(leading, chunks)
+    raise InputError(f"{sources[0].folder or sources[0].path} has no rows of data")
 
-    @classmethod
-    def of(
-        cls, sources: Sequence[Path | Piece], options: ReadOptions, choices: ColumnChoices
-    ) -> tuple["TablePlan", Iterator[Chunk]]:
-        """With all the chunks, since a pipe cannot be opened again."""
-        named = [*choices.labels, choices.task, choices.weight, choices.group, *choices.categorical]
-        options = replace(options, names=names_among(named))
-        chunks = completed(chunk for chunk in read_chunks(sources, options) if len(chunk.records))
-        leading = []
-        for first in chunks:
-            leading.append(first)
-            if len(first.cells):
-                break
-        else:
-            raise InputError(f"{sources[0]} has no rows of data")
-        parts = assign_parts(first, choices, options.as_typed)
-        as_text = [name for name in parts.labels if first.typed and first.cells[name].dtype.kind not in "iuf"]
-        plan = cls(options, choices, parts, _columns(first, parts, choices, options), first.path, as_text)
-        return plan, chain(leading, chunks)
 
-    def usable_rows(
-        self, chunks: Iterable[Chunk], whole: bool = True
-    ) -> tuple[list[pd.DataFrame], list[Path], int]:
-        """Return each chunk's rows that `--missing` keeps, its file, and the number of records in all.
+class TableBuilder:
+    """Applies to all rows what the `first` chunk and the user's flags decide about the columns.
 
-        Rows are indexed by their place among those records. The `whole` table must have some.
-        """
-        columns, parts, missing = self.columns, self.parts, self.choices.missing
-        needed = list(dict.fromkeys(chain(*parts)))
-        text = parts.categorical + parts.labels + parts.task + parts.group
-        fillable = [name for name in parts.features if missing != "drop"]
-        optional = {*fillable, *(parts.labels if len(parts.labels) > 1 else ())} - {*parts.group}
-        required = [name for name in needed if name not in optional]
-        strict, advice = (
-            missing == "error",
-            " or --missing median, or for a column of categories --categorical",
+    It works in two steps, so that a cluster's workers can take the first: `extract_rows` needs only some of
+    the chunks, while `build` needs all the rows. It holds no rows itself, so it is cheap to send.
+    """
+
+    def __init__(self, first: Chunk, options: ReadOptions) -> None:
+        self.options, self.first_path = options, first.path
+        self.roles = roles = assign_roles(first, options)
+        # Labels that the format declares to be text stay text, even if they are all digits.
+        self.text_labels = [n for n in roles.labels if first.typed and first.cells[n].dtype.kind not in "iuf"]
+        used = roles.features + roles.labels + roles.task
+        names = [name for name in first.cells if name not in first.auxiliary or name in used]
+        flags = {name: getattr(options, name) for name in ("decimal", "skip_rows", "header")}
+        flags |= {"na_values": list(options.na_values) or None, "as_typed": options.as_typed or None}
+        layout = {name: value for name, value in {**flags, **first.layout}.items() if value is not None}
+        task = roles.task[0] if roles.task else None
+        self.columns = TableColumns(
+            names, roles.features, roles.labels, task, options.task_per_file, first.named, layout
         )
+
+    def extract_rows(
+        self, chunks: Iterable[Chunk], allow_empty: bool = False
+    ) -> tuple[list[pd.DataFrame], list[Path], int]:
+        """Convert the columns that have a role, and apply `--missing`.
+
+        Returns a frame of the remaining rows for each chunk, the file of each chunk, and the number of
+        records in all. The frames are indexed by their rows' positions among those records.
+        """
+        roles, missing = self.roles, self.options.missing
+        is_strict = missing in (None, "error")
+        needed = list(dict.fromkeys(chain(*roles)))
+        text = roles.categorical + roles.labels + roles.task + roles.group
+        # A gap in a required column costs the row. A feature can be filled in, and one of several labels can
+        # be left out of its task alone.
+        optional = set(roles.labels if len(roles.labels) > 1 else ())
+        optional.update(roles.features if missing != "drop" else ())
+        required = [name for name in needed if name not in optional or name in roles.group]
         dropped, filled = Tally("were dropped"), Tally("had gaps filled in")
         unlabelled = Tally("lack a label, and are left out of that label's task")
-        frames, files, n_records = [], [], 0
+        advice = " or --missing median, or for a column of categories --categorical"
+        frames, files, n_records, known_names = [], [], 0, set(self.columns.names)
         for chunk in chunks:
-            files.append((chunk := align(chunk, columns, needed)).path)
-            if extra := chunk.cells.columns.difference([*columns.names, *chunk.beside], sort=False).tolist():
-                warn(f"{chunk.path}: left out {listing(extra)}, which {self.first_path} does not have")
-            frame = read_columns(chunk, needed, text, parts.labels + parts.task)
-            for name in parts.weight:
-                if len(rows := np.flatnonzero(frame[name] < 0)):
-                    place = chunk.where(rows[0], name)
-                    raise InputError(f"{place} is {frame[name][rows[0]]:g}, but a weight cannot be negative")
+            chunk = align(chunk, self.columns, needed)
+            if extra := [name for name in chunk.positional if name not in known_names]:
+                warn(f"{chunk.path}: left out {quote_names(extra)}, which {self.first_path} does not have")
+            frame = read_columns(chunk, needed, text, roles.labels + roles.task)
+            for name in roles.weight:
+                if len(negative := np.flatnonzero(frame[name] < 0)):
+                    place, weight = chunk.locate(negative[0], name), frame[name][negative[0]]
+                    raise InputError(f"{place} is {weight:g}, but a weight cannot be negative")
             gaps = frame.isna()
-            keep = ~count_gaps(chunk, gaps[required], None if strict else dropped)
-            count_gaps(chunk, gaps[parts.features] & keep[:, None], None if strict else filled, advice)
-            count_gaps(chunk, gaps[parts.labels] & keep[:, None], unlabelled)
+            keep = ~count_gaps(chunk, gaps[required], None if is_strict else dropped)
+            count_gaps(chunk, gaps[roles.features] & keep[:, None], None if is_strict else filled, advice)
+            count_gaps(chunk, gaps[roles.labels] & keep[:, None], unlabelled)
             frames.append(frame.set_axis(n_records + chunk.records.get_indexer(chunk.cells.index))[keep])
+            files.append(chunk.path)
             n_records += len(chunk.records)
-        if whole and not any(map(len, frames)):
+        if not (allow_empty or any(map(len, frames))):
             raise InputError(f"every row has a gap, so none is left; the first: {dropped.first}")
         for tally in (dropped, filled, unlabelled):
             tally.report()
         return frames, files, n_records
 
-    def table(self, table: pd.DataFrame, files: list[Path], sizes: list[int]) -> TrainingTable:
-        """From usable rows, of which so many in turn are from each of `files`."""
-        parts, choices = self.parts, self.choices
-        if not self.options.as_typed:
+    def build(self, rows: pd.DataFrame, files: list[Path], sizes: list[int]) -> TrainingTable:
+        """Check the extracted rows as a whole, and return the table. It has `sizes[i]` rows of `files[i]`."""
+        roles, options = self.roles, self.options
+        if not options.as_typed:
             file_of_row = np.repeat(pd.factorize(np.array(files, object))[0], sizes)
-            numbers = table[[name for name in parts.features if name not in parts.categorical]]
-            for part, names in (("label", parts.labels), ("task", parts.task), ("column", parts.categorical)):
+            numbers = rows[[name for name in roles.features if name not in roles.categorical]]
+            for role, names in (("label", roles.labels), ("task", roles.task), ("column", roles.categorical)):
                 for name in names:
-                    table[name] = with_one_spelling(table[name], part, file_of_row)
-                    check_values(table[name], part, numbers)
-            for name in parts.group:  # or one patient could fall on both sides of a split
-                table[name] = with_one_spelling(table[name], "group", file_of_row)
-        task = table[parts.task[0]] if parts.task else None
-        if choices.task_per_file:
-            task = pd.Series(np.repeat(_tasks_of_files(files), sizes), name="file")
-        X = without_ids(table[parts.features], parts.categorical)
-        y = [_as_values(table[name], name in self.text_labels) for name in parts.labels]
-        weights = table[parts.weight[0]].to_numpy(float) if parts.weight else None
-        return TrainingTable(
-            replace(self.columns, features=list(X)),
-            parts.categorical,
-            X,
-            y[0] if len(y) == 1 else np.column_stack(y),
-            None if task is None else _as_values(task, keep_text=choices.task_per_file),
-            weights if choices.weight or np.any(weights != 1) else None,
-            table[parts.group[0]].to_numpy() if parts.group else None,
-        )
+                    rows[name] = unify_spellings(rows[name], role, file_of_row)
+                    check_values(rows[name], role, numbers)
+            for name in roles.group:  # or one patient could fall on both sides of a split
+                rows[name] = unify_spellings(rows[name], "group", file_of_row)
+        task = _as_names(rows[roles.task[0]]) if roles.task else None
+        if options.task_per_file:
+            task = np.repeat(_name_tasks_after(files), sizes)
+        X = drop_ids(rows[roles.features], roles.categorical)
+        labels = [_as_names(rows[name], keep_text=name in self.text_labels) for name in roles.labels]
+        y = labels[0] if len(labels) == 1 else np.column_stack(labels)
+        weights = rows[roles.weight[0]].to_numpy(float) if roles.weight else None
+        if not options.sample_weight and np.all(weights == 1):  # as in an ARFF file that gives no weights
+            weights = None
+        groups = rows[roles.group[0]].to_numpy() if roles.group else None
+        columns = replace(self.columns, features=list(X))
+        return TrainingTable(columns, roles.categorical, X, y, task, weights, groups)
 
 
-def _columns(first: Chunk, parts: Parts, choices: ColumnChoices, options: ReadOptions) -> TableColumns:
-    used = parts.features + parts.labels + parts.task
-    names = [name for name in first.cells if name not in first.beside or name in used]
-    flags = {name: getattr(options, name) for name in ("decimal", "skip_rows", "header")}
-    flags |= {"na_values": list(options.na_values) or None, "as_typed": options.as_typed or None}
-    layout = {name: own for name, own in {**flags, **first.found}.items() if own is not None}
-    task = parts.task[0] if parts.task else None
-    return TableColumns(names, parts.features, parts.labels, task, choices.task_per_file, first.named, layout)
-
-
-def _as_values(column: pd.Series, keep_text: bool) -> np.ndarray:
+def _as_names(column: pd.Series, keep_text: bool = False) -> np.ndarray:
     """Return labels or tasks as whole numbers if that changes the spelling of none, and else as text."""
     cells, present = column.to_numpy(object), column.notna().to_numpy()
     if not keep_text and all(map(_WHOLE_NUMBER.fullmatch, set(cells[present]))):
@@ -163,9 +167,10 @@ def _as_values(column: pd.Series, keep_text: bool) -> np.ndarray:
     return cells if present.all() else np.where(present, cells, np.array(None))
 
 
-def _tasks_of_files(files: list[Path]) -> np.ndarray:
-    owners: dict[str, Path] = {}
-    for path in files:
-        if (owner := owners.setdefault(task_of_file(path), path)) != path:
-            raise InputError(f"{owner} and {path} would both be the task {task_of_file(path)!r}; rename one")
-    return np.array([task_of_file(path) for path in files], dtype=object)
+def _name_tasks_after(files: list[Path]) -> np.ndarray:
+    """Return each file's task under `--task-per-file`. Two different files must not give the same task."""
+    tasks, file_of_task = list(map(name_task_after, files)), dict[str, Path]()
+    for path, task in zip(files, tasks, strict=True):
+        if file_of_task.setdefault(task, path) != path:
+            raise InputError(f"{file_of_task[task]} and {path} would both be the task {task!r}; rename one")
+    return np.array(tasks, dtype=object)

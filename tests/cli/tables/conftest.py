@@ -1,7 +1,7 @@
 import pytest
 
 from mtlmnn._cli.tables.base import ReadOptions
-from mtlmnn._cli.tables.columns import ColumnChoices
+from mtlmnn._cli.tables.read import find_sources
 from mtlmnn._cli.tables.training import read_training_table
 
 
@@ -19,6 +19,6 @@ def table_of():
     """Read files, with the choices of columns as keywords."""
 
     def read(*paths, labels=("y",), options=None, **choices):
-        return read_training_table(paths, ReadOptions(**options or {}), ColumnChoices(labels, **choices))
+        return read_training_table(find_sources(paths), ReadOptions(labels, **choices, **options or {}))
 
     return read

@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+from pathlib import Path
 from uuid import UUID
 
 import numpy as np
@@ -13,9 +14,6 @@ from openpyxl import Workbook
 from scipy import sparse
 from scipy.io import savemat
 
-from mtlmnn._cli import parser
-from mtlmnn._cli.tables import read
-from mtlmnn._cli.tables import typed_formats as libsvm
 from mtlmnn._cli.tables.base import InputError, InputWarning
 
 FRAME = pd.DataFrame({"a": [0.5, 1.5, 2.5, 3.5], "y": list("pqpq")})
@@ -75,7 +73,7 @@ def test_libsvm_with_several_labels(saved, table_of):
 
 
 def test_libsvm_zeros_count_in_every_part_and_qid_is_no_feature(saved, table_of, monkeypatch):
-    monkeypatch.setattr(libsvm, "_LINES", 1)
+    monkeypatch.setattr("mtlmnn._utils.arrays.BATCH_VALUES", 1)
     path = saved("0 qid:4 1:1\n1 qid:4 2:5 3:2 4:1\n0 qid:5\n", "t.svm")
     with pytest.warns(InputWarning, match="'qid' is left out"):
         found = table_of(path, labels=(), task="f2", categorical=["f3"], ignore=["f4"])
@@ -108,7 +106,13 @@ def test_the_format_flag_overrules_a_suffix(saved, table_of):
     with pytest.raises(InputError, match="--format"):
         table_of(path)
     assert table_of(path, options={"format": "csv"}).X.equals(FRAME[["a"]])
-    assert set(parser._FORMATS) == set(read._FORMATS)
+
+
+@pytest.mark.parametrize("kind", ["csv", "excel", "parquet", "arff", "libsvm", "npz", "mat"])
+def test_every_format_flag_has_a_reader(run, kind):
+    Path("t").write_text("this is not that")
+    status, _, err = run(f"fit t --label y --format {kind} -o model.npz")
+    assert status == 1 and repr(kind) not in err
 
 
 def test_a_packed_file_is_not_blamed_on_its_encoding_alone(saved, table_of):
@@ -157,6 +161,22 @@ def test_no_part_of_a_parquet_folder_is_skipped(tmp_path, table_of):
     FRAME.to_csv(folder / "stray.csv")
     with pytest.warns(InputWarning, match=r"left out.*stray\.csv"):
         table_of(folder, task="_site")
+
+
+@pytest.mark.parametrize("fault", ["damaged", "broken link"])
+def test_a_part_that_cannot_be_read_is_an_error(tmp_path, table_of, fault):
+    FRAME.to_parquet(tmp_path / "0.parquet")
+    if fault == "damaged":
+        (tmp_path / "1.parquet").write_text("this is not that")
+    else:
+        (tmp_path / "1.parquet").symlink_to(tmp_path / "unmounted" / "1.parquet")
+    with pytest.raises(InputError, match=r"cannot read .*1\.parquet"):
+        table_of(tmp_path)
+
+
+def test_partitions_keep_their_spelling(tmp_path, table_of):
+    FRAME.assign(site=["007", "007", "08", "08"]).to_parquet(tmp_path / "parts", partition_cols=["site"])
+    assert table_of(tmp_path / "parts", task="site").task.tolist() == ["007", "007", "08", "08"]
 
 
 def workbook(path, **sheets):
@@ -227,7 +247,7 @@ def test_a_table_with_a_log_is_refused(tmp_path, table_of, log, named):
 def test_uuids_and_other_bytes_can_be_tasks(tmp_path, table_of):
     ids = [UUID(int=2**127 + number % 2) for number in range(4)]
     table = pa.Table.from_pandas(FRAME).append_column("raw", pa.array([b"\xff", b"\xfe"] * 2))
-    table = table.append_column("site", pa.array([own.bytes for own in ids], pa.uuid()))
+    table = table.append_column("site", pa.array([key.bytes for key in ids], pa.uuid()))
     pq.write_table(table, path := tmp_path / "t.parquet")
     assert table_of(path, task="site", ignore=["raw"]).task.tolist() == list(map(str, ids))
     assert table_of(path, task="raw", ignore=["site"]).task.tolist() == [r"\xff", r"\xfe"] * 2

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.io import savemat
 
-from mtlmnn._cli.tables import base as table
 from mtlmnn._cli.tables.base import InputError, InputWarning, ReadOptions
-from mtlmnn._cli.tables.columns import ColumnChoices
+from mtlmnn._cli.tables.read import find_sources
 from mtlmnn._cli.tables.training import read_training_table
 
 CLEAN = "site,a,b,kind\n1,0.5,-1.25,hid\n1,1.5,2,hId\n2,-0.001,3.75,007\n2,4,0.1,Na\n2,0,7,None\n"
@@ -24,8 +23,8 @@ X = FRAME[["a", "b"]].to_numpy()
 
 
 def read(*paths, label="kind", task="site", missing="error", **options):
-    choices = ColumnChoices([label] if label else [], task, missing=missing)
-    return read_training_table(paths, ReadOptions(**options), choices)
+    flags = ReadOptions([label] if label else [], task, missing=missing, **options)
+    return read_training_table(find_sources(paths), flags)
 
 
 def assert_clean(result):
@@ -80,6 +79,17 @@ def test_the_message_names_the_flag_that_settles_it(saved, content, cause, flags
     assert_clean(read(saved(content), label="-1", task="-4", **flags))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "UTF8", "utf-16-le"])
+def test_a_byte_order_mark_is_no_part_of_a_quoted_name(saved, encoding):
+    assert_clean(read(saved(("\ufeff" + DIALECTS["quoted"]).encode(encoding)), encoding=encoding))
+
+
+def test_a_byte_of_another_encoding_is_refused_however_late(saved):
+    path = saved((CLEAN + BODY * 2_000).encode() + "1,2,3,é\n".encode("cp1252"))
+    with pytest.raises(InputError, match="is not utf-8 text; name its encoding with --encoding"):
+        read(path)
+
+
 def test_no_header_is_noticed_aloud(saved):
     with pytest.warns(InputWarning, match="--no-header"):
         assert_clean(read(saved(BODY), label="4", task="1"))
@@ -106,7 +116,7 @@ def test_a_late_decimal_comma_is_not_a_missing_value(saved):
 
 @pytest.mark.parametrize("cell", ["", "?", "n/a", "inf", "NaN", "18_24", "about 3"])
 def test_bad_cells_are_located(saved, cell, monkeypatch):
-    monkeypatch.setattr(table, "CHUNK_CELLS", 8)
+    monkeypatch.setattr("mtlmnn._utils.arrays.BATCH_VALUES", 16)
     with pytest.raises(InputError, match=r"t\.csv, row 7, column 'b' is"):
         read(saved("Title\n\n" + CLEAN.replace("0.1", cell)))
 

@@ -1,12 +1,9 @@
 import numpy as np
-import pandas as pd
 import pytest
-from sklearn.preprocessing import StandardScaler
 
 from mtlmnn._cli.tables.base import InputError, InputWarning, ReadOptions
-from mtlmnn._cli.tables.columns import ColumnChoices
+from mtlmnn._cli.tables.read import find_sources
 from mtlmnn._cli.tables.training import read_training_table
-from mtlmnn._pipeline import ColumnPreparation
 
 
 @pytest.fixture
@@ -15,7 +12,7 @@ def read(tmp_path):
         paths = [tmp_path / f"file{number}.csv" for number in range(len(contents))]
         for path, content in zip(paths, contents, strict=True):
             path.write_text(content, encoding="utf-8")
-        return read_training_table(paths, ReadOptions(**options or {}), ColumnChoices(labels, **choices))
+        return read_training_table(find_sources(paths), ReadOptions(labels, **choices, **options or {}))
 
     return read
 
@@ -94,19 +91,6 @@ def test_ids_draw_a_warning_unless_ignored(read, name, values):
         read(content)
     assert len(caught) == 1
     assert list(read(content, ignore=["1"]).X) == ["income"]
-
-
-def test_preparation_fills_scales_and_encodes_with_what_it_learned():
-    train = pd.DataFrame({"hue": ["red", "blue", "red", np.nan], "a": [1.0, np.nan, 2.0, 9.0]})
-    preparation = ColumnPreparation(["hue"], fill=True, standardize=True).fit(train)
-    result = preparation.transform(pd.DataFrame({"a": [np.nan, 5, 5], "hue": [np.nan, "blue", "pink"]}))
-    scaled = StandardScaler().fit([[1], [2], [2], [9]]).transform([[2], [5], [5]]).ravel().tolist()
-    assert result.to_dict("list") == {"a": scaled, "hue=blue": [0, 1, 0], "hue=red": [1, 0, 0]}
-
-
-def test_too_many_categories_are_refused():
-    with pytest.raises(InputError, match="limit is 1,000"):
-        ColumnPreparation(["id"]).fit(pd.DataFrame({"id": [f"p{number}" for number in range(1001)]}))
 
 
 @pytest.mark.parametrize(

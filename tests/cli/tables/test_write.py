@@ -51,7 +51,7 @@ def test_an_unknown_suffix_is_refused(tmp_path):
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv"])
 @pytest.mark.parametrize("sep", ";,\t")
 def test_no_separator_frees_a_formula(tmp_path, name, sep):
-    cells = [f"x{own}{formula}" for own in ";,\t\n" for formula in ("=1+1", ' "@A1', "-A1")]
+    cells = [f"x{other}{formula}" for other in ";,\t\n" for formula in ("=1+1", ' "@A1', "-A1")]
     write_table([pd.DataFrame({"a": "first", "b;=A1": cells})], tmp_path / name)
     with open(tmp_path / name, newline="") as stream:
         found = [cell.strip(' "') for row in csv.reader(stream, delimiter=sep) for cell in row]

@@ -9,8 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mtlmnn._cli.tables import base as table
-from mtlmnn._cli.tables import text_and_sheets as text
+from mtlmnn._cli.tables import text_and_sheets
 from mtlmnn._cli.tables.base import InputError, InputWarning
 
 HEADER = "y,a,b,c\n"
@@ -112,7 +111,7 @@ def test_a_hash_may_start_a_value(saved, table_of):
 )
 @pytest.mark.parametrize("chunk_cells", [4, 10_000])
 def test_a_fault_in_the_bulk_is_located(saved, table_of, monkeypatch, line, cause, chunk_cells):
-    monkeypatch.setattr(table, "CHUNK_CELLS", chunk_cells)
+    monkeypatch.setattr("mtlmnn._utils.arrays.BATCH_VALUES", 2 * chunk_cells)
     with pytest.raises(InputError, match=cause):
         table_of(saved("".join([HEADER, *ROWS[:250], line, *ROWS[250:]])))
 
@@ -127,7 +126,9 @@ def test_pandas_parses_the_bulk_exactly(saved, table_of, sep, decimal, end):
     )
     frame["y"] = ["007", "1.50"] * 200
     path = saved(frame.to_csv(index=False, sep=sep, decimal=decimal, lineterminator=end))
-    with mock.patch.object(text, "_rows", wraps=text._rows) as slow:
+    with mock.patch.object(
+        text_and_sheets, "_split_into_rows", wraps=text_and_sheets._split_into_rows
+    ) as slow:
         found = table_of(path, options={"decimal": decimal})
     assert slow.call_count == 1
     assert found.X.equals(frame[["a", "b"]]) and found.y.tolist() == frame["y"].tolist()
@@ -165,7 +166,7 @@ def test_pandas_and_the_csv_module_agree(saved, table_of, rows, width, sep, chun
     path = saved("".join([HEADER, *ROWS[:205]]).replace(",", sep) + "\n".join(tail))
 
     def outcome():
-        with warnings.catch_warnings(), mock.patch.object(table, "CHUNK_CELLS", chunk_cells):
+        with warnings.catch_warnings(), mock.patch("mtlmnn._utils.arrays.BATCH_VALUES", 2 * chunk_cells):
             warnings.simplefilter("ignore", InputWarning)
             try:
                 found = table_of(path, missing="median")
@@ -174,7 +175,7 @@ def test_pandas_and_the_csv_module_agree(saved, table_of, rows, width, sep, chun
         return found.X.to_csv(), found.y.tolist()
 
     fast = outcome()
-    with mock.patch.object(text, "_parse", return_value=None):
+    with mock.patch.object(text_and_sheets, "_parse_block", return_value=None):
         assert fast == outcome()
 
 
