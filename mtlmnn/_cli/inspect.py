@@ -44,7 +44,7 @@ def _describe(model: TableModel) -> dict[str, Any]:
     """Return the text of each line by its title, with a false value where the line does not apply."""
     estimator, preparation = model.estimator, model.preparation
     columns = model.columns or model.infer_columns()
-    has_names = model.columns or columns.named
+    has_names, task_column = model.columns or columns.named, model.columns and columns.task
     layout_flags = ("sheet", "sep", "decimal", "skip_rows", "header", "na_values", "as_typed")
     facts = {
         "estimator": type(estimator).__name__,
@@ -52,7 +52,7 @@ def _describe(model: TableModel) -> dict[str, Any]:
         if has_names
         else f"{estimator.n_features_in_} without names",
         "label": quote_names(columns.labels),
-        "task from": "file name" if columns.task_per_file else columns.task and repr(columns.task),
+        "task from": "file name" if columns.task_per_file else task_column and repr(task_column),
         "layout": ", ".join(f"{n}={columns.layout[n]!r}" for n in layout_flags if n in columns.layout),
         "classes": not model.has_several_labels and quote_names(getattr(estimator, "classes_", ())),
         "categorical": preparation and quote_names(preparation.categories_),

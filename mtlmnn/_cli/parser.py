@@ -1,7 +1,7 @@
 """The commands and their flags. Nothing here may import scikit-learn, or `--help` would be slow.
 
-The flags that set a parameter of the estimator are called settings. Only their form is checked here. The
-estimator checks their values, so that a new rule or a new limit needs no change to the command line.
+The flags that set a parameter of the estimator are called settings. Only their form is checked here, and the
+estimator checks their limits.
 """
 
 import argparse
@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .._preprocessing.scalers import TRANSFORMS
+from .._rules import RULES
 from .._utils.text import clean
 from .evaluation import METHODS
+from .tables.base import UTF8
 
 # Turns a flag's text into its value, as the `type` of an argparse argument does.
 Parse = Callable[[str], Any]
@@ -33,10 +35,10 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     """Return the parser. Its result has the `command`, and the name of the `function` that runs it."""
     parser = _Parser(prog="mtlmnn", description="Learn nearest-neighbour metrics for related tasks.")
+    parser.allow_abbrev = False  # an abbreviation that works today would break when a flag is added
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
 
     def add(name: str, function: str, purpose: str) -> argparse.ArgumentParser:
-        # An abbreviated flag that works today would break when a flag is added.
         command = commands.add_parser(name, help=purpose, allow_abbrev=False)
         command.set_defaults(function=function)
         return command
@@ -194,7 +196,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
     group = parser.add_argument_group("settings of the estimator", argument_default=argparse.SUPPRESS)
     names = ["early_stopping"]
 
-    def add(flag: str, parse: Parse, metavar: str, purpose: str, **options: Any) -> None:
+    def add(flag: str, parse: Parse, metavar: str | None, purpose: str, **options: Any) -> None:
         names.append(group.add_argument(flag, type=parse, metavar=metavar, help=purpose, **options).dest)
 
     add("--n-neighbors", int, "N", "rows of its class that attract each row, and rows that vote (default: 3)")
@@ -208,7 +210,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
         "the columns' units: 'standard' evens them all, 'asinh' also draws in long tails, "
         "'rank' goes by order, 'uniform' scales all alike, 'none' keeps them (default: auto)"
     )
-    add("--scale", str, "NAME", purpose, choices=[name or "none" for name in TRANSFORMS])
+    add("--scale", str, None, purpose, choices=[name or "none" for name in TRANSFORMS])
     purpose = "'balanced' gives each task's classes equal weight; or repeat as CLASS=X"
     add("--class-weight", _class_weight, "WEIGHT", purpose, action="append")
     add("--diagonal", int, "N", "rounds of learning a weight for each column (default: 0)")
@@ -218,9 +220,9 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
     add("--max-iter", int, "N", "the most rounds (default: 100)")
     group.add_argument("--early-stopping", action="store_true", help="keep the round that validates best")
     add("--validation-fraction", float, "X", "share of the rows that validates (default: 0.2)")
-    add("--decision", str, "RULE", "the rule that answers; a wrong name lists them all (default: vote)")
+    add("--decision", str, None, "the rule that answers (default: vote)", choices=[*RULES, "blend"])
     add("--n-voters", int, "N", "neighbours that vote, if not --n-neighbors")
-    add("--reference", str, "ROWS", "search the task's 'own' rows, or all tasks' 'pooled' (default: own)")
+    add("--reference", str, None, "the rows that a task searches (default: own)", choices=["own", "pooled"])
     add("--bandwidth", float, "X", "how far a soft vote or a kernel reaches")
     add("--ridge", float, "X", "how smooth a kernel machine is (default: 0.1)")
     add("--borrow", float, "X", "what other tasks' rows count for in a soft vote or a kernel machine, 0 to 1")
@@ -228,7 +230,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
     add("--blend", _json, "JSON", "the rules of --decision blend, as --tune prints them")
     purpose = "divides the log-probabilities; a second is for unseen tasks (default: 1)"
     add("--temperature", _numbers, "X[,X]", purpose)
-    add("--unseen-task", str, "ACTION", "for a new task, 'error' or the 'shared' metric (default: error)")
+    add("--unseen-task", str, None, "what a new task gets (default: error)", choices=["error", "shared"])
     add("--max-anchors", _count_or_none, "N", "the most rows that pull on the fit, or none (default: 40000)")
     add("--max-memory", _size, "SIZE", "budget of the working set (default: 1G)")
     add("--n-jobs", int, "N", "threads; -1 is every core (default: -1)")
@@ -294,7 +296,7 @@ def _add_input_flags(parser: argparse.ArgumentParser) -> None:
     add("--skip-rows", type=_count_from_zero, metavar="N", help="the number of lines above the table")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
     purpose = "further codes for a missing value in any column, such as -9; a model remembers them"
-    add("--na-values", action="extend", type=_split_list, metavar="A,B", help=purpose)
+    add("--na-values", action="extend", type=_split_list, default=[], metavar="A,B", help=purpose)
     purpose = "take every label, task and category as a value of its own, also NA, Total, or 1.0 beside 1"
     add("--as-typed", action="store_true", help=purpose)
-    add("--encoding", type=_encoding, metavar="NAME", help="default: UTF-8")
+    add("--encoding", type=_encoding, default=UTF8, metavar="NAME", help="default: UTF-8")

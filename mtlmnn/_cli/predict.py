@@ -25,7 +25,7 @@ from .._utils.text import quote_names
 from .cluster import write_folder
 from .output import check_output, check_output_folder, progress
 from .tables.base import InputError, ReadOptions, Source
-from .tables.queries import Queries, QueryReader
+from .tables.queries import QueryChunk, QueryReader
 from .tables.read import find_sources
 from .tables.write import read_header, write_table
 
@@ -90,7 +90,7 @@ def _answer(model: TableModel, sources: Sequence[Source], args: argparse.Namespa
         yield pd.concat([queries.kept, results], axis=1)
 
 
-def _transform(model: TableModel, queries: Queries) -> pd.DataFrame:
+def _transform(model: TableModel, queries: QueryChunk) -> pd.DataFrame:
     """Return the mapped rows, in the columns z1, z2 and so on."""
     width = len(model.estimator.get_feature_names_out())
     mapped = np.empty((0, width))
@@ -100,7 +100,7 @@ def _transform(model: TableModel, queries: Queries) -> pd.DataFrame:
     return pd.DataFrame(np.asarray(mapped), columns=[f"z{at + 1}" for at in range(width)])
 
 
-def _predict(model: TableModel, queries: Queries, args: argparse.Namespace) -> pd.DataFrame:
+def _predict(model: TableModel, queries: QueryChunk, args: argparse.Namespace) -> pd.DataFrame:
     """Return the predictions, and what else the flags ask for. With several labels, each gets its columns."""
     several, estimator = model.has_several_labels, model.estimator
     suffixes = [f"_{name}" for name in model.tasks] if several else [""]

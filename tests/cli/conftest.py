@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,17 @@ def frame(run):
     return frame
 
 
+@pytest.fixture(scope="session")
+def saved_models():
+    """The bytes of each model that has been fitted, so that the tests share one fit."""
+    return {}
+
+
 @pytest.fixture
-def model(run, frame):
-    assert run("fit train.csv --label kind --task site -o model.npz")[::2] == (0, "")
+def model(run, frame, saved_models):
+    """Write model.npz, fitted to train.csv."""
+    path = Path("model.npz")
+    if path not in saved_models:
+        assert run("fit train.csv --label kind --task site -o model.npz")[::2] == (0, "")
+        saved_models[path] = path.read_bytes()
+    path.write_bytes(saved_models[path])

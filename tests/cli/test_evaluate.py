@@ -21,15 +21,16 @@ def test_evaluate_shows_that_a_learned_metric_helps(run, frame):
     errors = {method: figures["error"] for method, figures in report["mean"].items()}
     assert list(errors) == ["euclidean", "per_task", "union", "mt_lmnn", *ADDED]
     assert errors["euclidean"] > 30 and errors["per_task"] < 5 and errors["mt_lmnn"] < 5
-    mean_line = next(line for line in run(EVALUATE).out.splitlines() if line.startswith("mean"))
-    assert mean_line.split()[1::2] == [f"{error:.1f}" for error in errors.values()]
+    lines = run(f"{EVALUATE} --methods euclidean,mt_lmnn").out.splitlines()
+    mean_line = next(line for line in lines if line.startswith("mean"))
+    assert mean_line.split()[1::2] == [f"{errors[method]:.1f}" for method in ("euclidean", "mt_lmnn")]
     assert "<svg" in Path("errors.svg").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("flags", ["", "--reference pooled --standardize"])
 def test_test_rows_do_not_leak(run, frame, flags):
     frame.assign(kind=np.random.default_rng(0).permutation(frame["kind"])).to_csv("train.csv", index=False)
-    report = json.loads(run(f"{EVALUATE} --json --n-voters 1 {flags}").out)
+    report = json.loads(run(f"{EVALUATE} --splits 1 --json --n-voters 1 {flags}").out)
     assert all(figures["error"] > 60 for figures in report["mean"].values())
 
 
@@ -38,7 +39,7 @@ def test_a_task_too_small_to_test_has_no_figure(run, frame):
     for row in range(151, 156):
         frame.loc[row] = [4, row, 0.0, "hid"]
     frame.to_csv("train.csv", index=False)
-    tasks = json.loads(run(f"{EVALUATE} --json").out)["tasks"]
+    tasks = json.loads(run(f"{EVALUATE} --splits 1 --json").out)["tasks"]
     assert [figures["error"] for figures in tasks["3"].values()] == [None] * 8
     assert [figures["error"] for figures in tasks["4"].values()] == [0] * 8
 
@@ -156,10 +157,17 @@ def test_each_task_takes_its_turn_and_the_last_rows_are_each_task_s():
     assert np.flatnonzero(*draw_holdout(table, "last rows", 0.3, 5, 0).tests).tolist() == [9, 10, 11]
 
 
+def test_each_class_of_each_task_gives_its_share_and_keeps_a_row():
+    y, task = np.repeat([0, 1, 0, 1], [10, 20, 30, 1]), np.repeat(["a", "b"], [30, 31])
+    for test in draw_holdout(TrainingTable(None, [], None, y, task), "rows", 0.3, 3, 0).tests:
+        assert np.add.reduceat(test, [0, 10, 30, 60], dtype=int).tolist() == [3, 6, 9, 0]
+
+
 def test_a_sorted_table_is_noticed_in_order(run):
     pd.DataFrame({"a": np.sin(range(30)), "y": np.arange(30) // 10}).to_csv("t.csv", index=False)
-    assert "is the table sorted" in run("evaluate t.csv --label y --in-order --test-fraction .4").err
-    assert "fewer than two classes" in run("evaluate t.csv --label y --in-order --test-fraction 0.8").err
+    evaluate = "evaluate t.csv --label y --in-order --methods majority --test-fraction"
+    assert "is the table sorted" in run(f"{evaluate} .4").err
+    assert "fewer than two classes" in run(f"{evaluate} 0.8").err
 
 
 def test_settings_of_tasks_that_are_held_out(run, frame):

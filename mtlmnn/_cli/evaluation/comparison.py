@@ -8,7 +8,7 @@ the probability that the method gave to the second.
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -101,24 +101,23 @@ def compare(
             X = preparation.transform(table.X) if preparation else table.X
             runner = SplitRunner(replace(table, X=X, groups=groups), test, classifier, gaps)
             _check_classes(runner.labels, test, holdout.kind)
-            probas: dict[str, list[np.ndarray]] = {}
+            frames.append(frame := _list_test_rows(runner.labels, holdout.units).assign(split=number))
             for method in sorted(methods, key=lambda name: name != "mt_lmnn"):
                 bar.update()
-                if method == "tuned" and tuned is classifier and "mt_lmnn" in probas:
+                if method == "tuned" and tuned is classifier and "mt_lmnn" in methods:
                     # With `--tune` the two methods are one model, which is fitted once.
-                    probas[method], seconds[method] = probas["mt_lmnn"], seconds["mt_lmnn"]
-                    gaps[method] = gaps["mt_lmnn"]
+                    frame["tuned"], frame["tuned proba"] = frame["mt_lmnn"], frame["mt_lmnn proba"]
+                    seconds["tuned"], gaps["tuned"] = seconds["mt_lmnn"], gaps["mt_lmnn"]
                     continue
                 start = time.perf_counter()
                 try:
-                    probas[method] = runner.predict_proba(method, tuned)
+                    frame[method], frame[f"{method} proba"] = runner.grade(method, tuned)
                 except ValueError as error:
                     if method != "tuned" or len(methods) == 1:
                         raise
                     warn(f"the tuned model is left out: {error}")  # it alone needs rows to validate on
                     methods.remove(method)
                 seconds[method] += (time.perf_counter() - start) / len(holdout.tests)
-            frames += _tabulate_outcomes(runner.labels, probas, holdout.units, number)
     if (outcomes := pd.concat(frames, ignore_index=True)).empty:
         raise InputError("no test row has a label")
     scores = {method: _score(outcomes, method) for method in methods}
@@ -151,18 +150,13 @@ def _check_classes(labels: list[LabelSplit], test: np.ndarray, kind: str) -> Non
             warn(f"many of the {kind} held out have a class that is new to their task; is the table sorted?")
 
 
-def _tabulate_outcomes(
-    labels: list[LabelSplit], probas: dict[str, list[np.ndarray]], units: np.ndarray, split: int
-) -> Iterator[pd.DataFrame]:
-    """Yield one split's outcomes for each label. With several labels, a label's position is its task."""
+def _list_test_rows(labels: list[LabelSplit], units: np.ndarray) -> pd.DataFrame:
+    """Return a line for each label's test rows in turn. With several labels, each of them is a task."""
+    frames = []
     for position, label in enumerate(labels):
-        test = label.test
-        columns = {"split": split, "task": label.task[test] + position, "unit": units[test]}
-        columns |= {"class": label.y[test], "weight": label.weights[test]}
-        for method, by_label in probas.items():
-            columns[method] = by_label[position].argmax(axis=1) != label.y[test]
-            columns[f"{method} proba"] = by_label[position][:, 1] if len(label.classes) == 2 else np.nan
-        yield pd.DataFrame(columns)
+        columns = {"task": label.task + position, "unit": units, "class": label.y, "weight": label.weights}
+        frames.append(pd.DataFrame(columns)[label.test])
+    return pd.concat(frames, ignore_index=True)
 
 
 def _score(outcomes: pd.DataFrame, method: str) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Fit each of the compared methods on one split, and get its probabilities for the test rows."""
+"""Fit each of the compared methods on one split, and grade its answers for the test rows."""
 
 import warnings
 from collections.abc import Callable
@@ -54,18 +54,24 @@ class SplitRunner:
             train, tested = (y >= 0) & ~test, (y >= 0) & test
             self.labels.append(LabelSplit(self.X, classes, y, self.task, weights, train, tested))
 
-    def predict_proba(self, method: str, tuned: Any) -> list[np.ndarray]:
-        """Fit a method, and return for each label the probabilities of its test rows: (n_test, n_classes).
+    def grade(self, method: str, tuned: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Fit a method, and return two vectors with an entry for each label's test rows in turn.
 
-        `tuned` is the estimator of the method "tuned". Ask for "mt_lmnn" first, so that the other methods
-        can use the units that it chose for the columns.
+        The first says whether the answer was wrong. The second is the probability of the second class, or NaN
+        unless the label has two. `tuned` is the estimator of the method "tuned". Ask for "mt_lmnn" first, so
+        that the other methods can use the units that it chose for the columns.
         """
         if method in ("mt_lmnn", "tuned"):
-            return self._predict_jointly(method, clone(self.classifier if method == "mt_lmnn" else tuned))
-        with warnings.catch_warnings():
-            # Advice on the table comes from the fits above. These would repeat it for every task.
-            warnings.simplefilter("ignore", UserWarning)
-            return [self._predict_label(method, label) for label in self.labels]
+            probas = self._predict_jointly(method, clone(self.classifier if method == "mt_lmnn" else tuned))
+        else:
+            with warnings.catch_warnings():
+                # Advice on the table comes from the fits above. These would repeat it for every task.
+                warnings.simplefilter("ignore", UserWarning)
+                probas = [self._predict_label(method, label) for label in self.labels]
+        truth = np.concatenate([label.y[label.test] for label in self.labels])
+        answers = np.concatenate([proba.argmax(axis=1) for proba in probas])
+        of_second = [p[:, 1] if p.shape[1] == 2 else np.full(len(p), np.nan) for p in probas]
+        return answers != truth, np.concatenate(of_second)
 
     def _fit(self, model: Any, X: Any, **keywords: Any) -> Any:
         """Fit one of our multi-task classifiers to the training rows of X, with their tasks and weights."""
@@ -74,7 +80,7 @@ class SplitRunner:
         return model.fit(X[train], table.named_y[train], task=task, sample_weight=weights, **keywords)
 
     def _predict_jointly(self, method: str, model: Any) -> list[np.ndarray]:
-        """Fit one model to all tasks and labels, exactly as `mtlmnn fit` would."""
+        """Fit one model to all tasks, as `mtlmnn fit` would. Returns (n_test, n_classes) for each label."""
         table, test, train = self.table, self.test, ~self.test
         if not np.isin(self.task[test], self.task[train]).all():
             model.set_params(unseen_task="shared")
@@ -94,7 +100,7 @@ class SplitRunner:
         ]
 
     def _predict_label(self, method: str, label: LabelSplit) -> np.ndarray:
-        """Fit a method that knows only one label at a time."""
+        """Fit a method that knows one label at a time. Returns probabilities: (n_test, n_classes)."""
         if method == "majority" or not label.test.any():
             return predict_majority(label)
         if method not in ("logistic", "forest"):

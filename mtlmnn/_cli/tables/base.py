@@ -17,6 +17,8 @@ import pandas as pd
 
 from ..._utils.arrays import batch_size
 
+# The codec for UTF-8 that also skips the byte-order mark which Windows programs write.
+UTF8 = "utf-8-sig"
 # The most columns that one warning lists, and the most warnings that are passed on from a cluster's
 # workers. Chosen by judgement, to fit on a screen.
 _MAX_LISTED = 10
@@ -59,7 +61,7 @@ class ReadOptions:
     decimal: str | None = None
     skip_rows: int | None = None
     header: bool | None = None
-    encoding: str = "utf-8"
+    encoding: str = UTF8
     sheet: str | None = None
     format: str | None = None
 
@@ -204,8 +206,7 @@ def rows_per_chunk(n_columns: int) -> int:
 def open_file(path: Path, encoding: str | None = None) -> IO[Any]:
     """Open a file, which may be gzipped, for reading text, or without an `encoding` for reading bytes."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    # This codec is UTF-8 that skips the byte-order mark which Windows programs write.
-    return opener(path, "rt" if encoding else "rb", encoding="utf-8-sig" if encoding == "utf-8" else encoding)
+    return opener(path, "rt" if encoding else "rb", encoding=encoding)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -19,7 +19,7 @@ from .read import name_task_after, read_chunks
 _TASK_FLAGS = "use --task, --task-name or --task-per-file"
 
 
-class Queries(NamedTuple):
+class QueryChunk(NamedTuple):
     """One chunk of records, of which those without gaps are rows for the model."""
 
     kept: pd.DataFrame  # the columns of `--keep`, with a row for every record
@@ -56,7 +56,7 @@ class QueryReader:
         self.emptied = None if self.missing == "error" else Tally("have gaps, so their results are empty")
         self.columns_with_new_categories: set[str] = set()
 
-    def read(self, sources: Sequence[Source]) -> Iterator[Queries]:
+    def read(self, sources: Sequence[Source]) -> Iterator[QueryChunk]:
         """Yield the queries of each chunk in turn, and at the end warn of the rows that had gaps."""
         options, fills = self.options, self.missing == "median"
         filled, void = Tally("had gaps filled in"), Tally("hold no data, so their results are empty")
@@ -84,7 +84,7 @@ class QueryReader:
                 void.add(len(chunk.void), f"{chunk.path}, row {chunk.void.index[0]}")
             X = (X if usable.all() else X[usable]).set_axis(self.columns.features, axis=1)
             answered = chunk.records.isin(chunk.cells.index[usable])
-            yield Queries(self._read_kept(chunk), answered, X, None if task is None else task[usable])
+            yield QueryChunk(self._read_kept(chunk), answered, X, None if task is None else task[usable])
         for tally in filter(None, (filled, self.emptied, void)):
             tally.report()
 

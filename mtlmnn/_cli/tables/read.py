@@ -102,7 +102,7 @@ def _explain_failures(path: Path, kind: str, options: ReadOptions) -> Iterator[N
         yield
     except UnicodeError:
         raise InputError(
-            f"{path} is not {options.encoding} text; name its encoding with --encoding "
+            f"{path} is not {options.encoding.removesuffix('-sig')} text; name its encoding with --encoding "
             f"(Windows writes cp1252 and utf-16), or if it is no text, {advice}"
         ) from None
     except (InputError, MemoryError, Warning):

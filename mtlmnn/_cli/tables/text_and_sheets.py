@@ -21,6 +21,7 @@ import pandas as pd
 from ..._utils.runtime import thread_count
 from ..._utils.text import as_text, clean, looks_numeric, quote_names
 from .base import (
+    UTF8,
     Chunk,
     InputError,
     ReadOptions,
@@ -44,22 +45,24 @@ _GAPS = ["", "?", "NA", "N/A", "NaN", "nan", "NULL", "null"]
 def read_delimited(path: Path, options: ReadOptions) -> Iterator[Chunk]:
     """Yield the rows of a text file. It is read once, from start to end, so it may be a pipe."""
     csv.field_size_limit(2**31 - 1)
-    with open_file(path, options.encoding) as stream:
+    # pandas parses UTF-8 bytes. Decoding a file that has them already, only to encode it again, would slow
+    # the reading by a tenth or more.
+    with open_file(path, None if options.encoding == UTF8 else options.encoding) as stream:
         n_titles = max(options.skip_rows or 0, options.remembered.get("skip_rows", 0))
-        # A codec such as utf-16-le leaves the byte-order mark in the text.
-        head = [line.removeprefix("\ufeff") for line in islice(stream, n_titles + HEAD_ROWS)]
-        sep = options.sep or _find_separator(head[options.skip_rows :], options)
+        lines_as_bytes = map(_as_utf8, stream)
+        head = _decode_lines(b"".join(islice(lines_as_bytes, n_titles + HEAD_ROWS)))
+        sep = options.sep or _find_separator(head[options.skip_rows :][: n_titles + HEAD_ROWS], options)
         # These lines are split one by one, since a title may open a quotation that it never closes.
         first_lines = [list(map(clean, next(_split([line], sep)))) for line in head[: n_titles + 25]]
         skip = find_rows_to_skip(first_lines, options)
-        rows, line_number = _split_into_rows(path, head[skip:], stream, sep, (skip or 0) + 1)
+        rows, line_number = _split_into_rows(path, head[skip:], lines_as_bytes, sep, (skip or 0) + 1)
         grid = Grid(path, rows, replace(options, sep=sep, skip_rows=skip))
         yield grid.chunk_from_rows(grid.first_rows)
 
         block_size = rows_per_chunk(len(grid.names)) * sum(map(len, head)) // len(head)
         for block, frame in (blocks := _parse_ahead(stream, block_size, grid)):
             if frame is None:
-                lines, following = io.StringIO(block).readlines(), (text for text, _ in blocks)
+                lines, following = _decode_lines(block), (later for later, _ in blocks)
                 rows, line_number = _split_into_rows(path, lines, following, sep, line_number)
                 yield grid.chunk_from_rows(rows)
             else:
@@ -68,28 +71,38 @@ def read_delimited(path: Path, options: ReadOptions) -> Iterator[Chunk]:
     grid.skipped.report()
 
 
-def _parse_ahead(stream: IO[str], size: int, grid: Grid) -> Iterator[tuple[str, pd.DataFrame | None]]:
-    """Yield blocks of whole lines, of about `size` characters, each with the result of `_parse_block`.
+def _as_utf8(data: str | bytes) -> bytes:
+    return data if isinstance(data, bytes) else data.encode()
+
+
+def _decode_lines(block: bytes) -> list[str]:
+    """Return the lines of a block of UTF-8, without any byte-order mark, whichever line ends it has."""
+    return io.TextIOWrapper(io.BytesIO(block), UTF8).readlines()
+
+
+def _parse_ahead(stream: IO[Any], size: int, grid: Grid) -> Iterator[tuple[bytes, pd.DataFrame | None]]:
+    """Yield blocks of whole lines, of about `size` bytes, each with the result of `_parse_block`.
 
     Threads parse the next few blocks meanwhile. There are at most 8, since each holds a block in memory.
     """
-    n_ahead = min(thread_count(grid.options.n_jobs), 8) if _PANDAS_IS_EXACT or not grid.options.exact else 0
-    pending: deque[tuple[str, Future[pd.DataFrame | None]]] = deque()
+    n_threads = thread_count(grid.options.n_jobs or -1)  # the estimator is left to refuse an n_jobs of 0
+    n_ahead = min(n_threads, 8) if _PANDAS_IS_EXACT or not grid.options.exact else 0
+    pending: deque[tuple[bytes, Future[pd.DataFrame | None]]] = deque()
     with ThreadPoolExecutor(max(n_ahead, 1)) as pool:
-        while (block := stream.read(size) + stream.readline()) or pending:
+        while (block := _as_utf8(stream.read(size) + stream.readline())) or pending:
             if block:
                 pending.append((block, pool.submit(_parse_block, block, grid)))
             if len(pending) > n_ahead or not block:
                 yield pending[0][0], pending.popleft()[1].result()
 
 
-def _parse_block(text: str, grid: Grid) -> pd.DataFrame | None:
+def _parse_block(block: bytes, grid: Grid) -> pd.DataFrame | None:
     """Return the block's cells as pandas parses them, with a column for each position in the table.
 
     Returns None wherever pandas might read the block otherwise than the `csv` module would: in particular,
     unless each line is one whole row.
     """
-    block, sep, width = text.encode(), grid.options.sep or ",", len(grid.names)
+    sep, width = grid.options.sep or ",", len(grid.names)
     mark_in_doubt = sep == ";" and not grid.decimal and re.search(rb"\.\d", block)
     if mark_in_doubt or b"\0" in block or b'"NA"' in block or not sep.isascii() or grid.top is None:
         return None
@@ -138,17 +151,17 @@ def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Any:
 
 
 def _split_into_rows(
-    path: Path, lines: list[str], following: Iterable[str], sep: str, first: int
+    path: Path, lines: list[str], following: Iterable[bytes], sep: str, first: int
 ) -> tuple[list[Row], int]:
     """Return the rows of `lines`, whose numbers start at `first`, and the number of the next unread line.
 
-    If the last line ends inside a quoted cell, further blocks of text are taken from `following`.
+    If the last line ends inside a quoted cell, further blocks are taken from `following`.
     """
 
     def feed_lines() -> Iterator[str]:
         yield from lines[:]
         for block in following:
-            lines.extend(added := io.StringIO(block).readlines())
+            lines.extend(added := _decode_lines(block))
             yield from added
 
     reader, rows = _split(feed_lines(), sep, strict=True), []

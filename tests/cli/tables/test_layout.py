@@ -1,5 +1,6 @@
 """Which lines of text are rows, in the first rows and in the bulk that pandas parses."""
 
+import io
 import warnings
 from unittest import mock
 
@@ -14,6 +15,7 @@ from mtlmnn._cli.tables.base import InputError, InputWarning
 
 HEADER = "y,a,b,c\n"
 ROWS = [f"{'pq'[n % 2]},{n % 7}.5,{n % 11}.25,{n % 3}\n" for n in range(260)]
+TABLE = pd.read_csv(io.StringIO(HEADER + "".join(ROWS)), dtype={"c": float})
 NOT_DATA = [
     HEADER,
     "\ufeffY,A,B,C\n",
@@ -34,10 +36,9 @@ NOT_DATA = [
 @pytest.mark.parametrize("place", [0, 100, 230, 260])
 @pytest.mark.parametrize("line", NOT_DATA)
 def test_a_line_that_is_not_data_is_skipped_aloud(saved, table_of, line, place, missing):
-    wanted = table_of(saved(HEADER + "".join(ROWS)))
     with pytest.warns(InputWarning, match=rf"1 row\(s\) are not data.*row {place + 2},"):
         found = table_of(saved("".join([HEADER, *ROWS[:place], line, *ROWS[place:]])), missing=missing)
-    assert found.X.equals(wanted.X) and found.y.tolist() == wanted.y.tolist()
+    assert found.X.equals(TABLE[["a", "b", "c"]]) and found.y.tolist() == TABLE["y"].tolist()
 
 
 @pytest.mark.filterwarnings("ignore:.*had gaps filled in")
