@@ -104,6 +104,7 @@ def sample_table(args: argparse.Namespace, sources: list[Source], compute: Compu
 
 
 def _read_piece(*, piece: Source, builder: TableBuilder) -> _PieceRows:
+    """On a worker, read and check one piece, and return its usable rows."""
     with _on_worker(piece) as warnings:
         frames, _, _ = builder.extract_rows(read_chunks([piece], builder.options), allow_empty=True)
     return _PieceRows(piece.path, pd.concat(frames), warnings)
@@ -120,6 +121,7 @@ def _read_labels(rows: _PieceRows, number: int, builder: TableBuilder) -> Labels
 
 
 def _take(rows: _PieceRows, drawn: np.ndarray) -> _PieceRows:
+    """On a worker, return only the rows at the `drawn` positions."""
     return rows._replace(frame=rows.frame.iloc[drawn])
 
 
@@ -156,6 +158,7 @@ def write_folder(args: argparse.Namespace, sources: list[Source], model: TableMo
 
 
 def _write_piece(model: TableModel, *, answer: Answer, piece: Source, path: Path) -> list[Any]:
+    """On a worker, write the results for one piece to `path`, and return the warnings."""
     with _on_worker(piece) as warnings:
         if not path.parent.is_dir():
             raise InputError(f"a worker cannot reach {path.parents[1]}; write where all machines can")

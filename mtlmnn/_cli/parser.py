@@ -110,12 +110,14 @@ def _parse_weight(text: str) -> tuple[str, float]:
 
 
 def _parse_class_weight(text: str) -> str | tuple[str, float]:
+    """Return "balanced", or the class and its weight in "CLASS=NUMBER"."""
     if "=" not in text and text != "balanced":
         raise ValueError
     return _parse_weight(text) if "=" in text else text
 
 
 def _parse_task_group(text: str) -> tuple[str, list[str]]:
+    """Return the name and the members in "NAME=TASK,TASK"."""
     name, _, members = text.partition("=")
     if not name or not members:
         raise ValueError
@@ -123,6 +125,7 @@ def _parse_task_group(text: str) -> tuple[str, list[str]]:
 
 
 def _parse_numbers(text: str) -> float | list[float]:
+    """Return one number, or a list if the text has commas."""
     return list(map(float, text.split(","))) if "," in text else float(text)
 
 

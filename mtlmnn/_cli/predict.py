@@ -71,6 +71,7 @@ def _holds_results(path: Path) -> bool:
 
 
 def _with_progress(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Yield the frames, and count their rows on a progress bar."""
     with progress("rows") as bar:
         for frame in frames:
             yield frame

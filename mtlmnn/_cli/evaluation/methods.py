@@ -122,6 +122,7 @@ class SplitRunner:
         classifier, X, y = self.classifier, self.X, label.y
 
         def fit(model: Any, settings: str, rows: np.ndarray, features: np.ndarray) -> Any:
+            """Fit a single-task model to the masked `rows`, with the user's weights and named `settings`."""
             if isinstance(class_weight := classifier.class_weight, dict):
                 class_weight = {code: class_weight[label.classes[code]] for code in np.unique(y[rows])}
             model.set_params(class_weight=class_weight, **_get_changed_settings(classifier, settings))
@@ -129,6 +130,7 @@ class SplitRunner:
             return model.fit(features, y[rows], sample_weight=weights)
 
         def learn_map(rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+            """Return the function that maps X under this method's metric, learned from these `rows`."""
             if method == "euclidean" or np.ptp(y[rows]) == 0:
                 return partial(self._euclidean.transform, task=self._euclidean.tasks_[0])
             model = LMNN(regularization=1 / (1 + classifier.push_weight), scale=self.scale)

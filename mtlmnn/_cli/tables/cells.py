@@ -158,4 +158,5 @@ def _describe_first_gap(chunk: Chunk, gaps: pd.DataFrame) -> str:
 
 
 def _is_na_code(chunk: Chunk, text: str) -> bool:
+    """Return whether the text is one of `--na-values`, in any spelling of its number."""
     return value_key(text) in map(value_key, chunk.na_values)

@@ -72,6 +72,7 @@ def read_delimited(path: Path, options: ReadOptions) -> Iterator[Chunk]:
 
 
 def _as_utf8(data: str | bytes) -> bytes:
+    """Return what was read from a stream as UTF-8 bytes. Only a stream in another encoding gives text."""
     return data if isinstance(data, bytes) else data.encode()
 
 
