@@ -145,7 +145,9 @@ def test_rows_that_belong_together_stay_on_one_side(run, flags):
         "x"
     )
     frame = frame.assign(who=who, y=random.integers(4, size=40)[who])
-    assert errors_of(report_of(run, frame, "--ignore who --methods mt_lmnn --splits 1"))["mt_lmnn"] < 10
+    # One voter, since a random split may leave only one of a person's rows to train on.
+    flattered = report_of(run, frame, "--ignore who --methods mt_lmnn --splits 1 --n-voters 1")
+    assert errors_of(flattered)["mt_lmnn"] < 10
     errors = errors_of(report_of(run, frame, f"{flags} --splits 1"))
     assert min(errors.values()) > 40 and {"tuned", "forest"} <= set(errors)
 
