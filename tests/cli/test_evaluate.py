@@ -8,9 +8,8 @@ from scipy import stats
 from sklearn import metrics
 
 from mtlmnn._cli.evaluation import METHODS, comparison
-from mtlmnn._cli.evaluation.holdout import Holdout, hold_out
-from mtlmnn._cli.evaluation.verdict import verdict
-from mtlmnn._cli.tables.training_table import TrainingTable
+from mtlmnn._cli.evaluation.comparison import draw_holdout, judge
+from mtlmnn._cli.tables.training import TrainingTable
 
 EVALUATE = "evaluate train.csv --label kind --task site --splits 2"
 ADDED = ["tuned", "majority", "logistic", "forest"]
@@ -22,15 +21,16 @@ def test_evaluate_shows_that_a_learned_metric_helps(run, frame):
     errors = {method: figures["error"] for method, figures in report["mean"].items()}
     assert list(errors) == ["euclidean", "per_task", "union", "mt_lmnn", *ADDED]
     assert errors["euclidean"] > 30 and errors["per_task"] < 5 and errors["mt_lmnn"] < 5
-    mean_line = next(line for line in run(EVALUATE).out.splitlines() if line.startswith("mean"))
-    assert mean_line.split()[1::2] == [f"{error:.1f}" for error in errors.values()]
+    lines = run(f"{EVALUATE} --methods euclidean,mt_lmnn").out.splitlines()
+    mean_line = next(line for line in lines if line.startswith("mean"))
+    assert mean_line.split()[1::2] == [f"{errors[method]:.1f}" for method in ("euclidean", "mt_lmnn")]
     assert "<svg" in Path("errors.svg").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("flags", ["", "--reference pooled --standardize"])
 def test_test_rows_do_not_leak(run, frame, flags):
     frame.assign(kind=np.random.default_rng(0).permutation(frame["kind"])).to_csv("train.csv", index=False)
-    report = json.loads(run(f"{EVALUATE} --json --n-voters 1 {flags}").out)
+    report = json.loads(run(f"{EVALUATE} --splits 1 --json --n-voters 1 {flags}").out)
     assert all(figures["error"] > 60 for figures in report["mean"].values())
 
 
@@ -39,7 +39,7 @@ def test_a_task_too_small_to_test_has_no_figure(run, frame):
     for row in range(151, 156):
         frame.loc[row] = [4, row, 0.0, "hid"]
     frame.to_csv("train.csv", index=False)
-    tasks = json.loads(run(f"{EVALUATE} --json").out)["tasks"]
+    tasks = json.loads(run(f"{EVALUATE} --splits 1 --json").out)["tasks"]
     assert [figures["error"] for figures in tasks["3"].values()] == [None] * 8
     assert [figures["error"] for figures in tasks["4"].values()] == [0] * 8
 
@@ -92,14 +92,14 @@ def test_a_rare_class_shows_in_the_majority_and_the_other_figures(run):
 
 def test_the_figures_are_scikit_learn_s():
     random = np.random.default_rng(0)
-    y, chance, weight = random.integers(2, size=50), random.random(50), random.random(50)
-    rows = {"split": 0, "task": 0, "class": y, "weight": weight, "m": (chance > 0.5) != y, "m chance": chance}
-    found = comparison._figures(pd.DataFrame(rows), "m").iloc[0]
+    y, proba, weight = random.integers(2, size=50), random.random(50), random.random(50)
+    rows = {"split": 0, "task": 0, "class": y, "weight": weight, "m": (proba > 0.5) != y, "m proba": proba}
+    found = comparison._score(pd.DataFrame(rows), "m").iloc[0]
     assert found[["error", "balanced_accuracy", "auc"]].tolist() == pytest.approx(
         [
-            100 - 100 * metrics.accuracy_score(y, chance > 0.5, sample_weight=weight),
-            100 * metrics.balanced_accuracy_score(y, chance > 0.5, sample_weight=weight),
-            metrics.roc_auc_score(y, chance, sample_weight=weight),
+            100 - 100 * metrics.accuracy_score(y, proba > 0.5, sample_weight=weight),
+            100 * metrics.balanced_accuracy_score(y, proba > 0.5, sample_weight=weight),
+            metrics.roc_auc_score(y, proba, sample_weight=weight),
         ]
     )
 
@@ -108,7 +108,7 @@ def test_every_method_ranks_the_right_class_first(run):
     y = np.arange(80) % 2
     frame = pd.DataFrame({"a": np.random.default_rng(0).normal(9 * y), "t": np.arange(80) // 40, "y": y})
     report = report_of(run, frame, "--task t --splits 1 --tune")
-    assert {name: own["auc"] for name, own in report["mean"].items()} == dict.fromkeys(METHODS, 1) | {
+    assert {name: figures["auc"] for name, figures in report["mean"].items()} == dict.fromkeys(METHODS, 1) | {
         "majority": 0.5
     }
 
@@ -129,7 +129,7 @@ def test_the_noise_is_a_paired_interval_that_reused_rows_do_not_shrink(repeats):
         {"task": 0, "unit": range(40), "class": 0, "weight": 1, "tuned": ours, "forest": rival}
     )
     rows = pd.concat([rows.assign(split=number) for number in range(repeats)], ignore_index=True)
-    found = verdict(rows, ["tuned", "forest"], Holdout("rows", 0.3, [], None), balanced=False)
+    found = judge(rows, ["tuned", "forest"], "rows", balanced=False)
     interval = stats.ttest_rel(100.0 * rival, 100.0 * ours).confidence_interval()
     assert (found["gain"] - found["noise"], found["gain"] + found["noise"]) == pytest.approx(interval)
 
@@ -145,22 +145,31 @@ def test_rows_that_belong_together_stay_on_one_side(run, flags):
         "x"
     )
     frame = frame.assign(who=who, y=random.integers(4, size=40)[who])
-    assert errors_of(report_of(run, frame, "--ignore who --methods mt_lmnn --splits 1"))["mt_lmnn"] < 10
+    # One voter, since a random split may leave only one of a person's rows to train on.
+    flattered = report_of(run, frame, "--ignore who --methods mt_lmnn --splits 1 --n-voters 1")
+    assert errors_of(flattered)["mt_lmnn"] < 10
     errors = errors_of(report_of(run, frame, f"{flags} --splits 1"))
     assert min(errors.values()) > 40 and {"tuned", "forest"} <= set(errors)
 
 
 def test_each_task_takes_its_turn_and_the_last_rows_are_each_task_s():
     table = TrainingTable(None, [], None, np.zeros(12), np.tile(list("abc"), 4))
-    tests = hold_out(table, "tasks", 0.3, 5, 0).tests
+    tests = draw_holdout(table, "tasks", 0.3, 5, 0).tests
     assert sorted("".join(table.task[test]) for test in tests) == ["aaaa", "bbbb", "cccc"]
-    assert np.flatnonzero(*hold_out(table, "last rows", 0.3, 5, 0).tests).tolist() == [9, 10, 11]
+    assert np.flatnonzero(*draw_holdout(table, "last rows", 0.3, 5, 0).tests).tolist() == [9, 10, 11]
+
+
+def test_each_class_of_each_task_gives_its_share_and_keeps_a_row():
+    y, task = np.repeat([0, 1, 0, 1], [10, 20, 30, 1]), np.repeat(["a", "b"], [30, 31])
+    for test in draw_holdout(TrainingTable(None, [], None, y, task), "rows", 0.3, 3, 0).tests:
+        assert np.add.reduceat(test, [0, 10, 30, 60], dtype=int).tolist() == [3, 6, 9, 0]
 
 
 def test_a_sorted_table_is_noticed_in_order(run):
     pd.DataFrame({"a": np.sin(range(30)), "y": np.arange(30) // 10}).to_csv("t.csv", index=False)
-    assert "is the table sorted" in run("evaluate t.csv --label y --in-order --test-fraction .4").err
-    assert "fewer than two classes" in run("evaluate t.csv --label y --in-order --test-fraction 0.8").err
+    evaluate = "evaluate t.csv --label y --in-order --methods majority --test-fraction"
+    assert "is the table sorted" in run(f"{evaluate} .4").err
+    assert "fewer than two classes" in run(f"{evaluate} 0.8").err
 
 
 def test_settings_of_tasks_that_are_held_out(run, frame):

@@ -1,8 +1,8 @@
 import pytest
 
-from mtlmnn._cli.tables.parts import ColumnChoices
-from mtlmnn._cli.tables.table import ReadOptions
-from mtlmnn._cli.tables.training_table import read_training_table
+from mtlmnn._cli.tables.base import ReadOptions
+from mtlmnn._cli.tables.read import find_sources
+from mtlmnn._cli.tables.training import read_training_table
 
 
 @pytest.fixture
@@ -19,6 +19,6 @@ def table_of():
     """Read files, with the choices of columns as keywords."""
 
     def read(*paths, labels=("y",), options=None, **choices):
-        return read_training_table(paths, ReadOptions(**options or {}), ColumnChoices(labels, **choices))
+        return read_training_table(find_sources(paths), ReadOptions(labels, **choices, **options or {}))
 
     return read

@@ -1,5 +1,6 @@
 """Which lines of text are rows, in the first rows and in the bulk that pandas parses."""
 
+import io
 import warnings
 from unittest import mock
 
@@ -9,11 +10,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mtlmnn._cli.tables import table, text
-from mtlmnn._cli.tables.table import InputError, InputWarning
+from mtlmnn._cli.tables import text_and_sheets
+from mtlmnn._cli.tables.base import InputError, InputWarning
 
 HEADER = "y,a,b,c\n"
 ROWS = [f"{'pq'[n % 2]},{n % 7}.5,{n % 11}.25,{n % 3}\n" for n in range(260)]
+TABLE = pd.read_csv(io.StringIO(HEADER + "".join(ROWS)), dtype={"c": float})
 NOT_DATA = [
     HEADER,
     "\ufeffY,A,B,C\n",
@@ -34,10 +36,9 @@ NOT_DATA = [
 @pytest.mark.parametrize("place", [0, 100, 230, 260])
 @pytest.mark.parametrize("line", NOT_DATA)
 def test_a_line_that_is_not_data_is_skipped_aloud(saved, table_of, line, place, missing):
-    wanted = table_of(saved(HEADER + "".join(ROWS)))
     with pytest.warns(InputWarning, match=rf"1 row\(s\) are not data.*row {place + 2},"):
         found = table_of(saved("".join([HEADER, *ROWS[:place], line, *ROWS[place:]])), missing=missing)
-    assert found.X.equals(wanted.X) and found.y.tolist() == wanted.y.tolist()
+    assert found.X.equals(TABLE[["a", "b", "c"]]) and found.y.tolist() == TABLE["y"].tolist()
 
 
 @pytest.mark.filterwarnings("ignore:.*had gaps filled in")
@@ -111,7 +112,7 @@ def test_a_hash_may_start_a_value(saved, table_of):
 )
 @pytest.mark.parametrize("chunk_cells", [4, 10_000])
 def test_a_fault_in_the_bulk_is_located(saved, table_of, monkeypatch, line, cause, chunk_cells):
-    monkeypatch.setattr(table, "CHUNK_CELLS", chunk_cells)
+    monkeypatch.setattr("mtlmnn._utils.arrays.BATCH_VALUES", 2 * chunk_cells)
     with pytest.raises(InputError, match=cause):
         table_of(saved("".join([HEADER, *ROWS[:250], line, *ROWS[250:]])))
 
@@ -126,7 +127,9 @@ def test_pandas_parses_the_bulk_exactly(saved, table_of, sep, decimal, end):
     )
     frame["y"] = ["007", "1.50"] * 200
     path = saved(frame.to_csv(index=False, sep=sep, decimal=decimal, lineterminator=end))
-    with mock.patch.object(text, "_rows", wraps=text._rows) as slow:
+    with mock.patch.object(
+        text_and_sheets, "_split_into_rows", wraps=text_and_sheets._split_into_rows
+    ) as slow:
         found = table_of(path, options={"decimal": decimal})
     assert slow.call_count == 1
     assert found.X.equals(frame[["a", "b"]]) and found.y.tolist() == frame["y"].tolist()
@@ -164,7 +167,7 @@ def test_pandas_and_the_csv_module_agree(saved, table_of, rows, width, sep, chun
     path = saved("".join([HEADER, *ROWS[:205]]).replace(",", sep) + "\n".join(tail))
 
     def outcome():
-        with warnings.catch_warnings(), mock.patch.object(table, "CHUNK_CELLS", chunk_cells):
+        with warnings.catch_warnings(), mock.patch("mtlmnn._utils.arrays.BATCH_VALUES", 2 * chunk_cells):
             warnings.simplefilter("ignore", InputWarning)
             try:
                 found = table_of(path, missing="median")
@@ -173,7 +176,7 @@ def test_pandas_and_the_csv_module_agree(saved, table_of, rows, width, sep, chun
         return found.X.to_csv(), found.y.tolist()
 
     fast = outcome()
-    with mock.patch.object(text, "_parse", return_value=None):
+    with mock.patch.object(text_and_sheets, "_parse_block", return_value=None):
         assert fast == outcome()
 
 
