@@ -13,12 +13,11 @@ from .._base.base import FORMAT_VERSION, Estimator
 from .._base.docstrings import documented
 from .._base.state import from_state, restored, to_state
 from .._classifier import MultiTaskLMNNClassifier
-from .._cli.tables.columns import TableColumns
 from .._cv import MultiTaskLMNNClassifierCV
 from .._idealized import IdealizedKernel
 from .._learner import MultiTaskLMNN
 from .._lmnn import LMNN
-from .._pipeline import ColumnPreparation, TableModel
+from .._pipeline import ColumnPreparation, TableColumns, TableModel
 from .._svc import MultiTaskSVC
 from .._utils.archive import ArchiveError, is_archive, read_archive, write_archive
 from .._utils.files import StrPath

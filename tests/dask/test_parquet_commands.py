@@ -122,8 +122,8 @@ def test_what_cannot_be_done_on_workers_is_refused(run):
 def test_files_that_a_worker_lacks_are_named(run, monkeypatch):
     write(keyed_table())
     run(FIT, on_cluster=False)
-    pieces = read.parquet_pieces([Path("rows")], read.ReadOptions())
+    pieces = read.split_for_workers(read.find_sources([Path("rows")]), read.ReadOptions())
     Path("rows/2.parquet").unlink()
-    monkeypatch.setattr("mtlmnn._cli.cluster.parquet_pieces", lambda *arguments: pieces)
+    monkeypatch.setattr("mtlmnn._cli.cluster.split_for_workers", lambda *arguments: pieces)
     for line in (f"{FIT} --max-fetched-rows 50", "predict model.npz rows -o answers"):
         assert "a worker cannot reach" in run(line)[1]
