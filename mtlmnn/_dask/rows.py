@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.utils.validation import validate_data
 
 from .. import _kernels
-from .._data.checksums import row_checksums
+from .._data.copies import row_checksums
 from .._data.dataset import Dataset
 from .._data.reading import read_labels, read_rows, read_tasks, task_column_of
 from .._data.row_weights import with_sample_weights
@@ -18,7 +18,7 @@ from .._data.values import of_one_type
 from .._utils.arrays import Array
 from .collections import Partitioned, delayed_call, is_lazy_table
 from .connection import Connection
-from .reading import Reader, in_partition
+from .placement import Reader, in_partition
 
 
 class _Survey(NamedTuple):

@@ -1,13 +1,17 @@
 """Copies as weights: what the loss makes of rows that are equal in their values, task and class."""
 
+import hashlib
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
 from .labels import Labels
+from .sparse_rows import as_dense
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 # No row counts for more than this many times the weight that a hundredth of its class reaches.
@@ -84,3 +88,23 @@ def _capped(weights: Array, class_start: Array) -> Array:
     ordered = weights[np.lexsort((weights, np.repeat(np.arange(len(sizes)), sizes)))]
     usual = ordered[class_start[:-1] + 99 * (sizes - 1) // 100]
     return np.minimum(weights, np.repeat(_HEAVIEST * usual, sizes))
+
+
+_SLAB_ENTRIES = 1 << 20
+
+
+def row_checksums(X: Array) -> Array:
+    """One for each row, so that they do not depend on how the rows are stored or partitioned."""
+    checksums, size = np.empty(len(X), "<u4"), max(1, _SLAB_ENTRIES // X.shape[1])
+    for begin in range(0, len(X), size):
+        slab: Any = np.ascontiguousarray(as_dense(X[begin : begin + size]), "<f8")
+        checksums[begin : begin + size] = list(map(zlib.crc32, slab))
+    return checksums
+
+
+def digest(arrays: Iterable[Array]) -> str:
+    total = hashlib.sha256()
+    for array in arrays:
+        total.update(np.array(array.shape, "<i8").tobytes())
+        total.update(np.ascontiguousarray(array, "<f8").tobytes())
+    return total.hexdigest()

@@ -9,7 +9,6 @@ import numpy as np
 
 from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
-from .sampling import sample_by_class
 from .values import key_among, keys_of, names_of, of_one_type, places_in, union
 
 # The distinct tasks of some rows, and each row's place among them.
@@ -294,3 +293,19 @@ def _joint_vocabulary(parts: Sequence[Vocabulary]) -> Vocabulary:
         first.setdefault(key, place)
         by_task.setdefault(key, []).append(own)
     return Vocabulary(tasks[list(first.values())], list(map(union, by_task.values())), True)
+
+
+def sample_by_class(codes: Array, count: int, power: float = 1.0) -> Array:
+    """`count` ascending places in `codes`, or all. A class's share follows its size to this `power`.
+
+    The draw is always the same, so that a model depends on its settings and its rows alone.
+    """
+    if len(codes) <= count:
+        return np.arange(len(codes))
+    generator = np.random.default_rng(0)
+    shuffled = generator.permutation(len(codes))
+    order = shuffled[np.argsort(codes[shuffled], kind="stable")]
+    _, starts, sizes = np.unique(codes[order], return_index=True, return_counts=True)
+    rank = np.arange(len(codes)) - np.repeat(starts, sizes)
+    urgency = rank / np.repeat(sizes**power, sizes) + 1e-9 * generator.random(len(codes))
+    return np.sort(order[np.argpartition(urgency, count)[:count]])

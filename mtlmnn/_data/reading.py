@@ -9,10 +9,9 @@ from sklearn.utils.validation import validate_data
 
 from .._dask.collections import compute_together
 from .._utils.arrays import Array
-from .containers import Table, as_table, as_values, computed, densified, is_lazy
+from .containers import Table, as_matrix, as_table, as_values, computed, densified, is_lazy
 from .dataset import Dataset
 from .labels import Labels, RowTasks, no_task_error
-from .matrix import as_matrix
 from .values import encode, keys_of, narrowed
 
 

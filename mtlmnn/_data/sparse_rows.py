@@ -8,7 +8,7 @@ from scipy import sparse
 
 from .. import _kernels
 from .._utils.arrays import Array
-from .containers import densified
+from .._utils.memory import require_memory
 
 # Anything narrower or smaller is made dense, since dense rows are searched faster.
 _MOST_DENSE_COLUMNS, _MOST_DENSE_CELLS = 1024, 1 << 22
@@ -50,6 +50,13 @@ def stays_sparse(matrix: Any) -> bool:
         matrix.shape[1] > _MOST_DENSE_COLUMNS
         and int(matrix.shape[0]) * int(matrix.shape[1]) > _MOST_DENSE_CELLS
     )
+
+
+def densified(table: Any, name: str, advice: str = "Use TruncatedSVD first") -> Array:
+    """A sparse matrix, or a pandas frame with sparse columns, as an array."""
+    needed = 8 * np.prod(table.shape, dtype=float)
+    require_memory(needed, f"A dense copy of the sparse {name}", advice)
+    return table.toarray() if sparse.issparse(table) else table.to_numpy()
 
 
 def as_dense(X: Any, advice: str = "Use TruncatedSVD first") -> Array:

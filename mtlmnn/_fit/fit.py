@@ -14,8 +14,7 @@ from .._metric.metric import Metric
 from .._metric.rows import StoredRows
 from .._model.fitted import FittedModel
 from .config import FitConfig, Start
-from .loop import Monitor, Progress, run_rounds
-from .monitors import History
+from .monitors import History, Monitor, Progress, run_rounds
 from .problem import Problem, set_up
 
 _MOST_NAMED = 10

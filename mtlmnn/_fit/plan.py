@@ -11,8 +11,8 @@ from .._solver.thin.growth import FIRST_RANK
 from .._solver.thin.solver import MOST_SQUARE
 from .._utils.memory import memory_limit, require_memory
 from .config import FitConfig, Start
-from .leading_range import range_size
-from .training_rows import TrainingRows
+from .reduction import range_size
+from .structure import TrainingRows
 
 # For each entry of a factor: the L-BFGS history, and some ten or twenty float64 arrays.
 _BYTES_PER_SQUARE_ENTRY, _BYTES_PER_THIN_ENTRY = 220, 150

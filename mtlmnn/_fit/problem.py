@@ -1,9 +1,9 @@
 """Setting a multi-task problem up for the solver, and reading its rounds back as metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,11 +11,14 @@ from scipy import sparse
 from .. import _kernels
 from .._data.dataset import Dataset
 from .._data.labels import Labels
-from .._data.sparse_rows import row_hashes
+from .._data.sparse_rows import SparseRows, as_dense, row_hashes
+from .._knn.exact import centre_of, few_of
 from .._metric.metric import Metric
 from .._metric.space import Space
-from .._solver.shards.local import LocalShards, make_shards
-from .._solver.shards.protocol import Shards
+from .._preprocessing.clipping import Code, choose_cleaner
+from .._preprocessing.scalers import sparse_column_scale
+from .._solver.shards.local import LocalShards, column_deviations, make_shards
+from .._solver.shards.protocol import Prepare, Shards
 from .._solver.shards.shard import Shard
 from .._solver.shards.sparse import SparseShards
 from .._solver.solver import FirstTargets, Round, Settings, Snapshot, Solver
@@ -24,13 +27,28 @@ from .._solver.thin.layout import Layout
 from .._solver.thin.solver import ThinSolver
 from .._solver.thin.working_set import ThinSet, ThinWorkingSet
 from .._utils.arrays import Array
+from .column_weights import diagonal_weights
 from .config import FitConfig, Start
-from .held_rows import Findings, HeldRows, held_rows
-from .pilot import pilot_size, run_pilot
-from .plan import SolverPlan, choose_plan, is_smaller_fetched
-from .structure import BlockStructure
-from .training_rows import TrainingRows
-from .units import choose_units, solver_stretch
+from .plan import SolverPlan, choose_plan, is_smaller_fetched, keeps_zeros
+from .reduction import leading_range, projected_rows, range_size
+from .structure import BlockStructure, TrainingRows
+from .units import choose_units, pilot_size, require_workable_spreads, run_pilot, solver_stretch, span_of_rows
+
+
+class Findings(NamedTuple):
+    codes: list[Code]  # for missing values, which the fit goes without
+    long_tailed: Array  # for each column
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    """`outer` leads from the data's columns to those of `X`, once that is prepared."""
+
+    X: Any
+    prepare: Prepare | None
+    outer: Space
+    inner: Callable[[Shards], Space]  # from there to the blocks' coordinates, before its size is set
+    findings: Findings
 
 
 @dataclass(frozen=True)
@@ -166,3 +184,72 @@ def _open_thin_set(config: FitConfig, shards: list[Shard], layout: Layout) -> Th
     from .._dask.remote_thin import ClusterThinSet
 
     return ClusterThinSet(config.cluster, shards, layout, config.max_memory)
+
+
+def held_rows(
+    data: Dataset,
+    rows: TrainingRows,
+    used: Array,
+    extremes: Any,
+    plan: SolverPlan,
+    config: FitConfig,
+    start: Start,
+) -> HeldRows:
+    """Sparse rows come without their `extremes`."""
+    X: Any = data.X
+    known, d = start.metric.space if start.metric else None, X.shape[1]
+    kind = known.transform if known else config.transform
+    learns_diagonal = config.diagonal and not known
+    if sparse.issparse(X) and plan.columns in ("sparse", "range") and keeps_zeros(config, start):
+        transform = known.transform if known else config.transform()
+        space = known or Space(sparse_column_scale(X, used, transform), None, transform)
+        return _on_scaled_columns(X, space, rows, Findings([], np.zeros(d, bool)), plan, config)
+    if sparse.issparse(X):
+        data = replace(data, X=(X := as_dense(X)))
+        extremes = _kernels.survey_rows(_kernels.Rows(X), config.threads)[1]
+
+    cleaner = choose_cleaner(data, used, extremes, kind, config.cleans)
+    transform, profile = cleaner.transform, cleaner.profile
+    require_workable_spreads(profile.spread, config)
+    findings = Findings(list(cleaner.codes), profile.long_tailed)
+
+    def column_scale(deviations: Callable[[], Array]) -> Array:
+        if known:
+            return known.column_scale
+        scale = transform.column_scale(deviations(), profile)
+        if not learns_diagonal:
+            return scale
+        return scale * diagonal_weights(data.X, rows.labels, cleaner, scale, config.diagonal, config.threads)
+
+    if plan.columns == "dense" and not plan.has_floor:
+        outer = Space(np.ones(d), None, transform)
+        return HeldRows(
+            X, cleaner, outer, lambda shards: known or Space(column_scale(shards.column_deviations)), findings
+        )
+    X = cleaner(X if rows.numbers is None else X[rows.numbers], rows.tasks)
+    scale = column_scale(lambda: column_deviations(X, rows.tasks))
+    if plan.columns != "span":
+        return _on_scaled_columns(X, known or Space(scale, None, transform), rows, findings, plan, config)
+    outer, inside = span_of_rows(X, scale, transform, config.n_components or 0)
+    return HeldRows(inside, None, outer, lambda _: Space(np.ones(outer.size)), findings)
+
+
+def _on_scaled_columns(
+    X: Any, space: Space, rows: TrainingRows, findings: Findings, plan: SolverPlan, config: FitConfig
+) -> HeldRows:
+    """With so many columns the scale and any projection are applied at once, to need no d x d map."""
+    scale, projection = space.column_scale, None
+    if plan.columns == "range" and space.projection is None:
+        size = range_size(rows.tasks, config.n_components, len(scale))
+        space = replace(space, projection=leading_range(X, scale, rows.tasks, size, config.threads))
+    if space.projection is not None:
+        X, projection = projected_rows(X, space.projection * scale, config.threads), np.eye(space.size)
+    elif sparse.issparse(X):
+        X = SparseRows((X.data * scale[X.indices], X.indices, X.indptr), X.shape)
+    elif np.ptp(scale):
+        X = (X - centre_of(few_of(X))) * scale
+    else:
+        return HeldRows(
+            X, None, replace(space, column_scale=np.ones(len(scale))), lambda _: Space(scale), findings
+        )
+    return HeldRows(X, None, space, lambda _: Space(np.ones(space.size), projection), findings)

@@ -14,7 +14,7 @@ from .._data.values import places_in, union
 from .._model.linear import LinearModel
 from .._utils.arrays import Array
 from .._utils.memory import require_memory
-from .penalties import Penalties
+from .config import Penalties
 
 # liblinear never returns once its sums of squares overflow.
 _LARGEST = 1e30

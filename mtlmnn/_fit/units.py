@@ -1,18 +1,21 @@
 """Choosing a fit's Space, together with the first targets, on which it depends."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import eigh
 
 from .. import _kernels
 from .._knn.exact import centre_of, few_of
+from .._knn.task_rows import TaskRows
 from .._metric.space import Space
 from .._preprocessing.scalers import GROSS_RATIO, ColumnTransform
 from .._solver.blocks import Block, assign_slots
 from .._solver.shards.protocol import Shards
 from .._solver.solver import FirstTargets
+from .._solver.square.solver import SquareSolver
 from .._utils.arrays import Array
 from .config import FitConfig
 from .plan import SolverPlan
@@ -159,3 +162,38 @@ def solver_stretch(shards: Shards, blocks: Sequence[Block], space: Space, config
     if spread.max() <= GROSS_RATIO * spread.min(where=spread > 0, initial=np.inf):
         return ones
     return 1 / np.where(spread > 0, spread, spread.max())
+
+
+# These values were tuned on five generators and four real data sets, as was `_PILOT_CAP`.
+_MIN_ROWS, _MIN_ROWS_PER_CLASS = 20_000, 100
+_ROUNDS = 2
+# A round keeps this share of its starting metric, since targets could not bring back a direction it lost.
+# With less, weak directions of the classes are lost too, which smooth decision rules would have used.
+_KEPT_SHARE = 0.1
+
+
+def pilot_size(tasks: Sequence[TaskRows]) -> int | None:
+    """The most rows in a task's sample, or None if no task has more."""
+    n_classes = max(len(task.class_start) - 1 for task in tasks)
+    size = max(_MIN_ROWS, _MIN_ROWS_PER_CLASS * n_classes)
+    return size if any(len(task.rows) > size for task in tasks) else None
+
+
+def run_pilot(
+    shards: Shards, first: FirstTargets, size: int, make_solver: Callable[[FirstTargets], SquareSolver]
+) -> FirstTargets:
+    """Leaves the shards with targets from all rows, chosen under the pilot's metric.
+
+    Each choice of targets gets a new solver, since it calls for another basis and another size of metric.
+    """
+
+    def with_targets(maps: Array | None, sample_size: int | None) -> FirstTargets:
+        shards.set_basis(None)
+        shards.choose_targets(first.slots, maps, sample_size)
+        (scatter,), _ = shards.target_scatter(1)
+        return replace(first, maps=maps, retargets=1, scatter=scatter)
+
+    maps = first.maps
+    for _ in range(_ROUNDS):
+        maps = make_solver(with_targets(maps, size)).maps_after_one_round(_KEPT_SHARE)
+    return with_targets(maps, None)

@@ -30,8 +30,7 @@ from mtlmnn import (
 )
 from mtlmnn._base.base import fitted_model
 from mtlmnn._dask import sampling as lazy_sample
-from mtlmnn._dask.collections import Partitioned, by_default_scheduler
-from mtlmnn._data.stacking import stacked_as_they_come
+from mtlmnn._dask.collections import Partitioned, by_default_scheduler, stacked_as_they_come
 
 FEATURES = ["a", "b"]
 QUICK_SEARCH = {"gamma0s": [np.inf], "gammas": [np.inf], "decision": "vote", "diagonal": 0, "cv": 2}

@@ -11,7 +11,8 @@ from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limi
 
 from child import output_of
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskSVC, _kernels
-from mtlmnn._utils import blas, memory, runtime
+from mtlmnn._utils import memory, runtime
+from mtlmnn._utils import runtime as blas
 
 
 def blas_threads():
