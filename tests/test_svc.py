@@ -160,14 +160,14 @@ def test_a_class_that_a_task_lacks_has_a_finite_and_lowest_score(n_classes, reac
     keep = (task == 0) | ((task == 1) & (y == 0)) | ((task == 2) & (y % 2 == 1))
     model, X = MultiTaskSVC().fit(X[keep], y[keep], task=task[keep]), reach * np.r_[X, -X]
     for name in (1, 2):
-        scores, own = (
+        scores, present = (
             model.decision_function(X, task=name),
             np.isin(model.classes_, model.task_classes_[name]),
         )
         assert np.isfinite(scores).all()
         scores = np.c_[-scores, scores] if n_classes == 2 else scores
-        assert (scores[:, ~own].max(axis=1) < scores[:, own].min(axis=1)).all()
-        assert scores[:, ~own].max() <= -1
+        assert (scores[:, ~present].max(axis=1) < scores[:, present].min(axis=1)).all()
+        assert scores[:, ~present].max() <= -1
 
 
 def test_scikit_learn_can_calibrate_tasks_with_unlike_classes():

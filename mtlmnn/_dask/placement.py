@@ -1,4 +1,8 @@
-"""Where a fit's rows and shards live: in this process, or on a Dask cluster."""
+"""What estimators call at their entry points, so that no code below them sees a Dask collection.
+
+`Placement.read` reads the arguments of a fit, and `answered` runs a method such as `predict`. Both pass
+in-memory input straight through.
+"""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -8,40 +12,37 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
-from .._data.containers import is_lazy
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.reading import read_dataset, read_labels, read_rows, task_column_of
 from .._data.row_weights import read_sample_weights, with_sample_weights
 from .._utils.arrays import Array
-from .collections import (
-    Bundle,
-    Compute,
-    Partitioned,
-    by_default_scheduler,
-    compute_together,
-    delayed_call,
-    delayed_constant,
-    detached,
-    has_rows,
-    is_lazy_table,
-    joined,
-    require_stable_order,
-    rows_of,
-    stacked_as_they_come,
-)
+from . import collections as lazy
+from .collections import Bundle, Compute, Partitioned, delayed_call
+from .rows import PartitionReader, read_remote
 from .sampling import most_rows, sample_partitions
 
 if TYPE_CHECKING:
     from .connection import Connection
 
 
+class Sample(NamedTuple):
+    """Some `rows` of a larger table, with their numbers in it. The command line passes one as X."""
+
+    rows: Any
+    origins: Array  # as in `Labels`
+
+
 class Placement:
+    """Where a fit runs: on the cluster behind `connection`, or in this process if that is None.
+
+    `compute` computes delayed values on that cluster, or else on Dask's default scheduler.
+    """
+
     def __init__(self, connection: "Connection | None" = None) -> None:
         self.connection = connection
-        self.compute: Compute = connection.results if connection else by_default_scheduler
+        self.compute: Compute = connection.results if connection else lazy.by_default_scheduler
 
     def read(
         self,
@@ -57,29 +58,34 @@ class Placement:
         known_tasks: Array | None = None,
         groups: Any = None,
     ) -> Dataset:
-        """As `read_dataset`. Unless asked to `fetch`, it leaves the rows of a Dask X on the cluster.
+        """Return the arguments of a fit as a `Dataset` with sample weights. Any may be Dask collections.
 
-        A classifier fetches at most its `max_fetched_rows` of them, unless it needs the `whole`, because
-        the caller names rows by their numbers.
+        `reset` and `known_tasks` are as in `read_dataset`. What happens to a Dask X depends on the rest:
+
+        - With a cluster and without `fetch`, its rows stay on the workers.
+        - With `whole`, all its rows are used, in a stable order, because the user refers to them by number.
+        - Otherwise at most the estimator's `max_fetched_rows` come to this process, if it has that setting.
         """
         if whole:
-            require_stable_order(X)
+            lazy.require_stable_order(X)
         values = {"X": X, "y": y, "task": task, "sample_weight": sample_weight, "groups": groups}
-        if self.connection is not None and is_lazy(X) and not fetch:
-            from .rows import read_remote
-
-            return read_remote(estimator, values, reset, self.connection)
-        limit = None if whole else getattr(estimator, "max_fetched_rows", None)
-        own, origins = fetched(estimator, values, limit, self.compute)
-        data = read_dataset(
-            estimator, own["X"], own["y"], own["task"], reset=reset, known_tasks=known_tasks, keep_sparse=True
-        )
-        labels = with_sample_weights(replace(data.labels, origins=origins), own["sample_weight"])
-        return replace(data, labels=labels, groups=own["groups"])
+        if self.connection is not None and lazy.is_lazy(X) and not fetch:
+            return read_remote(estimator, values, reset, self.compute)
+        if isinstance(X, Sample):
+            values["X"], origins = X
+        elif lazy.is_lazy_table(X) and not whole and getattr(estimator, "max_fetched_rows", None) is not None:
+            values, origins = _fetch_within_limit(estimator, values, self.compute)
+        else:
+            values, origins = lazy.compute_together(values, self.compute), None
+        X, y, task = values["X"], values["y"], values["task"]
+        data = read_dataset(estimator, X, y, task, reset=reset, known_tasks=known_tasks, keep_sparse=True)
+        labels = with_sample_weights(replace(data.labels, origins=origins), values["sample_weight"])
+        return replace(data, labels=labels, groups=values["groups"])
 
 
 @contextmanager
 def placement(client: Any) -> Iterator[Placement]:
+    """Yield the `Placement` for a Dask `client` or None, and afterwards release its data there."""
     if client is None:
         yield Placement()
         return
@@ -91,143 +97,116 @@ def placement(client: Any) -> Iterator[Placement]:
         yield Placement(connection)
 
 
-class Reader(BaseEstimator):
-    """Stands in for the estimator where its record of the columns must not change."""
+def _fetch_within_limit(estimator: Any, values: Bundle, compute: Compute) -> tuple[Bundle, Any]:
+    """Return the `values` computed, or a sample of their rows if X passes `max_fetched_rows`.
 
-    def __init__(self, task_column: Any = None) -> None:
-        self.task_column = task_column
-
-
-class Sample(NamedTuple):
-    """Stands for an X of which the command line has drawn or kept only these rows."""
-
-    rows: Any
-    origins: Array  # as in `Labels`
-
-
-@contextmanager
-def in_partition(number: int) -> Iterator[None]:
-    """An error's row numbers count from the partition's start."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"In partition {number} of X: {error}") from None
-
-
-def fetched(
-    estimator: Any, values: Mapping[str, Any], limit: int | str | None, compute: Compute
-) -> tuple[Bundle, Array | None]:
-    """The values "X", "y", "task" and any others, computed. If they are a sample, also its `origins`."""
-    if isinstance(sample := values["X"], Sample):
-        return {**values, "X": sample.rows}, sample.origins
-    if limit is None or not is_lazy_table(values["X"]):
-        return compute_together(values, compute), None
-    table = Partitioned.of(values)
-    sizes = table.measured(compute)
-    if (count := most_rows(limit, sizes.n_rows, sizes.n_cells)) == sizes.n_rows:
-        return table.whole(compute), None
-    read = partial(_labels, task_column=task_column_of(estimator, values["task"]))
+    Also return the sample's `Labels.origins`, or None if all rows were fetched.
+    """
+    table = Partitioned(values, compute)
+    n_rows, n_cells = table.measure()
+    if (limit := most_rows(estimator.max_fetched_rows, n_rows, n_cells)) == n_rows:
+        return table.whole(), None
+    read = partial(_read_bundle, task_column=task_column_of(estimator, values["task"]))
     balanced = estimator.class_weight == "balanced"
-    bundles = table.bundles(sizes, compute)
-    rows, others = [], []
+    drawn, others = [], []
 
-    def tables() -> Iterator[Any]:
-        for own, bundle in sample_partitions(bundles, read, _take, count, balanced, compute):
+    def parts_of_x() -> Iterator[Any]:
+        for rows, bundle in sample_partitions(table.bundles(), read, _take_rows, limit, balanced, compute):
             yield bundle.pop("X")
-            rows.append(own.copy())
-            others.append(detached(bundle))
+            drawn.append(rows.copy())
+            others.append(lazy.detach(bundle))
 
-    X = stacked_as_they_come(tables())
-    origins = np.concatenate([*map(np.add, rows, sizes.starts["X"]), [sizes.n_rows]])
-    if limit == "auto":
-        _warn_of_sample(len(origins) - 1, sizes.n_rows)
-    cut = {name: joined([own[name] for own in others]) for name in others[0] if has_rows(others[0][name])}
-    return {"X": X} | others[0] | cut, origins
-
-
-def _warn_of_sample(count: int, n_rows: int) -> None:
-    warnings.warn(
-        f"The model is fitted on a sample of {count:,} of the {n_rows:,} rows, which it keeps. "
-        "More may be more accurate: set max_fetched_rows.",
-        stacklevel=2,
-    )
-
-
-def _labels(bundle: Bundle, number: int, task_column: Any) -> Labels | None:
-    if bundle["X"].shape[0] == 0:
-        return None
-    with in_partition(number):
-        rows, tasks = read_rows(
-            Reader(task_column), bundle["X"], bundle["task"], reset=True, keep_sparse=True
+    X = lazy.stacked_as_they_come(parts_of_x())
+    if estimator.max_fetched_rows == "auto":
+        warnings.warn(
+            f"The model is fitted on a sample of {X.shape[0]:,} of the {n_rows:,} rows, which it keeps. "
+            "More may be more accurate: set max_fetched_rows.",
+            stacklevel=2,
         )
+    origins = np.concatenate([*map(np.add, drawn, table.starts["X"]), [n_rows]])
+    return _concat_results(others) | {"X": X}, origins
+
+
+def _read_bundle(bundle: Bundle, number: int, task_column: Any) -> Labels | None:
+    """Check all rows of a partition, sampled or not, and return their labels, or None if it is empty."""
+    if not (n_rows := bundle["X"].shape[0]):
+        return None
+    with lazy.in_partition(number):
+        reader = PartitionReader(task_column)
+        _, tasks = read_rows(reader, bundle["X"], bundle["task"], reset=True, keep_sparse=True)
         if bundle["sample_weight"] is not None:
-            read_sample_weights(bundle["sample_weight"], len(rows))
-        return read_labels(bundle["y"], tasks, len(rows))
+            read_sample_weights(bundle["sample_weight"], n_rows)
+        return read_labels(bundle["y"], tasks, n_rows)
 
 
-def _take(bundle: Bundle, rows: Array) -> tuple[Array, Bundle]:
-    return rows, {name: rows_of(own, rows) if has_rows(own) else own for name, own in bundle.items()}
-
-
-# They have no part in an answer, and may not survive a pickle.
-_LEFT_BEHIND = ("client", "callback", "checkpoint", "cv", "scoring")
+def _take_rows(bundle: Bundle, rows: Array) -> tuple[Array, Bundle]:
+    """Return `rows`, and the bundle with only those rows of each value."""
+    taken = {name: lazy.rows_of(value, rows) for name, value in bundle.items() if lazy.has_rows(value)}
+    return rows, bundle | taken
 
 
 def answered(
     estimator: Any, method: str, values: Mapping[str, Any], beside: Mapping[str, Any] = {}, **options: Any
 ) -> tuple[Any, Bundle]:
-    """Calls a method with the `values`, of which one is "X", and the `options`.
+    """Call the estimator's `method` with `values` and `options` as keywords, where the rows of "X" are.
 
-    It must give arrays with a line for each row, alone or in a tuple or dict. The values `beside` are
-    returned too, with their rows in the same order.
+    A Dask X is answered on the workers, a partition at a time, unless there is no client and it is small. So
+    the method must return arrays with an entry for each row: one, or several in tuples or dicts.
+
+    Return the method's result for all rows, and a dict of the values `beside`, such as the y of `score`.
+    Those are not passed to the method, but are computed with X so that their rows are in the same order.
     """
     if not beside:  # otherwise the caller matches the answers to those values, and not to X
-        require_stable_order(values["X"])
-    everything, call = {**values, **beside}, getattr(estimator, method)
+        lazy.require_stable_order(values["X"])
+    everything = {**values, **beside}
+    call = partial(_call_method, method=method, names=list(values), options=options)
+    if not lazy.is_lazy_table(values["X"]):
+        return call(estimator, lazy.compute_together(everything))
     client = getattr(estimator, "client", None)
-    if not is_lazy_table(values["X"]):
-        own = compute_together(everything)
-        return call(**{name: own.pop(name) for name in values}, **options), own
     with placement(client if getattr(client, "status", None) == "running" else None) as place:
-        table = Partitioned.of(everything)
-        sizes = table.measured(place.compute)
+        table = Partitioned(everything, place.compute)
+        n_rows, n_cells = table.measure()
         # Dask's default scheduler may have workers without this package, so it gets only what is too large.
-        is_small = most_rows("auto", sizes.n_rows, sizes.n_cells) == sizes.n_rows
-        if sizes.n_rows == 0 or (is_small and place.connection is None):
-            own = table.whole(place.compute)
-            return call(**{name: own.pop(name) for name in values}, **options), own
-        model = delayed_constant(for_workers(estimator))
-        bundles = zip(table.bundles(sizes, place.compute), np.diff(sizes.starts["X"]), strict=True)
-        constants = {"method": method, "names": list(values), "options": options}
-        parts = [
-            delayed_call(_answer, model, own, number=p, **constants)
-            for p, (own, n) in enumerate(bundles)
-            if n
-        ]
-        return _joined(list(place.compute(parts)))
+        if n_rows == 0 or (place.connection is None and most_rows("auto", n_rows, n_cells) == n_rows):
+            return call(estimator, table.whole())
+        model, bundles = lazy.delayed_constant(for_workers(estimator)), table.bundles()
+        not_empty = np.flatnonzero(np.diff(table.starts["X"])).tolist()
+        calls = [delayed_call(_call_on_worker, model, bundles[p], number=p, call=call) for p in not_empty]
+        return _concat_results(list(place.compute(calls)))
 
 
 def for_workers(estimator: Any) -> Any:
-    """A copy that shares the fitted model. It takes one thread, since Dask runs a partition on each."""
+    """Return a shallow copy of a fitted estimator that can be sent to a worker.
+
+    Settings that play no part in predicting, and may not survive a pickle, are None in it. It uses one
+    thread, since Dask already runs a partition on each.
+    """
+    changed = dict.fromkeys(["client", "callback", "checkpoint", "cv", "scoring"]) | {"n_jobs": 1}
     copy = object.__new__(type(estimator))
-    changed = dict.fromkeys(_LEFT_BEHIND) | {"n_jobs": 1}
     copy.__dict__ = {name: changed.get(name, value) for name, value in vars(estimator).items()}
     return copy
 
 
-def _answer(
-    estimator: Any, bundle: Bundle, *, number: int, method: str, names: list[str], options: dict[str, Any]
-) -> tuple[Any, Bundle]:
-    with in_partition(number):
-        found = getattr(estimator, method)(**{name: bundle[name] for name in names}, **options)
-    return found, {name: own for name, own in bundle.items() if name not in names}
+def _call_method(estimator: Any, bundle: Bundle, method: str, names: list[str], options: Bundle) -> Any:
+    """Return the method's result for the values with these `names`, and the rest of the bundle."""
+    answer = getattr(estimator, method)(**{name: bundle[name] for name in names}, **options)
+    return answer, {name: value for name, value in bundle.items() if name not in names}
 
 
-def _joined(parts: list[Any]) -> Any:
+def _call_on_worker(estimator: Any, bundle: Bundle, *, number: int, call: Any) -> Any:
+    with lazy.in_partition(number):
+        return call(estimator, bundle)
+
+
+def _concat_results(parts: list[Any]) -> Any:
+    """Concatenate one result for each partition. Tuples and dicts are concatenated item by item.
+
+    An item without rows, such as None, is the same in all parts and is taken from the first.
+    """
     if isinstance(parts[0], tuple):
-        return tuple(_joined(list(own)) for own in zip(*parts, strict=True))
+        return tuple(_concat_results(list(items)) for items in zip(*parts, strict=True))
     if isinstance(parts[0], dict):
-        if any(own.keys() != parts[0].keys() for own in parts):
+        if any(part.keys() != parts[0].keys() for part in parts):
             raise ValueError("For a model of a 2-D y, task picks one column of y for all rows.")
-        return {key: _joined([own[key] for own in parts]) for key in parts[0]}
-    return joined(parts) if has_rows(parts[0]) else parts[0]
+        return {key: _concat_results([part[key] for part in parts]) for key in parts[0]}
+    return lazy.concat_rows(parts) if lazy.has_rows(parts[0]) else parts[0]

@@ -1,181 +1,179 @@
-"""Rows that stay on the cluster. The client gets only each row's label, task, weight and checksums."""
+"""Training rows that stay on a cluster. The client gets only each row's label, task, weight and hashes.
+
+X is computed twice: once to survey it, and again when the workers load their rows. A shuffle may order a
+partition's rows differently the second time, so they are then sorted by their hashes, an order that the
+client can work out from the survey.
+"""
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from .. import _kernels
 from .._data.copies import row_checksums
 from .._data.dataset import Dataset
+from .._data.labels import RowTasks
 from .._data.reading import read_labels, read_rows, read_tasks, task_column_of
 from .._data.row_weights import with_sample_weights
+from .._data.sparse_rows import row_hashes
 from .._data.values import of_one_type
 from .._utils.arrays import Array
-from .collections import Partitioned, delayed_call, is_lazy_table
-from .connection import Connection
-from .placement import Reader, in_partition
+from .collections import Compute, Partitioned, delayed_call, in_partition, is_lazy_table
+
+
+class PartitionReader(BaseEstimator):
+    """Stands in for the estimator in `read_rows` on a worker, so that the estimator need not be sent."""
+
+    def __init__(self, task_column: Any = None) -> None:
+        self.task_column = task_column
 
 
 class _Survey(NamedTuple):
-    columns: Any  # the partition without its rows
-    features: Array  # and its feature matrix without them
-    checksums: Array
-    tasks: tuple[Array, Array] | None
-    hashes: Array
-    extremes: Array
+    """What the client learns about the partition with this `number`."""
 
-
-def _read(partition: Any, number: int, task_column: Any) -> tuple[Array, tuple[Array, Array] | None]:
-    with in_partition(number):
-        return read_rows(Reader(task_column), partition, None, reset=True)
+    number: int
+    heading: Any  # the partition without its rows, from which the estimator records the columns
+    dtype: Any  # of the feature matrix
+    tasks: RowTasks | None  # from the task column, if there is one
+    checksums: Array  # (n_rows,)
+    hashes: Array  # (n_rows,)
+    extremes: Array  # (2, n_features)
 
 
 def _survey(partition: Any, *, number: int, task_column: Any) -> _Survey | None:
+    """Check a partition of X and describe it, or return None if it has no rows. It runs on a worker."""
     if partition.shape[0] == 0:
         return None
-    matrix, tasks = _read(partition, number, task_column)
+    with in_partition(number):
+        X, tasks = read_rows(PartitionReader(task_column), partition, None, reset=True)
     is_frame = isinstance(partition, pd.DataFrame)
-    columns = pd.DataFrame(columns=partition.columns) if is_frame else np.empty((0, partition.shape[1]))
-    hashes, extremes = _kernels.survey_rows(_kernels.Rows(matrix), 1)
-    return _Survey(columns, matrix[:0].copy(), row_checksums(matrix), tasks, hashes, extremes)
+    heading = pd.DataFrame(columns=partition.columns) if is_frame else np.empty((0, partition.shape[1]))
+    hashes, extremes = _kernels.survey_rows(_kernels.Rows(X), 1)
+    return _Survey(number, heading, X.dtype, tasks, row_checksums(X), hashes, extremes)
 
 
 def _checksum(hashes: Array, in_order: bool) -> int:
+    """Return a checksum of a partition's row hashes, which depends on their order only if `in_order`."""
     return zlib.crc32((hashes if in_order else np.sort(hashes)).tobytes())
 
 
-def _read_again(partition: Any, *, number: int, task_column: Any, checksum: int, in_order: bool) -> Array:
-    """The rows by their hashes, which is an order that no shuffle changes."""
-    matrix, _ = _read(partition, number, task_column)
-    hashes, _ = _kernels.survey_rows(_kernels.Rows(matrix), 1)
+def _read_sorted(partition: Any, *, number: int, task_column: Any, checksum: int, in_order: bool) -> Array:
+    """Return a partition's feature matrix sorted by row hash, after checking that it is the one surveyed."""
+    with in_partition(number):
+        X, _ = read_rows(PartitionReader(task_column), partition, None, reset=True)
+    hashes = row_hashes(X)
     if _checksum(hashes, in_order) != checksum:
         raise ValueError(
             f"Partition {number} of X gave other rows{', or another order,' * in_order} when it was computed "
             "again. Persist X and y together, or write them to Parquet, before the fit."
         )
-    return matrix[np.argsort(hashes, kind="stable")]
+    return X[np.argsort(hashes, kind="stable")]
 
 
 def _take(matrix: Array, *, bits: Array) -> Array:
+    """Return the rows of `matrix` that a packed mask marks."""
     return matrix[np.unpackbits(bits, count=len(matrix)).view(bool)]
 
 
 def assembled(pieces: Sequence[Array], places: Array, dtype: Any) -> Array:
-    """The pieces' rows, one after another, go to these places."""
+    """Return a matrix of `len(places)` rows, in which row i of the stacked `pieces` is row `places[i]`."""
     X, done = np.empty((len(places), pieces[0].shape[1]), dtype), 0
     for piece in pieces:
-        X[places[done : (done := done + len(piece))]] = piece
+        X[places[done : done + len(piece)]] = piece
+        done += len(piece)
     return X
 
 
-def _summary(*pieces: Array, function: Callable[[Array], Any], places: Array, dtype: Any) -> Any:
+def _summarise(*pieces: Array, function: Callable[[Array], Any], places: Array, dtype: Any) -> Any:
     return function(assembled(pieces, places, dtype))
 
 
-@dataclass(frozen=True)
 class RemoteRows:
-    """A feature matrix as delayed partitions, of which number p starts at row `starts[p]`.
+    """A feature matrix whose rows are delayed partitions on a cluster.
 
-    Each is sorted by its rows' hashes, and row r stands at `ranks[r]` in its own.
+    It has an array's `shape`, `dtype` and length. `survey` is what `Dataset.survey` returns, and `checksums`
+    what `row_checksums` would. Rows are numbered in the order in which the surveys saw them.
     """
 
-    partitions: list[Any]
-    starts: Array
-    ranks: Array
-    checksums: Array
-    shape: tuple[int, int]
-    dtype: Any
-    survey: tuple[Array, Array]  # as from `survey_rows`
-    connection: Connection
+    def __init__(self, table: Partitioned, surveys: list[_Survey], task_column: Any) -> None:
+        # Labels that were computed with the surveys are tied to their rows' hashes, so a partition may later
+        # come in another order. Labels from memory are matched by position, so then the order must hold.
+        in_order = not table.is_all_lazy
+        self._compute, self._partitions, ranks = table.compute, [], []
+        for survey in surveys:
+            part, checksum = table.partitions["X"][survey.number], _checksum(survey.hashes, in_order)
+            constants = {"number": survey.number, "task_column": task_column, "in_order": in_order}
+            self._partitions.append(delayed_call(_read_sorted, part, checksum=checksum, **constants))
+            ranks.append(np.argsort(np.argsort(survey.hashes, kind="stable")).astype(np.int32))
+        self._ranks = np.concatenate(ranks)  # each row's position in its sorted partition
+        self._starts = np.cumsum([0, *map(len, ranks[:-1])])  # the first row of each partition
+        hashes = np.concatenate([survey.hashes for survey in surveys])
+        extremes = np.concatenate([survey.extremes for survey in surveys])
+        self.survey = hashes, np.array([extremes.min(axis=0), extremes.max(axis=0)])
+        self.checksums = np.concatenate([survey.checksums for survey in surveys])
+        self.shape = len(hashes), extremes.shape[1]
+        self.dtype = np.result_type(*{survey.dtype for survey in surveys})
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def _ranks_by_partition(self, rows: Array) -> list[Array]:
-        return np.split(self.ranks[rows], np.searchsorted(rows, self.starts[1:]))
+        """Return for each partition the positions in it, once sorted, of those ascending `rows` it holds."""
+        return np.split(self._ranks[rows], np.searchsorted(rows, self._starts[1:]))
 
     def pieces(self, rows: Array) -> list[Any]:
-        """Delayed matrices, which with their `places` are `assembled` into these ascending rows."""
+        """Return delayed matrices that together hold these ascending `rows`, though in another order.
+
+        `assembled(results, self.places(rows), self.dtype)` turns their results into `X[rows]`.
+        """
         # Row numbers would make Dask's graph 64 times as large as a mask of bits does.
         return [
-            delayed_call(_take, partition, bits=np.packbits(np.bincount(own)))
-            for partition, own in zip(self.partitions, self._ranks_by_partition(rows), strict=True)
-            if len(own)
+            delayed_call(_take, partition, bits=np.packbits(np.bincount(ranks)))
+            for partition, ranks in zip(self._partitions, self._ranks_by_partition(rows), strict=True)
+            if len(ranks)
         ]
 
     def places(self, rows: Array) -> Array:
-        firsts, ranks = np.searchsorted(rows, self.starts), self._ranks_by_partition(rows)
-        return np.concatenate([first + np.argsort(own) for first, own in zip(firsts, ranks, strict=True)])
+        """Return the index in `rows` of each row of the stacked `pieces(rows)`, in shape (len(rows),)."""
+        by_partition = zip(np.searchsorted(rows, self._starts), self._ranks_by_partition(rows), strict=True)
+        return np.concatenate([first + np.argsort(ranks) for first, ranks in by_partition])
 
-    def summarised(self, rows: Array, function: Callable[[Array], Any]) -> Any:
-        """`function` of a few ascending rows, which one worker computes."""
+    def summarise(self, rows: Array, function: Callable[[Array], Any]) -> Any:
+        """Return `function(X[rows])` for a few ascending `rows`. A worker computes it."""
         constants = {"function": function, "places": self.places(rows), "dtype": self.dtype}
-        return next(self.connection.results([delayed_call(_summary, *self.pieces(rows), **constants)]))
+        return next(iter(self._compute([delayed_call(_summarise, *self.pieces(rows), **constants)])))
 
-    def fetched(self) -> Array:
+    def fetch(self) -> Array:
+        """Return the whole matrix as an array in this process."""
         rows = np.arange(len(self))
-        return assembled(list(self.connection.results(self.pieces(rows))), self.places(rows), self.dtype)
+        return assembled(list(self._compute(self.pieces(rows))), self.places(rows), self.dtype)
 
 
-def read_remote(estimator: Any, values: Mapping[str, Any], reset: bool, connection: Connection) -> Dataset:
-    """As `read_dataset`, for the values "X", which is on Dask, "y", "task" and "sample_weight"."""
+def read_remote(estimator: Any, values: Mapping[str, Any], reset: bool, compute: Compute) -> Dataset:
+    """Return a `Dataset` whose rows stay on the cluster, unless they are fewer than the columns.
+
+    `values` holds "X", which is a Dask collection, and "y", "task" and "sample_weight". `reset` is as in
+    `read_rows`.
+    """
     if not is_lazy_table(values["X"]):
         raise ValueError("X must be a Dask DataFrame, or a Dask array with rows and columns.")
-    task_column, table = task_column_of(estimator, values["task"]), Partitioned.of(values)
-    partitions = table.partitions["X"]
-    surveys, others = table.beside(
-        [delayed_call(_survey, part, number=p, task_column=task_column) for p, part in enumerate(partitions)],
-        connection.results,
-    )
-    found = {p: survey for p, survey in enumerate(surveys) if survey is not None}
-    if not found:
+    task_column, table = task_column_of(estimator, values["task"]), Partitioned(values, compute)
+    parts = enumerate(table.partitions["X"])
+    found = table.whole([delayed_call(_survey, part, number=p, task_column=task_column) for p, part in parts])
+    surveys, task = [survey for survey in found["X"] if survey is not None], found["task"]
+    if not surveys:
         raise ValueError("X has no rows.")
-    validate_data(estimator, next(iter(found.values())).columns, reset=reset, skip_check_array=True)
-    task = others["task"]
+    validate_data(estimator, surveys[0].heading, reset=reset, skip_check_array=True)
     if task_column is not None:
-        names = of_one_type([survey.tasks[0] for survey in found.values()])
-        task = np.concatenate(
-            [own[survey.tasks[1]] for own, survey in zip(names, found.values(), strict=True)]
-        )
-    # Labels from this same run stay with their rows. Any others hold only if the order does.
-    rows: Any = _remote_rows(partitions, found, task_column, not table.is_all_lazy, connection)
-    labels = read_labels(others["y"], None if task is None else read_tasks(task, len(rows)), len(rows))
-    data = Dataset(rows, with_sample_weights(labels, others["sample_weight"]))
-    # The fit works in the span of so few rows, which together are smaller than one d x d matrix.
-    return replace(data, X=rows.fetched()) if rows.shape[1] > len(rows) else data
-
-
-def _remote_rows(
-    partitions: list[Any],
-    surveys: dict[int, _Survey],
-    task_column: Any,
-    in_order: bool,
-    connection: Connection,
-) -> RemoteRows:
-    matrices = [
-        delayed_call(
-            _read_again,
-            partitions[p],
-            number=p,
-            task_column=task_column,
-            checksum=_checksum(survey.hashes, in_order),
-            in_order=in_order,
-        )
-        for p, survey in surveys.items()
-    ]
-    features, checksums, hashes, ends = (
-        np.concatenate([getattr(survey, name) for survey in surveys.values()])
-        for name in ("features", "checksums", "hashes", "extremes")
-    )
-    sizes = np.array([len(survey.hashes) for survey in surveys.values()])
-    ranks = [np.argsort(np.argsort(own.hashes, kind="stable")).astype(np.int32) for own in surveys.values()]
-    shape, survey = (len(hashes), features.shape[1]), (hashes, np.array([ends.min(axis=0), ends.max(axis=0)]))
-    starts = np.cumsum(sizes) - sizes
-    return RemoteRows(
-        matrices, starts, np.concatenate(ranks), checksums, shape, features.dtype, survey, connection
-    )
+        names, codes = zip(*(survey.tasks for survey in surveys), strict=True)
+        task = np.concatenate(list(map(np.take, of_one_type(names), codes)))
+    X = RemoteRows(table, surveys, task_column)
+    labels = read_labels(found["y"], None if task is None else read_tasks(task, len(X)), len(X))
+    labels = with_sample_weights(labels, found["sample_weight"])
+    # With fewer rows than columns, X is smaller than one d x d matrix, and the fit works in its span.
+    return Dataset(X.fetch() if X.shape[1] > len(X) else X, labels)

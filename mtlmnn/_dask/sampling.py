@@ -1,8 +1,13 @@
-"""A sample of bounded size from partitions of labelled rows, in which no task or class goes missing."""
+"""Drawing a sample of bounded size from partitions of labelled rows, in which no task or class is lost.
 
+A *stratum* is one class of one task. Workers first count the strata in each partition. The client then sets a
+sampling rate for each stratum, and the workers draw the rows.
+"""
+
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
@@ -12,111 +17,109 @@ from .._data.values import keys_of
 from .._utils.arrays import Array
 from .collections import Compute, delayed_call, delayed_constant
 
-# A gigabyte of float64. Narrow rows are counted too, since a fit needs some 150 bytes more for each.
-MOST_ROWS, MOST_CELLS = 5_000_000, 125_000_000
-# About so many rows of each class of each task are drawn, however rare it is.
-_FEW = 16
+# Limits of memory for max_fetched_rows="auto". The cells make a gigabyte of float64. Rows are limited too,
+# since a fit needs some 150 bytes for each, however narrow it is.
+MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS = 5_000_000, 125_000_000
+# About this many rows are drawn from each stratum, however rare it is. Chosen by judgement.
+_MIN_STRATUM_ROWS = 16
 
 # The keys of a task and of one of its classes.
 Stratum = tuple[Any, Any]
-# Takes a partition and its number. None stands for one without rows.
+# Given a partition and its number, returns its labels, or None if it has no rows.
 ReadLabels = Callable[[Any, int], Labels | None]
+# Given a partition and ascending positions in it, returns what the client is to get of those rows.
+TakeRows = Callable[[Any, Array], Any]
 
 
 def most_rows(setting: int | str | None, n_rows: int, n_cells: int) -> int:
-    """What a `max_fetched_rows` allows, of so many rows with so many cells in all."""
+    """Return how many of a table's `n_rows` the `setting` of `max_fetched_rows` lets the client fetch.
+
+    `n_cells` is the number of cells that the whole table stores.
+    """
     if setting == "auto":
-        return min(MOST_ROWS, max(MOST_CELLS * n_rows // max(n_cells, 1), 1), n_rows)
+        return min(MAX_SAMPLE_ROWS, max(MAX_SAMPLE_CELLS * n_rows // max(n_cells, 1), 1), n_rows)
     return n_rows if setting is None else min(int(setting), n_rows)
 
 
-class Chance(NamedTuple):
-    rate: float
-    first_partition: int  # which gives a row whatever the draw
+def sample_partitions(
+    partitions: Sequence[Any], read: ReadLabels, take: TakeRows, limit: int, balanced: bool, compute: Compute
+) -> Iterable[Any]:
+    """Draw about `limit` rows from delayed partitions, and yield `take(partition, rows)` for each in order.
+
+    `read` and `take` run on the workers. `balanced` says that the fit will weight its classes equally. The
+    draw is the same for the same partitions.
+    """
+    numbered = list(enumerate(partitions))
+    counts = compute([delayed_call(_count_strata, part, number=p, read=read) for p, part in numbered])
+    plan = delayed_constant(_plan_sample(counts, limit, balanced))
+    return compute([delayed_call(_draw, part, plan, number=p, read=read, take=take) for p, part in numbered])
 
 
 @dataclass(frozen=True)
-class Draw:
-    """It is always the same, so that a model depends on its settings and its partitions alone."""
+class _SamplePlan:
+    """How to draw from each stratum. It is a class because Dask would search a plain dict for tasks."""
 
-    chances: dict[Stratum, Chance]
-
-    def rows(self, labels: Labels | None, number: int) -> Array:
-        """Ascending, of the partition with this number."""
-        if labels is None:
-            return np.empty(0, np.intp)
-        strata, of_entry, _ = _strata(labels)
-        # A stratum can be new only if the partition has changed since it was counted.
-        chances = [self.chances.get(stratum, Chance(0, number)) for stratum in strata]
-        rates, firsts = np.array(chances, float).reshape(-1, 2).T
-        lots = np.random.default_rng(number).random(labels.n_rows)[labels.rows]
-        lowest = np.ones(len(strata))
-        np.minimum.at(lowest, of_entry, lots)
-        drawn = (lots < rates[of_entry]) | (lots == np.where(firsts == number, lowest, -1)[of_entry])
-        return np.unique(labels.rows[drawn])
+    rates: dict[Stratum, float]  # the probability that a row is drawn
+    first_partitions: dict[Stratum, int]  # the first that has the stratum, which always gives a row of it
 
 
 def _strata(labels: Labels) -> tuple[list[Stratum], Array, Array]:
-    """With each entry's place among them, and their sizes."""
+    """Return the strata that occur in `labels`, each entry's index among them, and the size of each."""
     pairs, of_entry, sizes = np.unique(labels.strata, return_inverse=True, return_counts=True)
     classes = list(map(keys_of, labels.classes))
     places = (divmod(pair, 1 << 32) for pair in pairs.tolist())
     return [(labels.task_keys[t], classes[labels.column(t)][code]) for t, code in places], of_entry, sizes
 
 
-def _count(partition: Any, *, number: int, read: ReadLabels) -> tuple[int, dict[Stratum, int]]:
-    """Its labelled rows, and its entries by stratum."""
+def _count_strata(partition: Any, *, number: int, read: ReadLabels) -> tuple[int, dict[Stratum, int]]:
+    """Return the number of labelled rows in a partition, and the size of each of its strata."""
     if (labels := read(partition, number)) is None:
         return 0, {}
     strata, _, sizes = _strata(labels)
     return len(np.unique(labels.rows)), dict(zip(strata, sizes.tolist(), strict=True))
 
 
-def planned_draw(counts: Iterable[tuple[int, dict[Stratum, int]]], limit: int, balanced: bool) -> Draw:
-    """All rows have one chance, apart from those of small tasks and rare classes, which have more.
+def _plan_sample(counts: Iterable[tuple[int, dict[Stratum, int]]], limit: int, balanced: bool) -> _SamplePlan:
+    """Choose the sampling rates, given the result of `_count_strata` for each partition.
 
-    Small tasks may take half of the `limit`. Rare classes may take a quarter, and do if they are `balanced`,
-    since their weights then make up for it.
+    All rows have one common rate, except that small tasks and rare classes have a higher one. Half of the
+    `limit` is divided equally among the tasks, so a small task stays whole. Up to a quarter is divided
+    equally among the strata. They get all of that if `balanced`, since class weights then undo the bias.
     """
-    n_rows, totals, firsts = 0, dict[Stratum, int](), dict[Stratum, int]()
-    for number, (count, own) in enumerate(counts):
+    n_rows, totals, firsts = 0, Counter[Stratum](), dict[Stratum, int]()
+    for number, (count, by_stratum) in enumerate(counts):
         n_rows += count
-        for stratum, size in own.items():
-            totals[stratum] = totals.get(stratum, 0) + size
-            firsts.setdefault(stratum, number)
+        firsts.update({stratum: number for stratum in by_stratum if stratum not in totals})
+        totals.update(by_stratum)
         if 2 * len(totals) > limit:
             raise ValueError(
                 f"The tasks have at least {len(totals):,} classes between them, too many for a sample of "
                 f"{limit:,} rows. Check the labels and tasks, or raise max_fetched_rows."
             )
-    sizes, places = np.array(list(totals.values()), float), dict[Any, int]()
-    tasks = np.array([places.setdefault(task, len(places)) for task, _ in totals], np.intp)
-    few = limit / (4 * max(len(sizes), 1))
-    for_tasks = limit / (2 * max(len(places), 1) * np.bincount(tasks, sizes)[tasks])
-    least = np.maximum(for_tasks, (few if balanced else min(few, _FEW)) / sizes).clip(max=1)
+    sizes, task_numbers = np.array(list(totals.values()), float), dict[Any, int]()
+    tasks = np.array([task_numbers.setdefault(task, len(task_numbers)) for task, _ in totals], np.intp)
+    task_rates = limit / (2 * max(len(task_numbers), 1) * np.bincount(tasks, sizes)[tasks])
+    per_stratum = min(limit / (4 * max(len(sizes), 1)), np.inf if balanced else _MIN_STRATUM_ROWS)
+    min_rates = np.maximum(task_rates, per_stratum / sizes).clip(max=1)
 
     def excess(rate: float) -> float:
-        return rate * n_rows + (least - rate).clip(0) @ sizes - limit
+        """Return by how many rows the sample is expected to pass the limit, at this common rate."""
+        return rate * n_rows + (min_rates - rate).clip(0) @ sizes - limit
 
-    rates = least.clip(1 if n_rows <= limit else brentq(excess, 0, 1))
-    return Draw({own: Chance(rate, firsts[own]) for own, rate in zip(totals, rates.tolist(), strict=True)})
-
-
-def _drawn(partition: Any, draw: Draw, *, number: int, read: ReadLabels, take: Callable[..., Any]) -> Any:
-    return take(partition, draw.rows(read(partition, number), number))
+    rates = min_rates.clip(1 if n_rows <= limit else brentq(excess, 0, 1))
+    return _SamplePlan(dict(zip(totals, rates.tolist(), strict=True)), firsts)
 
 
-def sample_partitions(
-    partitions: Sequence[Any],
-    read: ReadLabels,
-    take: Callable[[Any, Array], Any],
-    limit: int,
-    balanced: bool,
-    compute: Compute,
-) -> Iterable[Any]:
-    """What `take` makes of each delayed partition and its drawn rows. Those are about `limit` in all."""
-    counts = compute([delayed_call(_count, own, number=p, read=read) for p, own in enumerate(partitions)])
-    draw = delayed_constant(planned_draw(counts, limit, balanced))
-    return compute(
-        [delayed_call(_drawn, own, draw, number=p, read=read, take=take) for p, own in enumerate(partitions)]
-    )
+def _draw(partition: Any, plan: _SamplePlan, *, number: int, read: ReadLabels, take: TakeRows) -> Any:
+    """Return `take(partition, rows)` for the rows that the plan draws from the partition of this `number`."""
+    if (labels := read(partition, number)) is None:
+        return take(partition, np.empty(0, np.intp))
+    strata, of_entry, _ = _strata(labels)
+    # The plan lacks a stratum only if the partition has changed since it was counted.
+    rates = np.array([plan.rates.get(stratum, 0) for stratum in strata])
+    is_first = np.array([plan.first_partitions.get(stratum, number) == number for stratum in strata], bool)
+    uniform = np.random.default_rng(number).random(labels.n_rows)[labels.rows]
+    lowest = np.ones(len(strata))
+    np.minimum.at(lowest, of_entry, uniform)
+    drawn = (uniform < rates[of_entry]) | (is_first[of_entry] & (uniform == lowest[of_entry]))
+    return take(partition, np.unique(labels.rows[drawn]))

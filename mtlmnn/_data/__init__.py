@@ -1,1 +1,1 @@
-"""What users give: reading it, the Dataset, splits, and given targets and pairs."""
+"""In-memory input: reading X, y, tasks and weights into a `Dataset`, and splitting it for validation."""

@@ -1,4 +1,8 @@
-"""Lists, arrays and the tables of pandas, polars and Arrow, read so that each column keeps its type."""
+"""Turning lists, arrays, sparse matrices and the tables of pandas, polars and Arrow into NumPy arrays.
+
+`as_values` is for labels and tasks, which must keep their exact values. `as_matrix` is for features, which
+become floats. `as_table` gives all the libraries' data frames one small interface.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -14,21 +18,16 @@ from .._utils.arrays import Array
 from .sparse_rows import SparseRows, densified, stays_sparse
 from .values import objects
 
-# Past this, a float no longer holds every whole number.
-_EXACT_IN_A_FLOAT = 2**53
-
-
-def is_lazy(value: Any) -> bool:
-    return type(value).__module__.partition(".")[0] == "dask"
-
-
-def computed(value: Any) -> Any:
-    """The value, or if it is a Dask collection its result."""
-    return value.compute() if is_lazy(value) else value
+# The largest magnitude allowed in X. A limit of arithmetic: sums of squares of larger numbers could overflow.
+_MAX_VALUE = np.float64(1e100)
 
 
 def as_values(values: Any) -> Array:
-    """Labels, tasks or cells as an array in which no value has been rounded or turned into text."""
+    """Return labels, tasks or cells as an array of the same shape, with no value rounded or turned into text.
+
+    `np.asarray` alone would make floats of integers beside a missing value, and text of numbers beside text.
+    In such cases the result has dtype object.
+    """
     if isinstance(values, np.ndarray):
         return np.asarray(values)
     if isinstance(values, list | tuple | str | int | np.generic):
@@ -47,16 +46,18 @@ def as_values(values: Any) -> Array:
 
 
 def _from_python(values: Any) -> Array:
+    """Convert a scalar, list or tuple."""
     array = np.asarray(values)
     if array.dtype.kind in "US":  # NumPy would turn a NaN or a number among strings into a string
         cells = np.asarray(values, dtype=object)
         return array if all(isinstance(value, str | bytes) for value in cells.flat) else cells
-    if array.dtype.kind == "f" and (np.abs(array) >= np.float64(_EXACT_IN_A_FLOAT)).any():
+    if array.dtype.kind == "f" and (np.abs(array) >= np.float64(2**53)).any():  # integers may be rounded
         return np.asarray(values, dtype=object)
     return array
 
 
 def _from_series(series: Any) -> Array:
+    """Convert a narwhals series, which wraps a column of polars or Arrow."""
     dtype = series.dtype
     if zone := getattr(dtype, "time_zone", None):
         return np.asarray(pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(zone))
@@ -66,27 +67,36 @@ def _from_series(series: Any) -> Array:
 
 
 class _PandasTable:
-    """pandas is read without narwhals, which refuses the repeated column names that pandas allows."""
+    """A pandas DataFrame behind the `Table` interface. `names` lists its columns.
+
+    pandas is read without narwhals, which refuses the repeated column names that pandas allows.
+    """
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame, self.names = frame, frame.columns.tolist()
 
     def column(self, position: int) -> Array:
+        """Return one column as by `as_values`, in shape (n_rows,)."""
         return as_values(self._frame.iloc[:, position])
 
     def columns(self, positions: list[int]) -> "Table":
+        """Return a `Table` of these columns."""
         return _PandasTable(self._frame.iloc[:, positions])
 
     def rows(self, numbers: Array) -> Any:
+        """Return these rows as a frame of the table's own library."""
         return self._frame.iloc[numbers]
 
     def heading(self) -> Any:
+        """Return a pandas frame with these column names, for scikit-learn to record or check them."""
         return self._frame
 
-    def dated(self) -> list[bool]:
+    def is_temporal(self) -> list[bool]:
+        """Return for each column whether it holds dates or durations."""
         return [dtype.kind in "mM" for dtype in self._frame.dtypes.tolist()]
 
     def cells(self, name: str) -> Any:
+        """Return all cells in a form that `check_array` takes. `name` is what an error calls the table."""
         dtypes = set(self._frame.dtypes.tolist())
         if dtypes == {np.dtype(float)}:  # scikit-learn's look at each column can take longer than predicting
             return self._frame.to_numpy()
@@ -95,6 +105,8 @@ class _PandasTable:
 
 
 class _OtherTable:
+    """A polars or Arrow table, read through narwhals. Its methods do what those of `_PandasTable` do."""
+
     def __init__(self, frame: Any) -> None:
         self._frame, self.names = frame, list(frame.columns)
 
@@ -108,10 +120,9 @@ class _OtherTable:
         return self._frame[numbers, :].to_native()
 
     def heading(self) -> Any:
-        """A table with these names, which every supported scikit-learn can read."""
         return pd.DataFrame(np.empty((0, len(self.names))), columns=self.names)
 
-    def dated(self) -> list[bool]:
+    def is_temporal(self) -> list[bool]:
         return [dtype.is_temporal() for dtype in self._frame.schema.values()]
 
     def cells(self, name: str) -> Any:
@@ -122,7 +133,9 @@ Table = _PandasTable | _OtherTable
 
 
 def as_table(given: Any) -> Table | None:
-    """`given` as a table with named columns, or None if it is not one."""
+    """Return `given` as a `Table` if it is a data frame of any supported library, and otherwise None."""
+    if isinstance(given, Table):
+        return given
     if isinstance(given, pd.DataFrame):
         return _PandasTable(given)
     if isinstance(given, np.ndarray | list | tuple | pd.Series):
@@ -136,18 +149,13 @@ def as_table(given: Any) -> Table | None:
 
 
 def may_be_shared(matrix: Array, source: Any) -> bool:
-    """Whether `matrix` may still be the memory of `source`, which it was read from.
+    """Return whether `matrix` may still use the memory of `source`, the user's X that it was read from.
 
     Read-only memory is no safer: its owner can make it writable, or rewrite the file that it maps.
     """
     if source is None or isinstance(source, list | tuple) or sparse.issparse(source):  # those were copied
         return False
     return not isinstance(source, np.ndarray) or np.may_share_memory(matrix, source)
-
-
-# Squares of larger numbers, summed over many rows, could overflow.
-_LARGEST = 1e100
-_ADVICE = "Encode it as numbers, or name it as task_column."
 
 
 def as_matrix(
@@ -157,40 +165,41 @@ def as_matrix(
     min_rows: int = 1,
     keep_sparse: bool = False,
 ) -> Array:
-    """A finite float32 or float64 matrix. Such a matrix is not copied, whatever its layout.
+    """Return X as a finite float32 or float64 matrix of shape (n_rows, n_features), or raise a ValueError.
 
-    `columns` says what errors call the columns of an array. With `keep_sparse`, it may be `SparseRows`.
+    An array that is such a matrix already is not copied, whatever its layout. With `keep_sparse`, wide sparse
+    input is returned as `SparseRows`. Error messages call the argument `name`, and the columns of an array by
+    their entries in `columns`.
     """
+    matrix: Any
     if keep_sparse and stays_sparse(X):
-        return _checked_sparse(SparseRows.of(X), name, columns)
-    table = X if isinstance(X, Table) else as_table(X)
-    columns = columns if table is None else table.names
-    if columns is not None and len(columns) == 0:
-        raise ValueError(f"{name} has no feature columns.")
-    if table is not None:
-        matrix = _from_table(table, name, min_rows)
+        matrix = SparseRows.of(X)
+    elif (table := as_table(X)) is not None:
+        matrix, columns = _from_table(table, name, min_rows), table.names
     else:
         matrix = _as_floats(densified(X, name) if sparse.issparse(X) else X, name, min_rows)
-    if matrix.size and not max(-float(matrix.min()), float(matrix.max())) <= _LARGEST:
-        row, column = np.argwhere(~(np.abs(matrix) <= np.float64(_LARGEST)))[0]
-        raise _unusable(matrix[row, column], name, row, column, columns)
+    _require_finite(matrix, name, columns)
     return matrix
 
 
-def _checked_sparse(rows: SparseRows, name: str, columns: Sequence[Any] | None) -> Any:
-    for place in np.flatnonzero(~(np.abs(rows.data) <= np.float64(_LARGEST)))[:1]:
-        row = np.searchsorted(rows.indptr, place, side="right") - 1
-        raise _unusable(rows.data[place], name, row, rows.indices[place], columns)
-    return rows
-
-
-def _unusable(value: float, name: str, row: Any, column: int, columns: Sequence[Any] | None) -> ValueError:
-    what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, over {_LARGEST:g},"
+def _require_finite(matrix: Any, name: str, columns: Sequence[Any] | None) -> None:
+    """Raise a ValueError that names the first cell which is NaN, infinite or too large."""
+    cells = matrix.data if isinstance(matrix, SparseRows) else matrix
+    if not cells.size or max(-float(cells.min()), float(cells.max())) <= _MAX_VALUE:  # false for NaN
+        return
+    first = np.argmin(np.abs(cells) <= _MAX_VALUE)
+    if isinstance(matrix, SparseRows):
+        row, column = np.searchsorted(matrix.indptr, first, side="right") - 1, matrix.indices[first]
+    else:
+        row, column = divmod(first, matrix.shape[1])
+    value = cells.flat[first]
+    what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, over {_MAX_VALUE:g},"
     label = column if columns is None else repr(columns[column])
-    return ValueError(f"{name} contains {what} in row {row}, column {label}.")
+    raise ValueError(f"{name} contains {what} in row {row}, column {label}.")
 
 
 def _as_floats(X: Any, name: str, min_rows: int) -> Array:
+    """Return X as a 2-D float array with at least `min_rows` rows. Its values are not checked."""
     # Arrays that need no conversion skip check_array, which would be a third of a one-row prediction.
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
         return X
@@ -201,10 +210,14 @@ def _as_floats(X: Any, name: str, min_rows: int) -> Array:
 
 
 def _from_table(table: Table, name: str, min_rows: int) -> Array:
+    """Return a table's cells as floats, or raise a ValueError that names a column which is not numeric."""
+    if not table.names:
+        raise ValueError(f"{name} has no feature columns.")
+    advice = "Encode it as numbers, or name it as task_column."
     # Some libraries would quietly count dates in whatever unit the column has.
-    if any(dated := table.dated()):
+    if any(dated := table.is_temporal()):
         raise ValueError(
-            f"Column {table.names[dated.index(True)]!r} of {name} holds dates or times. {_ADVICE}"
+            f"Column {table.names[dated.index(True)]!r} of {name} holds dates or times. {advice}"
         )
     try:
         return _as_floats(table.cells(name), name, min_rows)
@@ -215,5 +228,10 @@ def _from_table(table: Table, name: str, min_rows: int) -> Array:
             try:
                 table.column(position).astype(np.float64)
             except (TypeError, ValueError) as error:
-                raise ValueError(f"Column {column!r} of {name} is not numeric ({error}). {_ADVICE}") from None
+                raise ValueError(f"Column {column!r} of {name} is not numeric ({error}). {advice}") from None
         raise
+
+
+def computed(value: Any) -> Any:
+    """Forwards a name that has moved to `_dask`, until its importers follow."""
+    return value.compute() if type(value).__module__.startswith("dask") else value

@@ -1,49 +1,41 @@
-"""Copies as weights: what the loss makes of rows that are equal in their values, task and class."""
+"""Recognising equal rows: duplicates within a data set, and the same data in a later process.
+
+*Copies* are rows that are equal in their values, task and class. A fit merges them into one row with their
+total weight, since a row's copies would otherwise be its target neighbours, at distance zero.
+"""
 
 import hashlib
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._knn.task_rows import TaskRows
-from .._utils.arrays import Array
+from .._utils.arrays import Array, batches
 from .labels import Labels
-from .sparse_rows import as_dense
+from .sparse_rows import HASH_MULTIPLIER, as_dense
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-# No row counts for more than this many times the weight that a hundredth of its class reaches.
-_HEAVIEST = 10
-
-
-@dataclass(frozen=True)
-class Copies:
-    """For each entry that was merged into another: its column of y, its row, and that other's row."""
-
-    columns: Array
-    rows: Array
-    originals: Array
-
-    def give_targets(self, tables: list[Array]) -> None:
-        for column, table in enumerate(tables):
-            own = self.columns == column
-            table[self.rows[own]] = table[self.originals[own]]
+# No row weighs more than this many times the 99th percentile of its class. Chosen by judgement.
+_MAX_WEIGHT_RATIO = 10
 
 
 class Sets(NamedTuple):
-    """Sets of equal rows."""
+    """A partition of n rows into sets of copies. A row without a copy is a set by itself."""
 
-    is_first: Array
-    first_of: Array  # each row's set, by the place of its first row
-    weights: Array  # each set's total, in the order of the first rows
+    is_first: Array  # (n,) whether a row is the first of its set
+    first_of: Array  # (n,) the index of the first row in each row's set
+    weights: Array  # (n_sets,) each set's total weight, in the order of the first rows
 
 
 def find_copies(hashes: Array, groups: Array, weights: Array | None) -> Sets | None:
-    """Rows are equal if their hashes and their groups are. None if no two are."""
-    keys = hashes + groups.astype(np.uint64) * _ODD
-    ordered = np.sort(keys)
+    """Return the sets of rows that agree in both `hashes` and `groups`, or None if no two rows do.
+
+    All three arguments have shape (n,). `groups` holds integers, and None for `weights` stands for ones.
+    """
+    keys = hashes + groups.astype(np.uint64) * HASH_MULTIPLIER
+    ordered = np.sort(keys)  # much faster than `unique`, and most data have no copies
     if (ordered[1:] != ordered[:-1]).all():
         return None
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
@@ -53,56 +45,65 @@ def find_copies(hashes: Array, groups: Array, weights: Array | None) -> Sets | N
 
 
 def copies_among(labels: Labels, hashes: Array) -> Sets | None:
-    """The sets of entries that are equal in values, task and class. `hashes` has one for each row."""
+    """Return the sets of entries of `labels` that are equal in values, task and class, or None if none are.
+
+    `hashes` has one hash for each row of X, as from `row_hashes`.
+    """
     return find_copies(hashes[labels.rows], labels.strata, labels.sample_weights)
 
 
-def merge_copies(labels: Labels, hashes: Array) -> tuple[Labels, Copies | None]:
-    """Keeps the first of each set of copies, with the weight of them all."""
+def merge_copies(labels: Labels, hashes: Array) -> tuple[Labels, Array | None]:
+    """Return labels that keep only the first of each set of copies, with the sample weight of the whole set.
+
+    Also return for each original entry the index of the entry that it was merged into, or None if there were
+    no copies.
+    """
     if (sets := copies_among(labels, hashes)) is None:
         return labels, None
-    tasks, later = labels.task_of_entry, ~sets.is_first
-    copies = Copies(tasks[later] * labels.multi_label, labels.rows[later], labels.rows[sets.first_of[later]])
-    return replace(labels.only(sets.is_first), sample_weights=sets.weights), copies
+    return replace(labels.only(sets.is_first), sample_weights=sets.weights), sets.first_of
 
 
 def relative_weights(tasks: list[TaskRows]) -> list[TaskRows]:
-    """Weights that average 1, so that their size does not change what the penalties mean.
+    """Return the tasks with their weights capped, and then scaled to a mean of 1. Equal ones become None.
 
-    A few very heavy rows, such as a blank row that is there a thousand times, would otherwise be the loss.
+    The scaling keeps the size of the weights from changing what the penalties mean. The cap keeps a few very
+    heavy rows, such as a blank row that occurs a thousand times, from becoming the whole loss.
     """
-    weights = [_capped(task.weights, task.class_start) for task in tasks if task.weights is not None]
+    weights = [_cap_weights(task.weights, task.class_start) for task in tasks if task.weights is not None]
     if not weights:
         return tasks
-    every = np.concatenate(weights)
-    if every.min() == every.max():
+    pooled = np.concatenate(weights)
+    if pooled.min() == pooled.max():
         return [replace(task, weights=None) for task in tasks]
-    mean = every.mean()
-    return [replace(task, weights=own / mean) for task, own in zip(tasks, weights, strict=True)]
+    mean = pooled.mean()
+    return [replace(task, weights=capped / mean) for task, capped in zip(tasks, weights, strict=True)]
 
 
-def _capped(weights: Array, class_start: Array) -> Array:
-    if weights.max() <= _HEAVIEST * weights.min():
+def _cap_weights(weights: Array, class_start: Array) -> Array:
+    """Return a task's weights, each limited to `_MAX_WEIGHT_RATIO` times the 99th percentile of its class."""
+    if weights.max() <= _MAX_WEIGHT_RATIO * weights.min():
         return weights
     sizes = np.diff(class_start)
-    ordered = weights[np.lexsort((weights, np.repeat(np.arange(len(sizes)), sizes)))]
-    usual = ordered[class_start[:-1] + 99 * (sizes - 1) // 100]
-    return np.minimum(weights, np.repeat(_HEAVIEST * usual, sizes))
-
-
-_SLAB_ENTRIES = 1 << 20
+    sorted_by_class = weights[np.lexsort((weights, np.repeat(np.arange(len(sizes)), sizes)))]
+    percentiles = sorted_by_class[class_start[:-1] + 99 * (sizes - 1) // 100]
+    return np.minimum(weights, np.repeat(_MAX_WEIGHT_RATIO * percentiles, sizes))
 
 
 def row_checksums(X: Array) -> Array:
-    """One for each row, so that they do not depend on how the rows are stored or partitioned."""
-    checksums, size = np.empty(len(X), "<u4"), max(1, _SLAB_ENTRIES // X.shape[1])
-    for begin in range(0, len(X), size):
-        slab: Any = np.ascontiguousarray(as_dense(X[begin : begin + size]), "<f8")
-        checksums[begin : begin + size] = list(map(zlib.crc32, slab))
+    """Return a CRC-32 of each row's values, in shape (n_rows,).
+
+    It does not depend on how the rows are stored or partitioned. Checkpoints hold a digest of these, so
+    unlike `row_hashes` they must never change between releases.
+    """
+    checksums = np.empty(len(X), "<u4")
+    for batch in batches(*X.shape):
+        rows: Any = np.ascontiguousarray(as_dense(X[batch]), "<f8")
+        checksums[batch] = list(map(zlib.crc32, rows))
     return checksums
 
 
 def digest(arrays: Iterable[Array]) -> str:
+    """Return the hexadecimal SHA-256 of the shapes and values of these numeric arrays."""
     total = hashlib.sha256()
     for array in arrays:
         total.update(np.array(array.shape, "<i8").tobytes())

@@ -1,46 +1,68 @@
 """Rows with their labels, as a fit takes them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from .. import _kernels
 from .._utils.arrays import Array
 from .containers import as_values
 from .labels import Labels
-from .sparse_rows import SparseRows, stacked
+from .sparse_rows import SparseRows, row_hashes, stacked
 from .values import names_of, union
 
 
 @dataclass(frozen=True)
 class Dataset:
-    X: Array  # or `SparseRows`; on a cluster, a stand-in with its `shape`
+    """A checked feature matrix and its labels.
+
+    The rows may be dense, sparse or on a cluster. All three kinds have a `shape`, a `dtype` and a length, and
+    `survey` and `summarise` work on each, so that a fit can be planned before it holds any rows.
+    """
+
+    X: Any  # (n_rows, n_features): an array, `SparseRows`, or `RemoteRows` for rows on a cluster
     labels: Labels
-    source: Any = None  # the X that the user gave, while these are still its rows
-    groups: Any = None  # for a splitter
+    source: Any = None  # the X that the user gave, whose memory this X may share
+    groups: Any = None  # the `groups` argument, for a cross-validation splitter
 
     @property
     def is_local(self) -> bool:
+        """Whether the rows are in this process, and not on a cluster."""
         return isinstance(self.X, np.ndarray | SparseRows)
 
+    def survey(self, threads: int) -> tuple[Array, Array | None]:
+        """Return a hash of each row, in shape (n_rows,), and each column's minimum and maximum.
+
+        Those extremes have shape (2, n_features). They are None for sparse rows, which are never clipped.
+        """
+        if isinstance(self.X, SparseRows):
+            return row_hashes(self.X), None
+        return _kernels.survey_rows(_kernels.Rows(self.X), threads) if self.is_local else self.X.survey
+
+    def summarise(self, rows: Array, function: Callable[[Array], Any]) -> Any:
+        """Return `function(X[rows])` for a few ascending `rows`, computed wherever X is."""
+        return function(self.X[rows]) if self.is_local else self.X.summarise(rows, function)
+
     def after(self, batches: Sequence[Array], labels: Labels) -> "Dataset":
-        """Earlier rows with their labels, followed by these."""
+        """Return the earlier `batches` of rows, which have these `labels`, followed by these rows."""
         return Dataset(stacked([*batches, self.X]), Labels.joined([labels, self.labels]))
 
     def announcing(self, classes: Any) -> "Dataset":
-        """The same rows, with the names of classes that are yet to come."""
-        labels = self.labels
-        announced = [union([as_values(own)]) for own in (classes if labels.multi_label else [classes])]
-        if len(announced) != len(labels.classes):
-            raise ValueError(
-                f"classes must have one list for each of the {len(labels.classes)} columns of y."
-            )
+        """Return the same rows with `classes` added to the known classes, though no row has them yet.
+
+        For a 2-D y, `classes` holds a list for each column.
+        """
+        labels, n_columns = self.labels, len(self.labels.classes)
+        announced = [union([as_values(names)]) for names in (classes if labels.multi_label else [classes])]
+        if len(announced) != n_columns:
+            raise ValueError(f"classes must have one list for each of the {n_columns} columns of y.")
         no_rows = replace(labels.names_only(), classes=announced, n_rows=0, origins=None)
         return replace(self, labels=Labels.joined([no_rows, labels]))
 
     def require_classes(self) -> None:
-        """Refuses data from which there is nothing to learn."""
+        """Raise a ValueError if a column of y has no labels, or if no column has two classes."""
         labels = self.labels
         for task, classes in zip(names_of(labels.tasks), labels.classes, strict=False):
             if len(classes) == 0:

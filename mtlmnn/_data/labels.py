@@ -1,4 +1,11 @@
-"""Which rows each task has, and their classes: one layout for a 1-D and a 2-D y."""
+"""The tasks and classes of a data set, in one layout for a 1-D and a 2-D y.
+
+With a 1-D y, each row belongs to one task, and all tasks draw on one list of classes. With a 2-D y, each
+column is a task with its own classes, and a row belongs to every task in which it has a label.
+
+Users know tasks and classes by their names. Inside the package a task is its *number*, an index into
+`Vocabulary.tasks`, and a class is its *code*, an index into the classes of its column of y.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -11,22 +18,26 @@ from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
 from .values import key_among, keys_of, names_of, of_one_type, places_in, union
 
-# The distinct tasks of some rows, and each row's place among them.
+# The distinct tasks of some rows, and each row's index among them.
 RowTasks = tuple[Array, Array]
-# Rows by their task's place in a vocabulary, which is None for a task that it lacks.
+# Pairs of a task's number and the numbers of its rows. None stands for all tasks that the model has not seen.
 RowsByTask = list[tuple[int | None, Array]]
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The names of tasks, and of the classes in each column of y. With `multi_label`, a column is a task."""
+    """The names of the tasks, and of the classes in each column of y.
 
-    tasks: Array
-    classes: list[Array]
-    multi_label: bool
+    The names of the fields, here and in `Labels`, are part of the model file's format.
+    """
+
+    tasks: Array  # (n_tasks,)
+    classes: list[Array]  # the sorted classes of each column of y
+    multi_label: bool  # whether y is 2-D, in which case task t is its column t
 
     @cached_property
     def task_keys(self) -> list[Any]:
+        """The key of each task, as `values.key_of` gives it. Dicts by task use these."""
         return keys_of(self.tasks)
 
     @cached_property
@@ -34,20 +45,27 @@ class Vocabulary:
         return {key: place for place, key in enumerate(self.task_keys)}
 
     def place_of(self, name: Any) -> int | None:
+        """Return the number of the task with this name, or None if there is no such task."""
         return self._places.get(key_among(self.tasks, name))
 
     def key_at(self, task: int | None) -> Any:
+        """Return the key of the task with this number, or None for None."""
         return None if task is None else self.task_keys[task]
 
     def column(self, task: int | None) -> int:
+        """Return the column of y that holds this task's labels."""
         return task if self.multi_label and task is not None else 0
 
     def listing(self) -> list[Any]:
-        """The first tasks, for a message."""
+        """Return the names of the first few tasks, for an error message."""
         return names_of(self.tasks[:20])
 
     def groups(self, tasks: RowTasks | None, n_rows: int, unseen_task: str) -> RowsByTask:
-        """New rows by task. Those of all unseen tasks, if such are allowed, are one group."""
+        """Return `n_rows` query rows grouped by task, given their `tasks` as from `read_tasks`.
+
+        `tasks` may be None only if there is a single task. Rows of unseen tasks form one group if
+        `unseen_task` is "shared", and otherwise raise a ValueError.
+        """
         if tasks is None:
             if self.multi_label:
                 raise ValueError(f"Each column of y has its own metric. Pass task=, one of {self.listing()}.")
@@ -66,22 +84,24 @@ class Vocabulary:
         return group_rows(np.array([-1 if place is None else place for place in places], np.int32)[codes])
 
     def to_state(self) -> dict[str, Any]:
-        """The names of the fields, here and in `Labels`, are part of the model file's format."""
-        return {own.name: getattr(self, own.name) for own in fields(self)}
+        """Return the fields as a dict, for a model file."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Any:
+        """Rebuild an instance from the result of `to_state`."""
         return cls(**state)
 
 
 def group_rows(task_of_row: Array) -> RowsByTask:
-    """-1 stands for an unseen task."""
+    """Return the ascending rows of each task that occurs in `task_of_row`, where -1 is an unseen task."""
     order = np.argsort(task_of_row, kind="stable")
     parts = np.split(order, np.flatnonzero(np.diff(task_of_row[order])) + 1)
     return [(None if (task := int(task_of_row[rows[0]])) < 0 else task, rows) for rows in parts]
 
 
 def no_task_error(n_tasks: int) -> ValueError:
+    """Return the error for rows that come without tasks to a model of several tasks."""
     return ValueError(
         f"This model has {n_tasks} tasks, so it needs to know each row's. Pass task=. In a pipeline or a "
         "search, which may drop that argument, keep the task in a column of X and set task_column."
@@ -90,26 +110,31 @@ def no_task_error(n_tasks: int) -> ValueError:
 
 @dataclass(frozen=True)
 class Labels(Vocabulary):
-    """An *entry* gives one of `n_rows` rows a class in one task.
+    """The labels and weights of `n_rows` rows, stored by task like a CSR matrix.
 
-    Task t has the entries `task_start[t]:task_start[t + 1]`, in the order of their `rows`. Their `codes` are
-    places among the classes of the task's column. Where a method takes None for a task, it means all tasks
-    of a 1-D y together. An entry weighs its sample weight times its class weight; None stands for ones.
+    An *entry* gives one row a class in one task. Entries are sorted by task, and then by row. A row may have
+    no entry, so a subset of the labels, such as a training fold, still refers to the same X.
+
+    Where a method takes None for a task, it means all tasks of a 1-D y together.
     """
 
     n_rows: int
-    task_start: Array
-    rows: Array
-    codes: Array
-    sample_weights: Array | None = None
-    class_weights: Array | None = None
-    origins: Array | None = None  # if the rows are a sample: their numbers in the user's X, then its length
+    task_start: Array  # (n_tasks + 1,) where each task's entries begin, and then where the last one's end
+    rows: Array  # (n_entries,) the row of X
+    codes: Array  # (n_entries,) the class, as an index into the classes of the task's column of y
+    sample_weights: Array | None = None  # (n_entries,), or None for ones
+    class_weights: Array | None = None  # likewise
+    # If X is a sample of a Dask table: each row's number in that table, followed by the table's length.
+    origins: Array | None = None
 
     @classmethod
     def from_table(
         cls, tasks: Array, classes: list[Array], table: Array, task_of_row: Array | None
     ) -> "Labels":
-        """`table` has codes for each column of y, and -1 for a gap. A 2-D y has no `task_of_row`."""
+        """Build labels from `table`, of shape (n_rows, n_columns), which holds codes and -1 for no label.
+
+        `task_of_row` has each row's task number, or is None if the columns are the tasks.
+        """
         columns, rows = np.nonzero(table.T >= 0)
         task_of_entry = columns if task_of_row is None else task_of_row[rows]
         order = np.argsort(task_of_entry, kind="stable")
@@ -119,65 +144,75 @@ class Labels(Vocabulary):
 
     @property
     def sizes(self) -> Array:
+        """The number of entries in each task, in shape (n_tasks,)."""
         return np.diff(self.task_start)
 
     @property
     def task_of_entry(self) -> Array:
+        """Each entry's task number, in shape (n_entries,)."""
         return np.repeat(np.arange(len(self.tasks), dtype=np.int32), self.sizes)
 
     @property
     def strata(self) -> Array:
-        """One number for each entry's task and class: the task's place times 2**32, plus the code."""
+        """One integer for each entry's task and class: the task's number times 2**32, plus the code."""
         return self.task_of_entry.astype(np.int64) << 32 | self.codes
 
     def entries_of(self, task: int) -> slice:
+        """Return the slice of the entries that belong to this task."""
         return slice(self.task_start[task], self.task_start[task + 1])
 
     def entries_in(self, column: int) -> slice:
+        """Return the slice of the entries that come from this column of y."""
         return self.entries_of(column) if self.multi_label else slice(None)
 
     @cached_property
     def weights(self) -> Array | None:
+        """Each entry's sample weight times its class weight, in shape (n_entries,), or None for ones."""
         if self.sample_weights is None or self.class_weights is None:
             return self.class_weights if self.sample_weights is None else self.sample_weights
         return self.sample_weights * self.class_weights
 
     @property
     def counted(self) -> "Labels":
-        """Without the entries of weight zero."""
+        """The same labels without the entries of weight zero."""
         return self if self.weights is None or self.weights.all() else self.only(self.weights > 0)
 
     @cached_property
     def _pooled(self) -> tuple[Array, Array, Array | None]:
+        """The rows, codes and weights of all entries, in the order of the rows."""
         order = np.argsort(self.rows, kind="stable")
         return self.rows[order], self.codes[order], _taken(self.weights, order)
 
     def rows_of(self, task: int | None) -> Array:
+        """Return the ascending row numbers of this task's entries."""
         return self._pooled[0] if task is None else self.rows[self.entries_of(task)]
 
     def codes_of(self, task: int | None) -> Array:
+        """Return the class code of each row in `rows_of(task)`."""
         return self._pooled[1] if task is None else self.codes[self.entries_of(task)]
 
     def weights_of(self, task: int | None) -> Array | None:
+        """Return the weight of each row in `rows_of(task)`, or None for ones."""
         return self._pooled[2] if task is None else _taken(self.weights, self.entries_of(task))
 
     def as_given(self, rows: Array) -> Array:
-        """Row numbers as those of the user's X. -1 stays."""
+        """Return row numbers of any shape as numbers in the user's X, if this X is a sample. -1 stays -1."""
         return rows if self.origins is None else np.where(rows < 0, -1, self.origins[rows])
 
     def task_rows(self, task: int) -> TaskRows:
+        """Return this task's rows and weights sorted by class, as the search kernels need them."""
         return TaskRows.from_labels(self.rows_of(task), self.codes_of(task), self.weights_of(task))
 
     @cached_property
     def task_classes(self) -> list[Array]:
-        """The classes of which each task has rows."""
+        """For each task, the names of the classes of which it has rows."""
         return [
             self.classes[self.column(task)][np.bincount(self.codes_of(task)).nonzero()[0]]
             for task in range(len(self.tasks))
         ]
 
     def as_table(self) -> tuple[Array, Array | None]:
-        """What `from_table` takes. A row without an entry has the task 0."""
+        """Return the `table` and `task_of_row` that `from_table` takes. Unlabelled rows get task 0."""
         table, tasks = np.full((self.n_rows, len(self.classes)), -1, np.int32), self.task_of_entry
         table[self.rows, tasks if self.multi_label else 0] = self.codes
         if self.multi_label:
@@ -187,96 +222,100 @@ class Labels(Vocabulary):
         return table, task_of_row
 
     def only(self, kept: Array) -> "Labels":
-        """The same names and rows, with the entries that the mask keeps."""
+        """Return the labels with only the entries that the mask `kept` marks. Names and row numbers stay."""
         return self._with_entries(_starts(kept)[self.task_start], kept)
 
     def at_most(self, count: int) -> "Labels":
-        """So many entries, in which each class of each task has its share."""
+        """Return a fixed sample of at most `count` entries, stratified by task and class."""
         kept = np.zeros(len(self.rows), bool)
         kept[sample_by_class(self.strata, count)] = True
         return self.only(kept)
 
     def _with_entries(self, task_start: Array, entries: Array) -> "Labels":
-        taken: dict[str, Any] = {name: _taken(getattr(self, name), entries) for name in _BY_ENTRY}
+        """Return the labels with the `entries` that a mask or an index picks, and their new `task_start`."""
+        names = "rows", "codes", "sample_weights", "class_weights"
+        taken: dict[str, Any] = {name: _taken(getattr(self, name), entries) for name in names}
         return replace(self, task_start=task_start, **taken)
 
     def names_only(self) -> "Labels":
+        """Return labels with the same tasks and classes, and no entries."""
         return self.only(np.zeros(len(self.rows), bool))
 
     def with_task(self, added: "Labels") -> "Labels":
-        """As `joined`, for a new task. The others' classes are not looked for again among their entries."""
+        """Return `joined([self, added])`, where `added` holds only new tasks.
+
+        The old tasks' `task_classes` are carried over, since finding them again would take a pass over all
+        entries for each task that is added.
+        """
         labels = Labels.joined([self, added])
-        known = dict(
-            zip(self.task_keys + added.task_keys, self.task_classes + added.task_classes, strict=True)
-        )
-        labels.__dict__["task_classes"] = [known[key] for key in labels.task_keys]
+        keys, classes = self.task_keys + added.task_keys, self.task_classes + added.task_classes
+        known = dict(zip(keys, classes, strict=True))
+        vars(labels)["task_classes"] = [known[key] for key in labels.task_keys]  # fills the property's cache
         return labels
 
     @classmethod
     def joined(cls, parts: Sequence["Labels"]) -> "Labels":
-        """The labels of the parts' rows, one part after another."""
+        """Return the labels of the parts' rows stacked in order, with the union of their names."""
         if len(parts) == 1:
             return parts[0]
         names = _joint_vocabulary(parts)
-        places = [places_in(names.tasks, part.tasks) for part in parts]
-        first_rows = _starts([part.n_rows for part in parts])
-        rows = np.concatenate([part.rows + first for part, first in zip(parts, first_rows, strict=False)])
-        codes = np.concatenate(
-            [
-                _recoded(part.codes[part.entries_in(column)], own, names.classes[names.column(tasks[column])])
-                for part, tasks in zip(parts, places, strict=True)
-                for column, own in enumerate(part.classes)
-            ]
-        )
-        tasks, sizes = np.concatenate(places), np.concatenate([part.sizes for part in parts])
-        task_start = _starts(np.bincount(tasks, sizes).astype(np.intp))
-        entries = (
-            rows,
-            codes,
-            _joined_weights(parts, "sample_weights"),
-            _joined_weights(parts, "class_weights"),
-            _joined_origins(parts),
-        )
-        labels = cls(names.tasks, names.classes, names.multi_label, int(first_rows[-1]), task_start, *entries)
-        if (np.diff(tasks) < 0).any():
-            return labels._with_entries(task_start, np.argsort(np.repeat(tasks, sizes), kind="stable"))
-        return labels
-
-
-_BY_ENTRY = ("rows", "codes", "sample_weights", "class_weights")
+        tasks, rows, codes, n_rows = [], [], [], 0
+        for part in parts:
+            tasks.append(places_in(names.tasks, part.tasks))
+            rows.append(part.rows + n_rows)
+            for column, classes in enumerate(part.classes):
+                joint_classes = names.classes[names.column(tasks[-1][column])]
+                codes.append(_recode(part.codes[part.entries_in(column)], classes, joint_classes))
+            n_rows += part.n_rows
+        # The entries now come in runs, one for each task of each part.
+        run_tasks, run_sizes = np.concatenate(tasks), np.concatenate([part.sizes for part in parts])
+        task_start = _starts(np.bincount(run_tasks, run_sizes).astype(np.intp))
+        entries = np.concatenate(rows), np.concatenate(codes)
+        weights = [_join_weights(parts, name) for name in ("sample_weights", "class_weights")]
+        optional = *weights, _join_origins(parts)
+        labels = cls(names.tasks, names.classes, names.multi_label, n_rows, task_start, *entries, *optional)
+        if (np.diff(run_tasks) >= 0).all():
+            return labels
+        return labels._with_entries(task_start, np.argsort(np.repeat(run_tasks, run_sizes), kind="stable"))
 
 
 def _taken(values: Array | None, entries: Array | slice) -> Array | None:
     return None if values is None else values[entries]
 
 
-def _joined_weights(parts: Sequence[Labels], name: str) -> Array | None:
-    weights = [(getattr(part, name), len(part.rows)) for part in parts]
-    if all(own is None for own, _ in weights):
+def _join_weights(parts: Sequence[Labels], name: str) -> Array | None:
+    """Concatenate the field `name` of the parts, with ones for a part that has none."""
+    given = [(getattr(part, name), len(part.rows)) for part in parts]
+    if all(weights is None for weights, _ in given):
         return None
-    return np.concatenate([np.ones(count) if own is None else own for own, count in weights])
+    return np.concatenate([np.ones(count) if weights is None else weights for weights, count in given])
 
 
-def _joined_origins(parts: Sequence[Labels]) -> Array | None:
+def _join_origins(parts: Sequence[Labels]) -> Array | None:
+    """Return `origins` as if the tables from which the parts were sampled had been stacked."""
     if all(part.origins is None for part in parts):
         return None
-    origins = [np.arange(part.n_rows + 1) if part.origins is None else part.origins for part in parts]
-    starts = _starts([own[-1] for own in origins])
-    return np.concatenate(
-        [*(own[:-1] + first for own, first in zip(origins, starts, strict=False)), starts[-1:]]
-    )
+    numbers, total = [], 0
+    for part in parts:
+        origins = np.arange(part.n_rows + 1) if part.origins is None else part.origins
+        numbers.append(origins[:-1] + total)
+        total += origins[-1]
+    return np.concatenate([*numbers, [total]])
 
 
 def _starts(sizes: Any) -> Array:
+    """Return the offsets of consecutive runs of these sizes, followed by their total."""
     return np.concatenate([[0], np.cumsum(sizes)])
 
 
-def _recoded(codes: Array, old: Array, new: Array) -> Array:
+def _recode(codes: Array, old: Array, new: Array) -> Array:
+    """Turn codes into the classes `old` into codes into `new`, which includes them."""
     places = places_in(new, old)
     return codes if np.array_equal(places, np.arange(len(old))) else places[codes]
 
 
 def _joint_vocabulary(parts: Sequence[Vocabulary]) -> Vocabulary:
+    """Return the union of the parts' tasks and classes."""
     if len({part.multi_label for part in parts}) > 1:
         raise ValueError(
             "A model fitted on a 2-D y needs a 2-D y from then on, and one fitted on a 1-D y a 1-D one."
@@ -286,19 +325,20 @@ def _joint_vocabulary(parts: Sequence[Vocabulary]) -> Vocabulary:
         return Vocabulary(union([part.tasks for part in parts]), [classes], False)
     # Columns stay in the order of their first appearance.
     tasks = np.concatenate(of_one_type([part.tasks for part in parts]))
-    first: dict[Any, int] = {}
-    by_task: dict[Any, list[Array]] = {}
-    columns = zip(keys_of(tasks), (own for part in parts for own in part.classes), strict=True)
-    for place, (key, own) in enumerate(columns):
-        first.setdefault(key, place)
-        by_task.setdefault(key, []).append(own)
-    return Vocabulary(tasks[list(first.values())], list(map(union, by_task.values())), True)
+    by_column = [classes for part in parts for classes in part.classes]
+    columns: dict[Any, list[int]] = {}
+    for column, key in enumerate(keys_of(tasks)):
+        columns.setdefault(key, []).append(column)
+    joint_classes = [union([by_column[column] for column in same]) for same in columns.values()]
+    return Vocabulary(tasks[[same[0] for same in columns.values()]], joint_classes, True)
 
 
 def sample_by_class(codes: Array, count: int, power: float = 1.0) -> Array:
-    """`count` ascending places in `codes`, or all. A class's share follows its size to this `power`.
+    """Return the ascending indices of a stratified sample of `count` of the `codes`, or of all if fewer.
 
-    The draw is always the same, so that a model depends on its settings and its rows alone.
+    Each class gets one row before any gets a second. After that its share is proportional to its size to this
+    `power`, so a power below 1 favours small classes. The draw is always the same, so that a model depends
+    only on its settings and its rows.
     """
     if len(codes) <= count:
         return np.arange(len(codes))
@@ -307,5 +347,6 @@ def sample_by_class(codes: Array, count: int, power: float = 1.0) -> Array:
     order = shuffled[np.argsort(codes[shuffled], kind="stable")]
     _, starts, sizes = np.unique(codes[order], return_index=True, return_counts=True)
     rank = np.arange(len(codes)) - np.repeat(starts, sizes)
-    urgency = rank / np.repeat(sizes**power, sizes) + 1e-9 * generator.random(len(codes))
-    return np.sort(order[np.argpartition(urgency, count)[:count]])
+    # The first row of every class comes first. Ties between classes are broken at random.
+    priority = rank / np.repeat(sizes**power, sizes) + 1e-9 * generator.random(len(codes))
+    return np.sort(order[np.argpartition(priority, count)[:count]])

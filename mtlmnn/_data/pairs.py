@@ -1,4 +1,4 @@
-"""Pairs as users give them: two row numbers each."""
+"""Checking the similar and dissimilar pairs of rows that users give to `IdealizedKernel`."""
 
 import warnings
 from typing import Any
@@ -10,6 +10,7 @@ from .._utils.arrays import Array
 
 
 def _as_pairs(given: Any, name: str, n_rows: int) -> Array:
+    """Return the argument called `name` as row numbers of shape (n_pairs, 2), or raise a ValueError."""
     shape = f"{name} must hold two row numbers for each pair, in shape (n_pairs, 2)"
     try:
         pairs = np.asarray([] if given is None else given)
@@ -33,7 +34,10 @@ def _as_pairs(given: Any, name: str, n_rows: int) -> Array:
 
 
 def check_pairs(similar: Any, dissimilar: Any, n_rows: int) -> tuple[Array, Array]:
-    """Both sets as arrays of valid row numbers. Only `similar` may be empty."""
+    """Return both sets of pairs as arrays of row numbers below `n_rows`, each of shape (n_pairs, 2).
+
+    Only `similar` may be empty or None. A pair that is in both sets is allowed, with a warning.
+    """
     similar, dissimilar = _as_pairs(similar, "similar", n_rows), _as_pairs(dissimilar, "dissimilar", n_rows)
     if len(dissimilar) == 0:
         raise ValueError(
@@ -50,7 +54,7 @@ def check_pairs(similar: Any, dissimilar: Any, n_rows: int) -> tuple[Array, Arra
 
 
 def among_paired_rows(similar: Array, dissimilar: Array, n_rows: int) -> tuple[Array, Array, Array]:
-    """The rows that are in some pair, and both sets as positions among them."""
+    """Return the ascending rows that occur in some pair, and both sets of pairs as indices into them."""
     paired = np.zeros(n_rows, bool)
     paired[similar] = paired[dissimilar] = True
     position = np.cumsum(paired, dtype=np.int32) - 1

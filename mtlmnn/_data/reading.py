@@ -1,4 +1,7 @@
-"""The one reader of what users pass: X, y and task, in any container."""
+"""Reading the arguments X, y and task, in any in-memory container, into checked arrays and `Labels`.
+
+Dask collections do not get this far: `_dask` computes them first, or calls these functions on each partition.
+"""
 
 from numbers import Integral
 from typing import Any
@@ -7,21 +10,23 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from .._dask.collections import compute_together
 from .._utils.arrays import Array
-from .containers import Table, as_matrix, as_table, as_values, computed, densified, is_lazy
+from .containers import Table, as_matrix, as_table, as_values, densified
 from .dataset import Dataset
 from .labels import Labels, RowTasks, no_task_error
 from .values import encode, keys_of, narrowed
 
 
-def _whole(values: Array) -> Array:
+def _is_whole(values: Array) -> Array:
     return np.isfinite(values) & (values == np.round(values))
 
 
 def read_tasks(task: Any, n_rows: int) -> RowTasks:
-    """The distinct tasks, sorted, and each row's place among them. One task may stand for all rows."""
-    values = as_values(computed(task))
+    """Return the sorted distinct tasks, and each row's index among them in shape (n_rows,).
+
+    `task` has a value for each row, or is a single value that stands for all rows.
+    """
+    values = as_values(task)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim > 1 or (values.ndim == 1 and len(values) != n_rows):
@@ -32,9 +37,9 @@ def read_tasks(task: Any, n_rows: int) -> RowTasks:
     if (codes < 0).any():
         raise ValueError(f"The task is missing in row {np.argmax(codes < 0)}.")
     if tasks.dtype.kind == "f":
-        if not _whole(tasks).all():
+        if not _is_whole(tasks).all():
             raise ValueError(
-                f"Tasks must be names or whole numbers, but one is {tasks[~_whole(tasks)][0]}. "
+                f"Tasks must be names or whole numbers, but one is {tasks[~_is_whole(tasks)][0]}. "
                 "In a pipeline, pass the task column around any scaler with a ColumnTransformer."
             )
         tasks = narrowed(list(map(int, tasks.tolist())))
@@ -42,13 +47,15 @@ def read_tasks(task: Any, n_rows: int) -> RowTasks:
 
 
 def task_column_of(estimator: Any, task: Any) -> Any:
+    """Return the estimator's `task_column`, or None. Raise a ValueError if `task` is given as well."""
     task_column = getattr(estimator, "task_column", None)
     if task_column is not None and task is not None:
         raise ValueError("Give the tasks either through task_column or through task=, not both.")
     return task_column
 
 
-def _position(task_column: Any, names: list[Any] | None, width: int) -> int:
+def _find_column(task_column: Any, names: list[Any] | None, width: int) -> int:
+    """Return the position of `task_column`, a name or a position, among the `width` columns of X."""
     if isinstance(task_column, Integral):
         if not -width <= int(task_column) < width:
             raise ValueError(f"task_column={task_column} is out of range for the {width} columns of X.")
@@ -64,14 +71,16 @@ def _position(task_column: Any, names: list[Any] | None, width: int) -> int:
 
 
 def _split_off_task(X: Any, table: Table | None, task_column: Any, keep_sparse: bool) -> tuple[Array, Array]:
-    """The matrix of the other columns, and the tasks."""
+    """Return the feature matrix without the task column, and that column's values."""
     if table is None:
         X = as_matrix(X, keep_sparse=keep_sparse) if sparse.issparse(X) else as_values(X)
         if X.ndim != 2:
             raise ValueError(f"X must be a table with rows and columns; it has shape {X.shape}.")
     names, width = (None, X.shape[1]) if table is None else (table.names, len(table.names))
-    position = _position(task_column, names, width)
-    others = [c for c in range(width) if c != position]
+    position = _find_column(task_column, names, width)
+    others = [column for column in range(width) if column != position]
+    if not others:
+        raise ValueError("X has no feature columns.")
     if table is not None:
         return as_matrix(table.columns(others)), table.column(position)
     if sparse.issparse(X):
@@ -83,16 +92,16 @@ def _split_off_task(X: Any, table: Table | None, task_column: Any, keep_sparse: 
 def read_rows(
     estimator: Any, X: Any, task: Any, *, reset: bool, keep_sparse: bool = False
 ) -> tuple[Array, RowTasks | None]:
-    """The feature columns, and the result of `read_tasks` if tasks were given.
+    """Return the feature matrix, of shape (n_rows, n_features), and the result of `read_tasks` or None.
 
-    With `reset`, the estimator records the columns of X; otherwise they must match that record.
+    Tasks come from `task` or from the estimator's `task_column`, which is then left out of the matrix. With
+    `reset`, the estimator records the number and names of the columns of X, as in scikit-learn. Otherwise
+    they must match that record. With `keep_sparse`, wide sparse input is returned as `SparseRows`.
     """
     if X is None and not reset:
         left_out = hasattr(estimator, "kneighbors")
         advice = " For the fitted rows, each leaving itself out, call kneighbors()." if left_out else ""
         raise ValueError(f"X is None, where rows are needed.{advice}")
-    if is_lazy(X) or is_lazy(task):
-        X, task = compute_together({"X": X, "task": task}).values()
     table = as_table(X)
     if table is not None and not reset:  # wrong columns explain other errors
         validate_data(estimator, table.heading(), reset=False, skip_check_array=True)
@@ -106,34 +115,34 @@ def read_rows(
 
 
 def _recorded_columns(estimator: Any) -> list[Any]:
+    """Return the names of the columns that the estimator was fitted on, or else their positions."""
     names = getattr(estimator, "feature_names_in_", None)
     return list(range(estimator.n_features_in_)) if names is None else names.tolist()
 
 
 def task_position(estimator: Any) -> int | None:
-    """Of the task column among the recorded columns of X."""
+    """Return the position of the task column in the X that the estimator was fitted on, or None."""
     task_column, columns = task_column_of(estimator, None), _recorded_columns(estimator)
-    return None if task_column is None else _position(task_column, columns, len(columns))
+    return None if task_column is None else _find_column(task_column, columns, len(columns))
 
 
 def feature_columns(estimator: Any) -> list[Any]:
-    """The names, or else the positions, of the recorded columns of X apart from the task column."""
+    """Return the names, or else the positions, of the fitted columns of X without the task column."""
     position = task_position(estimator)
     return [name for place, name in enumerate(_recorded_columns(estimator)) if place != position]
 
 
 def take_rows(X: Any, rows: Array) -> Any:
-    """These rows of X, with its names and its task column. A table stays in its library."""
+    """Return these rows of a user's X with all its columns. A table stays one; all else becomes an array."""
     if (table := as_table(X)) is not None:
         return table.rows(rows)
     return X.tocsr()[rows].toarray() if sparse.issparse(X) else as_values(X)[rows]
 
 
 def label_columns(y: Any, n_rows: int) -> tuple[list[Array], Array]:
-    """The columns of y, and their names or positions."""
+    """Return the columns of y, each of shape (n_rows,), and an array of their names or positions."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = computed(y)
     if (table := as_table(y)) is not None:
         names = np.asarray(table.heading().columns)
         if len(set(keys_of(names))) < len(names):
@@ -151,9 +160,9 @@ def label_columns(y: Any, n_rows: int) -> tuple[list[Array], Array]:
 
 
 def encode_labels(column: Array, gaps_allowed: bool) -> tuple[Array, Array]:
-    """The classes of one column of y, and each row's place among them, or -1 for a gap."""
+    """Return the sorted classes of one column of y, and each row's code, which is -1 for a missing label."""
     classes, codes = encode(column)
-    if classes.dtype.kind == "c" or (classes.dtype.kind == "f" and not _whole(classes).all()):
+    if classes.dtype.kind == "c" or (classes.dtype.kind == "f" and not _is_whole(classes).all()):
         raise ValueError(
             "Unknown label type: y holds continuous values or infinity, where classes are needed."
         )
@@ -165,7 +174,10 @@ def encode_labels(column: Array, gaps_allowed: bool) -> tuple[Array, Array]:
 
 
 def read_labels(y: Any, tasks: RowTasks | None, n_rows: int, known_tasks: Array | None = None) -> Labels:
-    """Without `tasks`, the rows of a 1-D y belong to the only one of `known_tasks`, or to task 0."""
+    """Return a 1-D or 2-D y as `Labels`. `tasks` is the result of `read_tasks`, or None if none were given.
+
+    Without `tasks`, the rows of a 1-D y belong to the only one of `known_tasks`, or else to a task named 0.
+    """
     columns, names = label_columns(y, n_rows)
     classes, codes = zip(*(encode_labels(column, len(columns) > 1) for column in columns), strict=True)
     table = np.stack(codes, axis=1)
@@ -191,6 +203,6 @@ def read_dataset(
     known_tasks: Array | None = None,
     keep_sparse: bool = False,
 ) -> Dataset:
-    X, y, task = compute_together({"X": X, "y": y, "task": task}).values()
+    """Return X, y and task as a `Dataset`. The options are those of `read_rows` and `read_labels`."""
     matrix, tasks = read_rows(estimator, X, task, reset=reset, keep_sparse=keep_sparse)
     return Dataset(matrix, read_labels(y, tasks, len(matrix), known_tasks), X)

@@ -1,22 +1,27 @@
-"""Target neighbours as users give and get them: row numbers, with -1 for none."""
+"""Target neighbours as users give and get them.
 
-from collections.abc import Sequence
+A row's *targets* are the rows of its own task and class that the metric should pull close to it. A *table* of
+targets has shape (n_rows, n_neighbors), and holds row numbers, with -1 where there is none. There is one
+table for each column of y.
+"""
+
 from typing import Any
 
 import numpy as np
 
-from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
 from .labels import Labels
 
 
 def check_given_targets(given: Any, labels: Labels, n_rows: int) -> list[Array]:
-    """One table for each column of y. Rows past the first `n_rows` get no targets."""
+    """Return the argument `target_neighbors` as a list of tables, or raise a ValueError that names the fault.
+
+    The user's tables cover the first `n_rows` rows of `labels`. Any further rows get no targets.
+    """
     (codes, tasks), n_columns = labels.as_table(), len(labels.classes)
     tables = [np.asarray(table) for table in (given if labels.multi_label else [given])]
-    if len(tables) != n_columns or any(
-        t.ndim != 2 or len(t) != n_rows or t.dtype.kind not in "iu" or t.size == 0 for t in tables
-    ):
+    well_formed = all(t.ndim == 2 and len(t) == n_rows and t.dtype.kind in "iu" and t.size for t in tables)
+    if len(tables) != n_columns or not well_formed:
         each = f"{n_columns} tables, one for each column of y, of " if labels.multi_label else ""
         raise ValueError(
             f"target_neighbors must be {each}whole numbers in {n_rows} rows and at least one column."
@@ -37,34 +42,20 @@ def check_given_targets(given: Any, labels: Labels, n_rows: int) -> list[Array]:
 
 
 def _refuse(table: Array, wrong: Array, reason: str) -> None:
+    """Raise a ValueError for the first entry of `table` that the mask `wrong` marks, if there is one."""
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
         raise ValueError(f"In target_neighbors, target {table[row, column]} of row {row} {reason}.")
 
 
-def as_positions(table: Array, task: TaskRows) -> Array:
-    """A task's targets as positions in it, with -1 last. Targets that are held out of training drop."""
-    position = np.full(len(table) + 1, -1, np.int32)
-    position[task.rows] = np.arange(len(task.rows))
-    targets = position[table[task.rows]]
-    return np.take_along_axis(targets, np.argsort(targets < 0, axis=1, kind="stable"), axis=1)
-
-
-def as_tables(labels: Labels, found: Sequence[tuple[int, Array, Array]], min_width: int) -> list[Array]:
-    """One table for each column of y, from each shard's task, anchors and targets."""
-    width = max(min_width, *(targets.shape[1] for _, _, targets in found))
-    tables = [np.full((labels.n_rows, width), -1, np.intp) for _ in labels.classes]
-    for task, anchors, targets in found:
-        tables[labels.column(task)][anchors, : targets.shape[1]] = targets
-    return tables
-
-
 def stack_tables(tables: list[Array], new: Array, multi_label: bool) -> list[Array]:
-    """The tables after a new task, whose own table is `new`, has followed the old rows."""
+    """Return the tables after the rows of a new task have been appended to X.
+
+    `new` is that task's table, in which its rows are numbered from 0. For a 2-D y it adds a table to the
+    list.
+    """
     n_old, width = len(tables[0]), max(new.shape[1], tables[0].shape[1])
-    grown = [
-        np.pad(table, ((0, len(new)), (0, width - table.shape[1])), constant_values=-1) for table in tables
-    ]
+    grown = [np.pad(old, ((0, len(new)), (0, width - old.shape[1])), constant_values=-1) for old in tables]
     if multi_label:
         grown.append(np.full_like(grown[0], -1))
     grown[-1][n_old:, : new.shape[1]] = np.where(new < 0, -1, new + n_old)

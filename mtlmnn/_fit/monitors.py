@@ -1,4 +1,11 @@
-"""The monitors of an ordinary fit, in the order in which they must run."""
+"""The loop over a solver's rounds, and the monitors that record, show, save or stop it.
+
+In each *round* the solver searches for impostors and then descends on the loss over those that it found. It
+reports an objective, a lower bound on the optimum, and the relative *gap* between the two.
+
+Monitors are called in the order in which they are given. They must be in the order of this file, since later
+ones read the history and the decision to stop that earlier ones write.
+"""
 
 import math
 import time
@@ -17,61 +24,67 @@ from .._solver.solver import Round
 from .checkpoint import Checkpoint
 from .problem import Problem
 
-# Early stopping gives up after this many rounds without a better validation score.
+# Early stopping gives up after this many rounds without a better validation score. Chosen by judgement.
 _PATIENCE = 4
 
-
+# One round's entry in the attribute `history_`.
 Record = dict[str, Any]
 
 
 @dataclass
 class Progress:
-    """What the loop and its monitors share."""
+    """The state of a running fit, which the loop and its monitors share."""
 
     problem: Problem
-    started: float = field(default_factory=time.perf_counter)
     history: list[Record] = field(default_factory=list)
-    kept: Round | None = None  # the round to end on, if not the one with the least objective
-    stopped: bool = False
+    kept: Round | None = None  # the round that early stopping has chosen
+    stopped: bool = False  # a monitor sets this to end the fit
 
     @property
     def best(self) -> Round | None:
+        """The round to end on: that of early stopping, or else the one with the least objective."""
         solver = self.problem.solver
         return self.kept or (solver.best if solver else None)
 
     @property
     def proven(self) -> bool:
+        """Whether the gap is within `tol`."""
         solver = self.problem.solver
         return solver is None or (solver.best is not None and solver.best.gap <= self.problem.config.tol)
 
     def model(self, state: Round | None) -> FittedModel:
-        """The model of a round whose targets the shards hold. Its rows are still the caller's."""
-        problem, data = self.problem, self.problem.data
+        """Return the fitted model after a round, with the targets that the shards now hold.
+
+        Its rows are not copied, so they may still be the caller's memory.
+        """
+        problem, data, structure = self.problem, self.problem.data, self.problem.rows.structure
         objective, gap, number = (0, 0, 0) if state is None else (state.objective, state.gap, state.number)
-        anchors = int(problem.structure.n_anchors.sum()), problem.structure.sampled
+        anchors = int(structure.n_anchors.sum()), structure.sampled
         report = Report(float(objective), float(gap), list(self.history), number, *anchors)
         rows = StoredRows((data.X,)) if data.is_local else None
-        targets = problem.target_tables()
+        min_width = problem.config.n_neighbors if problem.start.targets is None else 0
+        targets = problem.rows.target_tables(problem.shards.target_rows(), min_width)
         return FittedModel(problem.metric(state), data.labels, rows, targets, report, problem.config.cleans)
 
 
 class Monitor:
-    """Monitors are called in their order, and not at all if there is nothing to learn."""
+    """The base class of monitors. If there is nothing to learn, only `close` is called."""
 
     def start(self, progress: Progress) -> None:
-        pass
+        """Called before the first round."""
 
     def after_round(self, progress: Progress, state: Round) -> None:
-        pass
+        """Called after each round, with its result."""
 
     def finish(self, progress: Progress, final: Round) -> None:
-        """`final` is the kept round, with its true objective. A fit within a search for settings has none."""
+        """Called with the round that the fit ends on, once its exact objective is known."""
 
     def close(self) -> None:
         """Called last, also after an error."""
 
 
 def run_rounds(progress: Progress, monitors: Sequence[Monitor]) -> Progress:
+    """Run the solver until it is done or a monitor stops it, and return `progress`."""
     solver = progress.problem.solver
     if solver is None:
         return progress
@@ -86,37 +99,37 @@ def run_rounds(progress: Progress, monitors: Sequence[Monitor]) -> Progress:
 
 
 class History(Monitor):
-    _earlier: Record | None = None  # the last record of an interrupted fit that this one goes on from
+    """Appends a record for each round. Its seconds count from when this monitor was made."""
+
+    def __init__(self) -> None:
+        self._started = time.perf_counter()
+        self._earlier: Record | None = None  # the last record of an interrupted fit that this one resumes
 
     def after_round(self, progress: Progress, state: Round) -> None:
         if self._earlier is None:
             self._earlier = progress.history[-1] if progress.history else {}
-        progress.history.append(
-            {
-                "round": state.number,
-                **_figures(state),
-                "seconds": self._earlier.get("seconds", 0) + time.perf_counter() - progress.started,
-                "evaluations": self._earlier.get("evaluations", 0) + state.evaluations,
-                "n_pairs": state.coverage.n_pairs,
-                "streamed": state.coverage.streamed,
-            }
-        )
+        record = {
+            "round": state.number,
+            **_figures(state),
+            "seconds": self._earlier.get("seconds", 0) + time.perf_counter() - self._started,
+            "evaluations": self._earlier.get("evaluations", 0) + state.evaluations,
+            "n_pairs": state.coverage.n_pairs,
+            "streamed": state.coverage.streamed,
+        }
+        progress.history.append(record)
 
     def finish(self, progress: Progress, final: Round) -> None:
+        # A round that saw only some of the impostors was recorded with an infinite objective.
         if math.isinf((record := progress.history[final.number - 1])["objective"]):
             record.update(_figures(final))
 
 
 def _figures(state: Round) -> Record:
-    return {
-        "objective": float(state.objective),
-        "lower_bound": float(state.lower_bound),
-        "gap": float(state.gap),
-    }
+    return {name: float(getattr(state, name)) for name in ("objective", "lower_bound", "gap")}
 
 
 class EarlyStopping(Monitor):
-    """Keeps the last round with the best score."""
+    """Scores each round's metric with `validate`, and keeps the last round that has the best score."""
 
     def __init__(self, validate: Callable[[Metric], float]) -> None:
         self._validate = validate
@@ -130,26 +143,37 @@ class EarlyStopping(Monitor):
 
 
 class Checkpointing(Monitor):
+    """Resumes from the rounds in a checkpoint, and saves the latest and the best after each new round.
+
+    They are saved as maps on the columns of X, so the resuming process may use other inner coordinates.
+    """
+
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
 
     def start(self, progress: Progress) -> None:
-        problem = progress.problem
-        if self._checkpoint.snapshots and problem.solver is not None:
-            states = list(map(problem.restored, self._checkpoint.snapshots))
-            progress.history = self._checkpoint.history
-            if "validation_score" in progress.history[-1]:
-                progress.kept = states[-1]
-            elif math.isfinite(progress.history[states[-1].number - 1]["objective"]):
-                problem.solver.best = problem.solver.finish(states[-1])  # for later rounds to beat
-            problem.solver.resume(states[0])
+        solver, outer = progress.problem.solver, progress.problem.outer
+        if solver is None or not self._checkpoint.snapshots:
+            return
+        states = [
+            solver.restored(snapshot.converted(lambda maps: outer.factor_inside(maps).swapaxes(-1, -2)))
+            for snapshot in self._checkpoint.snapshots
+        ]
+        progress.history = self._checkpoint.history
+        if "validation_score" in progress.history[-1]:
+            progress.kept = states[-1]
+        elif math.isfinite(progress.history[states[-1].number - 1]["objective"]):
+            solver.best = solver.finish(states[-1])  # for later rounds to beat
+        solver.resume(states[0])
 
     def after_round(self, progress: Progress, state: Round) -> None:
-        # The last round is not saved, so that a fit which goes on always has a round to run.
-        if not (progress.stopped or progress.proven or state.number == progress.problem.config.max_iter):
-            best = progress.best
-            states = [state] if best is None or best.number == state.number else [state, best]
-            self._checkpoint.save_round(progress.history, list(map(progress.problem.snapshot, states)))
+        problem, solver, best = progress.problem, progress.problem.solver, progress.best
+        # The last round is not saved, so that a fit which resumes always has a round to run.
+        if solver is None or progress.stopped or progress.proven or state.number == problem.config.max_iter:
+            return
+        states = [state] if best is None or best.number == state.number else [state, best]
+        snapshots = [solver.snapshot(saved).converted(problem.outer.map_on_columns) for saved in states]
+        self._checkpoint.save_round(progress.history, snapshots)
 
 
 def _new_bar(shown: bool) -> Any:
@@ -158,6 +182,8 @@ def _new_bar(shown: bool) -> Any:
 
 
 class ProgressBar(Monitor):
+    """Shows how near the gap is to `tol`."""
+
     _bar: Any = None
     _before = 0.0  # the share of the bar that is done before the first round
 
@@ -169,9 +195,8 @@ class ProgressBar(Monitor):
         tol = min(max(progress.problem.config.tol, 1e-16), 0.99)
         done = min(math.log(min(max(state.gap, 1e-300), 1)) / math.log(tol), 1)
         self._bar.n = max(self._bar.n, self._before + (1 - self._before) * done)
-        self._bar.set_postfix_str(
-            f"round {state.number}, objective {state.objective:.6g}, gap {state.gap:.2g}"
-        )
+        status = f"round {state.number}, objective {state.objective:.6g}, gap {state.gap:.2g}"
+        self._bar.set_postfix_str(status)
 
     def finish(self, progress: Progress, final: Round) -> None:
         self.after_round(progress, final)
@@ -182,7 +207,7 @@ class ProgressBar(Monitor):
 
 
 class SearchBar(ProgressBar):
-    """One bar for a search and for the fit that follows it, which lasts as long as its `with` block."""
+    """One bar for a search and for the fit that follows it. It lasts as long as its `with` block."""
 
     def __init__(self, shown: bool) -> None:
         self._bar, self._n_trials = _new_bar(shown), 0
@@ -196,20 +221,24 @@ class SearchBar(ProgressBar):
         self._bar.close()
 
     def reach(self, share: float) -> None:
+        """Move the bar to this share of the whole. The final fit fills what is left."""
         self._bar.n = self._before = share
 
     def count_trial(self) -> None:
+        """Count one more setting as tried."""
         self._n_trials += 1
         self._bar.set_postfix_str(f"{self._n_trials} settings tried")
 
     def start(self, progress: Progress) -> None:
-        pass
+        """Keep the bar that the search has opened."""
 
     def close(self) -> None:
-        pass
+        """Leave the bar open until its `with` block ends."""
 
 
 class Callback(Monitor):
+    """Calls a function with each round's record and model. A true result stops the fit."""
+
     def __init__(self, callback: Callable[[Record, FittedModel], Any]) -> None:
         self._callback = callback
 
@@ -218,6 +247,8 @@ class Callback(Monitor):
 
 
 class ConvergenceCheck(Monitor):
+    """Warns if the fit ran out of rounds before its gap was within `tol`."""
+
     _ran_out = False
 
     def after_round(self, progress: Progress, state: Round) -> None:

@@ -1,17 +1,20 @@
-"""Choosing a fit's Space, together with the first targets, on which it depends."""
+"""Choosing the first target neighbours, and the units that depend on them.
+
+LMNN's margin is 1, so the size of the distances decides how hard the margin is to meet, and what the
+penalties mean. Unless `scale` is None, all columns are multiplied by one number that gives the targets a
+standard distance. A *slot* is one distinct sum of blocks, shared by all tasks that have the same metric.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import eigh
 
 from .. import _kernels
-from .._knn.exact import centre_of, few_of
 from .._knn.task_rows import TaskRows
 from .._metric.space import Space
-from .._preprocessing.scalers import GROSS_RATIO, ColumnTransform
+from .._preprocessing.scalers import GROSS_RATIO, reciprocals
 from .._solver.blocks import Block, assign_slots
 from .._solver.shards.protocol import Shards
 from .._solver.solver import FirstTargets
@@ -19,181 +22,145 @@ from .._solver.square.solver import SquareSolver
 from .._utils.arrays import Array
 from .config import FitConfig
 from .plan import SolverPlan
+from .reduction import discriminant_basis
 
-# If the transform sets the size, the mean non-zero squared distance from a row to its targets. A smaller one
-# makes the margin wider, which helps when rows are few, and costs more impostors.
-_TARGET_SQUARE = 3.0
-# Among very many dense columns all distances are alike. Only a metric of full rank can then open so wide a
-# margin, by fitting noise. So the targets' squares add up to at least this much a column, as they do in most
-# narrow data.
-_PULL_PER_COLUMN = 300
-# The solver forms fourth powers of distances.
-_LARGEST_DISTANCE = 1e70
-_LEAST_SPREAD = 1e-140
-_ROUNDING = 1e-13
-
-
-def span_of_rows(X: Array, scale: Array, transform: ColumnTransform, least: int) -> tuple[Space, Array]:
-    """With more columns than rows, nothing is learned outside the span of the rows. Returns that span, of
-    at least `least` directions, and the rows in it."""
-    middle = np.abs((X - centre_of(few_of(X))) * scale).max(axis=1).argmin()
-    centred = (X - X[middle].astype(np.float64)) * scale
-    span = np.linalg.qr(np.pad(centred, ((0, max(least - len(X), 0)), (0, 0))).T)[0]
-    inside = centred @ span
-    # The rows span fewer directions than they are. In the others they differ by rounding alone.
-    inside *= np.abs(inside) > _ROUNDING * np.abs(inside).max(axis=1, keepdims=True)
-    return Space(scale, span.T, transform), inside
+# The mean non-zero squared distance from a row to its targets, against a margin of 1. A smaller value widens
+# the margin, which helps when rows are few but costs more impostors. Chosen by judgement.
+_TARGET_SQ_DISTANCE = 3.0
+# Among very many dense columns all distances are alike, and a metric can open so wide a margin only by
+# fitting noise. So there the targets' squared distances add up to at least this much for each column. Chosen
+# by judgement, as about what that sum comes to in narrow data.
+_MIN_PULL_PER_COLUMN = 300
+# A limit of arithmetic: the solver forms fourth powers of distances, which must not overflow or underflow.
+_MAX_DISTANCE = 1e70
+# A pilot samples this many rows of a task, or this many for each class if that is more. Each of its rounds
+# keeps this share of its starting metric, since targets could not bring back a direction that it lost. With
+# less, weak directions that smooth decision rules use are lost too. All three were tuned on five generators
+# and four real data sets.
+_PILOT_ROWS, _PILOT_ROWS_PER_CLASS, _PILOT_KEPT_SHARE = 20_000, 100, 0.1
 
 
 def choose_units(
     shards: Shards, blocks: Sequence[Block], space: Space, settled: bool, plan: SolverPlan, config: FitConfig
 ) -> tuple[Space, FirstTargets]:
-    """Chooses the first targets in `space`. Unless it is `settled`, they fix its size and reduction."""
+    """Have the shards choose their first targets in `space`, and return the final space and those targets.
+
+    Unless the space is `settled` by an earlier metric, it is reduced to `n_components` and its size is set.
+    """
     slots, slot_blocks = assign_slots(blocks, len(blocks[0].tasks))
-    # A metric to go on from stands in for the rounds that would have come before the last targets.
-    # Thin factors have no square maps, so their solver sees to that itself.
+    scale, projection, d = space.column_scale, space.projection, len(space.column_scale)
+    # A metric to go on from has already had the rounds that come before the last choice of targets.
+    # Thin factors have no square maps, so their solver chooses such targets itself.
     retargets = config.retarget if any(block.factor is not None for block in blocks) and not plan.thin else 0
-    maps: Array | None
+    maps: Array | None = None  # a uniform scale reorders no neighbours, so it needs no map
     if retargets:
         maps = space.map_on_columns(_starting_maps(blocks, slot_blocks, space.size, config.threads))
-    else:
-        maps = _scaling_maps(space.column_scale, len(slot_blocks))
-    squares = shards.choose_targets(slots, maps)
-    if maps is None:  # they were measured without the one factor of all columns
-        squares = squares * [space.column_scale[0] ** 2, 1]
+    elif np.ptp(scale):
+        maps = np.broadcast_to(np.diag(scale), (len(slot_blocks), d, d))
+    total, count = shards.choose_targets(slots, maps)  # of the non-zero squared distances to the targets
+    if maps is None:
+        total *= scale[0] ** 2
     if not config.transform.sets_size:
-        _require_workable_distances(squares, blocks)
+        _require_workable_distance(math.sqrt(total / count) if count else 1, blocks)
     scatter, n_pairs = None, 0.0
-    if plan.size < len(space.column_scale) or not plan.has_floor:
+    if plan.size < d or not plan.has_floor:
         (scatter,), n_pairs = shards.target_scatter(1)
-    if not settled:
-        space = _sized_and_reduced(
-            space, shards, scatter, n_pairs, squares, plan, not all(block.frozen for block in blocks), config
-        )
-    return space, FirstTargets(slots, slot_blocks, maps, retargets, None if plan.has_floor else scatter)
+    first = FirstTargets(slots, slot_blocks, maps, retargets, None if plan.has_floor else scatter)
+    if settled:
+        return space, first
+
+    if scatter is not None and config.n_components is not None and config.n_components < d:
+        within, between, targets = map(space.scatter_inside, [*shards.class_scatters(), scatter])
+        projection = discriminant_basis(within, between, targets, n_pairs, config.n_components)
+        total *= np.vdot(projection @ targets, projection) / (np.trace(targets) or 1)
+    if config.transform.sets_size and total > 0:
+        wanted = _TARGET_SQ_DISTANCE
+        if plan.has_floor and not all(block.frozen for block in blocks):
+            wanted = max(wanted, _MIN_PULL_PER_COLUMN * plan.size / count)
+        scale = scale * math.sqrt(wanted * count / total)
+    elif config.transform.sets_size:  # there are no targets to go by, so use the widest column
+        scale = scale / (_scaled_spreads(shards, scale).max() or 1)
+    return Space(scale, projection), first
 
 
-def require_workable_spreads(spreads: Array, config: FitConfig) -> None:
-    tiny = (spreads > 0) & (spreads < _LEAST_SPREAD)
-    if tiny.any() and (config.transform.sets_size or config.penalties.shared == 0):
-        column = int(tiny.argmax())
-        raise ValueError(
-            f"Column {config.columns[column]!r} varies by only about {spreads[column]:.0e}, so its "
-            f"weight would overflow; the limit is {_LEAST_SPREAD:g}. Leave it out, or change the units of X."
-        )
-
-
-def _require_workable_distances(squares: Array, blocks: Sequence[Block]) -> None:
-    """A block that no penalty holds grows as the rows shrink."""
-    distance = math.sqrt(squares[0] / squares[1]) if squares[1] else 1
-    least = 0 if all(block.weight or block.frozen for block in blocks) else 1 / _LARGEST_DISTANCE
-    if not least <= distance <= _LARGEST_DISTANCE:
-        raise ValueError(
-            f"Rows lie about {distance:.0e} from their targets, but scale=None needs distances from "
-            f"{least:g} to {_LARGEST_DISTANCE:g}. Set scale='auto', or change the units of X."
-        )
-
-
-def _starting_maps(
-    blocks: Sequence[Block], slot_blocks: list[tuple[int, ...]], d: int, threads: int
-) -> Array:
+def _starting_maps(blocks: Sequence[Block], slots: list[tuple[int, ...]], d: int, threads: int) -> Array:
+    """Return for each slot a map L whose L' L is the sum of its blocks' first values, as (n_slots, d, d)."""
     matrices = [
         np.eye(d) * block.identity_prior if block.factor is None else block.factor @ block.factor.T
         for block in blocks
     ]
-    return _kernels.cholesky(np.array([sum(matrices[b] for b in used) for used in slot_blocks]), threads)
+    return _kernels.cholesky(np.array([sum(matrices[b] for b in used) for used in slots]), threads)
 
 
-def _scaling_maps(scale: Array, n_slots: int) -> Array | None:
-    """Maps that apply the column scale, or None if it is uniform and so reorders no neighbours."""
-    return None if np.ptp(scale) == 0 else np.broadcast_to(np.diag(scale), (n_slots, len(scale), len(scale)))
+def _scaled_spreads(shards: Shards, scale: Array) -> Array:
+    """Return each column's spread within tasks after this `scale`, in shape (n_features,)."""
+    total, count = shards.column_deviations()
+    return total * scale / np.maximum(count, 1)
 
 
-def _sized_and_reduced(
-    space: Space,
-    shards: Shards,
-    scatter: Array | None,
-    n_pairs: float,
-    squares: Array,
-    plan: SolverPlan,
-    learns: bool,
-    config: FitConfig,
-) -> Space:
-    """`squares` holds the sum and the count of the first targets' non-zero squared distances in `space`."""
-    scale, projection, (total, count) = space.column_scale, space.projection, squares
-    if scatter is not None and config.n_components is not None and config.n_components < len(scale):
-        within, between = map(space.scatter_inside, shards.class_scatters())
-        targets = space.scatter_inside(scatter)
-        projection = _reduction(within, between, targets, n_pairs, config.n_components)
-        total *= np.vdot(projection @ targets, projection) / (np.trace(targets) or 1)
-    if config.transform.sets_size and total > 0:
-        target_square = _TARGET_SQUARE
-        if plan.has_floor and learns:
-            target_square = max(target_square, _PULL_PER_COLUMN * plan.size / count)
-        scale = scale * math.sqrt(target_square * count / total)
-    elif config.transform.sets_size:  # no targets to go by, so use the rows' spread
-        sums, counts = shards.column_deviations()
-        scale = scale / (np.max(scale * sums / np.maximum(counts, 1)) or 1)
-    return Space(scale, projection)
+def require_workable_spreads(spreads: Array, config: FitConfig) -> None:
+    """Raise a ValueError for a column that varies so little that its weight in the metric would overflow.
 
-
-def _reduction(within: Array, between: Array, targets: Array, n_pairs: float, n_components: int) -> Array:
-    """Orthonormal rows spanning the directions in which targets are closest, relative to other rows.
-
-    Class means lead. The spread within classes ranks the remaining directions, where classes of several
-    clusters differ without their means doing so.
+    That happens only if the column is rescaled, or if no penalty keeps the shared block small.
     """
-    d = len(within)
-    total = between + 0.05 * within
-    ridge = 10 * d / max(n_pairs, 1)  # few pairs leave the smallest scatters to chance
-    noise = targets / max(np.trace(targets), np.finfo(float).tiny) + ridge * np.eye(d) / d
-    _, vectors = eigh(total, noise, subset_by_index=(d - n_components, d - 1))
-    return np.linalg.qr(vectors[:, ::-1])[0].T
+    tiny = (spreads > 0) & (spreads < _MAX_DISTANCE**-2)
+    if tiny.any() and (config.transform.sets_size or config.penalties.shared == 0):
+        column = int(tiny.argmax())
+        raise ValueError(
+            f"Column {config.columns[column]!r} varies by only about {spreads[column]:.0e}, so its weight "
+            f"would overflow; the limit is {_MAX_DISTANCE**-2:g}. Leave it out, or change the units of X."
+        )
+
+
+def _require_workable_distance(distance: float, blocks: Sequence[Block]) -> None:
+    """Raise a ValueError if the typical distance to a target is out of the solver's range.
+
+    Tiny distances are a problem only for a block without a penalty, which grows to make up for them.
+    """
+    minimum = 0 if all(block.weight or block.frozen for block in blocks) else 1 / _MAX_DISTANCE
+    if not minimum <= distance <= _MAX_DISTANCE:
+        raise ValueError(
+            f"Rows lie about {distance:.0e} from their targets, but scale=None needs distances from "
+            f"{minimum:g} to {_MAX_DISTANCE:g}. Set scale='auto', or change the units of X."
+        )
 
 
 def solver_stretch(shards: Shards, blocks: Sequence[Block], space: Space, config: FitConfig) -> Array:
-    """Without penalties any change of coordinates leaves the problem as it is, so raw columns are evened."""
-    ones = np.ones(space.size)
+    """Return a factor for each coordinate, in shape (space.size,), that preconditions the square solver.
+
+    Without penalties, a change of coordinates leaves the problem as it is. So raw columns in grossly
+    different units are equalised, which only speeds the solver up. In every other case the factors are 1.
+    """
     penalised = any(block.weight or block.frozen for block in blocks)
-    if penalised or config.transform.sets_size or space.projection is not None:
-        return ones
-    total, count = shards.column_deviations()
-    spread = total * space.column_scale / np.maximum(count, 1)
-    if spread.max() <= GROSS_RATIO * spread.min(where=spread > 0, initial=np.inf):
-        return ones
-    return 1 / np.where(spread > 0, spread, spread.max())
-
-
-# These values were tuned on five generators and four real data sets, as was `_PILOT_CAP`.
-_MIN_ROWS, _MIN_ROWS_PER_CLASS = 20_000, 100
-_ROUNDS = 2
-# A round keeps this share of its starting metric, since targets could not bring back a direction it lost.
-# With less, weak directions of the classes are lost too, which smooth decision rules would have used.
-_KEPT_SHARE = 0.1
+    if not (penalised or config.transform.sets_size or space.projection is not None):
+        spreads = _scaled_spreads(shards, space.column_scale)
+        if spreads.max() > GROSS_RATIO * spreads.min(where=spreads > 0, initial=np.inf):
+            return reciprocals(spreads)
+    return np.ones(space.size)
 
 
 def pilot_size(tasks: Sequence[TaskRows]) -> int | None:
-    """The most rows in a task's sample, or None if no task has more."""
+    """Return how many rows of each task `run_pilot` should sample, or None if no task has more than that."""
     n_classes = max(len(task.class_start) - 1 for task in tasks)
-    size = max(_MIN_ROWS, _MIN_ROWS_PER_CLASS * n_classes)
+    size = max(_PILOT_ROWS, _PILOT_ROWS_PER_CLASS * n_classes)
     return size if any(len(task.rows) > size for task in tasks) else None
 
 
 def run_pilot(
     shards: Shards, first: FirstTargets, size: int, make_solver: Callable[[FirstTargets], SquareSolver]
 ) -> FirstTargets:
-    """Leaves the shards with targets from all rows, chosen under the pilot's metric.
+    """Choose the targets of large tasks under a metric from two short fits on samples, and return them.
 
-    Each choice of targets gets a new solver, since it calls for another basis and another size of metric.
+    Among very many rows, the nearest ones are near in every direction, also in those of pure noise. A metric
+    that is learned from them keeps the noise, and so do the targets that it chooses next. A sample of fixed
+    `size` keeps this from growing worse with the number of rows. The last targets come from all rows.
     """
-
-    def with_targets(maps: Array | None, sample_size: int | None) -> FirstTargets:
+    maps = first.maps
+    for sample_size in (size, size, None):
         shards.set_basis(None)
         shards.choose_targets(first.slots, maps, sample_size)
         (scatter,), _ = shards.target_scatter(1)
-        return replace(first, maps=maps, retargets=1, scatter=scatter)
-
-    maps = first.maps
-    for _ in range(_ROUNDS):
-        maps = make_solver(with_targets(maps, size)).maps_after_one_round(_KEPT_SHARE)
-    return with_targets(maps, None)
+        first = replace(first, maps=maps, retargets=1, scatter=scatter)
+        if sample_size:  # a new solver each time, since new targets call for another basis and size of metric
+            maps = make_solver(first).maps_after_one_round(_PILOT_KEPT_SHARE)
+    return first

@@ -1,6 +1,6 @@
-"""What a fit of MultiTaskSVC leaves. docs/model-file.md describes its state."""
+"""The fitted state of `MultiTaskSVC`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -13,22 +13,30 @@ from .._utils.arrays import Array
 
 @dataclass(frozen=True)
 class LinearModel:
-    """Weights have a row for each of `all_classes`, and `task_coef` has such a matrix for each task."""
+    """One-vs-rest linear classifiers. A task's weights are the shared ones plus its own.
+
+    Weights have a row for each of `all_classes`. The names of the fields are part of the model file's format,
+    which docs/model-file.md describes.
+    """
 
     labels: Vocabulary
-    task_classes: list[Array]
-    shared_coef: Array
-    shared_intercept: Array
-    task_coef: Array
-    task_intercept: Array
-    n_iter: int
+    task_classes: list[Array]  # the classes of which each task had rows
+    shared_coef: Array  # (n_classes, n_features)
+    shared_intercept: Array  # (n_classes,)
+    task_coef: Array  # (n_tasks, n_classes, n_features)
+    task_intercept: Array  # (n_tasks, n_classes)
+    n_iter: int  # the most iterations that liblinear took for any class
 
     @cached_property
     def all_classes(self) -> Array:
+        """The sorted classes of all columns of y together."""
         return union(self.labels.classes)
 
     def scores(self, X: Array, task: int | None) -> Array:
-        """A score for each class of the task's column of y. A class that the task lacks scores lowest."""
+        """Return a score for each row of X and each class of the task's column of y, as (n_rows, n_classes).
+
+        A `task` of None uses the shared weights alone. A class of which the task had no rows scores lowest.
+        """
         coef, intercept = self.shared_coef, self.shared_intercept
         classes = self.labels.classes[self.labels.column(task)]
         if task is not None:
@@ -36,26 +44,19 @@ class LinearModel:
         places = places_in(self.all_classes, classes)
         scores = X @ coef[places].T + intercept[places]
         if task is not None and (lacking := places_in(self.task_classes[task], classes) < 0).any():
-            # scikit-learn needs finite scores, whose sign says whether the class is on.
+            # scikit-learn needs finite scores, and reads a positive one as a vote for its class.
             if len(self.task_classes[task]) == 1:
                 np.maximum(scores, 1, out=scores)
             scores[:, lacking] = 2 * scores[:, ~lacking].min(axis=1, initial=0, keepdims=True) - 1
         return scores
 
     def to_state(self) -> dict[str, Any]:
-        return {
-            "labels": self.labels.to_state(),
-            "task_classes": self.task_classes,
-            **{name: getattr(self, name) for name in _WEIGHTS},
-            "n_iter": self.n_iter,
-        }
+        """Return the fields as a dict, for a model file."""
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return state | {"labels": self.labels.to_state()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "LinearModel":
-        weights = {name: state[name] for name in _WEIGHTS}
-        return cls(
-            Vocabulary.from_state(state["labels"]), state["task_classes"], **weights, n_iter=state["n_iter"]
-        )
-
-
-_WEIGHTS = ("shared_coef", "shared_intercept", "task_coef", "task_intercept")
+        """Rebuild a model from the result of `to_state`."""
+        values = {field.name: state[field.name] for field in fields(cls)}
+        return cls(**values | {"labels": Vocabulary.from_state(state["labels"])})

@@ -1,152 +1,145 @@
-"""The training rows as a fit sees them: transformed, and with no cell far enough out to decide the metric."""
+"""Cleaning the training rows, so that a few wild cells cannot decide the metric.
+
+A *code* is a number that stands for a missing value, such as -9999. Codes are replaced by the column's
+median, the column transform is applied, and cells that are still far from the median are clipped. Only the
+fit sees cleaned rows: the model keeps the rows as they were given. docs/dirty-tables.md has the rules.
+"""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._data.dataset import Dataset
 from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
-from .column_stats import Profile
+from .column_stats import STATS_ROWS, Profile
 from .scalers import ColumnTransform
 
-_SAMPLE_ROWS = 512
-# Clipping costs a copy of X, so it waits for a cell that is this many times as far out as its fence.
-_WORTH_CLIPPING = 2
-# For normal data this many median deviations reach as far as a fence.
-_MEDIAN_DEVIATIONS = 10
+# Runs of one digit, huge powers of ten, the ends of integer types, and the fill values of floats.
+_CODE_PATTERN = re.compile(
+    r"99+[78]?|99+\.9+|7777+|8888+|9\.9+e\+\d+|1e\+(0[89]|[1-9]\d+)"
+    r"|3276[78]|65535|(2\.147484|4\.294967)e\+09|9\.223372e\+18|9\.96921e\+36|3\.402823e\+38"
+)
 
-
-class Code(NamedTuple):
-    column: int
-    value: float
+# From a column and a code that was found in it, to the value that replaces the code.
+Codes = dict[tuple[int, float], float]
+# A transform that has been fitted, or the class of one that is yet to be.
+TransformOrClass = ColumnTransform | type[ColumnTransform]
 
 
 @dataclass(frozen=True)
 class Cleaner:
-    """It holds a few numbers for each column, and so can go to wherever the rows are."""
+    """The fitted cleaning steps. It holds a few numbers for each column, so workers can be sent it."""
 
     transform: ColumnTransform
     profile: Profile  # of the transformed columns
-    codes: dict[Code, float]  # with what takes their places
-    fences: Array | None = None  # 2 x d, or None if no cell is to be clipped
-    by_task: bool = False  # whether each row has one task
+    codes: Codes
+    bounds: Array | None = None  # (2, n_features) lower and upper bounds, or None if nothing is clipped
+    by_task: bool = False  # whether there are several tasks and no row is in two, so that bounds may differ
 
     def __call__(self, X: Array, tasks: Sequence[TaskRows]) -> Array:
-        """X itself if nothing changes."""
-        X = self.transform.apply(_without_codes(X, self.codes))
-        if self.fences is None:
+        """Return the cleaned rows in the shape and dtype of X, or X itself if nothing changes.
+
+        `tasks` says which rows of this X each task has. A task with over a tenth of its rows out of bounds
+        gets wider bounds, since a site or a sensor may simply differ from the others.
+        """
+        X = self.transform.apply(_replace_codes(X, self.codes))
+        if self.bounds is None:
             return X
-        clipped = np.clip(X, *self.fences.astype(X.dtype))
+        clipped = np.clip(X, *self.bounds.astype(X.dtype))
         if self.by_task:
-            far = (clipped != X).any(axis=1)
+            is_clipped = (clipped != X).any(axis=1)
             for rows in (task.rows for task in tasks):
-                if np.count_nonzero(far[rows]) > max(1, len(rows) / 10):
-                    clipped[rows] = np.clip(X[rows], *self._widened(self.fences, X[_some_of(rows)]))
+                if np.count_nonzero(is_clipped[rows]) > max(1, len(rows) / 10):
+                    clipped[rows] = np.clip(X[rows], *self._widen(self.bounds, X[_sample_rows(rows)]))
         return clipped
 
-    def _widened(self, fences: Array, sample: Array) -> tuple[Array, Array]:
-        """A small task may lie elsewhere than the others, or spread more widely, and be none the worse."""
+    def _widen(self, bounds: Array, sample: Array) -> tuple[Array, Array]:
+        """Return lower and upper bounds that also cover the bulk of this sample of one task's rows."""
         median = np.median(sample.astype(np.float64), axis=0)
-        reach = np.maximum(
-            _MEDIAN_DEVIATIONS * np.median(np.abs(sample - median), axis=0), self.profile.reach
-        )
-        return np.minimum(fences[0], median - reach), np.maximum(fences[1], median + reach)
-
-
-def _some_of(rows: Array) -> Array:
-    if len(rows) <= _SAMPLE_ROWS:
-        return rows
-    # Not evenly spaced, since classes often take turns.
-    return np.sort(np.random.default_rng(0).choice(rows, _SAMPLE_ROWS, replace=False))
-
-
-def _without_codes(X: Array, codes: dict[Code, float]) -> Array:
-    X = X.copy() if codes else X
-    for (column, value), filling in codes.items():
-        X[X[:, column] == value, column] = filling
-    return X
+        # In normal data, ten median absolute deviations are about the usual clipping radius.
+        radius = np.maximum(10 * np.median(np.abs(sample - median), axis=0), self.profile.clip_radius)
+        return np.minimum(bounds[0], median - radius), np.maximum(bounds[1], median + radius)
 
 
 def choose_cleaner(
-    data: Dataset,
-    rows: Array,
-    extremes: Array,
-    transform: ColumnTransform | type[ColumnTransform],
-    clips: bool,
+    data: Dataset, rows: Array, extremes: Array, transform: TransformOrClass, clips: bool
 ) -> Cleaner:
-    """Judges by some of these ascending rows, and by all rows' `extremes`. A transform's class is fitted."""
-    X: Any = data.X
-    examine = partial(_examine, extremes=extremes, transform=transform, clips=clips)
-    cleaner = examine(X[_some_of(rows)]) if data.is_local else X.summarised(_some_of(rows), examine)
+    """Fit a `Cleaner` on a sample of these ascending `rows` of dense data, which may be on a cluster.
+
+    `extremes` has each column's minimum and maximum over all rows, in shape (2, n_features). Unless `clips`,
+    the cleaner only applies the transform, and neither replaces codes nor clips.
+    """
+    fit_cleaner = partial(_fit_cleaner, extremes=extremes, transform=transform, clips=clips)
+    cleaner = data.summarise(_sample_rows(rows), fit_cleaner)
     return replace(cleaner, by_task=len(data.labels.tasks) > 1 and not data.labels.multi_label)
 
 
-def _examine(
-    sample: Array, extremes: Array, transform: ColumnTransform | type[ColumnTransform], clips: bool
-) -> Cleaner:
+def _sample_rows(rows: Array) -> Array:
+    """Return up to `STATS_ROWS` of the rows: at random, since classes often alternate at even steps."""
+    if len(rows) <= STATS_ROWS:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, STATS_ROWS, replace=False))
+
+
+def _fit_cleaner(sample: Array, extremes: Array, transform: TransformOrClass, clips: bool) -> Cleaner:
+    """Return the cleaner for this sample of rows. It runs wherever the rows are."""
     profile = Profile.of(sample)
-    found = find_codes(sample, extremes, profile) if clips else []
-    codes = {code: _filling(sample[:, code.column], code, found) for code in found}
-    sample = _without_codes(sample, codes)
+    codes = _find_codes(sample, extremes, profile) if clips else {}
+    sample = _replace_codes(sample, codes)
     transform = transform.fit(sample) if isinstance(transform, type) else transform
     if codes or not transform.is_linear:
         profile = Profile.of(transform.apply(sample))
-    ends = transform.apply(extremes)
-    if not (clips and (np.abs(ends - profile.median) > _WORTH_CLIPPING * profile.reach).any()):
-        return Cleaner(transform, profile, codes)
-    fences = np.clip([profile.median - profile.reach, profile.median + profile.reach], *ends)
-    return Cleaner(transform, profile, codes, fences)
+    extremes, median, radius = transform.apply(extremes), profile.median, profile.clip_radius
+    # Clipping costs a copy of X, so it is worth it only once some cell is at twice the radius.
+    if clips and (np.abs(extremes - median) > 2 * radius).any():
+        return Cleaner(transform, profile, codes, np.clip([median - radius, median + radius], *extremes))
+    return Cleaner(transform, profile, codes)
 
 
-def _filling(cells: Array, code: Code, codes: list[Code]) -> float:
-    """The median of the column's other cells."""
-    rest = np.sort(cells[~np.isin(cells, [value for column, value in codes if column == code.column])])
-    return float(rest[len(rest) // 2])
+def _replace_codes(X: Array, codes: Codes) -> Array:
+    """Return a copy of X with the codes replaced, or X itself if there are none."""
+    X = X.copy() if codes else X
+    for (column, code), replacement in codes.items():
+        X[X[:, column] == code, column] = replacement
+    return X
 
 
-# Runs of one digit, huge powers of ten, the ends of integer types, and the fill values of floats.
-_SPELLING = re.compile(
-    r"99+[78]?|99+\.9+|7777+|8888+|9\.9+e\+\d+|1e\+(0[89]|[1-9]\d+)"
-    r"|3276[78]|65535|(2\.147484|4\.294967)e\+09|9\.223372e\+18|9\.96921e\+36|3\.402823e\+38"
-)
-_LEAST_CODE = 99
-_LEAST_REPEATS = 3
-
-
-def _is_spelt_as_code(value: float) -> bool:
-    return bool(_SPELLING.fullmatch(f"{abs(value):.7g}"))
-
-
-def find_codes(sample: Array, extremes: Array, profile: Profile) -> list[Code]:
-    """Those of the columns' least and greatest values that look like codes.
-
-    Such a value is spelt as codes are, or is a whole number that strays repeatedly. It also lies far
-    from all ordinary values.
-    """
-    codes = []
-    suspects = (np.abs(extremes) >= _LEAST_CODE) | profile.has_strays
-    for column, side in np.argwhere(suspects.T).tolist():
-        value = float(extremes[side, column])
-        if not (_is_spelt_as_code(value) or profile.has_strays[column]):
-            continue
-        cells = sample[:, column].astype(np.float64)
-        recurs = value.is_integer() and np.count_nonzero(cells == value) >= _LEAST_REPEATS
-        if not (recurs or _is_spelt_as_code(value)):
-            continue
-        others = [own for own in np.unique(cells).tolist() if own != value and not _is_spelt_as_code(own)]
-        rest = cells[np.isin(cells, others)]
-        if len(rest) and _lies_apart(value, rest, len(cells)):
-            codes.append(Code(column, value))
+def _find_codes(sample: Array, extremes: Array, profile: Profile) -> Codes:
+    """Return the columns' extremes that are codes, each with the median of its column's other cells."""
+    codes = {}
+    # 99 is the smallest number that the pattern matches, so most columns need no closer look.
+    for column in np.flatnonzero((np.abs(extremes) >= 99).any(axis=0) | profile.has_outliers).tolist():
+        cells, has_outliers = sample[:, column].astype(np.float64), profile.has_outliers[column]
+        found = [value for value in extremes[:, column].tolist() if _is_code(value, cells, has_outliers)]
+        for code in found:
+            rest = np.sort(cells[~np.isin(cells, found)])
+            codes[column, code] = float(rest[len(rest) // 2])
     return codes
 
 
-def _lies_apart(value: float, rest: Array, n_cells: int) -> bool:
-    if np.ptp(rest) == 0:  # with a common value, or a 1 in some other unit, the column is a flag
-        return 10 * len(rest) >= 9 * n_cells and not f"{abs(value):e}".startswith("1.000000")
-    own = Profile.of(rest[:, None])
-    return bool(abs(value - own.median[0]) > max(own.reach[0], 2 * np.abs(rest - own.median[0]).max()))
+def _looks_like_code(value: float) -> bool:
+    """Return whether the digits of `value` are those of a usual code, with either sign."""
+    return bool(_CODE_PATTERN.fullmatch(f"{abs(value):.7g}"))
+
+
+def _is_code(value: float, cells: Array, has_outliers: bool) -> bool:
+    """Return whether `value`, the minimum or maximum of a column with these sampled `cells`, is a code.
+
+    It must look like one, or be a whole number that occurs at least three times in a column with outliers. It
+    must also lie far from all the column's ordinary values.
+    """
+    recurs = has_outliers and value.is_integer() and np.count_nonzero(cells == value) >= 3
+    if not (recurs or _looks_like_code(value)):
+        return False
+    ordinary = [cell for cell in np.unique(cells).tolist() if cell != value and not _looks_like_code(cell)]
+    if not len(rest := cells[np.isin(cells, ordinary)]):
+        return False
+    if np.ptp(rest) == 0:  # the column is just a flag if this value is common, or is a 1 in some other unit
+        return 10 * len(rest) >= 9 * len(cells) and not f"{abs(value):e}".startswith("1.000000")
+    profile = Profile.of(rest[:, None])
+    median, radius = profile.median[0], profile.clip_radius[0]
+    return bool(abs(value - median) > max(radius, 2 * np.abs(rest - median).max()))

@@ -1,101 +1,138 @@
-"""What a sample of rows tells of each column, in figures that a few far cells do not move."""
+"""Robust statistics of each column, from a sample of rows. Scaling and clipping are chosen by them.
 
+A cell's *deviation* is its absolute distance from the column's median. A column's *spread* is the mean of its
+non-zero deviations. Zeros are left out so that a column which is mostly constant, such as a rare flag, is
+judged by the size of its changes and not by how seldom they occur.
+"""
+
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
 
-# A fence stands this many times the 90th percentile of the non-zero deviations from the median.
-_FENCE = 4
-# About that percentile over the 75th in normal data. A multiple of this widens the fence by its cube.
-_NORMAL_TAIL = 1.5
-_LONGEST_TAIL = 4
-# A few values that are this many times as far out as all others are not of the column's own making.
-_GAP = 100
-_MOST_STRAY_VALUES = 3
-# The standard deviation over the spread: 1.25 in normal data, and 1.45 in exponential data.
-_LONG_TAILED = 2.1
+# Column statistics need not be exact, so they come from at most this many rows. Chosen by judgement.
+STATS_ROWS = 512
+# The clipping radius as a multiple of the 90th percentile of the deviations. Chosen by judgement: it is 6.6
+# standard deviations in normal data, which such data never reach.
+_CLIP_RADIUS = 4
+# Up to so many distinct values that lie this many times as far out as all others are outliers, and not part
+# of the column's tail. Both were chosen by judgement.
+_MAX_OUTLIER_VALUES, _OUTLIER_GAP = 3, 100
 
 
 @dataclass(frozen=True)
 class Profile:
-    """One entry for each column. All but the first three describe the cells after clipping."""
+    """Statistics of a sample's columns. Each array has shape (n_features,).
+
+    Those from `n_values` on describe the cells after clipping, so a few wild cells do not move them.
+    """
 
     median: Array
-    reach: Array  # from the median to either fence
-    has_strays: Array
-    n_rows: int
-    n_set: Array  # cells that are not at the median
-    n_values: Array
-    spread: Array  # those cells' mean distance from the median
+    clip_radius: Array  # cells that are farther than this from the median may be clipped
+    has_outliers: Array
+    n_rows: int  # in the sample
+    n_varying: Array  # the number of cells that are not at the median
+    n_values: Array  # the number of distinct values
+    spread: Array
     deviation: Array  # the standard deviation
-    low: Array
-    high: Array
+    low: Array  # the minimum
+    high: Array  # the maximum
 
     @classmethod
     def of(cls, sample: Array) -> "Profile":
+        """Compute the statistics of a dense sample of shape (n_rows, n_features)."""
         values = sorted_columns(sample)
-        n_rows = values.shape[1]
-        median = values[:, n_rows // 2].copy()
+        median = values[:, len(sample) // 2].copy()
         deviations = np.sort(real_deviations(values, median[:, None]), axis=1)
-        n_set, n_strays = np.count_nonzero(deviations, axis=1), _count_strays(deviations)
-        reach = _reach(deviations, n_set, n_strays)
-        np.clip(values, (median - reach)[:, None], (median + reach)[:, None], out=values)
-        spread = np.minimum(deviations, reach[:, None], out=deviations).sum(axis=1) / np.maximum(n_set, 1)
+        n_varying, n_outliers = np.count_nonzero(deviations, axis=1), _count_outliers(deviations)
+        radius = _clip_radius(deviations, n_varying, n_outliers)
+        np.clip(values, (median - radius)[:, None], (median + radius)[:, None], out=values)
+        np.minimum(deviations, radius[:, None], out=deviations)
+        spread = deviations.sum(axis=1) / np.maximum(n_varying, 1)
         n_values = 1 + np.count_nonzero(values[:, 1:] != values[:, :-1], axis=1)
-        low, high = values[:, 0].copy(), values[:, -1].copy()
-        unit = np.where(n_set, spread, 1)  # in which no square underflows
+        ends = values[:, 0].copy(), values[:, -1].copy()
+        unit = np.where(n_varying, spread, 1)  # in this unit no square underflows
         deviation = spread * ((values - median[:, None]) / unit[:, None]).std(axis=1)
-        return cls(median, reach, n_strays > 0, n_rows, n_set, n_values, spread, deviation, low, high)
+        return cls(median, radius, n_outliers > 0, len(sample), n_varying, n_values, spread, deviation, *ends)
 
     @property
     def long_tailed(self) -> Array:
-        return self.deviation > _LONG_TAILED * self.spread
+        """A mask of the columns whose standard deviation is far larger than their spread."""
+        # The ratio is 1.25 in normal data and 1.45 in exponential data, so 2.1 is well beyond either.
+        return self.deviation > 2.1 * self.spread
+
+
+def column_deviations(X: Array, tasks: Sequence[TaskRows]) -> Array:
+    """Return the sum and the count of each column's non-zero deviations, in shape (2, n_features).
+
+    Deviations are from each task's own median, in up to `STATS_ROWS` evenly spaced rows of the task. Results
+    for separate sets of tasks add up, and the sum over the count is the column's spread within tasks.
+    """
+    totals = np.zeros((2, X.shape[1]))
+    for task in tasks:
+        sample = X[task.rows[:: math.ceil(len(task.rows) / STATS_ROWS)]].astype(np.float64)
+        deviations = real_deviations(sample, np.sort(sample, axis=0)[len(sample) // 2])
+        totals += [deviations.sum(axis=0), np.count_nonzero(deviations, axis=0)]
+    return totals
 
 
 def sorted_columns(sample: Array) -> Array:
-    """d x n, in float64."""
+    """Return each column's values in ascending order, as float64 of shape (n_features, n_rows)."""
     columns = sample.T.copy()
     columns.sort(axis=1)
     return columns.astype(np.float64, copy=False)
 
 
 def real_deviations(values: Array, median: Array) -> Array:
-    """Distances from the median. A difference in the last bits of a constant is none."""
+    """Return `abs(values - median)`, with zero where the two differ only by rounding."""
     deviations = np.abs(values - median)
     deviations *= deviations > 4 * np.finfo(np.float64).eps * np.abs(median)
     return deviations
 
 
-def percentile_of_set(deviations: Array, n_set: Array, percent: Any, n_left_out: Any = 0) -> Array:
-    """Of each column's `n_set` non-zero deviations, which ascend, without the last `n_left_out`."""
-    n_above = np.minimum(((n_set - n_left_out) * (100 - percent) + 50) // 100, np.maximum(n_set - 1, 0))
+def nonzero_percentile(deviations: Array, n_nonzero: Array, percent: Any, n_left_out: Any = 0) -> Array:
+    """Return a percentile of each column's non-zero deviations, in shape (n_features,).
+
+    `deviations` has an ascending row for each column, of which the last `n_nonzero` are not zero. The largest
+    `n_left_out` are ignored. The counts and `percent` may each have a value for each column.
+    """
+    n_above = ((n_nonzero - n_left_out) * (100 - percent) + 50) // 100
+    n_above = np.minimum(n_above, np.maximum(n_nonzero - 1, 0))
     return deviations[np.arange(len(deviations)), -1 - n_left_out - n_above]
 
 
-def _reach(deviations: Array, n_set: Array, n_strays: Array) -> Array:
-    quartile, decile = (percentile_of_set(deviations, n_set, percent, n_strays) for percent in (75, 90))
-    # A tail that is long by nature stays whole: new rows will have it too, and the metric has to know.
-    tail = np.clip(decile / np.where(quartile > 0, _NORMAL_TAIL * quartile, 1), 1, _LONGEST_TAIL)
-    reach, known = _FENCE * decile * tail**3, n_set > 1
-    if not known.any():
-        return np.full(len(reach), np.inf)
-    # One cell says nothing of its column's unit, so the widest of the other columns lends its fence.
-    return np.minimum(np.where(n_set, reach, np.inf), reach[known].max())
+def _clip_radius(deviations: Array, n_varying: Array, n_outliers: Array) -> Array:
+    """Return how far from its median each column may reach, given its ascending deviations.
 
-
-def _count_strays(deviations: Array) -> Array:
-    """How many of each column's ascending deviations lie beyond a gap.
-
-    In a column that is mostly constant these can be most of the non-zero ones, and so any percentile.
+    A tail that is long by nature widens the radius, by up to 64 times. New rows will have that tail too, so
+    the metric has to see it.
     """
-    outer = deviations[:, 3 * (deviations.shape[1] - 1) // 4 :]
+    p75, p90 = (nonzero_percentile(deviations, n_varying, percent, n_outliers) for percent in (75, 90))
+    # In normal data p90 is about 1.5 times p75. `tail` says how many times longer this tail is, up to 4.
+    tail = np.clip(p90 / np.where(p75 > 0, 1.5 * p75, 1), 1, 4)
+    radius, known = _CLIP_RADIUS * p90 * tail**3, n_varying > 1
+    if not known.any():
+        return np.full(len(radius), np.inf)
+    # A single cell says nothing about its column's unit, so the widest of the other columns sets a limit.
+    return np.minimum(np.where(n_varying, radius, np.inf), radius[known].max())
+
+
+def _count_outliers(deviations: Array) -> Array:
+    """Return how many of each column's ascending deviations lie beyond a wide gap.
+
+    They must be left out of the percentiles, since in a mostly constant column they can be most of the
+    non-zero deviations.
+    """
+    top_quarter = deviations[:, 3 * (deviations.shape[1] - 1) // 4 :]
     counts = np.zeros(len(deviations), np.intp)
-    gaps = (outer[:, 1:] > _GAP * outer[:, :-1]) & (outer[:, :-1] > 0)
-    for column, place in np.argwhere(gaps)[::-1]:
-        beyond = outer[column, place + 1 :]
-        if len(np.unique(beyond)) <= _MOST_STRAY_VALUES:
+    gaps = (top_quarter[:, 1:] > _OUTLIER_GAP * top_quarter[:, :-1]) & (top_quarter[:, :-1] > 0)
+    for column, place in np.argwhere(gaps)[::-1]:  # so that a column's innermost gap wins
+        beyond = top_quarter[column, place + 1 :]
+        if len(np.unique(beyond)) <= _MAX_OUTLIER_VALUES:
             counts[column] = len(beyond)
     return counts

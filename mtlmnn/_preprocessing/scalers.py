@@ -1,4 +1,9 @@
-"""What is done to each column before a metric measures it."""
+"""The values of the parameter `scale`: what is done to each column before a metric measures it.
+
+A transform has two parts. `apply` is the part that is not linear, and runs on every row that the model sees.
+`column_scale` gives a factor for each column, which is folded into the learned metric. `column_stats` defines
+*deviation* and *spread*. Pickles name the classes `Asinh` and `Rank` and their fields.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -6,186 +11,207 @@ from typing import ClassVar
 import numpy as np
 
 from .. import _kernels
-from .._data.sparse_rows import SparseRows, as_dense, standard_deviations
+from .._data.sparse_rows import MAX_DENSE_COLUMNS, SparseRows, as_dense, standard_deviations
 from .._knn.task_rows import TaskRows
-from .._solver.shards.local import column_deviations
 from .._utils.arrays import Array
-from .column_stats import Profile, percentile_of_set, real_deviations, sorted_columns
+from .column_stats import (
+    STATS_ROWS,
+    Profile,
+    column_deviations,
+    nonzero_percentile,
+    real_deviations,
+    sorted_columns,
+)
+
+# The thresholds of scale="auto". They were chosen by judgement, so that tables in mixed units are rescaled
+# while pixels, principal components and embeddings are not. tests/preprocessing/test_scale.py has the cases.
+# Spreads that differ by more than this factor are in different units. Principal components stay within it.
+GROSS_RATIO = 50
+# This smaller factor is enough if the columns also differ in kind or in range.
+_MIXED_RATIO = 6
+# Fewer than this share of the rows, or of the columns, are exceptions that say nothing about units.
+_RARE_SHARE = 0.05
+# Embeddings have dead columns, which vary by little more than rounding. A column is dead if it varies this
+# many times less than the median column, and if at most this share of the columns do.
+_DEAD_RATIO, _DEAD_SHARE = 1e5, 0.02
 
 
 @dataclass(frozen=True)
 class ColumnTransform:
-    """This one, `scale=None`, takes X as given. A subclass's fields go into the model file by their names."""
+    """The base class, which is also `scale=None` and leaves X as it is.
 
+    A subclass's dataclass fields are stored in the model file under their names.
+    """
+
+    # The value of the parameter `scale` that selects this class.
     name: ClassVar[str | None] = None
-    # Whether one further factor fixes the mean squared distance from a row to its targets.
+    # Whether the fit then multiplies all columns by one number, to fix the mean distance to the targets.
     sets_size: ClassVar[bool] = False
-    # False if `fit` and `apply` are overridden.
+    # Whether `apply` is the identity. Only then can sparse rows stay sparse.
     is_linear: ClassVar[bool] = True
 
     @classmethod
     def fit(cls, sample: Array) -> "ColumnTransform":
-        """`sample` has some of the distinct training rows."""
+        """Return the transform fitted on distinct training rows, of shape (n_rows, n_features)."""
         return cls()
 
     def apply(self, X: Array) -> Array:
-        """The part that is not linear, in the shape and the type of X. It keeps each column's order."""
+        """Return the transformed rows in the shape and dtype of X. The order within each column is kept."""
         return X
 
     def column_scale(self, deviations: Array, profile: Profile) -> Array:
-        """A factor for each applied column. `deviations` is as `Shards.column_deviations` gives it."""
+        """Return a factor for each column of `apply(X)`, in shape (n_features,).
+
+        `deviations` is the result of `column_deviations`, and `profile` describes a sample of all tasks.
+        """
         return np.ones(deviations.shape[1])
 
 
 class Uniform(ColumnTransform):
+    """`scale="uniform"`: the columns keep their proportions, and only their common size is set."""
+
     name = "uniform"
     sets_size = True
 
 
 class Standard(ColumnTransform):
+    """`scale="standard"`: each column is divided by its standard deviation."""
+
     name = "standard"
     sets_size = True
 
     def column_scale(self, deviations: Array, profile: Profile) -> Array:
-        # A column may be set so rarely that only the tasks' own samples see it.
+        # A column may vary so rarely that only the tasks' own samples see it.
         total, count = deviations
-        deviation = np.where(profile.deviation > 0, profile.deviation, total / np.maximum(count, 1))
-        return 1 / np.where(deviation > 0, deviation, deviation.max() or 1)
-
-
-# Columns whose spreads differ by more than this were measured in different units. Principal components
-# stay well inside it, and evening them out would only raise their noise.
-GROSS_RATIO = 50
-# This is enough if the columns also differ in kind.
-_MIXED_RATIO = 6
-# Components of rows that were not centred have a few columns far from the rest, which carry the mean.
-_SHIFTED_SHARE = 0.05
-_RARE_SHARE = 0.05
-_MOST_GRADES = 12
-# Embeddings have a few dead columns, which vary by little more than rounding.
-_DEAD_RATIO, _DEAD_SHARE = 1e5, 0.02
+        return reciprocals(np.where(profile.deviation > 0, profile.deviation, total / np.maximum(count, 1)))
 
 
 class EvenOut(ColumnTransform):
+    """`scale="auto"`: each column is divided by its spread, but only if the columns seem to differ in unit.
+
+    Rescaling columns that share a unit would only amplify the noise in the narrow ones. docs/tuning.md lists
+    the evidence that counts.
+    """
+
     name = "auto"
     sets_size = True
 
     def column_scale(self, deviations: Array, profile: Profile) -> Array:
-        """A spread is the mean distance from the median among rows that are not at it, so that a column which
-        is rarely set does not look small."""
         total, count = deviations
         spread = np.where(count > 0, total / np.maximum(count, 1), profile.spread)
-        factors = np.ones(len(total))
         if not count.any():
-            return factors
-        middle = np.median(spread[count > 0])
-        dead = (count > 0) & (spread < middle / _DEAD_RATIO)
+            return np.ones(len(spread))
+        typical = np.median(spread[count > 0])
+        dead = (count > 0) & (spread < typical / _DEAD_RATIO)
         varies = (count > 0) & ~(dead & (dead.mean() <= _DEAD_SHARE))
-        # A pixel at the edge of an image says little about units, so rare columns count only in bulk.
-        usual = np.append(spread[varies & (profile.n_set >= _RARE_SHARE * profile.n_rows)], middle)
+        # A column that seldom varies, like a pixel at the edge of an image, counts only through the median.
+        usual = np.append(spread[varies & (profile.n_varying >= _RARE_SHARE * profile.n_rows)], typical)
         narrowest, widest = usual.min(), usual.max()
-        aside = int(_SHIFTED_SHARE * varies.sum())
-        ranges_apart = np.sort(profile.low[varies])[~aside] > np.sort(profile.high[varies])[aside]
-        drowned = varies & _is_coarse(profile) & (_MIXED_RATIO * spread < widest)
-        if drowned.any() or widest > (_MIXED_RATIO if ranges_apart else GROSS_RATIO) * narrowest:
-            return 1 / np.where(spread > 0, spread, spread.max())
-        gross = spread > GROSS_RATIO * narrowest
-        factors[gross] = widest / spread[gross]
-        return factors
-
-
-def _is_coarse(profile: Profile) -> Array:
-    """Flags and grades: columns that keep to a few values, where another has many."""
-    few = profile.n_values <= min(_MOST_GRADES, profile.n_values.max() / 4)
-    return few & (profile.n_set >= 5 * profile.n_values)
-
-
-# A column is skewed if one tail reaches this many times as far from the median as the other.
-_SKEWED = 2
+        # Ranges without a common value suggest different units. A few columns are ignored at each end, since
+        # the principal components of uncentred rows have some that carry the mean.
+        n_ignored = int(_RARE_SHARE * varies.sum())
+        disjoint = np.sort(profile.low[varies])[-1 - n_ignored] > np.sort(profile.high[varies])[n_ignored]
+        # Flags and grades have at most a dozen values, each of which recurs, where another column has many.
+        few_values = profile.n_values <= min(12, profile.n_values.max() / 4)
+        discrete = varies & few_values & (profile.n_varying >= 5 * profile.n_values)
+        outweighed = (_MIXED_RATIO * spread[discrete] < widest).any()
+        if outweighed or widest > (_MIXED_RATIO if disjoint else GROSS_RATIO) * narrowest:
+            return reciprocals(spread)
+        # The table is in one unit, but a column that seldom varies may still be grossly wider than the rest.
+        return np.divide(widest, spread, out=np.ones(len(spread)), where=spread > GROSS_RATIO * narrowest)
 
 
 @dataclass(frozen=True)
 class Asinh(Standard):
-    """Nearly straight within `width` of `centre`, and a logarithm beyond."""
+    """`scale="asinh"`: nearly linear within `width` of `centre`, logarithmic beyond, then standardised."""
 
     name = "asinh"
     is_linear = False
 
-    centre: Array
-    width: Array
+    centre: Array  # (n_features,)
+    width: Array  # (n_features,)
 
     @classmethod
     def fit(cls, sample: Array) -> "Asinh":
-        """A skewed column bends early, from its short end. Any other stays straight for most of its rows."""
+        """Choose each column's centre and width.
+
+        A column is skewed if one tail reaches twice as far from the median as the other. It is then centred
+        on its short end and bends early. Any other column stays nearly linear for most of its rows.
+        """
         values = sorted_columns(sample)
         n = values.shape[1]
-        floor, low, median, high, ceiling = values[:, [n // 100, n // 20, n // 2, ~(n // 20), ~(n // 100)]].T
-        rises, falls = high - median > _SKEWED * (median - low), median - low > _SKEWED * (high - median)
-        centre = np.select([rises, falls], [floor, ceiling], median)
+        p1, p5, median, p95, p99 = values[:, [n // 100, n // 20, n // 2, -1 - n // 20, -1 - n // 100]].T
+        skewed_right, skewed_left = p95 - median > 2 * (median - p5), median - p5 > 2 * (p95 - median)
+        centre = np.select([skewed_right, skewed_left], [p1, p99], median)
         deviations = np.sort(real_deviations(values, centre[:, None]), axis=1)
-        n_set = np.count_nonzero(deviations, axis=1)
-        width = percentile_of_set(deviations, n_set, np.where(rises | falls, 25, 90))
+        percent = np.where(skewed_right | skewed_left, 25, 90)
+        width = nonzero_percentile(deviations, np.count_nonzero(deviations, axis=1), percent)
         return cls(centre, np.where(width > 0, width, np.where(centre, np.abs(centre), 1)))
 
     def apply(self, X: Array) -> Array:
-        X = as_dense(X, "Choose a scale that is linear")
-        bent = X - self.centre
+        bent = as_dense(X, "Choose a scale that is linear") - self.centre
         bent /= self.width
         return np.arcsinh(bent, out=bent).astype(X.dtype, copy=False)
 
 
-_MOST_KNOTS = 256
-
-
 @dataclass(frozen=True)
 class Rank(Standard):
-    """Straight from knot to knot, and level beyond the ends. Both fields have a row for each column."""
+    """`scale="rank"`: each value becomes its rank in the training sample. Then standardised.
+
+    Ranks are interpolated linearly between the knots, and are constant beyond the outermost ones.
+    """
 
     name = "rank"
     is_linear = False
 
-    knots: Array
-    ranks: Array  # from 0 to 1; equal values share the middle of their places
+    knots: Array  # (n_features, n_knots) ascending values of each column
+    ranks: Array  # their ranks from 0 to 1, where equal values share their mean rank
 
     @classmethod
     def fit(cls, sample: Array) -> "Rank":
-        from scipy.stats import rankdata  # which would slow the command line's help by half a second
+        from scipy.stats import rankdata  # at the top, it would slow the command line by half a second
 
         values, n = sorted_columns(sample), len(sample)
-        chosen = np.linspace(0, n - 1, min(n, _MOST_KNOTS)).round().astype(np.intp)
+        chosen = np.linspace(0, n - 1, min(n, STATS_ROWS // 2)).round().astype(np.intp)
         ranks = (rankdata(values, axis=1) - 0.5) / n
-        return cls(*(np.ascontiguousarray(own[:, chosen]) for own in (values, ranks)))
+        return cls(np.ascontiguousarray(values[:, chosen]), np.ascontiguousarray(ranks[:, chosen]))
 
     def apply(self, X: Array) -> Array:
-        return _kernels.interpolate_columns(
-            _kernels.Rows(as_dense(X, "Choose a scale that is linear")), self.knots, self.ranks, 1
-        )
+        rows = _kernels.Rows(as_dense(X, "Choose a scale that is linear"))
+        return _kernels.interpolate_columns(rows, self.knots, self.ranks, 1)
 
 
+# The class for each value of the parameter `scale`.
 TRANSFORMS: dict[str | None, type[ColumnTransform]] = {
     transform.name: transform for transform in (ColumnTransform, EvenOut, Uniform, Standard, Asinh, Rank)
 }
 
 
-_SAMPLE_ROWS, _JUDGED_COLUMNS = 512, 1024
+def reciprocals(spreads: Array) -> Array:
+    """Return `1 / spreads`. A constant column, whose spread is zero, is treated like the widest one."""
+    return 1 / np.where(spreads > 0, spreads, spreads.max() or 1)
 
 
 def sparse_column_scale(X: SparseRows, rows: Array, transform: ColumnTransform) -> Array:
-    """The columns that are set most often are judged as dense ones are, and the others follow them."""
+    """Return a linear transform's factor for each sparse column, judged by these `rows`, as (n_features,).
+
+    Nothing is clipped or centred, since that would fill in the zeros. The columns with the most non-zeros are
+    made dense and judged as usual. If they get different factors, every other column is scaled so that its
+    non-zeros have the same typical size as theirs.
+    """
     X, d = X[rows], X.shape[1]
     if transform.name == "standard":
-        deviation = standard_deviations(X)
-        return 1 / np.where(deviation > 0, deviation, deviation.max() or 1)
-    n_set = np.bincount(X.indices, minlength=d)
-    judged = np.argsort(-n_set, kind="stable")[:_JUDGED_COLUMNS]
-    some = np.sort(np.random.default_rng(0).permutation(len(rows))[:_SAMPLE_ROWS])
-    sample = X[some][:, judged].toarray()
-    whole = TaskRows(np.arange(len(sample)), np.array([0, len(sample)]))
-    own = transform.column_scale(column_deviations(sample, [whole]), Profile.of(sample))
-    if np.ptp(own) == 0:
+        return reciprocals(standard_deviations(X))
+    n_nonzero = np.bincount(X.indices, minlength=d)
+    fullest = np.argsort(-n_nonzero, kind="stable")[:MAX_DENSE_COLUMNS]
+    sampled = np.sort(np.random.default_rng(0).permutation(len(rows))[:STATS_ROWS])
+    sample = X[sampled][:, fullest].toarray()
+    as_one_task = TaskRows(np.arange(len(sample)), np.array([0, len(sample)]))
+    factors = transform.column_scale(column_deviations(sample, [as_one_task]), Profile.of(sample))
+    if np.ptp(factors) == 0:
         return np.ones(d)
-    spread = np.bincount(X.indices, np.abs(X.data), d) / np.maximum(n_set, 1)
+    spread = np.bincount(X.indices, np.abs(X.data), d) / np.maximum(n_nonzero, 1)
     seen = sample.any(axis=0)
-    scale = np.median((own * spread[judged])[seen]) / np.where(spread > 0, spread, spread.max())
-    scale[judged[seen]] = own[seen]
+    scale = np.median((factors * spread[fullest])[seen]) / np.where(spread > 0, spread, spread.max())
+    scale[fullest[seen]] = factors[seen]
     return scale

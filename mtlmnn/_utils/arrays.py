@@ -1,4 +1,4 @@
-"""Working on arrays a part at a time."""
+"""The array type, and helpers for working on large arrays a batch of rows at a time."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ Array = NDArray[Any]
 Item = TypeVar("Item")
 
 # Temporary arrays hold about this many numbers: 16 MB in float64, which bounds memory and still amortises
-# the cost of a call.
+# the cost of a call. Chosen by judgement.
 BATCH_VALUES = 1 << 21
 
 
@@ -29,21 +29,29 @@ def batches(n_rows: int, values_per_row: float) -> list[slice]:
 def batched_by_size(
     items: Iterable[Item], size: Callable[[Item], float], limit: float
 ) -> Iterator[list[Item]]:
-    """Consecutive runs of items whose sizes fit `limit`. An item that alone passes it has its own run."""
-    wave: list[Item] = []
+    """Yield consecutive lists of `items` whose sizes add up to at most `limit`.
+
+    An item that is larger than `limit` by itself gets a list of its own.
+    """
+    batch: list[Item] = []
     total = 0.0
     for item in items:
-        if wave and total + size(item) > limit:
-            yield wave
-            wave, total = [], 0
-        wave.append(item)
+        if batch and total + size(item) > limit:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
         total += size(item)
-    if wave:
-        yield wave
+    if batch:
+        yield batch
 
 
 def fill_rows(n_rows: int, parts: list[tuple[Array, Array]]) -> Array:
-    """Puts results for groups of rows back in the order of the rows."""
+    """Put results that were computed for groups of rows back into the order of the rows.
+
+    `parts` holds a pair (row numbers, values) for each group, and the groups cover `range(n_rows)` once.
+    Return an array of shape (n_rows, ...). The values of a single group are returned as they are, so its rows
+    must ascend.
+    """
     if len(parts) == 1:
         return parts[0][1]
     result = np.empty((n_rows, *parts[0][1].shape[1:]), parts[0][1].dtype)
@@ -53,7 +61,7 @@ def fill_rows(n_rows: int, parts: list[tuple[Array, Array]]) -> Array:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
-    """It begins at a multiple of 64 bytes, as the widest vectors need."""
+    """Return an uninitialised array that starts at a multiple of 64 bytes, as AVX-512 loads need."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + 64, np.uint8)
     first = -memory.ctypes.data % 64

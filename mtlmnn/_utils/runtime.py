@@ -1,4 +1,10 @@
-"""Which vector build runs, and on how many threads."""
+"""How many threads the package uses, how it shares cores with BLAS, and which instruction set runs.
+
+The kernels run on OpenMP threads. NumPy's and SciPy's BLAS have thread pools of their own, whose idle workers
+busy-wait and so slow the kernels down. Entry points therefore compute inside `serial_blas()`.
+
+Importing this module selects the build of the kernels that the variable MTLMNN_SIMD names, if it is set.
+"""
 
 import functools
 import os
@@ -18,18 +24,9 @@ from threadpoolctl import ThreadpoolController
 from .. import _kernels
 
 
-def _choose_build() -> None:
-    name = os.environ.get("MTLMNN_SIMD")
-    if not name:
-        return
-    if name not in _kernels.runnable_builds():
-        choices = ", ".join(_kernels.runnable_builds())
-        raise ImportError(f"MTLMNN_SIMD={name} is not a build that this CPU can run. Choose from: {choices}.")
-    _kernels.use_build(name)
-
-
 @functools.cache
 def _physical_cores() -> int:
+    """Return the number of physical cores that this process may use."""
     # Unlike OpenMP's own count, this one sees a container's CPU quota.
     # Without lscpu, as in a bare container, asking for physical cores would warn and print a traceback.
     physical = sys.platform != "linux" or shutil.which("lscpu") is not None
@@ -37,10 +34,15 @@ def _physical_cores() -> int:
 
 
 def thread_count(n_jobs: int | None = -1) -> int:
-    """Threads for `n_jobs`, read as in scikit-learn: None is 1, -1 every core allowed, -2 all but one."""
+    """Return the number of threads for `n_jobs`, as in scikit-learn: None is 1, -1 all cores, -2 all but one.
+
+    "All cores" means OMP_NUM_THREADS if that is set, and otherwise the physical cores that the process may
+    use. A forked child, or a build without OpenMP, always gets one thread.
+    """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}.")
-    allowed = openmp_threads()
+    # An OpenMP build of OpenBLAS is limited by lowering OpenMP's own count, so use the count from before.
+    allowed = _in_thread.openmp_threads if _in_thread.users else _kernels.openmp_threads()
     if n_jobs is None or allowed == 0 or _forked:
         return 1
     if n_jobs > 0:
@@ -48,6 +50,75 @@ def thread_count(n_jobs: int | None = -1) -> int:
     if not os.environ.get("OMP_NUM_THREADS"):
         allowed = min(allowed, _physical_cores())
     return max(1, allowed + 1 + int(n_jobs))
+
+
+class _BlasLimit:
+    """Holds some BLAS libraries to one thread for as long as it has users.
+
+    Fits may overlap, so a plain `threadpool_limits` block will not do: the first fit to end would lift the
+    limit under the others, and the last would restore a limit of one. Here the first user sets the limit,
+    and the last restores what the first one found.
+    """
+
+    def __init__(self) -> None:
+        self.users, self.lock = 0, threading.Lock()
+
+    def enter(self, libraries: list[Any]) -> None:
+        with self.lock:
+            if self.users == 0:
+                self.openmp_threads = _kernels.openmp_threads()
+                self._before = [(library, n) for library in libraries if (n := library.num_threads) != 1]
+                _set_threads([(library, 1) for library, _ in self._before])
+            self.users += 1
+
+    def leave(self) -> None:
+        with self.lock:
+            self.users -= 1
+            if self.users == 0:
+                _set_threads(self._before)
+
+
+class _ThreadBlasLimit(_BlasLimit, threading.local):
+    """The same with separate state in each thread, for libraries whose limit applies to the caller alone."""
+
+
+def _set_threads(counts: list[tuple[Any, int]]) -> None:
+    """Set the number of threads of each library in these pairs."""
+    for library, threads in counts:
+        library.set_num_threads(threads)
+    if counts:
+        # After a limit is set, threadpoolctl ignores other threads' limits until this thread has left one of
+        # its `with` blocks. So enter and leave one that selects no library.
+        with _controller().select(user_api="none").limit():
+            pass
+
+
+@functools.cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@functools.cache
+def _libraries(per_thread: bool) -> list[Any]:
+    """Return the loaded BLAS libraries whose limit applies per thread, or else those where it is global."""
+
+    def is_per_thread(library: Any) -> bool:
+        on_openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
+        return on_openmp or library.internal_api == "mkl"
+
+    return [library for library in _controller().lib_controllers if is_per_thread(library) == per_thread]
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Limit every BLAS library to one thread inside this block. Blocks may nest or overlap."""
+    _in_thread.enter(_libraries(per_thread=True))
+    _in_process.enter(_libraries(per_thread=False))
+    try:
+        yield
+    finally:
+        _in_process.leave()
+        _in_thread.leave()
 
 
 def thread_map(function: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
@@ -85,10 +156,11 @@ def _after_fork() -> None:
     # GNU OpenMP hangs in a forked child that asks for more than one thread.
     global _forked
     _forked = True
-    _in_process.lock = threading.Lock()
+    _in_process.lock = threading.Lock()  # the thread that may have held it does not exist here
 
 
 def was_forked() -> bool:
+    """Return whether this process was forked from one that had imported the package."""
     return _forked
 
 
@@ -101,76 +173,14 @@ def show_config() -> None:
 
 
 _forked = False
-
-_choose_build()
+_in_thread, _in_process = _ThreadBlasLimit(), _BlasLimit()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
-
-class _Hold:
-    """Its first user limits the libraries, and its last one restores them."""
-
-    def __init__(self) -> None:
-        self.users, self.lock = 0, threading.Lock()
-
-    def enter(self, libraries: list[Any]) -> None:
-        with self.lock:
-            if self.users == 0:
-                self.openmp_threads = _kernels.openmp_threads()
-                self._before = [(library, library.num_threads) for library in libraries]
-                _set_threads([(library, 1) for library, threads in self._before if threads != 1])
-            self.users += 1
-
-    def leave(self) -> None:
-        with self.lock:
-            self.users -= 1
-            if self.users == 0:
-                _set_threads([(library, threads) for library, threads in self._before if threads != 1])
-
-
-class _ThreadHold(_Hold, threading.local):
-    pass
-
-
-def _set_threads(counts: list[tuple[Any, int]]) -> None:
-    for library, threads in counts:
-        library.set_num_threads(threads)
-    if counts:
-        # threadpoolctl now ignores all other threads, until this one has left a `with` block.
-        with _controller().select(user_api="none").limit():
-            pass
-
-
-@functools.cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-@functools.cache
-def _libraries(per_thread: bool) -> list[Any]:
-    """Those whose limit holds for the calling thread alone, or those with one limit for the process."""
-
-    def is_per_thread(library: Any) -> bool:
-        on_openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
-        return on_openmp or library.internal_api == "mkl"
-
-    return [library for library in _controller().lib_controllers if is_per_thread(library) == per_thread]
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    _in_thread.enter(_libraries(per_thread=True))
-    _in_process.enter(_libraries(per_thread=False))
-    try:
-        yield
-    finally:
-        _in_process.leave()
-        _in_thread.leave()
-
-
-def openmp_threads() -> int:
-    """As the caller left it: an OpenMP build of OpenBLAS is limited by lowering this very count."""
-    return _in_thread.openmp_threads if _in_thread.users else _kernels.openmp_threads()
-
-
-_in_thread, _in_process = _ThreadHold(), _Hold()
+if _build := os.environ.get("MTLMNN_SIMD"):
+    if _build not in _kernels.runnable_builds():
+        raise ImportError(
+            f"MTLMNN_SIMD={_build} is not a build that this CPU can run. "
+            f"Choose from: {', '.join(_kernels.runnable_builds())}."
+        )
+    _kernels.use_build(_build)

@@ -29,7 +29,7 @@ from mtlmnn import (
     save,
 )
 from mtlmnn._base.base import fitted_model
-from mtlmnn._dask import sampling as lazy_sample
+from mtlmnn._dask import sampling
 from mtlmnn._dask.collections import Partitioned, by_default_scheduler, stacked_as_they_come
 
 FEATURES = ["a", "b"]
@@ -44,16 +44,16 @@ def two_threads():
 
 @pytest.fixture
 def small_limit(monkeypatch):
-    monkeypatch.setattr(lazy_sample, "MOST_ROWS", 300)
+    monkeypatch.setattr(sampling, "MAX_SAMPLE_ROWS", 300)
 
 
 def assert_rows_have_their_own(model, table):
     """In `keyed_table`, a row's first cell tells its label, task and weight."""
     fitted = fitted_model(model)
-    labels, own = fitted.labels, table.set_index("a").loc[fitted.rows.whole()[fitted.labels.rows, 0]]
-    np.testing.assert_array_equal(labels.classes[0][labels.codes], own["kind"])
-    np.testing.assert_array_equal(labels.tasks[labels.task_of_entry], own["site"])
-    np.testing.assert_array_equal(labels.sample_weights, own["weight"])
+    labels, expected = fitted.labels, table.set_index("a").loc[fitted.rows.whole()[fitted.labels.rows, 0]]
+    np.testing.assert_array_equal(labels.classes[0][labels.codes], expected["kind"])
+    np.testing.assert_array_equal(labels.tasks[labels.task_of_entry], expected["site"])
+    np.testing.assert_array_equal(labels.sample_weights, expected["weight"])
 
 
 @pytest.mark.parametrize("how", ["set_index", "merge", "at random"])
@@ -86,9 +86,9 @@ def test_every_entry_point_computes_them_together(large, request):
         assert model.score(table[FEATURES], table["kind"], task=table["site"]) > 0.9
     pipeline = make_table_pipeline(MultiTaskLMNNClassifier(tol=1), task_column="site")
     assert pipeline.fit(frame[[*FEATURES, "site"]], y).score(frame[[*FEATURES, "site"]], y) > 0.9
-    north = [own[own["site"] == "north"] for own in (frame, table)]
+    north = [data[data["site"] == "north"] for data in (frame, table)]
     for model in (LMNN(tol=0.01), IdealizedKernel(kernel="linear")):
-        lazy, plain = (clone(model).fit(own[FEATURES], own["kind"]).objective_ for own in north)
+        lazy, plain = (clone(model).fit(data[FEATURES], data["kind"]).objective_ for data in north)
         assert lazy == pytest.approx(plain, rel=0.1)
 
 
@@ -125,12 +125,13 @@ def test_answers_need_an_order_that_the_frame_will_have_again(how, method):
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(*[st.lists(st.integers(0, 12), max_size=5)] * 2)
-def test_rows_are_matched_by_position_however_they_are_cut(own_cuts, other_cuts):
+def test_rows_are_matched_by_position_however_they_are_cut(x_cuts, y_cuts):
     numbers = np.arange(12)
-    own, other = (tuple(np.diff([0, *sorted(cuts), 12]).tolist()) for cuts in (own_cuts, other_cuts))
-    X, y = da.from_array(np.c_[numbers, numbers], (own, 1)), da.from_array(numbers, (other,))
-    table = Partitioned.of({"X": X, "y": y, "listed": numbers.tolist(), "task": "north"})
-    bundles = dask.compute(*table.bundles(table.measured(by_default_scheduler), by_default_scheduler))
+    x_chunks, y_chunks = (tuple(np.diff([0, *sorted(cuts), 12]).tolist()) for cuts in (x_cuts, y_cuts))
+    X, y = da.from_array(np.c_[numbers, numbers], (x_chunks, 1)), da.from_array(numbers, (y_chunks,))
+    table = Partitioned({"X": X, "y": y, "listed": numbers.tolist(), "task": "north"}, by_default_scheduler)
+    assert table.measure() == (12, 24)
+    bundles = dask.compute(*table.bundles())
     np.testing.assert_array_equal(np.concatenate([bundle["X"][:, 1] for bundle in bundles]), numbers)
     for bundle in bundles:
         assert bundle["X"][:, 0].tolist() == bundle["y"].tolist() == bundle["listed"].tolist()
@@ -141,9 +142,13 @@ def test_rows_are_matched_by_position_however_they_are_cut(own_cuts, other_cuts)
 def test_within_the_limit_the_model_is_that_of_all_rows(model):
     frame = dd.from_pandas(table := keyed_table(), 4)
     model = clone(model).set_params(max_fetched_rows=len(table))
-    lazy, plain = (clone(model).fit(own[FEATURES], own["kind"], task=own["site"]) for own in (frame, table))
+    lazy, plain = (
+        clone(model).fit(data[FEATURES], data["kind"], task=data["site"]) for data in (frame, table)
+    )
     assert lazy.fetched_rows_ is None
-    np.testing.assert_equal(*(own.predict_proba(table[FEATURES], task="north") for own in (lazy, plain)))
+    np.testing.assert_equal(
+        *(fitted.predict_proba(table[FEATURES], task="north") for fitted in (lazy, plain))
+    )
 
 
 @pytest.mark.parametrize("model", [MultiTaskLMNNClassifier(), MultiTaskLMNNClassifierCV(**QUICK_SEARCH)])
@@ -155,13 +160,13 @@ def test_past_the_limit_the_model_is_that_of_its_sample(model, tmp_path):
     some, X = table.iloc[kept], table[FEATURES]
     plain = clone(model).fit(some[FEATURES], some["kind"], task=some["site"])
     save(model, tmp_path / "model.npz")
-    for own in (model, load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
-        np.testing.assert_equal(own.predict_proba(X, task="north"), plain.predict_proba(X, task="north"))
+    for fitted in (model, load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_equal(fitted.predict_proba(X, task="north"), plain.predict_proba(X, task="north"))
         np.testing.assert_equal(
-            own.kneighbors(X, task="north")[1], kept[plain.kneighbors(X, task="north")[1]]
+            fitted.kneighbors(X, task="north")[1], kept[plain.kneighbors(X, task="north")[1]]
         )
         targets = plain.target_neighbors_
-        np.testing.assert_equal(own.target_neighbors_, np.where(targets < 0, -1, kept[targets]))
+        np.testing.assert_equal(fitted.target_neighbors_, np.where(targets < 0, -1, kept[targets]))
 
 
 def test_row_numbers_go_on_through_later_batches():
@@ -178,10 +183,10 @@ def test_row_numbers_go_on_through_later_batches():
 
 
 def test_the_default_limit_counts_rows_and_cells_and_warns(small_limit, monkeypatch):
-    assert lazy_sample.most_rows("auto", 10**7, 10**13) == 125
+    assert sampling.most_rows("auto", 10**7, 10**13) == 125
     X = sparse.random(600, 5000, 0.002, "csr", random_state=0)
     lazy = da.from_array(X, (200, -1), asarray=False)
-    monkeypatch.setattr(lazy_sample, "MOST_CELLS", X.nnz)  # only those that are stored count
+    monkeypatch.setattr(sampling, "MAX_SAMPLE_CELLS", X.nnz)  # only those that are stored count
     with pytest.warns(UserWarning, match=r"sample of \d+ of the 600 rows.*max_fetched_rows"):
         model = MultiTaskLMNNClassifier(gamma0=np.inf, gamma=np.inf).fit(lazy, np.arange(600) % 2)
     assert 250 < len(model.fetched_rows_) < 350
@@ -265,7 +270,9 @@ def test_a_large_collection_is_answered_in_partitions_and_gives_arrays(monkeypat
     table, sizes = keyed_table(), []
     frame, queries = dd.from_pandas(table, 4), MultiTaskLMNN._queries
     model = MultiTaskLMNN().fit(table[FEATURES], table[["kind", "site"]]).set_output(transform="default")
-    monkeypatch.setattr(MultiTaskLMNN, "_queries", lambda *own: (sizes.append(len(own[1])), queries(*own))[1])
+    monkeypatch.setattr(
+        MultiTaskLMNN, "_queries", lambda *args: (sizes.append(len(args[1])), queries(*args))[1]
+    )
     found = model.transform(frame[FEATURES], task="kind")
     assert sizes == [150] * 4
     np.testing.assert_allclose(found, model.transform(table[FEATURES], task="kind"))

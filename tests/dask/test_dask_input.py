@@ -159,9 +159,9 @@ def test_weights_copies_and_far_cells(client, frame, scale, lazy):
     frame = pd.concat([frame, frame[:90]], ignore_index=True).assign(weight=np.arange(330) % 3)
     frame.loc[7, "x1"], frame.loc[[100, 200], "x2"] = 31_415_926, -9999
     model, fits = learner(class_weight="balanced").set_params(scale=scale), []
-    for own, table in ((client, dd.from_pandas(frame, npartitions=4) if lazy else frame), (None, frame)):
+    for where, table in ((client, dd.from_pandas(frame, npartitions=4) if lazy else frame), (None, frame)):
         X, y = split(table.drop(columns="weight"))
         with pytest.warns(UserWarning, match="-9999 in column 'x2'"):
-            fits.append(clone(model).set_params(client=own).fit(X, y, sample_weight=table["weight"]))
+            fits.append(clone(model).set_params(client=where).fit(X, y, sample_weight=table["weight"]))
     assert_agree(*fits)
     assert fits[0].n_anchors_ == 161  # two thirds of 240 rows, and the former copy of row 7

@@ -24,7 +24,7 @@ def test_rows_keep_their_labels_after_a_shuffle(client, how, method):
     table = keyed_table()
     with client.as_current():
         frame = shuffled(table, how, method)
-        arguments = [(own[[*FEATURES, "site"]], own["kind"]) for own in (frame, table)]
+        arguments = [(data[[*FEATURES, "site"]], data["kind"]) for data in (frame, table)]
         model = MultiTaskLMNN(**SETTINGS, task_column="site")
         remote = clone(model).set_params(client=client).fit(*arguments[0], sample_weight=frame["weight"])
         sampled = MultiTaskLMNNClassifier(task_column="site", client=client, max_fetched_rows=300, tol=1)
@@ -61,7 +61,7 @@ def test_every_partition_of_a_peer_to_peer_rechunk_has_its_own_rows(client):
 def test_a_pilot_on_the_workers_chooses_the_same_targets(client, monkeypatch):
     monkeypatch.setattr("mtlmnn._fit.problem.pilot_size", lambda _: 100)
     X, y, _ = rows(400)
-    remote, local = (MultiTaskLMNN(client=own).fit(X, y) for own in (client, None))
+    remote, local = (MultiTaskLMNN(client=where).fit(X, y) for where in (client, None))
     assert np.mean(remote.target_neighbors_ == local.target_neighbors_) > 0.98
 
 
@@ -85,7 +85,7 @@ def test_only_a_sample_comes_to_the_client(client, monkeypatch, kind):
         return value
 
     monkeypatch.setattr(Future, "result", counting)
-    lazy = [da.from_array(own, 5000) for own in (X, y, task)]
+    lazy = [da.from_array(array, 5000) for array in (X, y, task)]
     model = kind(client=client, max_fetched_rows=400).fit(*lazy[:2], task=lazy[2])
     assert X.nbytes / 100 < sum(received) < X.nbytes / 20
     assert model.score(X[:2000], y[:2000], task=task[:2000]) > 0.7
@@ -106,13 +106,13 @@ def test_answers_are_computed_on_the_workers(client, monkeypatch):
             "score_samples",
         )
         found = [getattr(model, name)(X, task=task) for name in methods]
-        found += [own.astype(float) for own in model.explain(X, task=task)]
+        found += [table.astype(float) for table in model.explain(X, task=task)]
         found += [model.predict(X, task=task, abstain_below=0.5).astype(float)]
         return [*found, model.score(X, y, task=task), single.transform(X), single.transform_columns(X)]
 
     expected = answers(X, task)
-    for own in (model, single):
-        own.set_params(client=client)
+    for estimator in (model, single):
+        estimator.set_params(client=client)
     monkeypatch.setattr(Predictor, "search_map", None)
     monkeypatch.setattr(Predictor, "linear_map", None)
     monkeypatch.setattr(Predictor, "classify", None)

@@ -37,7 +37,7 @@ def write(table, folder="rows"):
 def test_a_fit_past_the_limit_takes_a_sample_that_the_workers_have_read(run, monkeypatch, flags):
     table, read_here = write(keyed_table()), []
     read_parquet = read.read_parquet
-    monkeypatch.setattr("mtlmnn._dask.sampling.MOST_ROWS", 200)
+    monkeypatch.setattr("mtlmnn._dask.sampling.MAX_SAMPLE_ROWS", 200)
     monkeypatch.setattr(read, "read_parquet", lambda *a, **k: read_here.append(k) or read_parquet(*a, **k))
     status, messages = run(f"{FIT} {flags}")
     assert (status, len(read_here)) == (0, 1)
@@ -59,7 +59,7 @@ def test_within_the_limit_all_rows_count(run):
 
 def test_gaps_categories_and_tasks_from_folder_names(run):
     table = keyed_table().assign(
-        coat=["pale", "dark"] * 300, kind=lambda own: own["kind"].map(["NO", "07"].__getitem__)
+        coat=["pale", "dark"] * 300, kind=lambda data: data["kind"].map(["NO", "07"].__getitem__)
     )
     table.loc[[3, 400, 599], "b"] = np.nan
     table.to_parquet("rows", partition_cols=["site"], index=False)

@@ -52,11 +52,17 @@ def test_each_column_of_y_keeps_its_name_and_type(table, classifier):
     labels = {"kind": np.array(["x", "y", "z"])[Y].tolist(), "id": (LONG + Y).tolist(), "even": Y % 2 == 0}
     model = classifier().fit(X, table(labels))
     assert model.tasks_.tolist() == ["kind", "id", "even"]
-    assert [own.tolist() for own in model.classes_] == [["x", "y", "z"], [LONG, LONG + 1, LONG + 2], [0, 1]]
+    assert [classes.tolist() for classes in model.classes_] == [
+        ["x", "y", "z"],
+        [LONG, LONG + 1, LONG + 2],
+        [0, 1],
+    ]
     assert list(map(type, model.predict(X[:1])[0])) == [str, int, bool]
 
 
-@pytest.mark.parametrize("table", [pl.DataFrame, pa.table, lambda own: pd.DataFrame(own, dtype="Int64")])
+@pytest.mark.parametrize(
+    "table", [pl.DataFrame, pa.table, lambda columns: pd.DataFrame(columns, dtype="Int64")]
+)
 def test_a_gap_rounds_no_long_label(table):
     labels = table({"id": [None, *(LONG + Y[1:]).tolist()], "kind": Y.tolist()})
     assert MultiTaskLMNN().fit(X, labels).classes_[0].tolist() == [LONG, LONG + 1, LONG + 2]

@@ -34,6 +34,8 @@ def test_joining_and_masking_keep_every_label(seed, sizes, multi_label):
     assert (labels.n_rows, entries(labels)) == (first, sorted(wanted))
     assert entries(Labels.from_table(labels.tasks, labels.classes, *labels.as_table())) == sorted(wanted)
     kept = generator.random(len(wanted)) < 0.5
-    assert entries(labels.only(kept)) == [own for own, keep in zip(sorted(wanted), kept, strict=True) if keep]
+    assert entries(labels.only(kept)) == [
+        entry for entry, keep in zip(sorted(wanted), kept, strict=True) if keep
+    ]
     for task, classes in zip(labels.tasks.tolist(), labels.task_classes, strict=True):
-        assert classes.tolist() == sorted({label for own, _, label in wanted if own == task})
+        assert classes.tolist() == sorted({label for name, _, label in wanted if name == task})

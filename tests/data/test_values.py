@@ -60,14 +60,14 @@ def test_settings_and_attributes_find_a_date_in_any_form(unit, tmp_path):
     model = MultiTaskLMNN(gamma={first: np.inf, second: 1.0}, task_groups={"late": [DAYS[1]]})
     save(model.fit(X, Y, task=DAYS.astype(f"datetime64[{unit}]")[TASK]), tmp_path / "model.npz")
     plain = MultiTaskLMNN(gamma={0: np.inf, 1: 1.0}, task_groups={"late": [1]}).fit(X, Y, task=TASK)
-    for own in (model, load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
-        assert [pd.Timestamp(name) for name in own.task_classes_] == list(pd.to_datetime(DAYS))
-        for name in (second, second.date(), DAYS[1], own.tasks_[1], own.tasks_.tolist()[1]):
-            assert name in own.task_classes_
-            assert own.task_classes_.get(name).tolist() == [0, 1]
-            assert_array_equal(own.task_metrics_[name], plain.task_metrics_[1])
-            assert_array_equal(own.get_components(name), plain.get_components(1))
-        assert own.task_classes_.get(datetime.date(2024, 3, 1)) is None
+    for restored in (model, load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
+        assert [pd.Timestamp(name) for name in restored.task_classes_] == list(pd.to_datetime(DAYS))
+        for name in (second, second.date(), DAYS[1], restored.tasks_[1], restored.tasks_.tolist()[1]):
+            assert name in restored.task_classes_
+            assert restored.task_classes_.get(name).tolist() == [0, 1]
+            assert_array_equal(restored.task_metrics_[name], plain.task_metrics_[1])
+            assert_array_equal(restored.get_components(name), plain.get_components(1))
+        assert restored.task_classes_.get(datetime.date(2024, 3, 1)) is None
 
 
 def test_durations_and_single_nanoseconds():
@@ -85,7 +85,7 @@ def test_a_date_past_the_range_of_nanoseconds_joins_those_within():
 
 def containers_of(numbers):
     found = [numbers, np.array(numbers, object)]
-    found += [np.array(numbers, own) for own in (np.int64, np.uint64) if fits(numbers, np.iinfo(own))]
+    found += [np.array(numbers, dtype) for dtype in (np.int64, np.uint64) if fits(numbers, np.iinfo(dtype))]
     return found + [np.array(numbers, float)] * all(float(number) == number for number in numbers)
 
 

@@ -37,13 +37,13 @@ def documents(seed=0, n=180, d=1500):
 
 @pytest.fixture
 def small_is_large(monkeypatch):
-    monkeypatch.setattr("mtlmnn._data.sparse_rows._MOST_DENSE_CELLS", 0)
+    monkeypatch.setattr("mtlmnn._data.sparse_rows.MAX_DENSE_CELLS", 0)
     return monkeypatch
 
 
 @pytest.fixture
 def in_a_range(small_is_large):
-    small_is_large.setattr("mtlmnn._fit.plan._MOST_SPARSE_SPAN", 0)
+    small_is_large.setattr("mtlmnn._fit.plan._MAX_SPAN_SIZE", 0)
 
 
 @pytest.mark.usefixtures("small_is_large")
@@ -54,8 +54,8 @@ def test_few_rows_give_the_answers_of_dense_ones(weights, decision):
     model = MultiTaskLMNNClassifier(scale=None, decision=decision, **weights).fit(X, y, task=task)
     dense = clone(model).fit(X.toarray(), y, task=task)
     expected = dense.predict_proba(queries.toarray(), task=task)
-    for own, asking in ((model, queries), (model, queries.toarray()), (dense, queries)):
-        assert_allclose(own.predict_proba(asking, task=task), expected, atol=1e-6)
+    for fitted, asking in ((model, queries), (model, queries.toarray()), (dense, queries)):
+        assert_allclose(fitted.predict_proba(asking, task=task), expected, atol=1e-6)
 
 
 @pytest.mark.usefixtures("in_a_range")

@@ -44,7 +44,7 @@ def test_copies_of_every_row_change_nothing_that_is_learned():
 
 
 def test_the_stated_problem_and_given_targets_keep_copies_as_targets():
-    X, y, task = (np.repeat(own, 2, axis=0) for own in samples.tasks(n=40))
+    X, y, task = (np.repeat(array, 2, axis=0) for array in samples.tasks(n=40))
     model = MultiTaskLMNN(**plain.AS_STATED).fit(X, y, task=task)
     assert_array_equal(model.target_neighbors_[:, 0], np.arange(80) ^ 1)
     assert model.objective_ == pytest.approx(plain.objective(model, X, y, task), rel=1e-9)
@@ -156,8 +156,8 @@ def test_balancing_finds_a_rare_class(model):
     y = np.arange(2000) % 20 == 0
     X = np.random.default_rng(0).normal(size=(2000, 3)) + 0.9 * y[:, None]
     plain_recall, balanced = (
-        recall_score(y[600:], model.set_params(class_weight=own).fit(X[:600], y[:600]).predict(X[600:]))
-        for own in (None, "balanced")
+        recall_score(y[600:], model.set_params(class_weight=weights).fit(X[:600], y[:600]).predict(X[600:]))
+        for weights in (None, "balanced")
     )
     assert balanced > plain_recall + 0.1
 
@@ -185,7 +185,9 @@ def test_batches_and_new_tasks_keep_their_weights(tmp_path):
 
 
 def test_partial_fit_balances_all_rows_so_far():
-    X, y, task = (own[np.argsort(samples.tasks(n=60)[1] == 0)][:45] for own in samples.tasks(n=60, n_tasks=1))
+    X, y, task = (
+        array[np.argsort(samples.tasks(n=60)[1] == 0)][:45] for array in samples.tasks(n=60, n_tasks=1)
+    )
     model = MultiTaskLMNN(**plain.AS_STATED, class_weight="balanced")
     model.partial_fit(X[:30], y[:30]).partial_fit(X[30:], y[30:])
     weights = 15 / np.bincount(y)[y]

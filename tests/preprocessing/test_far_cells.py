@@ -34,9 +34,9 @@ def test_far_cells_cost_no_accuracy(column, value, count):
     X, y, queries, truth = telling_and_noisy()
     spoiled = X.copy()
     spoiled[:count, column] = value
-    clean, model = (MultiTaskLMNNClassifier().fit(own, y) for own in (X, spoiled))
+    clean, model = (MultiTaskLMNNClassifier().fit(rows, y) for rows in (X, spoiled))
     for decision in ("vote", "energy"):
-        scores = [own.set_params(decision=decision).score(queries, truth) for own in (clean, model)]
+        scores = [fitted.set_params(decision=decision).score(queries, truth) for fitted in (clean, model)]
         assert scores[1] >= scores[0] - 0.02
     assert model.history_[-1]["n_pairs"] < 2 * clean.history_[-1]["n_pairs"]
 
@@ -47,7 +47,9 @@ def test_every_scale_withstands_far_cells(scale):
     X, y, queries, truth = telling_and_noisy()
     spoiled = X.copy()
     spoiled[:12, 0], spoiled[20, 1] = -99999, 31_415_926
-    scores = [MultiTaskLMNNClassifier(scale=scale).fit(own, y).score(queries, truth) for own in (X, spoiled)]
+    scores = [
+        MultiTaskLMNNClassifier(scale=scale).fit(rows, y).score(queries, truth) for rows in (X, spoiled)
+    ]
     assert scores[1] >= scores[0] - 0.02
 
 

@@ -48,30 +48,30 @@ def tables():
 @pytest.mark.parametrize("name", tables())
 def test_auto_evens_out_mixed_tables_alone(name):
     expected, X = tables()[name]
-    choice, own = factors(X)
+    choice, scale = factors(X)
     assert choice == expected == factors(X * 1e-3)[0]
     if expected == "uniform":
-        assert_allclose(own, own[0])
+        assert_allclose(scale, scale[0])
     else:
-        ranges = np.ptp(X, axis=0) * own
+        ranges = np.ptp(X, axis=0) * scale
         assert ranges.max() < 10 * ranges.min()
 
 
 def test_a_rare_column_in_huge_units_is_shrunk_alone():
     X = load_digits().data
     X[::50, 0] = 123_456
-    choice, own = factors(X)
+    choice, scale = factors(X)
     assert choice == "per column"
-    assert_allclose(own[1:], own[1])
-    assert 123_456 * own[0] < 16 * own[1]
+    assert_allclose(scale[1:], scale[1])
+    assert 123_456 * scale[0] < 16 * scale[1]
 
 
 def test_standard_gives_every_column_one_deviation():
     X = np.c_[samples.tasks()[0] * [1, 2, 1e-5, 3], np.arange(120) < 9, np.full(120, 0.1)]
-    choice, own = factors(X, "standard")
+    choice, scale = factors(X, "standard")
     assert choice == "standard"
-    assert_allclose((X * own).std(axis=0)[:5], (X * own).std(axis=0)[0])
-    assert np.isfinite(own).all()
+    assert_allclose((X * scale).std(axis=0)[:5], (X * scale).std(axis=0)[0])
+    assert np.isfinite(scale).all()
 
 
 def skewed(sign=1):
@@ -84,8 +84,8 @@ def skewed(sign=1):
 def test_asinh_undoes_a_long_tail_on_either_side(sign):
     X, y = skewed(sign)
     linear, bent, ideal = (
-        MultiTaskLMNNClassifier(scale=scale).fit(own[:450], y[:450]).score(own[450:], y[450:])
-        for scale, own in (("auto", X), ("asinh", X), ("auto", np.log(sign * X)))
+        MultiTaskLMNNClassifier(scale=scale).fit(rows[:450], y[:450]).score(rows[450:], y[450:])
+        for scale, rows in (("auto", X), ("asinh", X), ("auto", np.log(sign * X)))
     )
     assert bent > max(linear + 0.02, ideal - 0.04)
 
@@ -114,6 +114,6 @@ def test_no_column_s_unit_or_origin_matters(scale):
     X, y = skewed()
     moved = X * [1, 1e6, 1e-6, 3, 1, 1] + [0, 0, 0, 0, 50, 0]
     first, second = (
-        MultiTaskLMNNClassifier(scale=scale).fit(own[::5], y[::5]).predict(own) for own in (X, moved)
+        MultiTaskLMNNClassifier(scale=scale).fit(rows[::5], y[::5]).predict(rows) for rows in (X, moved)
     )
     assert np.mean(first == second) > 0.995

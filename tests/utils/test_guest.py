@@ -12,7 +12,6 @@ from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limi
 from child import output_of
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskSVC, _kernels
 from mtlmnn._utils import memory, runtime
-from mtlmnn._utils import runtime as blas
 
 
 def blas_threads():
@@ -44,8 +43,8 @@ def overlapping_fits(pool, look):
 def test_blas_is_serial_until_its_last_user_leaves():
     with threadpool_limits(2, "blas"):
         before = blas_threads()
-        with blas.serial_blas():
-            with blas.serial_blas():
+        with runtime.serial_blas():
+            with runtime.serial_blas():
                 pass
             assert min(blas_threads(), default=1) == 1
         assert blas_threads() == before
@@ -71,7 +70,7 @@ def test_overlapping_fits_leave_blas_as_they_found_it():
 def test_a_blas_that_is_limited_through_openmp(monkeypatch):
     """OpenMP's own controllers stand in for such a build."""
     openmp = ThreadpoolController().select(user_api="openmp")
-    monkeypatch.setattr(blas, "_libraries", lambda per_thread: openmp.lib_controllers * per_thread)
+    monkeypatch.setattr(runtime, "_libraries", lambda per_thread: openmp.lib_controllers * per_thread)
     monkeypatch.setenv("OMP_NUM_THREADS", "3")  # so that the number of cores plays no part
 
     def look():
@@ -101,7 +100,7 @@ needs_limits = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's
 
 @needs_limits
 @pytest.mark.parametrize(
-    ("own", "files"),
+    ("groups", "files"),
     [
         (None, {"memory.max": 16e6}),
         ("0::/\n", {"memory.max": 16e6}),
@@ -111,10 +110,10 @@ needs_limits = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's
         ("4:memory:/docker/1a2b\n", {"memory/memory.limit_in_bytes": 16e6}),
     ],
 )
-def test_the_guard_knows_a_containers_limit(own, files, tmp_path, monkeypatch):
+def test_the_guard_knows_a_containers_limit(groups, files, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
-    for name, content in (files | ({"own": own} if own else {})).items():
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "cgroup")
+    for name, content in (files | ({"cgroup": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content if isinstance(content, str) else f"{content:.0f}\n")
     assert memory.memory_for_caches() == 4e6
@@ -129,7 +128,7 @@ def test_the_guard_knows_the_processs_limit(kind, flag, monkeypatch):
     import resource
 
     limits = {getattr(resource, kind): (20_000_000, resource.RLIM_INFINITY)}
-    monkeypatch.setattr(resource, "getrlimit", lambda own: limits.get(own, (resource.RLIM_INFINITY,) * 2))
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: limits.get(kind, (resource.RLIM_INFINITY,) * 2))
     memory.require_memory(19e6, "This", "Do less")
     with pytest.raises(MemoryError, match=f"21 MB, and this process may use, by ulimit {flag}, 20 MB"):
         memory.require_memory(21e6, "This", "Do less")

@@ -1,5 +1,6 @@
 import os
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -59,3 +60,48 @@ def test_counting_cores_is_silent_with_no_programs_on_the_path():
     finished = run_python("from mtlmnn._utils import runtime; print(runtime._physical_cores())", PATH="")
     assert int(finished.stdout) >= 1
     assert finished.stderr == ""
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_thread_map_keeps_the_order(threads):
+    assert runtime.thread_map(str, range(40), threads) == list(map(str, range(40)))
+    assert runtime.thread_map(str, [], threads) == []
+
+
+def test_thread_map_keeps_the_order_when_items_finish_out_of_it():
+    last_done = threading.Event()
+
+    def work(item):
+        if item == 0:
+            assert last_done.wait(300)
+        elif item == 3:
+            last_done.set()
+        return item
+
+    assert runtime.thread_map(work, range(4), 2) == [0, 1, 2, 3]
+
+
+def test_thread_map_raises_a_workers_error():
+    caller, both_working = threading.current_thread(), threading.Barrier(2)
+
+    def work(item):
+        both_working.wait(300)
+        if threading.current_thread() is not caller:
+            raise KeyError("from a worker")
+
+    with pytest.raises(KeyError, match="from a worker"):
+        runtime.thread_map(work, range(2), 2)
+
+
+def test_thread_map_works_after_the_main_thread_has_ended():
+    printed = output_of("""
+        import threading
+        from mtlmnn._utils.runtime import thread_map
+
+        def work():
+            threading.main_thread().join()
+            print(thread_map(abs, [-1, -2, -3], 2))
+
+        threading.Thread(target=work).start()
+    """)
+    assert printed == "[1, 2, 3]"
