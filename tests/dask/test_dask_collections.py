@@ -33,6 +33,7 @@ from mtlmnn._dask import sampling
 from mtlmnn._dask.collections import Partitioned, by_default_scheduler, stacked_as_they_come
 
 FEATURES = ["a", "b"]
+SHUFFLES = [("set_index", "disk"), ("set_index", "tasks"), ("merge", "disk"), ("merge", "tasks")]
 QUICK_SEARCH = {"gamma0s": [np.inf], "gammas": [np.inf], "decision": "vote", "diagonal": 0, "cv": 2}
 
 
@@ -56,8 +57,7 @@ def assert_rows_have_their_own(model, table):
     np.testing.assert_array_equal(labels.sample_weights, expected["weight"])
 
 
-@pytest.mark.parametrize("how", ["set_index", "merge", "at random"])
-@pytest.mark.parametrize("method", ["disk", "tasks"])
+@pytest.mark.parametrize(("how", "method"), [*SHUFFLES, ("at random", None)])
 @pytest.mark.parametrize("limit", [None, "auto", 300])
 def test_rows_keep_their_labels_after_a_shuffle(how, method, limit):
     frame = shuffled(table := keyed_table(), how, method)
@@ -97,9 +97,6 @@ def test_a_pipeline_that_must_give_pandas_still_does():
     with config_context(transform_output="pandas"):
         pipeline = make_table_pipeline(LMNN(tol=1)).fit(frame[FEATURES], frame["kind"])
         pd.testing.assert_frame_equal(pipeline[0].transform(frame[FEATURES]), table[FEATURES])
-
-
-SHUFFLES = [("set_index", "disk"), ("set_index", "tasks"), ("merge", "disk"), ("merge", "tasks")]
 
 
 @pytest.mark.parametrize(("how", "method"), SHUFFLES)

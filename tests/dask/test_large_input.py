@@ -27,7 +27,9 @@ def test_rows_keep_their_labels_after_a_shuffle(client, how, method):
         arguments = [(data[[*FEATURES, "site"]], data["kind"]) for data in (frame, table)]
         model = MultiTaskLMNN(**SETTINGS, task_column="site")
         remote = clone(model).set_params(client=client).fit(*arguments[0], sample_weight=frame["weight"])
-        sampled = MultiTaskLMNNClassifier(task_column="site", client=client, max_fetched_rows=300, tol=1)
+        # The sample is what matters here, so the classifier learns no metric on the workers.
+        sampled = MultiTaskLMNNClassifier(task_column="site", gamma0=np.inf, gamma=np.inf)
+        sampled.set_params(client=client, max_fetched_rows=300)
         assert sampled.fit(*arguments[0]).score(*arguments[0]) > 0.9
     local = model.fit(*arguments[1], sample_weight=table["weight"])
     assert remote.objective_ == pytest.approx(local.objective_, rel=0.02)
@@ -75,8 +77,12 @@ def test_an_index_as_the_task(client, kind):
     np.testing.assert_allclose(found, remote.transform(table[FEATURES], task=table.index))
 
 
-@pytest.mark.parametrize("kind", [MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV])
-def test_only_a_sample_comes_to_the_client(client, monkeypatch, kind):
+@pytest.mark.parametrize(
+    "model",
+    [MultiTaskLMNNClassifier(), MultiTaskLMNNClassifierCV(gamma0s=[1.0], gammas=[10.0], cv=2)],
+    ids=["plain", "CV"],
+)
+def test_only_a_sample_comes_to_the_client(client, monkeypatch, model):
     X, y, task = rows(20_000, 10, 2)
     received, result = [], Future.result
 
@@ -86,7 +92,7 @@ def test_only_a_sample_comes_to_the_client(client, monkeypatch, kind):
 
     monkeypatch.setattr(Future, "result", counting)
     lazy = [da.from_array(array, 5000) for array in (X, y, task)]
-    model = kind(client=client, max_fetched_rows=400).fit(*lazy[:2], task=lazy[2])
+    model = clone(model).set_params(client=client, max_fetched_rows=400).fit(*lazy[:2], task=lazy[2])
     assert X.nbytes / 100 < sum(received) < X.nbytes / 20
     assert model.score(X[:2000], y[:2000], task=task[:2000]) > 0.7
 

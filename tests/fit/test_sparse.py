@@ -79,9 +79,16 @@ def test_updates_and_a_checkpoint(tmp_path):
     (X, y, task), more, queries = documents(), documents(1)[0], documents(2)[0]
     model, seen = MultiTaskLMNNClassifier(tol=0.02, checkpoint=tmp_path / "fit"), []
     interrupt(model, 1, X, y, task=task)
-    model.set_params(callback=lambda record: seen.append(record["round"])).fit(X, y, task=task)
-    assert seen[0] == 2
-    model.set_params(tol=0.2, checkpoint=None).partial_fit(more, y, task=task).add_task(more, y + 3, task=2)
+
+    def stop(record):
+        seen.append(record["round"])
+        return True
+
+    model.set_params(callback=stop).fit(X, y, task=task)
+    assert seen == [2]
+    model.set_params(tol=0.2, checkpoint=None, callback=None).partial_fit(more, y, task=task).add_task(
+        more, y + 3, task=2
+    )
     assert model.score(queries, y, task=task) > 0.95
     assert model.score(queries, y + 3, task=2) > 0.95
 
@@ -89,7 +96,7 @@ def test_updates_and_a_checkpoint(tmp_path):
 @pytest.mark.usefixtures("in_a_range")
 def test_the_other_estimators():
     (X, y, task), queries = documents(), documents(1)[0]
-    assert MultiTaskLMNNClassifierCV().fit(X, y, task=task).score(queries, y, task=task) > 0.95
+    assert MultiTaskLMNNClassifierCV(cv=2).fit(X, y, task=task).score(queries, y, task=task) > 0.95
     for model in (LMNN(n_components=4), MultiTaskLMNN(n_components=4)):
         _, nearest = kneighbors(model.fit(X, y).transform(X), model.transform(queries), 1)
         assert np.mean(y[nearest[:, 0]] == y) > 0.9

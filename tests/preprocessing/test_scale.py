@@ -1,5 +1,7 @@
 """What each value of `scale` does to the columns."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,6 +21,7 @@ def factors(X, scale="auto"):
     return model.scale_, model.get_components().diagonal()
 
 
+@cache
 def tables():
     generator, digits = np.random.default_rng(0), load_digits().data
     normal, flags = generator.normal(size=(400, 64)), generator.random((400, 3)) < [0.5, 0.3, 0.03]
