@@ -26,7 +26,7 @@ from .reduction import range_size
 from .structure import TrainingRows
 
 # Thin factors are faster from this many columns on, if the tasks have fewer than so many rows for each column
-# and block. Both only affect speed, and were chosen by judgement.
+# and block. Both were chosen by judgement. They decide the speed of a fit, and not its optimum.
 _MIN_THIN_COLUMNS, _MAX_ROWS_PER_COLUMN = 96, 4
 # The widest d x d scatter matrix that `n_components` decomposes. A limit of time and memory.
 _MAX_SCATTER_COLUMNS = 4096
