@@ -7,7 +7,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pytest
-from distributed import Future
+from distributed import Future, futures_of
 from sklearn.base import clone
 
 from cluster import SETTINGS, assert_agree, keyed_table, rows, shuffled
@@ -46,9 +46,10 @@ def test_answers_after_a_peer_to_peer_shuffle_need_a_persisted_frame(client, how
         with pytest.raises(ValueError, match="comes out of a Dask shuffle"):
             model.predict(frame[[*FEATURES, "site"]])
         frame = client.persist(frame)
-        assert (
-            np.mean(model.predict(frame[[*FEATURES, "site"]]) == client.compute(frame["kind"]).result()) > 0.9
-        )
+        predicted = model.predict(frame[[*FEATURES, "site"]])
+        assert np.mean(predicted == client.compute(frame["kind"]).result()) > 0.9
+    # A reference cycle can keep the frame on the cluster until the garbage collector happens to run.
+    client.cancel(futures_of(frame))
 
 
 def test_every_partition_of_a_peer_to_peer_rechunk_has_its_own_rows(client):
