@@ -37,13 +37,13 @@ def documents(seed=0, n=180, d=1500):
 
 @pytest.fixture
 def small_is_large(monkeypatch):
-    monkeypatch.setattr("mtlmnn._data.sparse_rows._MOST_DENSE_CELLS", 0)
+    monkeypatch.setattr("mtlmnn._data.sparse_rows.MAX_DENSE_CELLS", 0)
     return monkeypatch
 
 
 @pytest.fixture
 def in_a_range(small_is_large):
-    small_is_large.setattr("mtlmnn._fit.plan._MOST_SPARSE_SPAN", 0)
+    small_is_large.setattr("mtlmnn._fit.plan._MAX_SPAN_SIZE", 0)
 
 
 @pytest.mark.usefixtures("small_is_large")
@@ -54,8 +54,8 @@ def test_few_rows_give_the_answers_of_dense_ones(weights, decision):
     model = MultiTaskLMNNClassifier(scale=None, decision=decision, **weights).fit(X, y, task=task)
     dense = clone(model).fit(X.toarray(), y, task=task)
     expected = dense.predict_proba(queries.toarray(), task=task)
-    for own, asking in ((model, queries), (model, queries.toarray()), (dense, queries)):
-        assert_allclose(own.predict_proba(asking, task=task), expected, atol=1e-6)
+    for fitted, asking in ((model, queries), (model, queries.toarray()), (dense, queries)):
+        assert_allclose(fitted.predict_proba(asking, task=task), expected, atol=1e-6)
 
 
 @pytest.mark.usefixtures("in_a_range")
@@ -79,9 +79,16 @@ def test_updates_and_a_checkpoint(tmp_path):
     (X, y, task), more, queries = documents(), documents(1)[0], documents(2)[0]
     model, seen = MultiTaskLMNNClassifier(tol=0.02, checkpoint=tmp_path / "fit"), []
     interrupt(model, 1, X, y, task=task)
-    model.set_params(callback=lambda record: seen.append(record["round"])).fit(X, y, task=task)
-    assert seen[0] == 2
-    model.set_params(tol=0.2, checkpoint=None).partial_fit(more, y, task=task).add_task(more, y + 3, task=2)
+
+    def stop(record):
+        seen.append(record["round"])
+        return True
+
+    model.set_params(callback=stop).fit(X, y, task=task)
+    assert seen == [2]
+    model.set_params(tol=0.2, checkpoint=None, callback=None).partial_fit(more, y, task=task).add_task(
+        more, y + 3, task=2
+    )
     assert model.score(queries, y, task=task) > 0.95
     assert model.score(queries, y + 3, task=2) > 0.95
 
@@ -89,7 +96,7 @@ def test_updates_and_a_checkpoint(tmp_path):
 @pytest.mark.usefixtures("in_a_range")
 def test_the_other_estimators():
     (X, y, task), queries = documents(), documents(1)[0]
-    assert MultiTaskLMNNClassifierCV().fit(X, y, task=task).score(queries, y, task=task) > 0.95
+    assert MultiTaskLMNNClassifierCV(cv=2).fit(X, y, task=task).score(queries, y, task=task) > 0.95
     for model in (LMNN(n_components=4), MultiTaskLMNN(n_components=4)):
         _, nearest = kneighbors(model.fit(X, y).transform(X), model.transform(queries), 1)
         assert np.mean(y[nearest[:, 0]] == y) > 0.9
