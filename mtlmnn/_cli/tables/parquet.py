@@ -1,5 +1,6 @@
 """Read Parquet files, and folders of them."""
 
+import os
 import re
 from collections.abc import Iterator
 from glob import glob
@@ -80,27 +81,28 @@ def split_parquet_file(source: Source) -> Iterator[Source]:
 def find_parquet_files(folder: Path) -> list[Path]:
     """Return the Parquet files below `folder` in number order, and warn of other files.
 
-    Arrow lists the files, but does not choose among them: it would skip a damaged file, or a partition such
-    as `_site=1`, in silence. A file needs no suffix, since Hive and Impala write none.
+    `pyarrow.dataset` would skip a broken link, or a partition such as `_site=1`, in silence, and never
+    returns from a folder with two links that loop. A file needs no suffix, since Hive and Impala write none.
     """
-    arrow, datasets = import_extra("pyarrow", "parquet"), import_extra("pyarrow.dataset", "parquet")
-    # With a schema given, Arrow opens none of the files.
-    listed = set(map(Path, datasets.dataset(folder, arrow.schema([]), ignore_prefixes=[]).files))
-    # Arrow omits broken links. One with a Parquet suffix stands for missing rows, so reading it must fail.
-    listed.update(path for path in folder.rglob("*") if not path.exists())
-    # A link such as `latest` is a second way to the same files. Each counts once, under its real name if that
-    # is inside the folder, and else under the shortest.
-    longest_first = sorted(listed, key=lambda path: (len(path.parts), path), reverse=True)
-    by_real_name = {path.parent.resolve() / path.name: path for path in longest_first}
-    files, left_out, root = list[Path](), list[Path](), folder.resolve()
-    for real, path in by_real_name.items():
-        path = folder / real.relative_to(root) if real.is_relative_to(root) else path
-        is_hidden = any(step[0] in "_." and "=" not in step for step in path.relative_to(folder).parts)
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            (left_out if is_hidden else files).append(path)
-        elif not is_hidden and path.stat().st_size:
-            with open(path, "rb") as stream:
-                (files if stream.read(4) == b"PAR1" else left_out).append(path)
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    files, left_out, seen = list[Path](), list[Path](), {folder.resolve()}
+    for parent, subfolders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        subfolders.sort()
+        # A link such as `latest` may lead to files that are read anyway.
+        for link in [Path(parent, name) for name in subfolders if Path(parent, name).is_symlink()]:
+            if any(map(link.resolve().is_relative_to, seen)):
+                subfolders.remove(link.name)
+            seen.add(link.resolve())
+        for path in (Path(parent, name) for name in names):
+            is_hidden = any(step[0] in "_." and "=" not in step for step in path.relative_to(folder).parts)
+            if path.suffix.lower() in PARQUET_SUFFIXES:
+                (left_out if is_hidden else files).append(path)
+            elif not is_hidden and path.stat().st_size:
+                with open(path, "rb") as stream:
+                    (files if stream.read(4) == b"PAR1" else left_out).append(path)
     if not files:
         raise InputError(f"{folder} is a folder with no Parquet files; name files of other kinds one by one")
     if left_out:

@@ -155,7 +155,8 @@ def test_no_part_of_a_parquet_folder_is_skipped(tmp_path, table_of):
         FRAME[row : row + 1].to_parquet(tmp_path / name)
     (folder / "_site=4").symlink_to(tmp_path / "far")
     (folder / "latest").symlink_to(folder / "_site=3")
-    (tmp_path / "far" / "loop").symlink_to(tmp_path / "far")
+    for name in ("loop", "second loop"):
+        (tmp_path / "far" / name).symlink_to(tmp_path / "far")
     (folder / "_SUCCESS").touch()
     assert table_of(folder, task="_site").X.equals(FRAME[["a"]])
     FRAME.to_csv(folder / "stray.csv")
