@@ -7,8 +7,7 @@ import numpy as np
 from . import _kernels
 from ._base.docstrings import documented
 from ._data.matrix import as_matrix
-from ._knn.exact import check_neighbour_count
-from ._knn.index import planned_index
+from ._knn.index import check_neighbour_count, planned_index
 from ._utils.arrays import Array
 from ._utils.runtime import thread_count
 
@@ -44,5 +43,5 @@ def kneighbors(X: Any, queries: Any, k: int, *, n_jobs: int | None = -1) -> tupl
     check_neighbour_count(k, len(X), len(queries), "k")
     threads = thread_count(n_jobs)
     (index,) = _kernels.open_indexes([planned_index(_kernels.Rows(X), len(X) * len(queries))], threads)
-    ((squares, neighbours),) = _kernels.nearest([(index, _kernels.Rows(queries), None)], k, 0, threads)
-    return np.sqrt(squares, out=squares), neighbours
+    ((sq_distances, neighbours),) = _kernels.nearest([(index, _kernels.Rows(queries), None)], k, 0, threads)
+    return np.sqrt(sq_distances, out=sq_distances), neighbours

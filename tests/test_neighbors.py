@@ -10,8 +10,8 @@ from mtlmnn import kneighbors
 @pytest.mark.parametrize("convert", [np.asarray, np.float32, np.ndarray.tolist, sparse.csr_matrix])
 def test_distances_are_exact_and_ties_go_to_the_lower_row(convert):
     X, queries = np.split(np.random.default_rng(0).integers(0, 3, (330, 5)) + 10**6, [300])
-    squares, expected = twins.nearest(X, queries, 7)
-    assert_array_equal(kneighbors(convert(X), convert(queries), 7), (np.sqrt(squares), expected))
+    sq_distances, expected = twins.nearest(X, queries, 7)
+    assert_array_equal(kneighbors(convert(X), convert(queries), 7), (np.sqrt(sq_distances), expected))
 
 
 def test_no_queries():

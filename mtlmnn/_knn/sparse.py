@@ -1,4 +1,4 @@
-"""Exact searches among rows that stay sparse. They measure every pair, a slab of queries at a time."""
+"""Exact searches among rows that stay sparse. They measure every pair, a batch of queries at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,26 +9,31 @@ import numpy as np
 from scipy import sparse
 
 from .. import _kernels
-from .._utils.arrays import Array
+from .._utils.arrays import Array, batch_size, batches
 from .._utils.runtime import thread_map
-
-_SLAB_ENTRIES = 1 << 21
 
 
 @dataclass(frozen=True)
 class SparsePoints:
-    """Rows with some dense columns, followed by sparse ones."""
+    """Rows that have some `dense` columns, followed by the sparse columns `rest`.
+
+    Sparse rows take this form under a metric that is a multiple of I plus a part of low rank. `rest` is a CSR
+    matrix with sorted indices. Like an array, the points have a length and can be indexed by row.
+    """
 
     dense: Array
-    rest: Any  # compressed rows, with ascending columns
+    rest: Any
 
     @classmethod
     def of(cls, rest: Any) -> "SparsePoints":
+        """Return the rows of a CSR matrix, with no dense columns."""
         return cls(np.empty((rest.shape[0], 0)), rest)
 
     @classmethod
     def joined(cls, parts: Sequence["SparsePoints"]) -> "SparsePoints":
-        return cls(np.vstack([own.dense for own in parts]), sparse.vstack([own.rest for own in parts], "csr"))
+        """Return the rows of all parts, in their order."""
+        dense = np.vstack([part.dense for part in parts])
+        return cls(dense, sparse.vstack([part.rest for part in parts], "csr"))
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -38,57 +43,70 @@ class SparsePoints:
 
     @property
     def nbytes(self) -> int:
+        """The memory that the rows take, counting a value and an index for each sparse entry."""
         return self.dense.nbytes + 12 * self.rest.nnz
 
     @cached_property
-    def _searchable(self) -> tuple[_kernels.Sparse, _kernels.Sparse, Array]:
-        norms = np.ravel(self.rest.astype(np.float64).power(2).sum(axis=1))
-        return _kernels.Sparse(self.rest), _kernels.Sparse(self.rest.T.tocsr()), norms
+    def _for_kernels(self) -> tuple[_kernels.Sparse, _kernels.Sparse, Array]:
+        """The sparse part by row and by column, and its rows' squared norms."""
+        sq_norms = np.ravel(self.rest.astype(np.float64).power(2).sum(axis=1))
+        return _kernels.Sparse(self.rest), _kernels.Sparse(self.rest.T.tocsr()), sq_norms
 
     def squares_from(self, queries: "SparsePoints", threads: int) -> Array:
-        """A row for each query."""
+        """Return the squared distances from each query to each row, of shape (n_queries, n_rows)."""
         if self.dense.shape[1]:
-            own, others = map(np.ascontiguousarray, (queries.dense, self.dense))
-            squares = _kernels.squared_distances(own, others, threads)
+            left, right = np.ascontiguousarray(queries.dense), np.ascontiguousarray(self.dense)
+            sq_distances = _kernels.squared_distances(left, right, threads)
         else:
-            squares = np.zeros((len(queries), len(self)))
-        _kernels.Sparse(queries.rest).add_squares(*self._searchable, squares, threads)
-        return squares
+            sq_distances = np.zeros((len(queries), len(self)))
+        _kernels.Sparse(queries.rest).add_squares(*self._for_kernels, sq_distances, threads)
+        return sq_distances
 
     def slabs(
         self, queries: "SparsePoints", spans: Array | None, threads: int
     ) -> Iterator[tuple[slice, Array]]:
-        """Some queries with their squares, which are infinite outside the spans that the kernels take."""
-        size = max(_SLAB_ENTRIES // max(len(self), 1), 1)
-        for own in (slice(begin, begin + size) for begin in range(0, len(queries), size)):
-            squares = self.squares_from(queries[own], threads)
-            for row, (a, b, c, d) in zip(squares, [] if spans is None else spans[own].tolist(), strict=False):
-                row[:a] = row[b:c] = row[d:] = np.inf
-            yield own, squares
+        """Yield a slice of the queries at a time, with its squared distances to all rows.
+
+        If there are `spans`, from `visible_ranges`, the distances outside them are infinite.
+        """
+        for batch in batches(len(queries), len(self)):
+            sq_distances = self.squares_from(queries[batch], threads)
+            if spans is not None:
+                for row, (a, b, c, d) in zip(sq_distances, spans[batch].tolist(), strict=True):
+                    row[:a] = row[b:c] = row[d:] = np.inf
+            yield batch, sq_distances
 
     def nearest(
         self, queries: "SparsePoints", spans: Array | None, k: int, tie: float, threads: int
     ) -> tuple[Array, Array]:
-        """As `_kernels.nearest`."""
-        squares, rows = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1, np.intp)
-        for own, slab in self.slabs(queries, spans, threads):
-            query, place, row = _least(slab, k, tie, threads)
-            squares[own][query, place], rows[own][query, place] = slab[query, row], row
-        return squares, rows
+        """Return the squared distances and positions of each query's k nearest rows, both (n_queries, k).
+
+        As in `_kernels.nearest`, distances within a factor of 1 + `tie` are equal and the lower position
+        comes first. Where a query's `spans` have too few rows, it gets infinity and -1.
+        """
+        sq_distances, positions = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1, np.intp)
+        for batch, to_all in self.slabs(queries, spans, threads):
+            query, rank, position = _smallest_entries(to_all, k, tie, threads)
+            sq_distances[batch][query, rank], positions[batch][query, rank] = (
+                to_all[query, position],
+                position,
+            )
+        return sq_distances, positions
 
 
-def _least(squares: Array, k: int, tie: float, threads: int) -> tuple[Array, Array, Array]:
-    """The row, rank and column of each of a row's up to k least finite entries."""
-    last = min(k, squares.shape[1]) - 1
-    parts = np.array_split(squares, threads if squares.size > _SLAB_ENTRIES // 4 else 1)
-    limits = np.concatenate(thread_map(lambda own: np.partition(own, last)[:, last], parts, threads))
-    query, column = np.divmod(
-        np.flatnonzero(squares <= np.minimum(limits * (1 + tie), np.finfo(float).max)[:, None]),
-        squares.shape[1],
-    )
-    order = np.lexsort((squares[query, column], query))
-    query, column, values = query[order], column[order], squares[query, column][order]
-    ties = np.cumsum(values > np.r_[-1, values[:-1]] * (1 + tie))
-    column = column[np.lexsort((column, ties, query))]
-    rank = np.arange(len(query)) - np.searchsorted(query, query)
-    return query[rank < k], rank[rank < k], column[rank < k]
+def _smallest_entries(matrix: Array, k: int, tie: float, threads: int) -> tuple[Array, Array, Array]:
+    """Return the row, the rank within it and the column of each row's up to k smallest finite entries."""
+    last = min(k, matrix.shape[1]) - 1
+    is_large = 4 * len(matrix) > batch_size(matrix.shape[1])  # or starting threads would not pay
+    parts = np.array_split(matrix, threads if is_large else 1)
+    kth = np.concatenate(thread_map(lambda part: np.partition(part, last)[:, last], parts, threads))
+    # Keep all entries up to the k-th, and those that tie with it. Sort them by row, and then by value.
+    limits = np.minimum(kth * (1 + tie), np.finfo(float).max)
+    row, column = np.divmod(np.flatnonzero(matrix <= limits[:, None]), matrix.shape[1])
+    order = np.lexsort((matrix[row, column], row))
+    row, column, values = row[order], column[order], matrix[row, column][order]
+    # Within each run of tied values, the lower column comes first.
+    run = np.cumsum(values > np.r_[-1, values[:-1]] * (1 + tie))
+    column = column[np.lexsort((column, run, row))]
+    rank = np.arange(len(row)) - np.searchsorted(row, row)
+    return row[rank < k], rank[rank < k], column[rank < k]

@@ -1,63 +1,33 @@
-"""Finding each anchor's nearest rows of its own class."""
+"""Searches that go by class: each anchor's *targets*, which are its nearest rows of its own class, and pairs.
 
-from collections.abc import Sequence
+Anchors and targets are given as positions in a `TaskRows`. An anchor is never its own target.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _kernels
-from .._utils.arrays import Array, batched_by_size
-from .exact import TIE, centre_of, few_of, visible_ranges
-from .index import planned_index
+from .._utils.arrays import Array, batch_size, batched_by_size
+from .index import TIE, centre_of, few_of, planned_index, visible_ranges
 from .sparse import SparsePoints
 from .task_rows import TaskRows
 
-_MAPPED_BYTES = 32 << 20
-_SPARSE_ROWS = 512
+# A search of sparse rows measures every pair, also across classes, so it takes only about this many rows of
+# small classes together. Chosen by judgement.
+_SPARSE_RUN_ROWS = 512
 
 
-def _class_runs(task: TaskRows, max_rows: int) -> list[tuple[int, int]]:
-    if len(task.rows) <= max_rows:
-        return [(0, len(task.rows))]
-    classes = zip(task.class_start[:-1], task.class_start[1:], strict=True)
-    return [
-        (run[0][0], run[-1][1]) for run in batched_by_size(classes, lambda span: span[1] - span[0], max_rows)
-    ]
+class _ClassRun(NamedTuple):
+    """Consecutive classes of one task. `anchors` and `spans` count positions from the run's start."""
 
-
-class _Job(NamedTuple):
-    """Among a run of classes."""
-
+    task_number: int
+    offset: int  # the position in the task at which the run starts
+    task: TaskRows  # just these classes
     anchors: Array
     spans: Array
-    class_start: Array
-
-
-def _nearest(rows: list[_kernels.Rows], jobs: list[_Job], k: int, threads: int) -> list[tuple[Array, Array]]:
-    searches = []
-    for points, (own, spans, class_start) in zip(rows, jobs, strict=True):
-        queries = _kernels.Rows(points.array, own if points.index is None else points.index[own])
-        index = planned_index(points, float((spans[:, 3] - spans[:, 0]).sum()), class_start)
-        searches.append((index, queries, spans))
-    _kernels.open_indexes([index for index, _, _ in searches], threads)
-    return _kernels.nearest(searches, k, TIE, threads)
-
-
-def find_targets_among(
-    X: Array, task: TaskRows, anchors: Array, sample: Array, mapping: Array | None, k: int, threads: int
-) -> tuple[Array, Array]:
-    """As `find_targets` for one dense task, with targets only at the ascending positions `sample`."""
-    centre = None if mapping is None else centre_of(X[few_of(task.rows[sample])])
-    rows = [_kernels.Rows(X, task.rows[positions], centre) for positions in (sample, anchors)]
-    if mapping is not None:
-        rows = list(map(_kernels.Rows, _kernels.map_rows(rows, [mapping, mapping], threads)))
-    first, last = task.class_bounds(anchors)
-    spans = visible_ranges(*np.searchsorted(sample, [first, anchors, anchors + 1, last]))
-    class_start = np.searchsorted(sample, task.class_start)
-    index = planned_index(rows[0], float((spans[:, 3] - spans[:, 0]).sum()), class_start)
-    _kernels.open_indexes([index], threads)
-    ((squares, nearest),) = _kernels.nearest([(index, rows[1], spans)], k, TIE, threads)
-    return np.where(nearest < 0, -1, sample[nearest]).astype(np.int32), np.where(nearest < 0, 0, squares)
 
 
 def find_targets(
@@ -68,34 +38,113 @@ def find_targets(
     k: int,
     threads: int,
 ) -> list[tuple[Array, Array]]:
-    """For each task, its anchors' targets as positions (-1 where missing) and their squared distances (0).
+    """Find the k targets of each task's anchors, whose positions must ascend.
 
-    Distances are taken after the task's map, or in X itself if there are no maps. `SparsePoints` have none.
+    X is an array or `SparsePoints`. For an array, `maps` may have a matrix of shape (rank, d) for each task,
+    after which distances are measured.
+
+    Returns for each task the targets' positions and their squared distances, both of shape (n_anchors, k)
+    with the nearest first. Where a class has too few rows, they are -1 and 0.
     """
-    is_sparse = isinstance(X, SparsePoints)
-    max_rows = _SPARSE_ROWS if is_sparse else _MAPPED_BYTES // (8 * X.shape[1])
-    found = [(np.empty((len(mine), k), np.int32), np.empty((len(mine), k))) for mine in anchors]
-    runs = [(t, *run) for t, task in enumerate(tasks) for run in _class_runs(task, max_rows)]
-    for wave in batched_by_size(runs, lambda run: run[2] - run[1], max_rows):
-        numbers = [tasks[t].rows[begin:end] for t, begin, end in wave]
-        jobs, places = [], []
-        for t, begin, end in wave:
-            place = slice(*np.searchsorted(anchors[t], [begin, end]))
-            first, last = tasks[t].class_bounds(anchors[t][place])
-            own, starts = anchors[t][place].astype(np.intp) - begin, tasks[t].class_start
-            starts = starts[(starts >= begin) & (starts <= end)] - begin
-            jobs.append(_Job(own, visible_ranges(first - begin, own, own + 1, last - begin), starts))
-            places.append((*found[t], place, begin))
-        if is_sparse:
-            both = zip((X[own] for own in numbers), jobs, strict=True)
-            results = [rows.nearest(rows[job.anchors], job.spans, k, TIE, threads) for rows, job in both]
-        elif maps is None:
-            results = _nearest([_kernels.Rows(X, index) for index in numbers], jobs, k, threads)
-        else:
-            centred = [_kernels.Rows(X, index, centre_of(X[few_of(index)])) for index in numbers]
-            mapped = _kernels.map_rows(centred, [maps[t] for t, _, _ in wave], threads)
-            results = _nearest(list(map(_kernels.Rows, mapped)), jobs, k, threads)
-        for (targets, squares, place, begin), (square, nearest) in zip(places, results, strict=True):
-            targets[place] = np.where(nearest < 0, -1, nearest + begin)
-            squares[place] = np.where(nearest < 0, 0, square)
-    return found
+    # Only a batch of classes is mapped and indexed at a time, which bounds the memory.
+    max_rows = _SPARSE_RUN_ROWS if isinstance(X, SparsePoints) else batch_size(X.shape[1])
+    runs = (run for t, task in enumerate(tasks) for run in _class_runs(t, task, anchors[t], max_rows))
+    found: list[list[tuple[Array, Array]]] = [[] for _ in tasks]
+    for batch in batched_by_size(runs, lambda run: len(run.task.rows), max_rows):
+        for run, (sq_distances, nearest) in zip(batch, _search_runs(X, batch, maps, k, threads), strict=True):
+            found[run.task_number].append(_as_targets(nearest + run.offset, sq_distances, nearest < 0))
+    return [
+        (np.vstack([part[0] for part in parts]), np.vstack([part[1] for part in parts])) for parts in found
+    ]
+
+
+def find_targets_among(
+    X: Array, task: TaskRows, anchors: Array, sample: Array, linear_map: Array | None, k: int, threads: int
+) -> tuple[Array, Array]:
+    """Like `find_targets` for one task of dense rows, but take targets only from the positions `sample`.
+
+    Those must ascend. They need not include the anchors.
+    """
+    centre = None if linear_map is None else centre_of(X[few_of(task.rows[sample])])
+    rows = [_kernels.Rows(X, task.rows[positions], centre) for positions in (sample, anchors)]
+    if linear_map is not None:
+        rows = list(map(_kernels.Rows, _kernels.map_rows(rows, [linear_map] * 2, threads)))
+    first, last = task.class_bounds(anchors)
+    spans = visible_ranges(*np.searchsorted(sample, [first, anchors, anchors + 1, last]))
+    index = _index_for(rows[0], spans, np.searchsorted(sample, task.class_start))
+    _kernels.open_indexes([index], threads)
+    ((sq_distances, nearest),) = _kernels.nearest([(index, rows[1], spans)], k, TIE, threads)
+    return _as_targets(sample[nearest], sq_distances, nearest < 0)
+
+
+def _class_runs(task_number: int, task: TaskRows, anchors: Array, max_rows: int) -> Iterator[_ClassRun]:
+    """Cut a task into runs of at most `max_rows` rows. A larger class is a run by itself."""
+    classes = pairwise(task.class_start.tolist())
+    for run in batched_by_size(classes, lambda bounds: bounds[1] - bounds[0], max_rows):
+        begin, end = run[0][0], run[-1][1]
+        part = TaskRows(task.rows[begin:end], np.array([start for start, _ in run] + [end]) - begin)
+        inside = anchors[slice(*np.searchsorted(anchors, [begin, end]))].astype(np.intp) - begin
+        first, last = part.class_bounds(inside)
+        yield _ClassRun(task_number, begin, part, inside, visible_ranges(first, inside, inside + 1, last))
+
+
+def _search_runs(
+    X: Any, runs: list[_ClassRun], maps: Sequence[Array] | None, k: int, threads: int
+) -> list[tuple[Array, Array]]:
+    """Return each run's result of `_kernels.nearest`."""
+    if isinstance(X, SparsePoints):
+        parts = ((X[run.task.rows], run) for run in runs)
+        return [points.nearest(points[run.anchors], run.spans, k, TIE, threads) for points, run in parts]
+    if maps is None:
+        rows = [_kernels.Rows(X, run.task.rows) for run in runs]
+    else:
+        rows = [_kernels.Rows(X, run.task.rows, centre_of(X[few_of(run.task.rows)])) for run in runs]
+        rows = list(
+            map(_kernels.Rows, _kernels.map_rows(rows, [maps[run.task_number] for run in runs], threads))
+        )
+    jobs = []
+    for points, run in zip(rows, runs, strict=True):
+        queries = _kernels.Rows(
+            points.array, run.anchors if points.index is None else points.index[run.anchors]
+        )
+        jobs.append((_index_for(points, run.spans, run.task.class_start), queries, run.spans))
+    _kernels.open_indexes([index for index, _, _ in jobs], threads)
+    return _kernels.nearest(jobs, k, TIE, threads)
+
+
+def _index_for(rows: _kernels.Rows, spans: Array, class_start: Array) -> _kernels.Index:
+    """Plan an index for queries that each see one class."""
+    return planned_index(rows, float((spans[:, 3] - spans[:, 0]).sum()), class_start)
+
+
+def _as_targets(positions: Array, sq_distances: Array, missing: Array) -> tuple[Array, Array]:
+    return np.where(missing, -1, positions).astype(np.int32), np.where(missing, 0, sq_distances)
+
+
+def pair_codes(pairs: Array, n_rows: int) -> Array:
+    """Return one integer for each pair of row numbers, (n_pairs, 2), which is the same in either order.
+
+    `divmod(code, n_rows)` gives the rows back.
+    """
+    return np.minimum(*pairs.T).astype(np.int64) * n_rows + np.maximum(*pairs.T)
+
+
+def nearest_pairs(X: Array, labels: Array, k: int, threads: int) -> tuple[Array, Array]:
+    """Pair each row with its k nearest rows of its own class, and with its k nearest of other classes.
+
+    Returns the similar and the dissimilar pairs, as row numbers of shape (n_pairs, 2). Two rows that choose
+    each other make one pair.
+    """
+    n = len(X)
+    positions = np.arange(n)
+    task = TaskRows.from_labels(positions, labels)
+    rows, (first, last) = _kernels.Rows(X, task.rows), task.class_bounds(positions)
+    (index,) = _kernels.open_indexes([planned_index(rows, n * n, task.class_start)], threads)
+    same_class = index, rows, visible_ranges(first, positions, positions + 1, last)
+    other_classes = index, rows, visible_ranges(0, first, last, n)
+    found = []
+    for _, partners in _kernels.nearest([same_class, other_classes], min(k, n), TIE, threads):
+        present = partners >= 0
+        pairs = task.rows[np.stack([np.nonzero(present)[0], partners[present]], axis=1)]
+        found.append(np.stack(np.divmod(np.unique(pair_codes(pairs, n)), n), axis=1))
+    return found[0], found[1]

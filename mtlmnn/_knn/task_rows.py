@@ -1,4 +1,4 @@
-"""A task's rows in the order that the kernels search them."""
+"""A task's rows in the order in which the kernels search them."""
 
 from dataclasses import dataclass
 
@@ -9,28 +9,30 @@ from .._utils.arrays import Array
 
 @dataclass(frozen=True)
 class TaskRows:
-    """One task's row numbers, sorted by class and then by number. A *position* indexes `rows`."""
+    """The numbers of one task's rows in X, sorted by class. A *position* is an index into `rows`.
 
-    rows: Array
-    class_start: Array
-    weights: Array | None = None  # by position; None for ones
+    So each class is one range of positions, which a search can be limited to, or can skip.
+    """
+
+    rows: Array  # (n_rows,)
+    class_start: Array  # (n_classes + 1,): class c has the positions class_start[c]:class_start[c + 1]
+    weights: Array | None = None  # (n_rows,), by position; None for all ones
 
     @classmethod
     def from_labels(cls, rows: Array, labels: Array, weights: Array | None = None) -> "TaskRows":
-        """`rows` ascend, and `labels` holds an integer for each."""
+        """Sort `rows` by their integer `labels`. Within a class they keep their order."""
         order = np.argsort(labels, kind="stable")
         changes = np.flatnonzero(np.diff(labels[order])) + 1
         class_start = np.concatenate([[0], changes, [len(rows)]]).astype(np.intp)
         return cls(rows[order].astype(np.intp), class_start, None if weights is None else weights[order])
 
     def sorted_by(self, keys: Array) -> "TaskRows":
-        """With each class's rows in the order of their `keys` instead."""
+        """Return a copy with each class's rows in the order of `keys`, which has one for each position."""
         order = np.lexsort((keys, self.class_bounds(np.arange(len(keys)))[0]))
-        return TaskRows(
-            self.rows[order], self.class_start, None if self.weights is None else self.weights[order]
-        )
+        weights = None if self.weights is None else self.weights[order]
+        return TaskRows(self.rows[order], self.class_start, weights)
 
     def class_bounds(self, positions: Array) -> tuple[Array, Array]:
-        """Where each position's class begins and ends."""
-        label = np.searchsorted(self.class_start, positions, side="right")
-        return self.class_start[label - 1], self.class_start[label]
+        """Return the position at which each one's class begins, and the position just past its end."""
+        following = np.searchsorted(self.class_start, positions, side="right")
+        return self.class_start[following - 1], self.class_start[following]
