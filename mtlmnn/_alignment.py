@@ -1,4 +1,4 @@
-"""A kernel matrix beside the ideal one, which is 1 for rows of one class and 0 otherwise."""
+"""Comparing a kernel matrix with the ideal one, which is 1 for rows of one class and 0 otherwise."""
 
 from numbers import Real
 from typing import Any
@@ -12,7 +12,8 @@ from ._data.values import encode
 from ._utils.arrays import Array
 
 
-def _with_ideal(K: Any, y: Any) -> tuple[Array, Array]:
+def _read_kernel_and_ideal(K: Any, y: Any) -> tuple[Array, Array]:
+    """Check the input. Return a float64 copy of K, and a mask of the entries whose rows share a label."""
     K = as_matrix(K, "K")
     if K.shape[0] != K.shape[1]:
         raise ValueError(f"K must be a square kernel matrix; it has shape {K.shape}.")
@@ -49,7 +50,7 @@ def idealize(K: Any, y: Any, margin: float) -> Array:
     """
     if not isinstance(margin, Real) or not 0 <= float(margin) < np.inf:
         raise ValueError(f"margin must be a finite number that is not negative, got {margin!r}.")
-    result, ideal = _with_ideal(K, y)
+    result, ideal = _read_kernel_and_ideal(K, y)
     return np.add(result, float(margin) / 2, out=result, where=ideal)
 
 
@@ -72,7 +73,7 @@ def alignment(K: Any, y: Any) -> float:
     >>> alignment([[1, 1], [1, 1]], ["a", "a"])
     1.0
     """
-    K, ideal = _with_ideal(K, y)
+    K, ideal = _read_kernel_and_ideal(K, y)
     largest = max(K.max(), -K.min())
     if largest == 0:
         raise ValueError("K is all zeros, so it has no alignment.")

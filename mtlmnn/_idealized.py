@@ -19,13 +19,13 @@ from ._dask.prediction import answered
 from ._data.pairs import check_pairs
 from ._data.reading import read_dataset, read_rows
 from ._fit.idealized import PairConfig, fit_pairs
-from ._model.feature_map import FeatureMap
-from ._model.idealized import IdealizedModel
+from ._model.idealized import FeatureMap, IdealizedModel
 from ._utils.arrays import Array
 from ._utils.blas import serial_blas
 from ._utils.memory import require_memory
 from ._utils.runtime import thread_count
 
+# The keys that `kernel_params` may have for each named kernel.
 _KERNEL_PARAMS = {
     "linear": set(),
     "precomputed": set(),
@@ -183,14 +183,12 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         return self
 
     def _config(self) -> PairConfig:
-        own: dict[str, Any] = {
-            "kernel_params": self.kernel_params or {},
-            "threads": thread_count(self.n_jobs),
-        }
-        names = (field.name for field in fields(PairConfig) if field.name not in own)
-        return PairConfig(**{name: getattr(self, name) for name in names}, **own)
+        values: dict[str, Any] = self.get_params(deep=False)
+        values.update(kernel_params=self.kernel_params or {}, threads=thread_count(self.n_jobs))
+        return PairConfig(**{field.name: values[field.name] for field in fields(PairConfig)})
 
     def _read_labels(self, X: Any, y: Any) -> tuple[Array, Array]:
+        """Return the checked rows, and an integer for each row's class."""
         if y is None:
             raise ValueError(
                 "fit requires y to be passed, or pairs as similar= and dissimilar=, but got neither."
@@ -202,6 +200,7 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         return data.X, data.labels.codes
 
     def _check_against(self, X: Array) -> None:
+        """Raise if the kernel, its parameters or `n_components` do not suit these training rows."""
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(f"A precomputed kernel must be a square matrix; X has shape {X.shape}.")
         if not callable(self.kernel):
@@ -209,9 +208,11 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
             for name in set(self.kernel_params or {}) - known:
                 takes = ", ".join(sorted(known)) or "none"
                 raise ValueError(f"kernel_params has {name!r}, but the {self.kernel} kernel takes {takes}.")
-        most, what = (X.shape[1], "feature columns") if self.kernel == "linear" else (len(X), "training rows")
-        if self.n_components is not None and self.n_components > most:
-            raise ValueError(f"n_components={self.n_components} is more than the {most} {what}.")
+        limit, what = (
+            (X.shape[1], "feature columns") if self.kernel == "linear" else (len(X), "training rows")
+        )
+        if self.n_components is not None and self.n_components > limit:
+            raise ValueError(f"n_components={self.n_components} is more than the {limit} {what}.")
 
     def _warn_about_fit(self, has_margin: bool) -> None:
         if self.dual_gap_ > self.tol:
@@ -229,6 +230,7 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
             )
 
     def _apply(self, space: FeatureMap, X: Array, dtype: Any) -> Array:
+        """Return the rows' coordinates in `space`, under this estimator's kernel."""
         with serial_blas():
             return space.apply(X, self.kernel, self.kernel_params or {}, thread_count(self.n_jobs), dtype)
 
@@ -255,6 +257,7 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         return answered(self, "_transformed_here", {"X": X})[0]
 
     def _transformed_here(self, X: Any) -> Array:
+        """Transform rows in this process. For Dask input, `answered` calls it on each partition."""
         rows, _ = read_rows(self, X, None, reset=False)
         return self._apply(self._model.factor()[0], rows, rows.dtype)
 
@@ -275,9 +278,8 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         check_is_fitted(self)
         require_stable_order(X, Y)
         tables = [read_rows(self, table, None, reset=False)[0] for table in ([X] if Y is None else [X, Y])]
-        require_memory(
-            8.0 * len(tables[0]) * len(tables[-1]), "The kernel matrix", "Pass fewer rows at a time"
-        )
+        n_entries = len(tables[0]) * len(tables[-1])
+        require_memory(8.0 * n_entries, "The kernel matrix", "Pass fewer rows at a time")
         factor, signs = self._model.factor()
         mapped = [self._apply(factor, rows, np.float64) for rows in tables]
         return (mapped[0] * signs) @ mapped[-1].T

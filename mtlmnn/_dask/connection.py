@@ -1,4 +1,8 @@
-"""One fit's use of a Dask client: waits that notice dead workers, and leaving nothing behind."""
+"""One fit's use of a Dask client.
+
+Left to itself, Dask waits for ever for a task that is tied to a dead or paused worker. Every wait here looks
+up from time to time and raises instead. docs/clusters.md lists what happens on each kind of failure.
+"""
 
 import asyncio
 import gc
@@ -16,13 +20,15 @@ from distributed import Actor, Client, Future, KilledWorker
 from .._utils import runtime
 from .collections import delayed_call
 
-# How often a wait looks for dead workers. It adds nothing to a call that succeeds.
-_POLL_SECONDS = 0.25
-_FORK_SECONDS = 3
-_PULSE_SECONDS = 0.5
-_LARGE_REQUEST_BYTES = 4 << 20
-# How long a paused worker is waited for: if others could take its share, and if all are paused.
-_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5.0, 300
+# These three times were chosen by judgement. None of them slows down a call that succeeds.
+# How often a wait checks on the workers, and a fit shows the scheduler that it is not idle.
+_POLL_SECONDS = 0.5
+# How long to wait for what should answer at once: a paused worker whose share others could take, or the
+# scheduler after a fork.
+_PATIENCE_SECONDS = 5.0
+# How long to wait if all workers are paused.
+_MAX_PAUSE_SECONDS = 300
+
 _TIMEOUTS = (TimeoutError, asyncio.TimeoutError)  # one class from Python 3.11 on
 _configuring = threading.Lock()  # Dask has one configuration for all threads
 
@@ -32,21 +38,23 @@ class WorkerLost(ConnectionError):
 
 
 class WorkerPaused(WorkerLost):
-    """One that has been given work does not begin it."""
+    """A worker that has been given work does not begin it, as when its memory is nearly full."""
 
 
-def _again(result: Any) -> Any:
-    """Gives a cancelled result a new key."""
+def _identity(result: Any) -> Any:
+    """Return the argument. As a task, this gives a cancelled result a new key."""
     return result
 
 
 class Connection:
+    """Runs tasks and actors on a client's cluster, and keeps track of them so that `close` leaves nothing."""
+
     def __init__(self, client: Client) -> None:
         if not isinstance(client, Client):
             raise TypeError(f"client must be a distributed.Client or None, got {client!r}.")
         if runtime.was_forked():
             try:
-                client.sync(asyncio.sleep, 0, callback_timeout=_FORK_SECONDS)
+                client.sync(asyncio.sleep, 0, callback_timeout=_PATIENCE_SECONDS)
             except _TIMEOUTS:
                 raise ConnectionError(
                     "A Dask client does not survive a fork. Make a new one in the child process."
@@ -58,24 +66,25 @@ class Connection:
         self._actors: list[Future] = []
         # The scheduler may list a dead worker for a while yet.
         self._unreachable: set[str] = set()
-        self._given_work: set[str] = set()
-        self._patience = _PAUSE_SECONDS
+        self._given_work: set[str] = set()  # the workers whose pause could hold up a wait
+        self._patience = _PATIENCE_SECONDS
         self._closed = threading.Event()
-        self._pulse = threading.Thread(target=self._keep_scheduler_awake, daemon=True)
-        self._pulse.start()
+        self._keep_alive = threading.Thread(target=self._keep_scheduler_awake, daemon=True)
+        self._keep_alive.start()
 
     def _keep_scheduler_awake(self) -> None:
-        """Its `idle_timeout` counts tasks, and neither actors' calls nor the client's own work are any."""
-        while not self._closed.wait(_PULSE_SECONDS):
+        """Submit empty tasks, since the scheduler's `idle_timeout` does not count calls to actors."""
+        while not self._closed.wait(_POLL_SECONDS):
             with suppress(Exception):  # the fit itself reports a scheduler that is gone
                 _kept_until_the_next = self._client.submit(int, pure=False)
 
     def close(self) -> None:
+        """Release everything on the cluster. The client itself stays open."""
         self._closed.set()
         self.release()
-        self._pulse.join()
+        self._keep_alive.join()
 
-    def _release(self, futures: list[Future]) -> None:
+    def _cancel(self, futures: list[Future]) -> None:
         # The scheduler drops a client that cancels a key twice while other tasks still depend on it.
         futures = [future for future in futures if not future.cancelled()]
         if futures and self._client.status == "running":
@@ -83,12 +92,16 @@ class Connection:
                 self._client.cancel(futures)
 
     def release(self) -> None:
-        """Waiting for the garbage collector would not do: a traceback keeps futures alive."""
-        self._release([*self._futures, *self._actors])
+        """Cancel all tasks and actors so far.
+
+        Leaving that to the garbage collector would not do, because a traceback keeps futures alive.
+        """
+        self._cancel([*self._futures, *self._actors])
         self._futures.clear()
         self._actors, self._given_work = [], set()
 
     def _live_workers(self) -> set[str]:
+        """Return the addresses of the running and the paused workers, or raise if there are none."""
         self._require_scheduler()
         if not (live := self._client.nthreads().keys() - self._unreachable):
             raise ConnectionError(
@@ -102,15 +115,15 @@ class Connection:
         return {address: running[address] for address in sorted(live & running.keys())}
 
     def workers(self) -> dict[str, int]:
-        """The number of threads of each worker that takes tasks, by address. A paused one does not."""
+        """Return each running worker's number of threads, by address. If all are paused, wait for one."""
         if running := self._running_workers():
             return running
         logging.getLogger("mtlmnn").warning("All Dask workers are paused. Waiting for one to go on.")
-        deadline = time.monotonic() + _LONGEST_PAUSE_SECONDS
+        deadline = time.monotonic() + _MAX_PAUSE_SECONDS
         while not (running := self._running_workers()):
             if time.monotonic() > deadline:
                 raise ConnectionError(
-                    f"All Dask workers have been paused for {_LONGEST_PAUSE_SECONDS} seconds, as they are "
+                    f"All Dask workers have been paused for {_MAX_PAUSE_SECONDS} seconds, as they are "
                     "when they lack memory. Free some, or give them more."
                 )
             time.sleep(_POLL_SECONDS)
@@ -121,7 +134,10 @@ class Connection:
             raise ConnectionError("The Dask client is closed, or has lost its scheduler.")
 
     def start(self, delayed: Sequence[Any]) -> list[Future]:
-        """Their keys must be this fit's own, since `release` cancels them."""
+        """Start computing delayed values, and return their futures.
+
+        Their keys must be unique to this fit, since `release` cancels them.
+        """
         self._given_work = set(self.workers())
         # Dask would advise scattering a model, but scattered data dies with its worker.
         with _configuring, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
@@ -130,7 +146,7 @@ class Connection:
         return futures
 
     def results(self, delayed: Sequence[Any]) -> Iterator[Any]:
-        """Computes delayed values all at once, and brings them here in their order."""
+        """Compute delayed values all at once, and yield them in their order."""
         futures = dict(enumerate(self.start(delayed)))
         for number in range(len(delayed)):
             while not futures[number].done():
@@ -138,9 +154,9 @@ class Connection:
                     self._wait(futures[number])
                 except WorkerPaused as error:
                     logging.getLogger("mtlmnn").warning("%s The others take its partitions.", error)
-                    unfinished = [own for own, future in futures.items() if not future.done()]
-                    self._release([futures[own] for own in unfinished])
-                    again = self.start([delayed_call(_again, delayed[own]) for own in unfinished])
+                    unfinished = [place for place, future in futures.items() if not future.done()]
+                    self._cancel([futures[place] for place in unfinished])
+                    again = self.start([delayed_call(_identity, delayed[place]) for place in unfinished])
                     futures.update(zip(unfinished, again, strict=True))
             yield self._result(futures.pop(number))
 
@@ -154,8 +170,8 @@ class Connection:
             ) from error
 
     def _wait(self, future: Future, needed: str | None = None) -> None:
-        # Dask itself would wait for ever for a worker to come back, or to go on with the tasks that it has.
-        all_running = time.monotonic()
+        """Wait for a future, unless the worker `needed` dies, or one that has work stays paused."""
+        last_all_running = time.monotonic()
         while not future.done():
             try:
                 future.exception(_POLL_SECONDS)
@@ -164,23 +180,24 @@ class Connection:
                 if needed is not None and needed not in live:
                     raise WorkerLost(f"Dask worker {needed} has died.") from None
                 if not (paused := (self._given_work & live).difference(running)):
-                    all_running = time.monotonic()
-                elif time.monotonic() > all_running + self._patience:
+                    last_all_running = time.monotonic()
+                elif time.monotonic() > last_all_running + self._patience:
                     self._patience *= 2  # or frequent pauses could keep long tasks from ever ending
                     raise WorkerPaused(f"Dask worker {min(paused)} is paused.") from None
             self._require_scheduler()
 
     def place(self, kind: type, arguments: dict[str, tuple[Any, ...]]) -> dict[str, Future]:
-        """Makes an actor on each of these workers."""
+        """Start the actor `kind(*arguments[address])` on each worker. Return the futures, by address."""
         futures = {
-            address: self._client.submit(kind, *own, actor=True, workers=[address], pure=False)
-            for address, own in arguments.items()
+            address: self._client.submit(kind, *values, actor=True, workers=[address], pure=False)
+            for address, values in arguments.items()
         }
         self._actors += futures.values()
         self._given_work.update(futures)
         return futures
 
     def actor(self, kind: type, address: str, future: Future) -> Actor:
+        """Wait for an actor that `place` has started, and return the handle to call it by."""
         self._wait(future, address)
         if future.status in ("error", "cancelled"):
             self._result(future)
@@ -189,9 +206,13 @@ class Connection:
             return Actor(kind, address, future.key)
 
     def ask(self, requests: Sequence[tuple[str, Future, Actor, bytes]]) -> list[bytes]:
-        """Has each actor `answer` its request, all at once."""
-        if sum(len(request) for *_, request in requests) > _LARGE_REQUEST_BYTES:
-            gc.collect(1)  # Dask leaves each earlier request in a cycle, and they would pile up
+        """Have each actor `answer` its request, all at once, and return the replies in the same order.
+
+        Each request comes after its worker's address, and the actor's future and handle.
+        """
+        # Dask leaves each request in a reference cycle, so requests of some megabytes would pile up.
+        if sum(len(request) for *_, request in requests) > 4 << 20:
+            gc.collect(1)
         replies = []
         for address, _, actor, request in requests:
             try:
@@ -204,6 +225,7 @@ class Connection:
         ]
 
     def _reply(self, address: str, future: Future, reply: Any) -> bytes:
+        """Wait for an actor's reply. Actors return their errors, so an exception means a lost worker."""
         while True:
             answered = reply.done()
             try:
@@ -214,5 +236,6 @@ class Connection:
                 self._require_scheduler()
 
     def _lost(self, address: str) -> WorkerLost:
+        """Give a worker no more work, and return the error to raise."""
         self._unreachable.add(address)
         return WorkerLost(f"Dask worker {address} has died.")

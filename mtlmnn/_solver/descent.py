@@ -1,4 +1,4 @@
-"""Descent on the blocks' factors for one choice of targets, with the schedule that steers it."""
+"""Descent for one choice of targets, its schedule, and the parts of the lower bound that both solvers use."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,66 +9,66 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from .._utils.arrays import Array
-from .basis import NULL, damped
-from .blocks import Coverage
+from .blocks import NULL_SHARE, Coverage, damp
 from .lbfgs import Lbfgs
 
-_FIRST_STEPS = 8
+# The most steps in a round. Chosen by judgement.
 _MAX_STEPS = 400
-# Short rounds move slowly along near-constant directions, where the optimum fits noise. A loose fit ends
-# before rounds grow past this length; a tight one then takes all directions at full speed.
-_CAUTIOUS_STEPS = 30
-# Below this gap, or on a stall, float32's noise would hide progress.
+# While rounds have at most so many steps, the preconditioner is damped. Steps then move slowly along nearly
+# constant directions, where the optimum fits noise. A fit with a loose `tol` ends before rounds grow longer,
+# and a tight one goes on at full speed. Tuned together with the default penalties, on many data sets.
+_MAX_DAMPED_STEPS = 30
+# Below this gap the loss is computed in float64. It is a limit of float32, whose noise would hide progress.
 _PRECISE_GAP = 3e-4
-_LEAST_SMOOTHING = 1e-12
-_GROWN_SHARE = 0.1
+# The preconditioner takes each row of a factor to have at least this share of the squared norm that it has
+# in the largest block. Chosen by judgement, so that fits of many tiny tasks do not diverge.
+_MIN_ROW_SHARE = 0.1
 
-Factors = TypeVar("Factors")
+FactorsT = TypeVar("FactorsT")
 
 
 @dataclass
 class Schedule:
-    """All that a fit needs, beside its factors and targets, to go on where it stopped."""
+    """How the next round takes its steps. Checkpoints store these fields by name."""
 
-    smoothing: float = 0.25
-    steps: int = _FIRST_STEPS
-    precise: bool = False
-    every: int = 1  # one in so many rows stands for all as an impostor
+    smoothing: float = 0.25  # the width over which the hinge's corner is rounded
+    steps: int = 8
+    precise: bool = False  # whether the loss is computed in float64 rather than float32
+    every: int = 1  # only one row in so many can be an impostor, and it counts so many times
 
     @classmethod
     def near_optimum(cls) -> "Schedule":
-        """For a start from a like problem's answer, where one round may be enough."""
+        """Return the schedule for a warm start, where one round may be enough."""
         return cls(smoothing=0.2, steps=10)
 
 
 class ObjectiveValues(NamedTuple):
-    """The objective in float64, with the true hinge, the smoothed one, and multipliers times violations."""
+    """The objective in float64, with three versions of each triple's term, and a way to bound its minimum.
 
-    value: float
-    smooth: float
-    lagrangian: float
-    # From those multipliers. It takes the bound that would be enough to steer by, and the least that is of
-    # use as a proof. Below that one it may give an estimate from above, and then says False.
+    `bound(wanted, min_useful)` returns a lower bound, and True. It stops improving the bound at `wanted`. If
+    a cheap estimate shows that the bound is below `min_useful`, it may return that estimate, and False.
+    """
+
+    value: float  # with the true hinge
+    smooth: float  # with the smoothed hinge
+    lagrangian: float  # with the smoothed hinge's slope times the violation of the margin
     bound: Callable[[float, float], tuple[float, bool]]
 
 
-def row_scales(
-    scatter: Array, weight: float, sizes: Array, largest: Array | float, schedule: Schedule
-) -> Array:
-    """What brings a factor's rows to like curvature. `sizes` are their squares, and may reach `largest`."""
-    curvature = scatter + 4 * weight * sizes
-    cautious = damped(curvature, 1)
-    if schedule.steps <= _CAUTIOUS_STEPS:
-        return cautious**-0.5
-    least = 0 if weight else NULL * curvature.max()
-    # A small task has no scatter in some directions, and its block may have shrunk to nothing there.
-    # That row seems flat, but is steep as soon as it grows towards the size of the other blocks.
-    curvature = np.maximum(curvature, np.minimum(4 * weight * _GROWN_SHARE * largest, cautious))
-    return np.where(curvature > least, curvature, cautious) ** -0.5
+class Descent(ABC, Generic[FactorsT]):
+    """Runs L-BFGS on the free blocks' factors, bounds the optimum, and adapts the schedule to the gap.
 
+    L-BFGS sees one vector `_x`, which holds the factors with each row divided by its `_row_scales`.
 
-class Descent(ABC, Generic[Factors]):
-    """Writes each free block as B B' and runs L-BFGS on the rows of B, scaled to like curvature."""
+    Attributes
+    ----------
+    bound : float
+        The best lower bound proven for these targets.
+    skipped_bound : bool
+        Whether the last `certify` only estimated its bound.
+    evaluations : int
+        The number of passes over the working set.
+    """
 
     _x: Array
     _lbfgs: Lbfgs
@@ -76,93 +76,166 @@ class Descent(ABC, Generic[Factors]):
     def __init__(self, schedule: Schedule, push_weight: float) -> None:
         self.schedule, self._push_weight = schedule, push_weight
         self.evaluations = 0
-        self.bound, self.owes_a_bound = 0.0, False
-        self._gaps: list[float] = []
-        self._smooth_value = math.inf
-        self._stalled_at = self._step_gap = 0.0
+        self.bound, self.skipped_bound = 0.0, False
+        self._gaps: list[float] = []  # of the rounds since the last stall
+        self._last_value = math.inf  # the smoothed objective at the last step
+        self._stalled_gap = self._step_gap = 0.0  # for `_add_directions`
 
     @property
     @abstractmethod
-    def factors(self) -> Factors: ...
+    def factors(self) -> FactorsT:
+        """The current factors, as new arrays."""
 
     @abstractmethod
-    def restart(self, factors: Factors) -> None: ...
+    def restart(self, factors: FactorsT) -> None:
+        """Go on from these factors, with a new preconditioner and an empty L-BFGS memory."""
 
     @abstractmethod
-    def refresh(self, complete: bool = False) -> Coverage: ...
+    def refresh(self, complete: bool = False) -> Coverage:
+        """Renew the working set under the current factors, as `WorkingSet.refresh` does."""
 
     @abstractmethod
-    def _value_and_gradient(self, x: Array) -> tuple[float, Array]: ...
+    def _value_and_gradient(self, x: Array) -> tuple[float, Array]:
+        """Return the smoothed objective over the working set, and its gradient by `x`."""
 
     @abstractmethod
-    def _examine(self) -> ObjectiveValues: ...
+    def _objective_values(self) -> ObjectiveValues:
+        """Evaluate the current factors over the working set."""
 
     @abstractmethod
-    def _prepare_steps(self, stalled_at: float, step_gap: float) -> None:
-        """May add directions. `step_gap` is what steps could close, and `stalled_at` what they fail to."""
+    def _add_directions(self, stalled_gap: float, step_gap: float) -> None:
+        """Give the factors directions that they lack, if that lowers the objective.
 
-    def step(self, most: int = _MAX_STEPS) -> None:
-        """One round's steps on the working set."""
+        `step_gap` is the part of the last proven gap that steps could close. `stalled_gap` is the same if
+        several rounds have failed to close it, and otherwise 0.
+        """
+
+    def step(self, max_steps: int = _MAX_STEPS) -> None:
+        """Take one round's steps on the working set."""
 
         def evaluate(x: Array) -> tuple[float, Array]:
-            self._smooth_value, gradient = self._value_and_gradient(x)
-            return self._smooth_value, gradient
+            self._last_value, gradient = self._value_and_gradient(x)
+            return self._last_value, gradient
 
-        self._prepare_steps(self._stalled_at, self._step_gap)
-        self._stalled_at = self._step_gap = 0.0
-        noise = 1e-13 if self.schedule.precise else 1e-6
+        self._add_directions(self._stalled_gap, self._step_gap)
+        self._stalled_gap = self._step_gap = 0.0
+        n_steps, noise = min(self.schedule.steps, max_steps), 1e-13 if self.schedule.precise else 1e-6
         with np.errstate(all="ignore"):  # a trial step that overflows is shortened, or given up
-            self._x, finished = self._lbfgs.minimise(evaluate, self._x, min(self.schedule.steps, most), noise)
-        self.schedule.precise |= not finished
+            self._x, succeeded = self._lbfgs.minimise(evaluate, self._x, n_steps, noise)
+        self.schedule.precise |= not succeeded
 
     def certify(self, tol: float, to_prove: float = 0, final: bool = False) -> float:
-        """Raises `bound`, sets the next round's schedule, and returns the objective over the working set.
+        """Raise `bound`, set the next round's schedule, and return the objective over the working set.
 
-        The bound is for that objective, or for a greater one `to_prove`. Unless it is the `final` one, it may
-        be left out where it could not end the fit.
+        The bound aims to come within `tol` of that objective, or of a greater one `to_prove`. Unless it is
+        the `final` one, a costly bound may be skipped when it could not end the fit.
         """
-        exam = self._examine()
-        if not math.isfinite(value := exam.value):
+        value, smooth, lagrangian, find_bound = self._objective_values()
+        if not math.isfinite(value):
             raise ValueError(
                 "The objective overflows. Bring X and the weights nearer to 1, or set scale='auto'."
             )
         unit = max(value, self._push_weight)
-        # The gap comes from smoothing the hinge and from too few steps, and the Lagrangian parts the two.
-        smoothing_gap = value - exam.lagrangian
-        # If smoothing alone rules out stopping, a rough bound is enough to steer by.
+        # The Lagrangian splits the gap in two: the part above it is due to smoothing the hinge, and the part
+        # below it to too few steps.
+        smoothing_gap = value - lagrangian
+        # If smoothing alone rules out stopping, a rough bound is enough to adapt the schedule by.
         wanted = value - (tol * unit if smoothing_gap < tol * unit else 1.5 * smoothing_gap)
-        bound, proven = exam.bound(
-            max(wanted, (1 - tol) * to_prove), -math.inf if final else value - tol * unit
-        )
-        self.bound = max(self.bound, bound) if proven else self.bound
-        step_gap = max(exam.lagrangian - bound, 0) / unit
-        self._step_gap, self.owes_a_bound = step_gap if proven else 0, not proven
-        late = max(exam.smooth - self._smooth_value, 0)
-        self._adapt(smoothing_gap / unit, step_gap, late / unit, tol)
+        min_useful = -math.inf if final else value - tol * unit
+        bound, proven = find_bound(max(wanted, (1 - tol) * to_prove), min_useful)
+        step_gap = max(lagrangian - bound, 0) / unit
+        self.skipped_bound, self._step_gap = not proven, step_gap if proven else 0
+        if proven:
+            self.bound = max(self.bound, bound)
+        self._adapt(smoothing_gap / unit, step_gap, max(smooth - self._last_value, 0) / unit, tol)
         return value
 
     def estimate_gap(self, tol: float) -> float:
-        """As `certify` for a sample of the impostors, whose bound proves nothing. Returns its own gap."""
+        """Like `certify` on a sample of the impostors, but return the sample's gap and leave `bound` be."""
         proven, self.bound = self.bound, 0.0
         value = self.certify(tol)
         self.bound, gap = proven, (value - self.bound) / max(value, self._push_weight)
         self._gaps.clear()
         return gap
 
-    def _adapt(self, smoothing_gap: float, step_gap: float, late: float, tol: float) -> None:
+    def _adapt(self, smoothing_gap: float, step_gap: float, new_loss: float, tol: float) -> None:
+        """Set the next round's schedule. `new_loss` is what the last search added to the objective."""
         schedule, gap = self.schedule, smoothing_gap + step_gap
+        # A sharper hinge slows descent down, so it is sharpened only when smoothing causes much of the gap.
         if smoothing_gap > 0.5 * step_gap and smoothing_gap > 0.4 * tol:
             wanted = max(0.4 * tol, 0.25 * step_gap) / smoothing_gap
             shrink = min(max(math.sqrt(wanted), 0.3), 0.7)
-            schedule.smoothing = max(schedule.smoothing * shrink, _LEAST_SMOOTHING)
-        if late < 0.1 * gap:
-            was_cautious = schedule.steps <= _CAUTIOUS_STEPS
+            schedule.smoothing = max(schedule.smoothing * shrink, 1e-12)  # the kernels divide by it
+        # If the search found little that was new, the working set is good for a longer round.
+        if new_loss < 0.1 * gap:
+            was_damped = schedule.steps <= _MAX_DAMPED_STEPS
             schedule.steps = min(math.ceil(1.5 * schedule.steps), _MAX_STEPS)
-            if was_cautious and schedule.steps > _CAUTIOUS_STEPS:
+            if was_damped and schedule.steps > _MAX_DAMPED_STEPS:
                 self.restart(self.factors)
+        # The fit has stalled if four rounds have not taken a fifth off the gap.
         self._gaps.append(gap)
         stalled = len(self._gaps) > 4 and min(self._gaps[-4:]) > 0.8 * min(self._gaps[:-4])
         schedule.precise |= bool(stalled or gap < _PRECISE_GAP)
         if stalled and step_gap > smoothing_gap:
             self._gaps.clear()
-            self._stalled_at = step_gap  # the factors stay as they were certified until the next step
+            self._stalled_gap = step_gap  # acted on at the next step, since this round reports these factors
+
+    def _row_scales(self, scatter: Array, weight: float, sq_norms: Array, largest: Array | float) -> Array:
+        """Return a block's preconditioner: for each row of its factor, one over the root of the curvature.
+
+        `scatter` is the diagonal of the block's scatter and `weight` its penalty's. `sq_norms` are those of
+        the factor's rows, which may grow to about `largest`. All arrays have the shape (d,).
+        """
+        curvature = scatter + 4 * weight * sq_norms
+        damped = damp(curvature, 1)
+        if self.schedule.steps <= _MAX_DAMPED_STEPS:
+            return damped**-0.5
+        negligible = 0 if weight else NULL_SHARE * curvature.max()
+        # A small task has no scatter in some directions, and its block may have shrunk to nothing there.
+        # That row seems flat, but is steep as soon as it grows towards the size of the other blocks.
+        curvature = np.maximum(curvature, np.minimum(4 * weight * _MIN_ROW_SHARE * largest, damped))
+        return np.where(curvature > negligible, curvature, damped) ** -0.5
+
+
+def dual_penalty(eigenvalues: Array, weight: Array | float, identity_prior: Array | bool) -> float:
+    """Return what penalised blocks add to the lower bound, given the eigenvalues of their gradients G.
+
+    That is the minimum of <G, M> plus the penalty over all semidefinite M, which docs/solver.md writes as a
+    sum of f(eigenvalue). In this form nothing cancels at large weights.
+    """
+    clipped = np.minimum(eigenvalues, 2 * weight * identity_prior)
+    return float(np.sum(clipped * (identity_prior - clipped / (4 * weight))))
+
+
+class ScaleSearch:
+    """Searches for the number s in [0, 1] by which to scale all multipliers to get the best bound.
+
+    Any such s gives a true bound, and the bound is concave in s. Each trial costs eigendecompositions, so a
+    search starts where the last one ended.
+    """
+
+    def __init__(self) -> None:
+        self._shortfall = 0.03  # 1 - s
+
+    def maximise(self, bound_at: Callable[[float], float], wanted: float, finely: bool = False) -> float:
+        """Return the best `bound_at(s)` found by moving 1 - s in factors of three, stopping at `wanted`."""
+        best = bound_at(1 - self._shortfall)
+        for factor in (1 / 3, 3.0):
+            moved = False
+            while best < wanted and 1e-12 < self._shortfall * factor < 1:
+                trial = bound_at(1 - self._shortfall * factor)
+                if trial <= best:
+                    break
+                gain, best, moved = trial - best, trial, True
+                self._shortfall *= factor
+                if gain < wanted - best:  # gains only shrink from here, so `wanted` is out of reach
+                    break
+            if moved:
+                break
+        # Where penalties are slight, the bound rises up to an edge and then plunges. Small steps get nearer.
+        for factor in (3**0.5, 3**0.25) if finely else ():
+            for shortfall in (self._shortfall / factor, self._shortfall * factor):
+                if best < wanted and shortfall < 1 and (trial := bound_at(1 - shortfall)) > best:
+                    best, self._shortfall = trial, shortfall
+                    break
+        return best

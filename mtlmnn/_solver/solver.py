@@ -1,8 +1,8 @@
-"""Rounds of descent and new searches, until the gap is proven."""
+"""The rounds of a fit: descent and new searches by turns, until the gap is proven to be small."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Protocol
 
@@ -12,13 +12,17 @@ from .._utils.arrays import Array
 from .blocks import Block, Coverage
 from .descent import Descent, Schedule
 
-# A sample has served once its own gap is this small, or after so many rounds with the last targets.
-_SAMPLE_GAP, _MOST_SAMPLE_ROUNDS = 0.15, 4
-_STEPS_FOR_A_BOUND, _TRIES_FOR_A_BOUND = 6, 3
+# Rounds on a sample of the impostors end once the sample's own gap is this small, or after so many rounds
+# with the last targets. Both were chosen by judgement.
+_SAMPLE_GAP = 0.15
+_MAX_SAMPLE_ROUNDS = 4
 
 
 class Coordinates(Protocol):
-    """How the blocks' coordinates relate to the shards' columns. The solver knows no more of units."""
+    """The linear map from the shards' columns to the `size` coordinates in which blocks are penalised.
+
+    It multiplies the columns by `column_scale`, and then applies `projection` if there is one.
+    """
 
     @property
     def column_scale(self) -> Array: ...
@@ -26,13 +30,20 @@ class Coordinates(Protocol):
     def projection(self) -> Array | None: ...
     @property
     def size(self) -> int: ...
-    def factor_inside(self, maps: Array) -> Array: ...
-    def map_on_columns(self, maps: Array) -> Array: ...
-    def scatter_inside(self, scatter: Array) -> Array: ...
+    def factor_inside(self, maps: Array) -> Array:
+        """Turn maps on the columns, (..., rank, n_columns), into factors, (..., size, rank)."""
+
+    def map_on_columns(self, maps: Array) -> Array:
+        """Turn maps on the coordinates, (..., rank, size), into maps on the columns."""
+
+    def scatter_inside(self, scatter: Array) -> Array:
+        """Turn a scatter of the columns into one of the coordinates, (size, size)."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The estimator's parameters of these names, the number of threads, and the median size of a task."""
+
     push_weight: float
     tol: float
     max_iter: int
@@ -43,190 +54,198 @@ class Settings:
 
 @dataclass(frozen=True)
 class FirstTargets:
-    slots: list[int]  # these two are from `assign_slots`
+    """What a solver needs to know about the targets that the shards hold when it is made."""
+
+    slots: list[int]  # this and the next are the result of `assign_slots`
     slot_blocks: list[tuple[int, ...]]
-    maps: Array | None  # what they were chosen under
-    retargets: int  # how many choices they stand for
-    scatter: Array | None  # over all slots, in the shards' columns; None if there are too many of those
+    maps: Array | None  # each slot's linear map that they were chosen under; None for the identity
+    retargets: int  # how many of the fit's `retarget` new choices they count as
+    scatter: Array | None  # their scatter in the shards' columns; None if that would be too large
 
 
 @dataclass(frozen=True)
 class Round:
-    """A fit after one round. The objective is infinite if the round did not see every impostor."""
+    """The state of a fit after a round. The objective and gap are infinite if the round proved nothing."""
 
     number: int
     objective: float
     lower_bound: float
     gap: float
-    evaluations: int
+    evaluations: int  # of the loss, since the solver was made
     coverage: Coverage
-    retargets: int
+    retargets: int  # how often the targets have been chosen anew
     schedule: Schedule
-    factors: Any = field(repr=False)  # of the free blocks, in the solver's basis
+    factors: Any = field(repr=False)  # in the solver's own form and basis
     target_maps: Any = field(repr=False)  # what the targets were chosen under
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """What it takes to go on from a round. Its maps are on the shards' columns, so any basis will do."""
+    """What a checkpoint stores of a round. It does not depend on the basis that the solver works in.
+
+    `maps` has a matrix L on the shards' columns for each block, which is L'L. For square factors that is one
+    array for the free blocks, and `floors` is None. For thin factors it is a list for all blocks.
+    """
 
     number: int
     retargets: int
     schedule: dict[str, Any]
-    maps: Any  # an L for each free block, which is L'L: a stack, or for thin factors a list of all blocks'
+    maps: Any
     target_maps: Any  # None while the targets are the first ones
-    floors: tuple[float, float] | None = None  # of those two, if they are thin
+    floors: tuple[float, float] | None = None  # the shared block's, in `maps` and in `target_maps`
 
     def converted(self, convert: Callable[[Array], Array]) -> "Snapshot":
-        def each(maps: Any) -> Any:
-            return (
-                None if maps is None else convert(maps) if self.floors is None else list(map(convert, maps))
-            )
+        """Return a copy with `convert` applied to each array of maps."""
 
-        return replace(self, maps=each(self.maps), target_maps=each(self.target_maps))
+        def convert_all(maps: Any) -> Any:
+            if maps is None:
+                return None
+            return convert(maps) if self.floors is None else list(map(convert, maps))
+
+        return replace(self, maps=convert_all(self.maps), target_maps=convert_all(self.target_maps))
 
 
 class Solver(ABC):
-    """The rounds of a fit, whatever form its blocks have. Their factors refer to some `Coordinates`."""
+    """Runs the rounds of a fit. A subclass sets up `_descent` for its form of factors, and converts them."""
 
     best: Round | None = None  # the round with the least objective so far, with the best gap known for it
-    _blocks: list[Block]
     _descent: Descent[Any]
 
     def __init__(self, settings: Settings, retargets: int, target_maps: Any) -> None:
         self._settings, self._retargets, self._target_maps = settings, retargets, target_maps
-        self._evaluations = 0
-        self._searched = False  # whether the working set suits the current factors
+        self._past_evaluations = 0  # by the descents for earlier targets
 
     @abstractmethod
     def solved_blocks(self, state: Round) -> list[Block]:
-        """Every block with its factor, in the coordinates that the solver was given."""
+        """Return every block with its factor after a round, in the solver's `Coordinates`."""
 
     @abstractmethod
-    def _set_blocks(self, blocks: Sequence[Block]) -> None: ...
+    def _current_maps(self) -> Any:
+        """Return the current metric in the form that `_choose_targets` takes."""
 
     @abstractmethod
-    def _present_maps(self) -> Any:
-        """What targets would now be chosen under."""
+    def _choose_targets(self, maps: Any, factors: Any, schedule: Schedule) -> Descent[Any]:
+        """Give the shards their targets under `maps`, and return a descent for those from `factors`."""
 
     @abstractmethod
-    def _choose_targets(self, maps: Any, factors: Any, schedule: Schedule) -> None: ...
+    def _export_maps(self, factors: Any, target_maps: Any) -> tuple[Any, Any, Any]:
+        """Return a snapshot's `maps`, `target_maps` and `floors`."""
 
     @abstractmethod
-    def _with_maps(self, snapshot: Snapshot, state: Round) -> Snapshot: ...
+    def _import_maps(self, snapshot: Snapshot) -> tuple[Any, Any]:
+        """Return a round's `factors` and `target_maps`."""
 
-    @abstractmethod
-    def _maps_of(self, snapshot: Snapshot) -> tuple[Any, Any]:
-        """Its factors, and what its targets were chosen under."""
+    def rounds(self, done: int = 0) -> Iterator[Round]:
+        """Yield each round after the first `done`, until the gap is within `tol` or `max_iter` is reached."""
+        settings = self._settings
+        self._descent.refresh()
+        for number in range(done + 1, settings.max_iter + 1):
+            self._descent.step()
+            if self._retargets < settings.retarget:
+                self._retarget(self._retargets + 1)
+            state = self._search_and_prove(number)
+            if self.best is None or state.objective <= self.best.objective:
+                self.best = state
+            self.best = self._with_gap(self.best)
+            yield state
+            if self.best.gap <= settings.tol:
+                return
 
-    def reweigh(self, weights: Sequence[float]) -> None:
-        """Goes on from the best round under other weights, with the same targets and working set."""
-        assert self.best is not None
-        blocks = zip(self.solved_blocks(self.best), weights, strict=True)
-        self._set_blocks([replace(block, weight=weight) for block, weight in blocks])
-        self._searched, self.best = True, None
-
-    def _retarget(self) -> None:
-        self._choose_targets(self._present_maps(), self._descent.factors, self._descent.schedule)
-        self._retargets += 1
-
-    def _round(self, number: int, objective: float, coverage: Coverage) -> Round:
-        descent = self._descent
-        unscaled = Round(
-            number,
-            objective if coverage.complete else math.inf,
-            descent.bound,
-            math.inf,
-            self._evaluations + descent.evaluations,
-            coverage,
-            self._retargets,
-            replace(descent.schedule),
-            descent.factors,
-            self._target_maps,
-        )
-        return self._with_bound(unscaled, descent.bound)
-
-    def _with_bound(self, state: Round, bound: float) -> Round:
-        if math.isinf(state.objective):
-            return state
-        gap = max(state.objective - bound, 0) / max(state.objective, self._settings.push_weight)
-        return replace(state, lower_bound=min(bound, state.objective), gap=gap)
-
-    def snapshot(self, state: Round) -> Snapshot:
-        schedule = {name: np.asarray(own).item() for name, own in asdict(state.schedule).items()}
-        return self._with_maps(Snapshot(state.number, int(state.retargets), schedule, None, None), state)
-
-    def restored(self, snapshot: Snapshot) -> Round:
-        """A round to `resume` a new solver from. It brings no objective or bound: those are proven anew."""
-        known, (factors, target_maps) = asdict(Schedule()), self._maps_of(snapshot)
-        return replace(
-            self._round(snapshot.number, math.inf, Coverage(False, 0, False)),
-            retargets=snapshot.retargets,
-            schedule=Schedule(**{name: snapshot.schedule.get(name, own) for name, own in known.items()}),
-            factors=factors,
-            target_maps=target_maps if snapshot.retargets else self._target_maps,
-        )
+    def finish(self, state: Round) -> Round:
+        """Return `state` with its true objective and best known gap. The shards then hold its targets."""
+        if state.retargets != self._retargets or math.isinf(state.objective) or self._descent.skipped_bound:
+            self.resume(replace(state, schedule=replace(state.schedule, every=1)))
+            coverage = self._descent.refresh(complete=True)
+            return self._record(state.number, self._descent.certify(self._settings.tol, final=True), coverage)
+        return self._with_gap(state)
 
     def resume(self, state: Round) -> None:
-        """Goes back to a round of this fit, or of the same fit in an earlier process."""
+        """Go back to a round of this fit, or to one that `restored` has made from a checkpoint."""
         if state.retargets != self._retargets:
-            self._choose_targets(state.target_maps, state.factors, replace(state.schedule))
-            self._retargets = state.retargets
+            self._replace_descent(state.retargets, state.target_maps, state.factors, replace(state.schedule))
         else:
             self._descent.restart(state.factors)
             self._descent.schedule = replace(state.schedule)
         self._descent.bound = max(self._descent.bound, state.lower_bound)
 
-    def rounds(self, done: int = 0) -> Iterator[Round]:
-        """Yields each round after the first `done`, until the gap is proven or `max_iter` is reached."""
-        settings = self._settings
-        if not self._searched:
-            self._descent.refresh()
-        for number in range(done + 1, settings.max_iter + 1):
-            self._descent.step()
-            if self._retargets < settings.retarget:
-                self._retarget()
-            state = self._search_and_prove(number)
-            if self.best is None or state.objective <= self.best.objective:
-                self.best = state
-            self.best = self._with_bound(self.best, self._descent.bound)
-            yield state
-            if self.best.gap <= settings.tol:
-                return
+    def snapshot(self, state: Round) -> Snapshot:
+        """Return what a checkpoint needs to store of a round."""
+        schedule = {name: np.asarray(value).item() for name, value in asdict(state.schedule).items()}
+        maps = self._export_maps(state.factors, state.target_maps if state.retargets else None)
+        return Snapshot(state.number, int(state.retargets), schedule, *maps)
+
+    def restored(self, snapshot: Snapshot) -> Round:
+        """Return a round to `resume` a new solver from. Its objective and bound have to be proven anew."""
+        factors, target_maps = self._import_maps(snapshot)
+        # Another release may have stored more or fewer of the schedule's fields.
+        known = snapshot.schedule.keys() & asdict(Schedule())
+        return replace(
+            self._record(snapshot.number, math.inf, Coverage(False, 0, False)),
+            retargets=snapshot.retargets,
+            schedule=Schedule(**{name: snapshot.schedule[name] for name in known}),
+            factors=factors,
+            target_maps=target_maps if snapshot.retargets else self._target_maps,
+        )
+
+    def _retarget(self, retargets: int) -> None:
+        """Choose the targets under the current metric, and count that as choice number `retargets`."""
+        self._replace_descent(retargets, self._current_maps(), self._descent.factors, self._descent.schedule)
+
+    def _replace_descent(self, retargets: int, maps: Any, factors: Any, schedule: Schedule) -> None:
+        """New targets make a new objective, for which the old descent's memory and bound do not hold."""
+        self._past_evaluations += self._descent.evaluations
+        del self._descent  # first, because its L-BFGS memory is the largest thing in the solver
+        self._descent = self._choose_targets(maps, factors, schedule)
+        self._retargets, self._target_maps = retargets, maps
 
     def _search_and_prove(self, number: int) -> Round:
-        descent, tol = self._descent, self._settings.tol
+        """End a round: renew the working set, and compute the objective and a bound if they are of use."""
+        descent, settings, tol = self._descent, self._settings, self._settings.tol
         coverage, on_sample = descent.refresh(), descent.schedule.every > 1
-        # A bound is of use only for the last targets, and only beside the true objective.
-        last_targets = self._retargets == self._settings.retarget
+        last_targets = self._retargets == settings.retarget
         if on_sample:
-            served = last_targets and coverage.complete and descent.estimate_gap(_SAMPLE_GAP) <= _SAMPLE_GAP
-            if not served and number < self._settings.retarget + _MOST_SAMPLE_ROUNDS:
-                return self._round(number, math.inf, replace(coverage, complete=False))
+            solved = last_targets and coverage.complete and descent.estimate_gap(_SAMPLE_GAP) <= _SAMPLE_GAP
+            if not solved and number < settings.retarget + _MAX_SAMPLE_ROUNDS:
+                return self._record(number, math.inf, coverage)
             descent.schedule.every = 1
             coverage = descent.refresh()
-        proves = coverage.complete and last_targets
-        state = self._round(
-            number,
-            descent.certify(tol, final=number == self._settings.max_iter) if proves else math.inf,
-            coverage,
-        )
-        if on_sample and proves and state.gap > tol:
-            # The sample's optimum is near the whole one, but its multipliers are not. Any others give a
-            # bound too, so a few steps can prove this round without another search.
-            for _ in range(_TRIES_FOR_A_BOUND):
-                descent.step(_STEPS_FOR_A_BOUND)
+        # A bound is of use only for the last targets, and only beside the true objective.
+        if not (last_targets and coverage.complete):
+            return self._record(number, math.inf, coverage)
+        state = self._record(number, descent.certify(tol, final=number == settings.max_iter), coverage)
+        if on_sample and state.gap > tol:
+            # The sample's optimum is near the true one, but its multipliers are not. Any multipliers give a
+            # bound, so a few more steps may prove this round's objective without another search.
+            for _ in range(3):
+                descent.step(max_steps=6)
                 descent.certify(tol, state.objective)
-                # Only a near miss is worth more steps. A wide gap needs a better metric.
-                if not tol < self._with_bound(state, descent.bound).gap < 2 * tol:
+                # Only a near miss is worth another try. A wide gap needs a better metric.
+                if not tol < self._with_gap(state).gap < 2 * tol:
                     break
-            state = replace(state, evaluations=self._evaluations + descent.evaluations)
-        return self._with_bound(state, descent.bound)
+            state = self._with_gap(replace(state, evaluations=self._past_evaluations + descent.evaluations))
+        return state
 
-    def finish(self, state: Round) -> Round:
-        """`state` with its true objective and the best gap known for it. The shards then hold its targets."""
-        if state.retargets != self._retargets or math.isinf(state.objective) or self._descent.owes_a_bound:
-            self.resume(replace(state, schedule=replace(state.schedule, every=1)))
-            coverage = self._descent.refresh(complete=True)
-            return self._round(state.number, self._descent.certify(self._settings.tol, final=True), coverage)
-        return self._with_bound(state, self._descent.bound)
+    def _record(self, number: int, objective: float, coverage: Coverage) -> Round:
+        """Return the current state as a round."""
+        descent = self._descent
+        state = Round(
+            number=number,
+            objective=objective,
+            lower_bound=descent.bound,
+            gap=math.inf,
+            evaluations=self._past_evaluations + descent.evaluations,
+            coverage=coverage,
+            retargets=self._retargets,
+            schedule=replace(descent.schedule),
+            factors=descent.factors,
+            target_maps=self._target_maps,
+        )
+        return self._with_gap(state)
+
+    def _with_gap(self, state: Round) -> Round:
+        """Return `state` with the best bound so far, and the gap that follows from it."""
+        if math.isinf(state.objective):
+            return state
+        bound = min(self._descent.bound, state.objective)
+        gap = (state.objective - bound) / max(state.objective, self._settings.push_weight)
+        return replace(state, lower_bound=bound, gap=gap)

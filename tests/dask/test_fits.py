@@ -17,7 +17,7 @@ from mtlmnn._dask.connection import Connection
 
 
 def both(model, client, *arguments, **keywords):
-    return [clone(model).set_params(client=own).fit(*arguments, **keywords) for own in (client, None)]
+    return [clone(model).set_params(client=where).fit(*arguments, **keywords) for where in (client, None)]
 
 
 @pytest.mark.parametrize(
@@ -119,9 +119,11 @@ def test_a_forked_child_is_told_to_make_its_own_client(client):
         from distributed import Client
         from cluster import rows
         from mtlmnn import LMNN
+        from mtlmnn._dask import connection
 
         client = Client({client.scheduler.address!r})
         if os.fork() == 0:
+            connection._PATIENCE_SECONDS = 0.2
             try:
                 LMNN(client=client).fit(*rows()[:2])
             except ConnectionError as error:

@@ -56,8 +56,8 @@ def test_a_cluster_proves_the_local_optimum(client, calls, monkeypatch, has_floo
 def test_several_labels_and_a_new_task(client, calls):
     X, y, task = rows(90, 40)
     fits = []
-    for own in (client, None):
-        model = MultiTaskLMNN(**SETTINGS, client=own).fit(X[:60], np.c_[y, task, y > 0][:60])
+    for where in (client, None):
+        model = MultiTaskLMNN(**SETTINGS, client=where).fit(X[:60], np.c_[y, task, y > 0][:60])
         fits.append((model.objective_, model.add_task(X[60:], y[60:], task=3).objective_))
     np.testing.assert_allclose(*fits, rtol=0.03)
     assert "evaluate" not in dict(calls)

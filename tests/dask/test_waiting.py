@@ -11,6 +11,12 @@ from mtlmnn import MultiTaskLMNN, MultiTaskLMNNClassifier
 from mtlmnn._dask import connection
 
 
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(connection, "_POLL_SECONDS", 0.2)
+    monkeypatch.setattr(connection, "_PATIENCE_SECONDS", 0.3)
+
+
 def set_status(client, workers, name):
     def change(dask_worker):
         from distributed.core import Status
@@ -37,14 +43,15 @@ def paused_when_called(client, workers):
 def test_a_paused_worker_does_not_hold_the_fit_up(client, monkeypatch, when):
     X, y, task = rows()
     model, place = MultiTaskLMNN(**SETTINGS, client=client), connection.Connection.place
-    monkeypatch.setattr(connection, "_PAUSE_SECONDS", 0.3)
     with paused_when_called(client, [min(client.nthreads())]) as pause:
         if when == "before":
             pause()
         elif when == "in mid-fit":
             model.set_params(callback=lambda record: pause())
         else:
-            monkeypatch.setattr(connection.Connection, "place", lambda *own: pause() or place(*own))
+            monkeypatch.setattr(
+                connection.Connection, "place", lambda *arguments: pause() or place(*arguments)
+            )
         model.fit(da.from_array(X, 100), y, task=task)
     assert_agree(model, MultiTaskLMNN(**SETTINGS).fit(X, y, task=task))
 
@@ -67,7 +74,6 @@ def test_partitions_that_wait_on_a_paused_worker_go_to_the_others(client, monkey
 
     X, y, task = rows()
     workers, original = [min(client.nthreads())], connection.Connection.start
-    monkeypatch.setattr(connection, "_PAUSE_SECONDS", 0.3)
     monkeypatch.setattr(connection.Connection, "start", start)
     with paused_when_called(client, workers) as pause:
         model = kind(**SETTINGS, client=client).fit(da.from_array(X, 20), da.from_array(y, 20), task=task)
@@ -88,7 +94,7 @@ def test_if_all_are_paused_the_fit_waits_for_a_while(client, monkeypatch, caplog
         assert model.fit(*rows()[:2]).dual_gap_ <= model.tol
         helper.join()
         pause()
-        monkeypatch.setattr(connection, "_LONGEST_PAUSE_SECONDS", 0)
+        monkeypatch.setattr(connection, "_MAX_PAUSE_SECONDS", 0)
         with pytest.raises(ConnectionError, match=r"paused.*lack memory"):
             model.fit(*rows()[:2])
 

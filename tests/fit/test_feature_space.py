@@ -60,9 +60,9 @@ def test_the_published_form_matches_its_dual_in_kernel_values():
     pairs = np.array([[0, 2], [1, 3], [4, 6], [5, 9], [0, 1], [2, 5], [4, 7], [8, 9], [3, 10]])
     incidence = np.eye(12)[pairs[:, 0]] - np.eye(12)[pairs[:, 1]]
     products = incidence @ rbf_kernel(X) @ incidence.T
-    hessian, squares = products**2, products.diagonal()
+    hessian, sq_distances = products**2, products.diagonal()
     dual = minimize(
-        lambda w: (w @ hessian @ w / 2 - w @ squares, hessian @ w - squares),
+        lambda w: (w @ hessian @ w / 2 - w @ sq_distances, hessian @ w - sq_distances),
         np.zeros(9),
         jac=True,
         bounds=[(-2 / 4, 0)] * 4 + [(0, 8 / 5)] * 5,

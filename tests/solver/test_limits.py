@@ -15,9 +15,8 @@ import plain
 import samples
 from child import output_of
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifierCV, kneighbors
-from mtlmnn._knn import targets
 from mtlmnn._solver.shards import shard, working_set
-from mtlmnn._solver.shards.anchors import share_out
+from mtlmnn._solver.shards.shard import share_out
 
 STATED = {"scale": None, "retarget": 0, "gamma0": 1.0, "gamma": 2.0, "tol": 0.01}
 
@@ -76,12 +75,12 @@ def test_past_the_budget_the_answer_stays_exact(n, max_memory):
 
 
 @pytest.mark.parametrize("max_anchors", [None, 40])
-def test_working_in_waves_changes_nothing(monkeypatch, max_anchors):
+def test_working_in_batches_changes_nothing(monkeypatch, max_anchors):
     X, y, task = samples.tasks(n=400, n_tasks=2)
     whole = MultiTaskLMNN(max_anchors=max_anchors, **STATED).fit(X, y, task=task)
     for module in (shard, working_set):
         monkeypatch.setattr(module, "WORKSPACE_BYTES", 60 * shard.workspace_per_row(4))
-    monkeypatch.setattr(targets, "_MAPPED_BYTES", 8 * 4 * 100)
+    monkeypatch.setattr("mtlmnn._utils.arrays.BATCH_VALUES", 4 * 100)
     cut = MultiTaskLMNN(max_anchors=max_anchors, **STATED).fit(X, y, task=task)
     assert_array_equal(cut.target_neighbors_, whole.target_neighbors_)
     plain.assert_same_optimum(cut, whole)

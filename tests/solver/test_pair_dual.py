@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtlmnn import _kernels
-from mtlmnn._solver.pairs.dual import PairCosts, solve_pairs
-from mtlmnn._solver.pairs.pair_set import PairSet
+from mtlmnn._solver.pairs import PairCosts, PairSet, solve_pairs
 
 
 def plain_objective(X, similar, dissimilar, costs, metric):

@@ -13,7 +13,7 @@ import samples
 from interrupts import interrupt
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier
 from mtlmnn._solver.descent import Descent
-from mtlmnn._solver.square.descent import SquareDescent
+from mtlmnn._solver.square.solver import SquareDescent
 from mtlmnn._utils.archive import read_archive, write_archive
 
 may_run_out = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -32,7 +32,7 @@ def pupils(generator, n, n_schools):
 
 
 def proven(model):
-    return np.array([own["objective"] for own in model.history_ if np.isfinite(own["objective"])])
+    return np.array([record["objective"] for record in model.history_ if record["objective"] < np.inf])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -50,7 +50,7 @@ def test_a_stalled_fit_keeps_the_models_that_it_proved(monkeypatch):
             assert record["objective"] == pytest.approx(plain.objective(model, X, y, task), rel=1e-9)
 
     escapes, escape = [], SquareDescent._escape
-    monkeypatch.setattr("mtlmnn._solver.descent._GROWN_SHARE", 0)  # which makes this problem stall
+    monkeypatch.setattr("mtlmnn._solver.descent._MIN_ROW_SHARE", 0)  # which makes this problem stall
     monkeypatch.setattr(SquareDescent, "_escape", lambda *arguments: escapes.append(escape(*arguments)))
     X, y, task = pupils(np.random.default_rng(0), 300, 20)
     model = MultiTaskLMNN(**plain.AS_STATED, tol=1e-3, max_iter=10, callback=check)
@@ -92,7 +92,7 @@ def test_any_table_gives_its_best_finite_model(generator, n, n_tasks, unit, dtyp
     for result in (*answers, model.shared_metric_, model.objective_, model.dual_gap_):
         assert np.isfinite(result).all()
     assert -1e-6 <= model.objective_ <= proven(model).min(initial=np.inf)
-    assert not np.isnan([own["objective"] for own in model.history_]).any()
+    assert not np.isnan([record["objective"] for record in model.history_]).any()
 
 
 @may_run_out
@@ -123,7 +123,7 @@ def test_a_checkpoint_of_a_wider_span_is_taken_up(tmp_path):
     model = MultiTaskLMNN(tol=1e-4, checkpoint=tmp_path / "job.npz")
     expected = clone(model).fit(X, y)
     interrupt(model, 1, X, y)
-    version, content, arrays = read_archive(model.checkpoint, "mtlmnn checkpoint", 2)
+    version, content, arrays = read_archive(model.checkpoint, "mtlmnn checkpoint", newest_version=99)
     arrays["maps_0"] = np.pad(arrays["maps_0"], ((0, 0), (3, 0), (0, 0)))
     write_archive(model.checkpoint, "mtlmnn checkpoint", version, content, arrays)
     plain.assert_same_optimum(model.fit(X, y), expected)

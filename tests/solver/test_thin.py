@@ -17,7 +17,7 @@ import samples
 from interrupts import interrupt
 from mtlmnn import MultiTaskLMNN, MultiTaskLMNNClassifier, kneighbors, load, save
 from mtlmnn._fit import plan as form
-from mtlmnn._solver.thin import growth, solver
+from mtlmnn._solver.thin import descent, solver
 
 CASES = json.loads(Path(__file__).with_name("reference_optima.json").read_text())
 CASES = [case for case in CASES if case["gamma0"] and all(case["gamma"])]
@@ -30,8 +30,8 @@ def thin(request, monkeypatch):
     """Small problems take the forms of wide ones, and their factors have to grow from a few columns."""
     monkeypatch.setattr(form, "_LEAST_THIN", 1)
     monkeypatch.setattr(form, "_MOST_ROWS_A_COLUMN", 10**6)
-    monkeypatch.setattr(solver, "_MOST_SMALL", 0)
-    monkeypatch.setattr(growth, "_MOST_FIRST_RANK", 3)
+    monkeypatch.setattr(solver, "_MAX_FULL_RANK", 0)
+    monkeypatch.setattr(descent, "_MAX_FIRST_RANK", 3)
     if request.param == "floor":
         monkeypatch.setattr(form, "MOST_SQUARE", 0)
     return monkeypatch
@@ -94,11 +94,11 @@ def test_has_the_optimum_of_square_factors(thin, settings):
 def test_answers_agree_with_the_whole_metric_and_survive_saving(tmp_path):
     (X, y, task), queries = wide(), wide(1)[0]
     model = MultiTaskLMNNClassifier(n_voters=1).fit(X, y, task=task)
-    L, own = model.get_components(1), task == 1
+    L, in_task = model.get_components(1), task == 1
     assert L.shape == (40, 40)
     assert_allclose(L.T @ L, model.get_mahalanobis_matrix(1), atol=1e-9)
     assert_allclose(model.transform(queries, task=1), queries @ L.T, atol=1e-9)
-    expected = y[own][kneighbors(X[own] @ L.T, queries @ L.T, 1)[1][:, 0]]
+    expected = y[in_task][kneighbors(X[in_task] @ L.T, queries @ L.T, 1)[1][:, 0]]
     save(model, tmp_path / "model")
     for copy in (model, load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert_array_equal(copy.predict(queries, task=1), expected)
@@ -144,9 +144,9 @@ def test_a_warm_start_and_a_new_task():
     before = model.get_mahalanobis_matrix(0)
     model.add_task(X[~old], y[~old], task=2)
     assert_array_equal(model.get_mahalanobis_matrix(0), before)
-    table, own = plain.targets(X[~old], y[~old], task[~old], 3), (X[~old], y[~old], task[~old])
+    table, new_task = plain.targets(X[~old], y[~old], task[~old], 3), (X[~old], y[~old], task[~old])
     shared, whole = (
-        plain.loss(*own, {2: M}, table) for M in (model.shared_metric_, model.get_mahalanobis_matrix(2))
+        plain.loss(*new_task, {2: M}, table) for M in (model.shared_metric_, model.get_mahalanobis_matrix(2))
     )
     assert whole + 5 * np.sum(model.task_metrics_[2] ** 2) < shared
 

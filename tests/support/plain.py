@@ -10,9 +10,11 @@ AS_STATED = {"scale": None, "retarget": 0, "max_anchors": None}
 
 def targets(X, y, task, k):
     table = np.full((len(X), k), -1)
-    for i, squares in enumerate(squared_distances(X, X)):
+    for i, sq_distances in enumerate(squared_distances(X, X)):
         peers = [
-            j for j in np.argsort(squares, kind="stable") if j != i and (y[j], task[j]) == (y[i], task[i])
+            j
+            for j in np.argsort(sq_distances, kind="stable")
+            if j != i and (y[j], task[j]) == (y[i], task[i])
         ]
         table[i, : len(peers[:k])] = peers[:k]
     return table
@@ -21,12 +23,13 @@ def targets(X, y, task, k):
 def loss(X, y, task, metric_of, table, push_weight=1.0, anchor_weight=None, weight=None):
     """Pull plus push over all triples. `metric_of` maps each task to its whole metric."""
     total, weight = 0.0, np.ones(len(X)) if weight is None else np.asarray(weight)
-    for i, own in enumerate(table):
+    for i, row_targets in enumerate(table):
         differences = X - X[i]
-        squares = np.sum(differences @ metric_of[task[i]] * differences, axis=1)
+        sq_distances = np.sum(differences @ metric_of[task[i]] * differences, axis=1)
         others = (task == task[i]) & (y != y[i])
-        for j in own[own >= 0]:
-            term = squares[j] + push_weight * np.maximum(0, 1 + squares[j] - squares[others]) @ weight[others]
+        for j in row_targets[row_targets >= 0]:
+            hinges = np.maximum(0, 1 + sq_distances[j] - sq_distances[others])
+            term = sq_distances[j] + push_weight * hinges @ weight[others]
             total += term * (weight if anchor_weight is None else anchor_weight)[i]
     return total
 

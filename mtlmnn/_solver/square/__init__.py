@@ -1,1 +1,1 @@
-"""The solver for blocks that are d x d matrices. It sees the data only through `Shards`."""
+"""The solver for d x d factors. It sees the data only through `Shards`, which may be on other machines."""

@@ -1,1 +1,0 @@
-"""The solver of IdealizedKernel, which learns from similar and dissimilar pairs."""
