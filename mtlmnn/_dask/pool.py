@@ -42,6 +42,10 @@ class AnchorRange(NamedTuple):
         """
         return np.sort(np.random.default_rng(0).permutation(n_anchors)[self.begin : self.end])
 
+    def of(self, shard: Shard) -> Shard:
+        """Return a shard of just these anchors, given the whole task's."""
+        return shard.subset(self.places(len(shard.anchors)))
+
 
 def divide(n_anchors: Sequence[int], threads: Sequence[int]) -> list[list[AnchorRange]]:
     """Return each worker's anchors, given each task's number of anchors and each worker's of threads.
@@ -121,7 +125,7 @@ class ActorPool(ABC):
     _actor_class: ClassVar[type[ShardActor]]
 
     def __init__(self, connection: Connection, shards: list[Shard], max_memory: int) -> None:
-        self._connection, self._shards, self._max_memory = connection, shards, max_memory
+        self._connection, self.shards, self._max_memory = connection, shards, max_memory
         self._handles: list[ActorHandle] = []
         # The last of each call that changes an actor's state. New actors are sent these, in this order.
         self._replay: dict[str, Arguments | None] = dict.fromkeys(["choose_targets", "set_basis", "refresh"])
@@ -130,8 +134,9 @@ class ActorPool(ABC):
     def _load(self, handle: ActorHandle) -> None:
         """Send a new actor its shards, and set the handle's `rows` and `matrices`."""
 
+    @staticmethod
     @abstractmethod
-    def _metric_for(self, handle: ActorHandle, metric: Any) -> Any:
+    def _metric_for(handle: ActorHandle, metric: Any) -> Any:
         """Return the part of the metric that an actor's tasks use."""
 
     def _constructor_arguments(self, plan: Sequence[list[AnchorRange]]) -> list[tuple[Any, ...]]:
@@ -140,10 +145,12 @@ class ActorPool(ABC):
 
     def refresh(self, metric: Any, complete: bool, every: int) -> Coverage:
         """Renew every actor's working set, as `WorkingSet.refresh` does."""
-        answers = self._call("refresh", lambda handle: (self._metric_for(handle, metric), complete, every))
+        # What `_replay` keeps must not refer to `self`: that cycle would keep the user's Dask input alive.
+        metric_for = self._metric_for
+        answers = self._call("refresh", lambda handle: (metric_for(handle, metric), complete, every))
         are_complete, n_pairs, are_streamed = zip(*answers, strict=True)
         # The solver may base a proof on a complete set, so a rebuilt one has to be complete too.
-        self._replay["refresh"] = lambda handle: (self._metric_for(handle, metric), all(are_complete), every)
+        self._replay["refresh"] = lambda handle: (metric_for(handle, metric), all(are_complete), every)
         return Coverage(all(are_complete), sum(n_pairs), any(are_streamed))
 
     def _call(self, name: str, arguments: Arguments = lambda _: ()) -> list[Any]:
@@ -173,7 +180,7 @@ class ActorPool(ABC):
         connection, self._handles = self._connection, []
         connection.release()  # also the actors of the fit's last problem
         workers = connection.workers()
-        divided = divide([len(shard.anchors) for shard in self._shards], list(workers.values()))
+        divided = divide([len(shard.anchors) for shard in self.shards], list(workers.values()))
         plan = {address: ranges for address, ranges in zip(workers, divided, strict=True) if ranges}
         arguments = dict(zip(plan, self._constructor_arguments(list(plan.values())), strict=True))
         futures = connection.place(self._actor_class, arguments)

@@ -32,22 +32,17 @@ class SquareActor(ShardActor):
         self._pieces.append(rows)
 
     def load(
-        self,
-        places: Array,
-        prepare: Prepare | None,
-        tasks: list[tuple[Shard, AnchorRange]],
-        given_targets: list[Array] | None,
-        settings: tuple[int, int, int],
+        self, places: Array, prepare: Prepare | None, tasks: list[tuple[Shard, AnchorRange]], settings: Any
     ) -> None:
         """Put the pieces' rows at their `places`, preprocess them, and take up a range of each shard.
 
-        `settings` are the number of targets, the working set's memory and the worker's threads.
+        `settings` are the number of targets, the memory budget, the worker's threads and any given targets.
         """
         X, self._pieces = assembled(self._pieces, places, self._dtype), []
-        self._X = X = X if prepare is None else prepare(X, [shard.task for shard, _ in tasks])
-        n_neighbors, max_memory, threads = settings
-        shards = [shard.subset(anchors.places(len(shard.anchors))) for shard, anchors in tasks]
-        self._local = LocalShards(X, shards, n_neighbors, max_memory, thread_count(threads), given_targets)
+        self._X = X if prepare is None else prepare(X, [shard.task for shard, _ in tasks])
+        shards = [anchors.of(shard) for shard, anchors in tasks]
+        k, max_memory, threads, given_targets = settings
+        self._local = LocalShards(self._X, shards, k, max_memory, thread_count(threads), given_targets)
         # What describes a whole task must count once, so the worker that has its first anchors reports it.
         whole = replace(self._local, shards=[shard for shard, anchors in tasks if anchors.begin == 0])
         self.column_deviations, self.class_scatters = whole.column_deviations, whole.class_scatters
@@ -69,12 +64,8 @@ class ClusterShards(ActorPool):
         given_targets: Sequence[Array] | None = None,
     ) -> None:
         super().__init__(connection, shards, max_memory)
-        self._X, self._prepare, self._n_neighbors, self._given_targets = (
-            X,
-            prepare,
-            n_neighbors,
-            given_targets,
-        )
+        self._X, self._prepare = X, prepare
+        self._n_neighbors, self._given_targets = n_neighbors, given_targets
 
     def column_deviations(self) -> Array:
         return np.sum(self._call("column_deviations"), axis=0)
@@ -86,9 +77,7 @@ class ClusterShards(ActorPool):
         self, slots: Sequence[int], maps: Array | None, sample_size: int | None = None
     ) -> Array:
         def arguments(handle: ActorHandle) -> tuple[Any, ...]:
-            handle.matrices, actor_slots = np.unique(
-                [slots[task] for task in handle.tasks], return_inverse=True
-            )
+            handle.matrices, actor_slots = np.unique(np.take(slots, handle.tasks), return_inverse=True)
             return actor_slots.tolist(), None if maps is None else maps[handle.matrices], sample_size
 
         totals = self._call("choose_targets", arguments)
@@ -105,9 +94,8 @@ class ClusterShards(ActorPool):
         self._replay.update(set_basis=lambda _: (basis,), refresh=None)
 
     def evaluate(self, metrics: Array, smoothing: float, push_weight: float, precise: bool) -> Loss:
-        losses = self._call(
-            "evaluate", lambda handle: (metrics[handle.matrices], smoothing, push_weight, precise)
-        )
+        settings = smoothing, push_weight, precise
+        losses = self._call("evaluate", lambda handle: (metrics[handle.matrices], *settings))
         smooth, hinge, multipliers, gradients = zip(*losses, strict=True)
         return Loss(sum(smooth), sum(hinge), sum(multipliers), self._sum_by_slot(gradients, len(metrics)))
 
@@ -119,7 +107,8 @@ class ClusterShards(ActorPool):
             for task, anchors, targets in found
         ]
 
-    def _metric_for(self, handle: ActorHandle, metric: Array) -> Array:
+    @staticmethod
+    def _metric_for(handle: ActorHandle, metric: Array) -> Array:
         return metric[handle.matrices]
 
     def _sum_by_slot(self, stacks: Sequence[Array], n_slots: int) -> Array:
@@ -131,7 +120,7 @@ class ClusterShards(ActorPool):
 
     def _rows_of(self, ranges: list[AnchorRange]) -> Array:
         """Return the ascending numbers of all rows of these anchors' tasks."""
-        return np.unique(np.concatenate([self._shards[anchors.task].task.rows for anchors in ranges]))
+        return np.unique(np.concatenate([self.shards[anchors.task].task.rows for anchors in ranges]))
 
     def _constructor_arguments(self, plan: Sequence[list[AnchorRange]]) -> list[tuple[Any, ...]]:
         X = self._X
@@ -146,7 +135,7 @@ class ClusterShards(ActorPool):
         X, rows, tasks = self._X, self._rows_of(handle.ranges), []
         handle.rows, handle.matrices = rows, np.zeros(1, np.intp)
         for number, anchors in enumerate(handle.ranges):
-            shard = self._shards[anchors.task]
+            shard = self.shards[anchors.task]
             task = replace(shard.task, rows=np.searchsorted(rows, shard.task.rows))
             tasks.append((replace(shard, task=task, number=number), anchors))
         if isinstance(X, RemoteRows):
@@ -156,8 +145,8 @@ class ClusterShards(ActorPool):
             for batch in batches(len(rows), X.shape[1]):  # since each is copied on its way
                 self._tell(handle, "add_piece", X[rows[batch]])
         given = self._given_targets and [self._given_targets[task] for task in handle.tasks]
-        settings = self._n_neighbors, self._max_memory, handle.threads
-        self._tell(handle, "load", places, self._prepare, tasks, given, settings)
+        settings = self._n_neighbors, self._max_memory, handle.threads, given
+        self._tell(handle, "load", places, self._prepare, tasks, settings)
 
 
 class ThinActor(ShardActor):
@@ -166,12 +155,12 @@ class ThinActor(ShardActor):
     def load(self, shards: list[Shard], layout: Layout, max_memory: int, threads: int) -> None:
         """Take up these shards, whose rows are in the layout."""
         layout.threads = thread_count(threads)
-        self._shards, self._local = shards, ThinWorkingSet(shards, layout, max_memory)
+        self._local = ThinWorkingSet(shards, layout, max_memory)
 
     def choose_targets(self, factors: Factors, k: int) -> list[Array]:
         """Choose targets, and return each shard's, of shape (n_anchors, k)."""
         self._local.choose_targets(factors, k)
-        return [shard.targets for shard in self._shards]
+        return [shard.targets for shard in self._local.shards]
 
 
 class ClusterThinSet(ActorPool):
@@ -181,23 +170,22 @@ class ClusterThinSet(ActorPool):
 
     def __init__(self, connection: Connection, shards: list[Shard], layout: Layout, max_memory: int) -> None:
         super().__init__(connection, shards, max_memory)
-        self._layout = layout
+        self.layout = layout
 
     def choose_targets(self, factors: Factors, k: int) -> None:
         # The client's shards get the targets too: it sums the pull, and rebuilds lost actors from them.
         answers = self._call("choose_targets", lambda handle: (self._metric_for(handle, factors), k))
-        for shard in self._shards:
+        for shard in self.shards:
             shard.targets = np.empty((len(shard.anchors), k), np.int32)
         for handle, found in zip(self._handles, answers, strict=True):
             for anchors, targets in zip(handle.ranges, found, strict=True):
-                shard = self._shards[anchors.task]
+                shard = self.shards[anchors.task]
                 shard.targets[anchors.places(len(shard.anchors))] = targets
 
     def gradient(self, factors: Factors, smoothing: float, pull_weight: float, precise: bool) -> Totals:
         # Sending float32 halves the bytes, and loses nothing if the kernels work in that anyway.
-        return self._sum(
-            "gradient", factors, np.float64 if precise else np.float32, smoothing, pull_weight, precise
-        )
+        dtype = np.float64 if precise else np.float32
+        return self._sum("gradient", factors, dtype, smoothing, pull_weight, precise)
 
     def pushes(self, factors: Factors, smoothing: float, with_pairs: bool = True) -> Totals:
         return self._sum("pushes", factors, np.float64, smoothing, with_pairs)
@@ -214,18 +202,16 @@ class ClusterThinSet(ActorPool):
                 totals.pairs.append((handle.rows[first], handle.rows[second], weights))
         return totals
 
-    def _metric_for(self, handle: ActorHandle, metric: Factors, dtype: Any = np.float64) -> Factors:
+    @staticmethod
+    def _metric_for(handle: ActorHandle, metric: Factors, dtype: Any = np.float64) -> Factors:
         return Factors([metric.blocks[b].astype(dtype, copy=False) for b in handle.matrices], metric.floor)
 
     def _load(self, handle: ActorHandle) -> None:
-        layout, handle.matrices = self._layout.subset(handle.tasks)
+        layout, handle.matrices = self.layout.subset(handle.tasks)
         handle.rows = np.concatenate(
-            [np.arange(*self._layout.start[task : task + 2]) for task in handle.tasks]
+            [np.arange(*self.layout.start[task : task + 2]) for task in handle.tasks]
         )
         shards = []
         for number, anchors in enumerate(handle.ranges):
-            shard = self._shards[anchors.task]
-            shards.append(
-                replace(shard.subset(anchors.places(len(shard.anchors))), number=number, points=None)
-            )
+            shards.append(replace(anchors.of(self.shards[anchors.task]), number=number, points=None))
         self._tell(handle, "load", shards, layout, self._max_memory, handle.threads)

@@ -87,10 +87,8 @@ class SparsePoints:
         sq_distances, positions = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1, np.intp)
         for batch, to_all in self.slabs(queries, spans, threads):
             query, rank, position = _smallest_entries(to_all, k, tie, threads)
-            sq_distances[batch][query, rank], positions[batch][query, rank] = (
-                to_all[query, position],
-                position,
-            )
+            sq_distances[batch][query, rank] = to_all[query, position]
+            positions[batch][query, rank] = position
         return sq_distances, positions
 
 

@@ -25,6 +25,7 @@ class _ClassRun(NamedTuple):
 
     task_number: int
     offset: int  # the position in the task at which the run starts
+    places: slice  # of its anchors among the task's
     task: TaskRows  # just these classes
     anchors: Array
     spans: Array
@@ -49,13 +50,13 @@ def find_targets(
     # Only a batch of classes is mapped and indexed at a time, which bounds the memory.
     max_rows = _SPARSE_RUN_ROWS if isinstance(X, SparsePoints) else batch_size(X.shape[1])
     runs = (run for t, task in enumerate(tasks) for run in _class_runs(t, task, anchors[t], max_rows))
-    found: list[list[tuple[Array, Array]]] = [[] for _ in tasks]
+    found = [(np.empty((len(places), k), np.int32), np.empty((len(places), k))) for places in anchors]
     for batch in batched_by_size(runs, lambda run: len(run.task.rows), max_rows):
         for run, (sq_distances, nearest) in zip(batch, _search_runs(X, batch, maps, k, threads), strict=True):
-            found[run.task_number].append(_as_targets(nearest + run.offset, sq_distances, nearest < 0))
-    return [
-        (np.vstack([part[0] for part in parts]), np.vstack([part[1] for part in parts])) for parts in found
-    ]
+            all_targets, all_sq_distances = found[run.task_number]
+            all_targets[run.places] = np.where(nearest < 0, -1, nearest + run.offset)
+            all_sq_distances[run.places] = np.where(nearest < 0, 0, sq_distances)
+    return found
 
 
 def find_targets_among(
@@ -74,7 +75,7 @@ def find_targets_among(
     index = _index_for(rows[0], spans, np.searchsorted(sample, task.class_start))
     _kernels.open_indexes([index], threads)
     ((sq_distances, nearest),) = _kernels.nearest([(index, rows[1], spans)], k, TIE, threads)
-    return _as_targets(sample[nearest], sq_distances, nearest < 0)
+    return np.where(nearest < 0, -1, sample[nearest]).astype(np.int32), np.where(nearest < 0, 0, sq_distances)
 
 
 def _class_runs(task_number: int, task: TaskRows, anchors: Array, max_rows: int) -> Iterator[_ClassRun]:
@@ -83,9 +84,11 @@ def _class_runs(task_number: int, task: TaskRows, anchors: Array, max_rows: int)
     for run in batched_by_size(classes, lambda bounds: bounds[1] - bounds[0], max_rows):
         begin, end = run[0][0], run[-1][1]
         part = TaskRows(task.rows[begin:end], np.array([start for start, _ in run] + [end]) - begin)
-        inside = anchors[slice(*np.searchsorted(anchors, [begin, end]))].astype(np.intp) - begin
+        places = slice(*np.searchsorted(anchors, [begin, end]))
+        inside = anchors[places].astype(np.intp) - begin
         first, last = part.class_bounds(inside)
-        yield _ClassRun(task_number, begin, part, inside, visible_ranges(first, inside, inside + 1, last))
+        spans = visible_ranges(first, inside, inside + 1, last)
+        yield _ClassRun(task_number, begin, places, part, inside, spans)
 
 
 def _search_runs(
@@ -99,14 +102,12 @@ def _search_runs(
         rows = [_kernels.Rows(X, run.task.rows) for run in runs]
     else:
         rows = [_kernels.Rows(X, run.task.rows, centre_of(X[few_of(run.task.rows)])) for run in runs]
-        rows = list(
-            map(_kernels.Rows, _kernels.map_rows(rows, [maps[run.task_number] for run in runs], threads))
-        )
+        mapped = _kernels.map_rows(rows, [maps[run.task_number] for run in runs], threads)
+        rows = list(map(_kernels.Rows, mapped))
     jobs = []
     for points, run in zip(rows, runs, strict=True):
-        queries = _kernels.Rows(
-            points.array, run.anchors if points.index is None else points.index[run.anchors]
-        )
+        numbers = run.anchors if points.index is None else points.index[run.anchors]
+        queries = _kernels.Rows(points.array, numbers)
         jobs.append((_index_for(points, run.spans, run.task.class_start), queries, run.spans))
     _kernels.open_indexes([index for index, _, _ in jobs], threads)
     return _kernels.nearest(jobs, k, TIE, threads)
@@ -115,10 +116,6 @@ def _search_runs(
 def _index_for(rows: _kernels.Rows, spans: Array, class_start: Array) -> _kernels.Index:
     """Plan an index for queries that each see one class."""
     return planned_index(rows, float((spans[:, 3] - spans[:, 0]).sum()), class_start)
-
-
-def _as_targets(positions: Array, sq_distances: Array, missing: Array) -> tuple[Array, Array]:
-    return np.where(missing, -1, positions).astype(np.int32), np.where(missing, 0, sq_distances)
 
 
 def pair_codes(pairs: Array, n_rows: int) -> Array:

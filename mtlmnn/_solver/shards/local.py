@@ -199,10 +199,8 @@ class LocalShards:
     def target_rows(self) -> list[tuple[int, Array, Array]]:
         found = []
         for shard in self.shards:
-            rows = shard.task.rows
-            found.append(
-                (shard.number, rows[shard.anchors], np.where(shard.targets < 0, -1, rows[shard.targets]))
-            )
+            targets = np.where(shard.targets < 0, -1, shard.task.rows[shard.targets])
+            found.append((shard.number, shard.task.rows[shard.anchors], targets))
         return found
 
 

@@ -45,8 +45,10 @@ class WorkingSet(ABC, Generic[MetricT]):
     """
 
     def __init__(self, shards: list[Shard], max_memory: int, threads: int) -> None:
-        self._given, self._threads = list(shards), threads
-        self._shards: list[Shard] = []  # from the first search on, copies with their anchors in `_orders`
+        self.shards, self._threads = list(shards), threads
+        self._held: list[
+            Shard
+        ] = []  # from the first search on, copies of `shards`, with anchors in `_orders`
         self._orders: list[Array] = []
         self._every = 1
         self._n_anchors = sum(len(shard.anchors) for shard in shards)
@@ -73,14 +75,14 @@ class WorkingSet(ABC, Generic[MetricT]):
 
     def _anchor_orders(self, metric: MetricT) -> list[Array]:
         """Return the order in which to hold each shard's anchors."""
-        return [np.arange(len(shard.anchors)) for shard in self._given]
+        return [np.arange(len(shard.anchors)) for shard in self.shards]
 
     def take_new_targets(self) -> None:
-        """Take up the targets that the given shards now have. The impostors stay."""
-        if self._shards:
-            for shard, given, order in zip(self._shards, self._given, self._orders, strict=True):
+        """Take up the targets that `shards` now have. The impostors stay."""
+        if self._held:
+            for shard, given, order in zip(self._held, self.shards, self._orders, strict=True):
                 shard.targets = given.targets[order]
-            self._passes = self._new_passes(self._shards, self._release_passes())
+            self._passes = self._new_passes(self._held, self._release_passes())
 
     def refresh(self, metric: MetricT, complete: bool, every: int) -> Coverage:
         """Search for impostors under `metric`, and add them to the older pairs that are still near.
@@ -88,7 +90,7 @@ class WorkingSet(ABC, Generic[MetricT]):
         Unless `complete`, the search may be capped. Until the next call only one row in `every` can be an
         impostor, and it counts so many times. Returns what the new set covers.
         """
-        if not self._shards or every != self._every:
+        if not self._held or every != self._every:
             self._start_anew(metric, every)
         measured = self._passes.measure(metric)
         memory = self._release_passes()
@@ -101,23 +103,23 @@ class WorkingSet(ABC, Generic[MetricT]):
         self._streamed = found is None or n_pairs > self._max_pairs
         if found is None or self._streamed:
             self._allowance = self._max_pairs  # so that no later search is capped
-            for shard in self._shards:
+            for shard in self._held:
                 shard.forget_impostors()
-            self._passes = self._new_passes(self._shards)
+            self._passes = self._new_passes(self._held)
             return Coverage(complete=True, n_pairs=0, streamed=True)
-        for shard, (start, partners, _) in zip(self._shards, found, strict=True):
+        for shard, (start, partners, _) in zip(self._held, found, strict=True):
             _store_impostors(shard, start, partners)
-        self._passes = self._new_passes(self._shards, memory)
+        self._passes = self._new_passes(self._held, memory)
         return Coverage(not any(capped for _, _, capped in found), n_pairs, streamed=False)
 
     def _start_anew(self, metric: MetricT, every: int) -> None:
         self._orders, self._every = self._anchor_orders(metric), every
-        self._shards = [shard.subset(order) for shard, order in zip(self._given, self._orders, strict=True)]
-        for shard in self._shards:
+        self._held = [shard.subset(order) for shard, order in zip(self.shards, self._orders, strict=True)]
+        for shard in self._held:
             if shard.sample is None and every > 1:
                 shard.sample = np.arange(0, len(shard.task.rows), every, dtype=np.int32)
                 shard.anchor_weight = every * shard.anchor_weight
-        self._passes = self._new_passes(self._shards)
+        self._passes = self._new_passes(self._held)
 
     def _release_passes(self) -> Array | None:
         """Delete `_passes`, and return its workspace for reuse, unless that is too large to keep idle."""
@@ -127,7 +129,7 @@ class WorkingSet(ABC, Generic[MetricT]):
 
     def _cap(self) -> int:
         """Return how many pairs a capped search keeps for each anchor. It is 0 if not even one would fit."""
-        in_pilot = self._given[0].sample is not None
+        in_pilot = self.shards[0].sample is not None
         cap = max(_FIRST_CAP // self._every**2, self._allowance // 4 // self._every, _MIN_CAP)
         return min(_PILOT_CAP if in_pilot else cap, self._max_pairs // self._n_anchors)
 
@@ -141,11 +143,9 @@ class WorkingSet(ABC, Generic[MetricT]):
         # A capped search takes its rows from nearly any distance, because an anchor without a pair only
         # pulls, which would collapse the metric.
         radius = 1e6 if cap else _SEARCH_RADIUS
-        found, row_bytes = [], self._index_bytes_per_row(metric)
-        searches = zip(self._shards, measured, strict=True)
-        for batch in batched_by_size(
-            searches, lambda job: len(job[0].task.rows) * row_bytes, WORKSPACE_BYTES
-        ):
+        found, max_rows = [], WORKSPACE_BYTES / self._index_bytes_per_row(metric)
+        searches = zip(self._held, measured, strict=True)
+        for batch in batched_by_size(searches, lambda job: len(job[0].task.rows), max_rows):
             indexes = self._open_indexes([shard for shard, _ in batch], metric)
             jobs = [
                 self._search_job(shard, index, radius * reach, sq_distances)
@@ -174,7 +174,7 @@ class WorkingSet(ABC, Generic[MetricT]):
         if not self._streamed:
             yield self._passes
             return
-        for shard, (reach, no_pairs) in zip(self._shards, self._passes.measure(metric), strict=True):
+        for shard, (reach, no_pairs) in zip(self._held, self._passes.measure(metric), strict=True):
             (index,) = self._open_indexes([shard], metric)
             begin = 0
             while begin < len(shard.anchors):
@@ -263,9 +263,8 @@ class SquareWorkingSet(WorkingSet[Array]):
         for shard in shards:
             rows = shard.points if shard.sample is None else shard.rows_at(shard.sample)
             class_start = shard.places_in_sample(shard.task.class_start)
-            indexes.append(
-                planned_index(rows, len(shard.anchors) * len(rows), class_start, metric[shard.slot])
-            )
+            n_pairs = len(shard.anchors) * len(rows)
+            indexes.append(planned_index(rows, n_pairs, class_start, metric[shard.slot]))
         return _kernels.open_indexes(indexes, self._threads)
 
     def _queries(self, shard: Shard, index: _kernels.Index) -> _kernels.Rows:
@@ -274,7 +273,7 @@ class SquareWorkingSet(WorkingSet[Array]):
     def _anchor_orders(self, metric: Array) -> list[Array]:
         """Put anchors in a search tree's order, so that each finds the last one's impostors in the cache."""
         orders, indexes = super()._anchor_orders(metric), {}
-        for place, shard in enumerate(self._given):
+        for place, shard in enumerate(self.shards):
             class_start = np.searchsorted(shard.anchors, shard.task.class_start)
             if len(shard.anchors) >= 256 * (len(class_start) - 1):  # smaller classes lie close enough anyway
                 rows = shard.rows_at(shard.anchors)

@@ -119,17 +119,14 @@ class SquareSolver(Solver):
     def _choose_targets(self, maps: Array | None, factors: Array, schedule: Schedule) -> "SquareDescent":
         self._shards.choose_targets(self._first.slots, maps)
         self._scatter, self._pull_weight = self._shards.target_scatter(len(self._scatter))
-        return SquareDescent(
-            self._shards, self._new_objective(), factors, schedule, self._settings.push_weight
-        )
+        objective = self._new_objective()
+        return SquareDescent(self._shards, objective, factors, schedule, self._settings.push_weight)
 
     def _current_maps(self) -> Array:
         threads = self._settings.threads
-        uppers = _kernels.cholesky(
-            self._new_objective().metrics(_gram(self._descent.factors, threads)), threads
-        )
-        bases = np.broadcast_to(self._basis, (len(uppers), *self._basis.shape))
-        return _kernels.matmul(uppers, bases, threads)
+        metrics = self._new_objective().metrics(_gram(self._descent.factors, threads))
+        bases = np.broadcast_to(self._basis, (len(metrics), *self._basis.shape))
+        return _kernels.matmul(_kernels.cholesky(metrics, threads), bases, threads)
 
     def _export_maps(self, factors: Array, target_maps: Array | None) -> tuple[Array, Array | None, None]:
         return factors.transpose(0, 2, 1) @ self._basis, target_maps, None

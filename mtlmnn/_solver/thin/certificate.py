@@ -34,9 +34,8 @@ def pair_laplacian(pairs: Sequence[WeightedPairs], n_rows: int) -> sparse.csr_ar
     # the few products that follow. Transposing a matrix with one entry in each row only groups them by row.
     entries = np.ones(len(rows), bool), rows, np.arange(len(rows) + 1)
     by_row = sparse.csr_array(entries, (len(rows), n_rows)).tocsc()
-    return sparse.csr_array(
-        (values[by_row.indices], columns[by_row.indices], by_row.indptr), (n_rows, n_rows)
-    )
+    order = by_row.indices
+    return sparse.csr_array((values[order], columns[order], by_row.indptr), (n_rows, n_rows))
 
 
 @dataclass
@@ -106,11 +105,8 @@ class Scatter:
                 if part.nnz > 0.1 * len(rows) ** 2:  # a dense product is faster from about here
                     yield rows, mapped, self._product(part.toarray(), mapped)
                 else:
-                    yield (
-                        rows,
-                        mapped,
-                        _kernels.Sparse(part).times(mapped, np.empty(mapped.shape), layout.threads),
-                    )
+                    out = np.empty(mapped.shape)
+                    yield rows, mapped, _kernels.Sparse(part).times(mapped, out, layout.threads)
 
     # NumPy's products would run on one thread, since BLAS is held to that during a fit.
 
@@ -152,10 +148,8 @@ class ThinCertificate:
         self, factors: Factors, multipliers: float, push: PairWeights, wanted: float, min_useful: float
     ) -> tuple[float, bool]:
         """Return a bound or an estimate, as `ObjectiveValues.bound` does, given the multipliers' sum."""
-        constant, slope = (
-            self._frozen_part(factors, self._pull),
-            multipliers + self._frozen_part(factors, push),
-        )
+        constant = self._frozen_part(factors, self._pull)
+        slope = multipliers + self._frozen_part(factors, push)
         spectra, estimated = [], []
         for place, group in enumerate(self._groups):
             rank = sum(factors.blocks[b].shape[1] for b in group)

@@ -12,9 +12,8 @@ from ..._utils.arrays import Array
 from ..blocks import Block, Coverage
 from ..descent import Descent, ObjectiveValues, Schedule
 from ..lbfgs import Lbfgs
-from ..shards.shard import Shard
 from .certificate import PairWeights, Scatter, ThinCertificate, pair_laplacian
-from .layout import Factors, Layout
+from .layout import Factors
 from .working_set import ThinSet, Totals
 
 # A factor first gets a column for each class and `_SPARE_RANK` more, but at least `FIRST_RANK` and at most
@@ -39,7 +38,7 @@ def compress_factor(factor: Array, min_share: float = 0) -> Array:
 
 
 class ThinDescent(Descent[Factors]):
-    """Descent on thin factors. It takes one shard for each task, and must be given factors by `restart`.
+    """Descent on thin factors. It has none until they are given to `restart`.
 
     L-BFGS's vector holds the free blocks' scaled factors in turn, and last the scaled root of the floor.
 
@@ -52,20 +51,15 @@ class ThinDescent(Descent[Factors]):
     """
 
     def __init__(
-        self,
-        working_set: ThinSet,
-        shards: Sequence[Shard],
-        layout: Layout,
-        blocks: Sequence[Block],
-        push_weight: float,
-        schedule: Schedule,
+        self, working_set: ThinSet, blocks: Sequence[Block], push_weight: float, schedule: Schedule
     ) -> None:
         super().__init__(schedule, push_weight)
-        self._working_set, self._shards, self._layout, self._blocks = working_set, shards, layout, blocks
+        layout = working_set.layout
+        self._working_set, self._layout, self._blocks = working_set, layout, blocks
         self._free = [b for b, block in enumerate(blocks) if not block.frozen]
         self._learns_floor = layout.has_floor and not blocks[0].frozen
         pairs = []
-        for shard, offset in zip(shards, layout.start[:-1].tolist(), strict=True):
+        for shard, offset in zip(working_set.shards, layout.start[:-1].tolist(), strict=True):
             places, ranks = np.nonzero(shard.targets >= 0)
             anchors, targets = shard.anchors[places] + offset, shard.targets[places, ranks] + offset
             pairs.append((anchors, targets, shard.anchor_weight[places]))
@@ -157,11 +151,10 @@ class ThinDescent(Descent[Factors]):
     @cached_property
     def _certificate(self) -> ThinCertificate:
         trace = 0.0
-        if self._layout.has_floor:
-            diagonal = (
-                self.scatters[0] if self._learns_floor else Scatter(self._layout, 0, self._pull).diagonal()
-            )
-            trace = float(diagonal.sum())
+        if self._learns_floor:
+            trace = float(self.scatters[0].sum())
+        elif self._layout.has_floor:
+            trace = float(Scatter(self._layout, 0, self._pull).diagonal().sum())
         return ThinCertificate(self._layout, self._blocks, PairWeights(self._pull, trace))
 
     def _objective_values(self) -> ObjectiveValues:
@@ -169,15 +162,12 @@ class ThinDescent(Descent[Factors]):
         rest, totals = self._evaluate(factors)
 
         def bound(wanted: float, min_useful: float) -> tuple[float, bool]:
-            weights = PairWeights(
-                push * pair_laplacian(totals.pairs, self._n_rows), push * totals.floor_slope
-            )
+            laplacian = push * pair_laplacian(totals.pairs, self._n_rows)
+            weights = PairWeights(laplacian, push * totals.floor_slope)
             return self._certificate.bound(factors, push * totals.multipliers, weights, wanted, min_useful)
 
-        value, smooth, lagrangian = (
-            rest + push * term for term in (totals.hinge, totals.smooth, totals.linear)
-        )
-        return ObjectiveValues(value, smooth, lagrangian, bound)
+        value, smooth, lagrangian = rest + push * np.array([totals.hinge, totals.smooth, totals.linear])
+        return ObjectiveValues(float(value), float(smooth), float(lagrangian), bound)
 
     def _add_directions(self, stalled_gap: float, step_gap: float) -> None:
         factors, push, stalled = self.factors, self._push_weight, bool(stalled_gap)
@@ -226,7 +216,7 @@ class ThinDescent(Descent[Factors]):
         """
         block, factor = self._blocks[b], factors.blocks[b]
         size, rank = factor.shape
-        class_sizes = [np.diff(self._shards[task].task.class_start) for task in block.tasks]
+        class_sizes = [np.diff(self._working_set.shards[task].task.class_start) for task in block.tasks]
         first_rank = min(max(sum(map(len, class_sizes)) + _SPARE_RANK, FIRST_RANK), _MAX_FIRST_RANK)
         count = min(rank or first_rank, size)
         if rank < size:

@@ -126,8 +126,7 @@ class ThinSolver(Solver):
         return compress_factor(given), max(block.floor, SLIGHT_SHARE * floor)
 
     def _new_descent(self, schedule: Schedule) -> ThinDescent:
-        push_weight = self._settings.push_weight
-        return ThinDescent(self._working_set, self._shards, self._layout, self._blocks, push_weight, schedule)
+        return ThinDescent(self._working_set, self._blocks, self._settings.push_weight, schedule)
 
     def _current_maps(self) -> Factors:
         return self._descent.factors

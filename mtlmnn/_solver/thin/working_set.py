@@ -42,6 +42,9 @@ class Totals:
 class ThinSet(Protocol):
     """What the thin solver asks of its working set, which may be in this process or on a cluster."""
 
+    shards: list[Shard]  # one for each task of the layout, in their order
+    layout: Layout
+
     def choose_targets(self, factors: Factors, k: int) -> None:
         """Give each anchor of the shards its k nearest rows of its own class under these factors."""
 
@@ -80,9 +83,8 @@ class MappedPasses:
             if len(self._buffer) < size:
                 self._buffer = aligned_empty((size,), np.float64)
             mapped, spare = self._buffer.view(dtype)[:size].reshape(2, -1, width)
-            batch = _kernels.MappedBatch(
-                [self._pairs[task] for task in tasks], dtype, layout.threads, self.memory
-            )
+            pairs = [self._pairs[task] for task in tasks]
+            batch = _kernels.MappedBatch(pairs, dtype, layout.threads, self.memory)
             self.memory = batch.memory
             layout.map_into(mapped, tasks, factors)
             yield tasks, batch, mapped, spare
@@ -108,17 +110,17 @@ class MappedPasses:
 
 
 class ThinWorkingSet(WorkingSet[Factors]):
-    """The `ThinSet` in this process. It takes one shard for each task of the layout, in their order."""
+    """The `ThinSet` in this process."""
 
     def __init__(self, shards: list[Shard], layout: Layout, max_memory: int) -> None:
         super().__init__(shards, max_memory, layout.threads)
-        self._layout = layout
+        self.layout = layout
 
     def choose_targets(self, factors: Factors, k: int) -> None:
-        layout = self._layout
-        for tasks in layout.task_batches(range(len(self._given)), self._index_bytes_per_row(factors) // 8):
+        layout = self.layout
+        for tasks in layout.task_batches(range(len(self.shards)), self._index_bytes_per_row(factors) // 8):
             for task, points in zip(tasks, layout.mapped(tasks, factors), strict=True):
-                shard = self._given[task]
+                shard = self.shards[task]
                 in_order = replace(shard.task, rows=np.arange(len(points)))
                 shard.targets, _ = find_targets(points, [in_order], [shard.anchors], None, k, self._threads)[
                     0
@@ -132,12 +134,12 @@ class ThinWorkingSet(WorkingSet[Factors]):
                 # The kernel writes half the derivative by the mapped rows to `slopes`. The chain rule then
                 # multiplies each block's part of that by the rows that the block maps.
                 totals.sums += batch.hinge_mapped(mapped, factors.floor, smoothing, pull_weight, slopes)
-                regions = list(self._layout.regions(tasks, factors))
-                jobs = [
-                    (rows, slopes[at], np.empty(factors.blocks[b].shape, dtype)) for b, rows, at in regions
-                ]
+                parts, jobs = [], []
+                for b, rows, region in self.layout.regions(tasks, factors):
+                    parts.append((b, part := np.empty(factors.blocks[b].shape, dtype)))
+                    jobs.append((rows, slopes[region], part))
                 _kernels.multiply(jobs, self._threads, dtype, transposed=True)
-                for (b, _, _), (_, _, part) in zip(regions, jobs, strict=True):
+                for b, part in parts:
                     totals.add_gradient(b, part)
         return totals
 
@@ -147,27 +149,25 @@ class ThinWorkingSet(WorkingSet[Factors]):
             for tasks, batch, mapped, _ in passes.batches(factors, np.float64):
                 totals.sums += batch.hinge_mapped(mapped, factors.floor, smoothing, 0)
                 for place, task in enumerate(tasks if with_pairs else ()):
-                    (counts, partners, weights), offset = (
-                        batch.derivatives(place),
-                        int(self._layout.start[task]),
-                    )
+                    counts, partners, weights = batch.derivatives(place)
+                    offset = int(self.layout.start[task])
                     anchors = np.repeat(passes.shards[task].anchors + offset, counts)
                     totals.pairs.append((anchors, partners + offset, weights))
         return totals
 
     def _new_passes(self, shards: Sequence[Shard], memory: Array | None = None) -> MappedPasses:
-        return MappedPasses(shards, self._layout, memory)
+        return MappedPasses(shards, self.layout, memory)
 
     def _index_bytes_per_row(self, metric: Factors) -> int:
         # Each mapped column is held in float64, and in float32 in the index.
-        return 12 * (self._layout.width(metric) + (metric.floor > 0) * self._layout.common.size)
+        return 12 * (self.layout.width(metric) + (metric.floor > 0) * self.layout.common.size)
 
     def _open_indexes(self, shards: Sequence[Shard], metric: Factors) -> list[_kernels.Index]:
         # A floor that adds little beside the margin of 1 is left out. The search then finds a few pairs too
         # many, which does no harm, and has far fewer columns.
-        if metric.floor * self._layout.typical_sq_distance < 0.05:
+        if metric.floor * self.layout.typical_sq_distance < 0.05:
             metric = metric._replace(floor=0)
-        mapped = self._layout.mapped([shard.number for shard in shards], metric)
+        mapped = self.layout.mapped([shard.number for shard in shards], metric)
         indexes = [
             planned_index(_kernels.Rows(points), len(shard.anchors) * len(points), shard.task.class_start)
             for shard, points in zip(shards, mapped, strict=True)
