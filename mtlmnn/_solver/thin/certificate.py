@@ -100,23 +100,18 @@ class Scatter:
                 indptr = whole.indptr[begin : end + 1]
                 entries = slice(indptr[0], indptr[-1])
                 arrays = whole.data[entries], whole.indices[entries] - begin, indptr - indptr[0]
-                part, rows = sparse.csr_array(arrays, (end - begin, end - begin)), frame.rows_of(batch)
+                part = _kernels.Sparse(sparse.csr_array(arrays, (end - begin, end - begin)))
+                rows = frame.rows_of(batch)
                 mapped = as_array(rows) if vectors is None else self._product(rows, vectors)
-                if part.nnz > 0.1 * len(rows) ** 2:  # a dense product is faster from about here
-                    yield rows, mapped, self._product(part.toarray(), mapped)
-                else:
-                    out = np.empty(mapped.shape)
-                    yield rows, mapped, _kernels.Sparse(part).times(mapped, out, layout.threads)
-
-    # NumPy's products would run on one thread, since BLAS is held to that during a fit.
+                yield rows, mapped, part.times(mapped, np.empty(mapped.shape), layout.threads)
 
     def _product(self, left: Array | _kernels.Rows, right: Array) -> Array:
-        """Return left @ right."""
+        """Return left @ right. NumPy would use one thread, since BLAS is held to that during a fit."""
         rows = left if isinstance(left, _kernels.Rows) else _kernels.Rows(left)
         return _kernels.map_rows([rows], [right.T], self.layout.threads)[0]
 
     def inner(self, left: Array | _kernels.Rows, right: Array) -> Array:
-        """Return left.T @ right."""
+        """Return left.T @ right, of shape (n_left_columns, n_right_columns)."""
         rows = left if isinstance(left, _kernels.Rows) else _kernels.Rows(left)
         result = np.empty((rows.array.shape[1], right.shape[1]))
         _kernels.multiply([(rows, right, result)], self.layout.threads, transposed=True)
