@@ -115,8 +115,8 @@ def test_a_huge_problem_is_refused_with_the_estimate_and_a_remedy():
     X, rows = generator.random((6000, 2000), np.float32), np.arange(6000)
     with pytest.raises(MemoryError, match=r"3001 metrics.*about [\d,.]+ GB.*n_components.*gamma=inf"):
         MultiTaskLMNN(gamma=0).fit(X, rows % 2, task=rows // 2)
-    with pytest.raises(MemoryError, match=r"10000000 columns.*GB.*TruncatedSVD"):
-        LMNN(scale="asinh").fit(sparse.eye(10**5, 10**7, format="csr"), np.arange(10**5) % 2)
+    with pytest.raises(MemoryError, match=r"2000000 columns.*GB.*TruncatedSVD"):
+        LMNN(scale="asinh").fit(sparse.eye(10**5, 2 * 10**6, format="csr"), np.arange(10**5) % 2)
     with pytest.raises(MemoryError, match="fewer queries"):
         kneighbors(np.zeros((10**6, 1)), np.zeros((10**6, 1)), 10**6)
 
