@@ -28,7 +28,7 @@ SYSTEMS = ("Euclidean", "per-task LMNN", "union LMNN", "mt-LMNN")
 N_TASKS = 3
 FEW = 4
 SPOILS = ("one huge cell", "2% of a column at -99999", "five copies")
-# It is spelt like no code for a missing value, so only the fences can deal with it.
+# It is spelt like no code for a missing value, so only clipping can deal with it.
 HUGE = 123_456_789
 TIMINGS = 3
 

@@ -21,7 +21,7 @@ from bench.peers import environments
 from bench.problems import Problem, Rows
 from bench.processes import run_worker
 from bench.report import cell
-from mtlmnn._knn.pairs import nearest_pairs
+from mtlmnn._knn.targets import nearest_pairs
 
 LOADERS = {
     "iris": datasets.load_iris,

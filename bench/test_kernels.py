@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from mtlmnn import _kernels
-from mtlmnn._knn.exact import visible_ranges
+from mtlmnn._knn.index import make_spans
 
 COLUMNS = [16, 50, 169, 512]
 N_ROWS, N_QUERIES, K, PARTNERS = 20_000, 1920, 3, 24
@@ -59,7 +59,7 @@ def test_impostors(rate, d):
     rows, queries = _kernels.Rows(cloud(N_ROWS, d)), _kernels.Rows(cloud(N_QUERIES, d, 1))
     (index,) = _kernels.open_indexes([_kernels.Index(rows)], 1)
     radius = _kernels.nearest([(index, queries, None)], PARTNERS, 0, 1)[0][0][:, -1].copy()
-    everything = visible_ranges(np.zeros(N_QUERIES), 0, 0, N_ROWS)
+    everything = make_spans(np.zeros(N_QUERIES), 0, 0, N_ROWS)
     no_old_pairs = (np.zeros(N_QUERIES + 1, np.intp), np.empty(0, np.int32), np.empty(0))
     job = (index, queries, everything, radius, *no_old_pairs)
     ((_, other, _),) = rate(lambda: _kernels.impostors([job], 1, 0, 10**9, 1), 2 * N_ROWS * N_QUERIES * d)

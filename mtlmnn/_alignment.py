@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ._base.docstrings import documented
-from ._data.matrix import as_matrix
+from ._dask.collections import computed
+from ._data.containers import as_matrix
 from ._data.reading import label_columns
 from ._data.values import encode
 from ._utils.arrays import Array
@@ -19,7 +20,7 @@ def _read_kernel_and_ideal(K: Any, y: Any) -> tuple[Array, Array]:
         raise ValueError(f"K must be a square kernel matrix; it has shape {K.shape}.")
     if np.shape(y) not in ((len(K),), (len(K), 1)):
         raise ValueError(f"y must hold one label for each of K's {len(K)} rows; it has shape {np.shape(y)}.")
-    (column,), _ = label_columns(y, len(K))
+    (column,), _ = label_columns(computed(y), len(K))
     _, labels = encode(column)
     if (labels < 0).any():
         raise ValueError(f"y is missing (NaN or None) in row {np.argmax(labels < 0)}.")

@@ -13,13 +13,15 @@ from ._base.base import snapshot
 from ._base.classifier_mixin import TaskClassifierMixin, decision_values
 from ._base.docstrings import documented
 from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
-from ._dask.prediction import answered
+from ._dask.collections import computed
+from ._dask.placement import call_on_rows
 from ._data.labels import RowsByTask
 from ._data.reading import feature_columns, read_tasks, task_position
+from ._fit.config import GAMMA, GAMMA0
 from ._inspection.explain import Explanation, Reasons, as_tables, explain, or_none
 from ._inspection.importances import column_importances
 from ._inspection.novelty import calibrate_novelty, familiarity
-from ._learner import GAMMA, GAMMA0, MultiTaskLMNN
+from ._learner import MultiTaskLMNN
 from ._model.fitted import FittedModel
 from ._rules import RULES
 from ._rules.blend import Blend
@@ -225,7 +227,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     def _calibrated_for_novelty(self) -> "MultiTaskLMNNClassifier":
         """Return a snapshot. It is calibrated before it goes to any workers, which would each repeat that."""
         estimator = snapshot(self)
-        calibrate_novelty(estimator._model, self._max_memory, thread_count(self.n_jobs))
+        calibrate_novelty(estimator._model, self.max_memory, self.n_jobs)
         return estimator
 
     def _familiarity(self, X: Array, groups: RowsByTask) -> Array:
@@ -347,9 +349,9 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         rows : array of shape (n_samples, n_neighbors)
             Positions in the fitted X.
         """
-        distances, rows = answered(snapshot(self), "_kneighbors_here", {"X": X, "task": task}, k=n_neighbors)[
-            0
-        ]
+        distances, rows = call_on_rows(
+            snapshot(self), "_kneighbors_here", {"X": X, "task": task}, k=n_neighbors
+        )[0]
         return (distances, rows) if return_distance else rows
 
     def _kneighbors_here(self, X: Any, task: Any, k: int | None) -> tuple[Array, Array]:
@@ -359,13 +361,13 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         elif task is None and not labels.multi_label:
             groups = [(place, labels.rows_of(place)) for place in range(len(labels.tasks))]
         else:
-            tasks = None if task is None else read_tasks(task, labels.n_rows)
+            tasks = None if task is None else read_tasks(computed(task), labels.n_rows)
             groups = labels.groups(tasks, labels.n_rows, self.unseen_task)
         settings = self._settings(self._model.tuning)
         k = settings["n_neighbors"] if k is None else k
         pooled = is_pooled(settings["reference"], labels.multi_label)
         distances, rows = self._model.index.kneighbors(X, groups, k, pooled, thread_count(self.n_jobs))
-        return distances, labels.as_given(rows)
+        return distances, labels.original_rows(rows)
 
 
 def _as_columns(columns: list[Array]) -> Array:

@@ -12,8 +12,8 @@ from ._base.docstrings import documented
 from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._base.scoring import make_scorer
 from ._classifier import MultiTaskLMNNClassifier
+from ._dask.collections import is_lazy
 from ._dask.placement import Placement
-from ._data.containers import is_lazy
 from ._data.dataset import Dataset
 from ._data.splits import Split, cv_splits, names_rows, task_splits
 from ._fit.config import FitConfig, Start

@@ -14,16 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._base.base import Estimator, fitted_model
 from ._base.docstrings import documented
-from ._dask.collections import require_stable_order
-from ._dask.prediction import answered
-from ._data.pairs import check_pairs
+from ._dask.collections import compute_together, computed, require_stable_order
+from ._dask.placement import call_on_rows
+from ._data.constraints import check_pairs
 from ._data.reading import read_dataset, read_rows
 from ._fit.idealized import PairConfig, fit_pairs
 from ._model.idealized import FeatureMap, IdealizedModel
 from ._utils.arrays import Array
-from ._utils.blas import serial_blas
 from ._utils.memory import require_memory
-from ._utils.runtime import thread_count
+from ._utils.runtime import serial_blas, thread_count
 
 # The keys that `kernel_params` may have for each named kernel.
 _KERNEL_PARAMS = {
@@ -174,7 +173,7 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
                 (X, labels), given = self._read_labels(X, y), None
             else:
                 require_stable_order(X)
-                X, labels = read_rows(self, X, None, reset=True)[0], None
+                X, labels = read_rows(self, computed(X), None, reset=True)[0], None
                 given = check_pairs(similar, dissimilar, len(X))
             self._check_against(X)
             model, has_margin = fit_pairs(X, labels, given, self._config())
@@ -193,7 +192,7 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
             raise ValueError(
                 "fit requires y to be passed, or pairs as similar= and dissimilar=, but got neither."
             )
-        data = read_dataset(self, X, y, None, reset=True)
+        data = read_dataset(self, **compute_together({"X": X, "y": y, "task": None}), reset=True)
         if data.labels.multi_label:
             raise ValueError("IdealizedKernel takes a 1-D y.")
         data.require_classes()
@@ -254,10 +253,10 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
                 f"The learned matrix is indefinite (its eigenvalues run from {lowest:.3g} to {highest:.3g}), "
                 "so no map of the rows gives its distances. Fit with psd=True, or use kernel_matrix."
             )
-        return answered(self, "_transformed_here", {"X": X})[0]
+        return call_on_rows(self, "_transformed_here", {"X": X})[0]
 
     def _transformed_here(self, X: Any) -> Array:
-        """Transform rows in this process. For Dask input, `answered` calls it on each partition."""
+        """Transform rows in this process. For Dask input, `call_on_rows` calls it on each partition."""
         rows, _ = read_rows(self, X, None, reset=False)
         return self._apply(self._model.factor()[0], rows, rows.dtype)
 
@@ -277,7 +276,9 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         """
         check_is_fitted(self)
         require_stable_order(X, Y)
-        tables = [read_rows(self, table, None, reset=False)[0] for table in ([X] if Y is None else [X, Y])]
+        tables = [
+            read_rows(self, computed(table), None, reset=False)[0] for table in ([X] if Y is None else [X, Y])
+        ]
         n_entries = len(tables[0]) * len(tables[-1])
         require_memory(8.0 * n_entries, "The kernel matrix", "Pass fewer rows at a time")
         factor, signs = self._model.factor()

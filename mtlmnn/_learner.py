@@ -14,16 +14,15 @@ from ._base.classifier_mixin import label_attributes
 from ._base.docstrings import documented
 from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
 from ._base.scoring import make_scorer
-from ._dask.placement import Placement
-from ._dask.prediction import answered
+from ._dask.collections import computed
+from ._dask.placement import Placement, call_on_rows
+from ._data.constraints import check_given_targets
 from ._data.dataset import Dataset
 from ._data.labels import Labels, RowsByTask
 from ._data.reading import read_rows, read_tasks
 from ._data.splits import Split, hold_out
-from ._data.targets import check_given_targets
 from ._data.values import ByName, require_like_labels
-from ._fit.config import FitConfig, Start
-from ._fit.penalties import check_penalty, read_penalties
+from ._fit.config import GAMMA, GAMMA0, FitConfig, Start, check_penalty, read_penalties
 from ._metric.metric import Metric
 from ._model.fitted import FittedModel, Tuning
 from ._rules.blend import Blend
@@ -32,10 +31,6 @@ from ._tuning.folds import Fold, Scorer
 from ._utils.arrays import Array
 from ._utils.files import StrPath
 from ._utils.runtime import thread_count
-
-# The defaults of `gamma0` and `gamma`. Tuned on the data of `bench.defaults`.
-GAMMA0 = 20.0
-GAMMA = 30.0
 
 
 class _Matrices(Mapping[Any, Array]):
@@ -242,10 +237,10 @@ class MultiTaskLMNN(MetricLearner):
             known_tasks = old.labels.tasks if old else None
             data = place.read(self, X, y, task, sample_weight, reset=old is None, known_tasks=known_tasks)
             tuning, gammas = (old.tuning, old.task_gammas) if old else (self._first_tuning(data, place), {})
-            data = data if classes is None else data.announcing(classes)
+            data = data if classes is None else data.with_classes(classes)
             previous = None
             if old and old.rows:
-                data = data.after(old.rows.batches, old.labels)
+                data = data.appended_to(old.rows.batches, old.labels)
                 if any((table >= 0).any() for table in old.targets):  # or else its units were a guess
                     previous = old.metric
             data, start = self._weighted(data), Start(previous, n_old_rows=old.labels.n_rows if old else 0)
@@ -342,7 +337,7 @@ class MultiTaskLMNN(MetricLearner):
             raise ValueError("The training rows have several tasks, so the validation rows need task_val.")
         weight = None if (given := labels.sample_weights) is None else given[given > 0].mean()
         held = place.read(self, X_val, y_val, task_val, weight, reset=False, known_tasks=labels.tasks[:1])
-        both = self._weighted(held.after([data.X], labels))
+        both = self._weighted(held.appended_to([data.X], labels))
         for known, classes in zip(labels.classes, both.labels.classes, strict=False):
             require_like_labels(classes, known, "y_val")
         split = Split.from_mask(both.labels, both.labels.rows >= labels.n_rows)
@@ -358,7 +353,7 @@ class MultiTaskLMNN(MetricLearner):
             raise ValueError("Give either a task or shared=True, not both.")
         if task is None and not shared and len(labels.tasks) > 1:
             raise ValueError(f"Pass one of the tasks {labels.listing()}, or shared=True.")
-        tasks = None if task is None else read_tasks(task, 1)
+        tasks = None if task is None else read_tasks(computed(task), 1)
         return None if shared else labels.groups(tasks, 1, self.unseen_task)[0][0]
 
     @documented
@@ -370,7 +365,7 @@ class MultiTaskLMNN(MetricLearner):
         array of shape (n_samples, n_components)
             As many columns as X has features, unless `n_components` is set. float32 stays float32.
         """
-        return answered(snapshot(self), "_transform_here", {"X": X, "task": task})[0]
+        return call_on_rows(snapshot(self), "_transform_here", {"X": X, "task": task})[0]
 
     def _transform_here(self, X: Any, task: Any) -> Array:
         rows, groups = self._read_queries(X, task)

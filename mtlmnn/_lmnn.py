@@ -15,12 +15,11 @@ from ._base.base import fitted_model, snapshot
 from ._base.docstrings import documented
 from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
 from ._dask.collections import compute_together, is_lazy_table
-from ._dask.prediction import answered
-from ._data.matrix import as_matrix
+from ._dask.placement import call_on_rows
+from ._data.constraints import check_given_targets
+from ._data.containers import as_matrix
 from ._data.reading import read_rows
-from ._data.targets import check_given_targets
-from ._fit.config import Start
-from ._fit.penalties import Penalties
+from ._fit.config import Penalties, Start
 from ._model.fitted import FittedModel
 from ._utils.arrays import Array
 from ._utils.files import StrPath
@@ -166,7 +165,7 @@ class LMNN(MetricLearner):
                 data,
                 config,
                 Start(components=components, targets=targets),
-                lambda model: replace(model, rows=None, labels=model.labels.names_only()),
+                lambda model: replace(model, rows=None, labels=model.labels.without_entries()),
                 checkpoint=checkpoint,
             )
         return self
@@ -215,7 +214,7 @@ class LMNN(MetricLearner):
         array of shape (n_samples, n_components)
             As many columns as X has features, unless `n_components` is set. float32 stays float32.
         """
-        return answered(snapshot(self), "_transform_here", {"X": X})[0]
+        return call_on_rows(snapshot(self), "_transform_here", {"X": X})[0]
 
     def _transform_here(self, X: Any) -> Array:
         rows, _ = read_rows(self, self._looked_up(X, 1), None, reset=False, keep_sparse=True)

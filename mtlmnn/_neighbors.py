@@ -6,8 +6,8 @@ import numpy as np
 
 from . import _kernels
 from ._base.docstrings import documented
-from ._data.matrix import as_matrix
-from ._knn.index import check_neighbour_count, planned_index
+from ._data.containers import as_matrix
+from ._knn.index import check_neighbour_count, plan_index
 from ._utils.arrays import Array
 from ._utils.runtime import thread_count
 
@@ -42,6 +42,6 @@ def kneighbors(X: Any, queries: Any, k: int, *, n_jobs: int | None = -1) -> tupl
         raise ValueError(f"X has {X.shape[1]} columns, but the queries have {queries.shape[1]}.")
     check_neighbour_count(k, len(X), len(queries), "k")
     threads = thread_count(n_jobs)
-    (index,) = _kernels.open_indexes([planned_index(_kernels.Rows(X), len(X) * len(queries))], threads)
+    (index,) = _kernels.open_indexes([plan_index(_kernels.Rows(X), len(X) * len(queries))], threads)
     ((sq_distances, neighbours),) = _kernels.nearest([(index, _kernels.Rows(queries), None)], k, 0, threads)
     return np.sqrt(sq_distances, out=sq_distances), neighbours

@@ -22,9 +22,9 @@ from sklearn.utils.validation import check_is_fitted
 from ._base.base import record_table, recorded_table
 from ._base.docstrings import documented
 from ._base.state import output_setting, with_output_setting
-from ._dask.collections import is_lazy_table, require_stable_order
-from ._dask.sampling import most_rows
-from ._data.containers import as_table, computed, densified
+from ._dask.collections import computed, is_lazy_table, require_stable_order
+from ._dask.sampling import row_limit
+from ._data.containers import as_table, densify
 from ._data.values import names_of
 from ._utils.text import as_texts, find_values, is_word, quote_names
 
@@ -150,7 +150,7 @@ class ColumnPreparation(TransformerMixin, BaseEstimator):
         """Learn the medians, scales and categories, from a sample if X is a very large Dask DataFrame."""
         if _is_lazy_frame(X):
             n_rows = len(X)
-            if (limit := most_rows("auto", n_rows, n_rows * X.shape[1])) < n_rows:
+            if (limit := row_limit("auto", n_rows, n_rows * X.shape[1])) < n_rows:
                 X = X.sample(frac=limit / n_rows, random_state=0)
         X, self.named_ = _as_frame(X)
         self.names_ = names = list(X)
@@ -283,7 +283,7 @@ def _as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     X = computed(X)
     if (table := as_table(X)) is None:
         cells = (
-            densified(X, "X") if sparse.issparse(X) else np.array(X, None if hasattr(X, "dtype") else object)
+            densify(X, "X") if sparse.issparse(X) else np.array(X, None if hasattr(X, "dtype") else object)
         )
         if cells.ndim != 2:
             raise ValueError(f"X must be a table with rows and columns; it has shape {cells.shape}.")

@@ -11,9 +11,10 @@ from sklearn.utils.metaestimators import available_if
 from ._base.base import Estimator
 from ._base.classifier_mixin import TaskClassifierMixin, label_attributes
 from ._base.docstrings import documented
+from ._dask.collections import compute_together
 from ._data.labels import RowsByTask
 from ._data.reading import read_dataset
-from ._fit.penalties import read_penalties
+from ._fit.config import read_penalties
 from ._fit.svm import fit_svm
 from ._model.linear import LinearModel
 from ._utils.arrays import Array, fill_rows
@@ -109,7 +110,7 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
             The estimator, fitted.
         """
         with self._fitting():
-            data = read_dataset(self, X, y, task, reset=True)
+            data = read_dataset(self, **compute_together({"X": X, "y": y, "task": task}), reset=True)
             data.require_classes()
             penalties = read_penalties(self.gamma0, self.gamma, None, data.labels, {})
             seed = 0 if self.random_state is None else self.random_state

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._base.base import fitted_model
 from ._base.docstrings import documented
+from ._dask.collections import compute_together, computed
 from ._data.dataset import Dataset
 from ._data.reading import feature_columns, read_dataset, read_rows, read_tasks
 from ._data.sparse_rows import as_dense
@@ -95,7 +96,9 @@ def embedding(
     if X is None:
         data = _get_training_rows(model)
     else:
-        data = read_dataset(model, X, y, task, reset=False, known_tasks=known.tasks)
+        data = read_dataset(
+            model, **compute_together({"X": X, "y": y, "task": task}), reset=False, known_tasks=known.tasks
+        )
     labels, names = data.labels, names_of(data.labels.tasks)
     shown = names[:6] if tasks is None else list(tasks)
     numbers = list(map(labels.place_of, shown))
@@ -152,7 +155,11 @@ def column_weights(model: Any, X: Any = None, *, figure: Any = None) -> Any:
         The picture.
     """
     fitted = fitted_model(model)
-    rows = as_dense(_get_training_rows(model).X) if X is None else read_rows(model, X, None, reset=False)[0]
+    rows = (
+        as_dense(_get_training_rows(model).X)
+        if X is None
+        else read_rows(model, computed(X), None, reset=False)[0]
+    )
     metric, labels = fitted.metric, fitted.labels
     variance, tasks = metric.space.transform.apply(rows).var(axis=0, dtype=np.float64), names_of(labels.tasks)
     shared = metric.matrix([], with_shared=True).diagonal() * variance

@@ -15,8 +15,8 @@ from bench import problems, report
 from bench.report import cell, table
 from mtlmnn import MultiTaskLMNN
 from mtlmnn._dask.connection import Connection
-from mtlmnn._dask.plan import divide
-from mtlmnn._dask.remote_thin import ClusterThinSet
+from mtlmnn._dask.pool import divide
+from mtlmnn._dask.remote_shards import ClusterThinSet
 
 # Rows, columns and tasks.
 CASES = {"four tasks": (60_000, 32, 4), "one task": (24_000, 32, 1), "thin factors": (12_800, 256, 128)}

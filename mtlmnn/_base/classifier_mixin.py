@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from .._dask.prediction import answered
+from .._dask.placement import call_on_rows
 from .._data.containers import as_table
 from .._data.labels import RowsByTask, RowTasks, Vocabulary
 from .._data.reading import encode_labels, label_columns, read_rows
-from .._data.values import ByName, names_of, of_one_type, places_in, require_like_labels
+from .._data.values import ByName, names_of, places_in, require_like_labels, unify_dtypes
 from .._utils.arrays import Array
 from .base import snapshot
 from .docstrings import documented
@@ -71,7 +71,7 @@ class TaskClassifierMixin(ClassifierMixin):
         The method takes a matrix, its rows by task, and the `options`. It goes by name so that Dask can send
         the call to the workers that hold X.
         """
-        return answered(snapshot(self), "_answer_here", {"X": X, "task": task}, name=name, **options)[0]
+        return call_on_rows(snapshot(self), "_answer_here", {"X": X, "task": task}, name=name, **options)[0]
 
     def _answer_here(self, X: Any, task: Any, name: str, **options: Any) -> dict[int, Any]:
         X, tasks = read_rows(self, X, task, reset=False, keep_sparse=self._takes_sparse_rows)
@@ -94,7 +94,7 @@ class TaskClassifierMixin(ClassifierMixin):
         classes = [estimator._vocabulary.classes[column] for column in codes]
         if len(codes) == 1:
             return classes[0][codes.popitem()[1]]
-        return np.stack(list(map(np.take, of_one_type(classes), codes.values())), axis=1)
+        return np.stack(list(map(np.take, unify_dtypes(classes), codes.values())), axis=1)
 
     @documented
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> float:
@@ -107,7 +107,7 @@ class TaskClassifierMixin(ClassifierMixin):
             position if this y or the fitted one has no names.
         """
         estimator, beside = snapshot(self), {"y": y, "sample_weight": sample_weight}
-        predicted, beside = answered(
+        predicted, beside = call_on_rows(
             estimator, "_answer_here", {"X": X, "task": task}, beside, name="_best_classes"
         )
         y, sample_weight, labels = beside["y"], beside["sample_weight"], estimator._vocabulary

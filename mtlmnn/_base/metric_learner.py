@@ -12,24 +12,28 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._dask.placement import Placement, placement
-from .._dask.prediction import answered
+from .._dask.placement import Placement, call_on_rows, placement
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.reading import feature_columns, read_rows
 from .._data.row_weights import require_known_classes, with_class_weights
 from .._fit.checkpoint import Checkpoint
-from .._fit.config import FitConfig, Start
+from .._fit.config import FitConfig, Penalties, Start
 from .._fit.fit import fit
-from .._fit.loop import Monitor, Record
-from .._fit.monitors import Callback, Checkpointing, ConvergenceCheck, EarlyStopping, ProgressBar
-from .._fit.penalties import Penalties
+from .._fit.monitors import (
+    Callback,
+    Checkpointing,
+    ConvergenceCheck,
+    EarlyStopping,
+    Monitor,
+    ProgressBar,
+    Record,
+)
 from .._metric.metric import Metric
 from .._model.fitted import FittedModel
 from .._preprocessing.scalers import TRANSFORMS
 from .._utils.arrays import Array
-from .._utils.blas import serial_blas
-from .._utils.runtime import thread_count
+from .._utils.runtime import serial_blas, thread_count
 from .base import Estimator, snapshot
 from .docstrings import documented
 
@@ -88,7 +92,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return self._model.metric.n_outputs
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
-        targets = list(map(model.labels.as_given, model.targets))
+        targets = list(map(model.labels.original_rows, model.targets))
         return {
             **{f"{name}_": value for name, value in vars(model.report).items()},
             "scale_": model.metric.space.scale_choice,
@@ -120,7 +124,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         array of shape (n_samples, n_features)
             Those of X without any task column, bent if `scale` is "asinh" or "rank".
         """
-        return answered(snapshot(self), "_transform_columns_here", {"X": X})[0]
+        return call_on_rows(snapshot(self), "_transform_columns_here", {"X": X})[0]
 
     def _transform_columns_here(self, X: Any) -> Array:
         return np.array(self._model.metric.space.transform.apply(read_rows(self, X, None, reset=False)[0]))
@@ -147,7 +151,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             tol=self.tol,
             max_iter=self.max_iter,
             max_anchors=self.max_anchors,
-            max_memory=self._max_memory,
+            max_memory=int(min(self.max_memory, 2**60)),  # it may be inf
             seed=int(seed),
             threads=thread_count(self.n_jobs),
             cluster=place.connection,
@@ -155,10 +159,6 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             columns=feature_columns(self),
             diagonal=settings.get("diagonal", 0),
         )
-
-    @property
-    def _max_memory(self) -> int:
-        return int(min(self.max_memory, 2**60))  # it may be inf
 
     def _open_checkpoint(
         self, data: Dataset, config: FitConfig, others: Sequence[Array] = ()

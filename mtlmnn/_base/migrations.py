@@ -15,7 +15,7 @@ from .._data.values import key_among
 from .._metric.metric import Group, Metric
 from .._metric.rows import StoredRows
 from .._metric.space import Space
-from .._model import feature_map
+from .._model import idealized
 from .._model.fitted import FittedModel, Report, Tuning
 from .._model.idealized import IdealizedModel, PairReport
 from .._model.linear import LinearModel
@@ -152,7 +152,7 @@ def _idealized_model(state: State) -> IdealizedModel:
         *(state.pop(f"{name}_") for name in ("nu", "margin", "objective", "dual_gap", "n_iter"))
     )
     return IdealizedModel(
-        feature_map.FeatureMap(**state.pop("_map")),
+        idealized.FeatureMap(**state.pop("_map")),
         state.pop("_eigenvalues"),
         state.pop("_n_features_out"),
         report,

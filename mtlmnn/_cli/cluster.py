@@ -17,12 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._dask.collections import Compute, delayed_call, delayed_constant
+from .._dask.collections import Compute, concat_incrementally, delayed_call, delayed_constant
 from .._dask.placement import placement
-from .._dask.sampling import most_rows, sample_partitions
+from .._dask.sampling import row_limit, sample_partitions
 from .._data.labels import Labels
 from .._data.reading import read_labels, read_tasks
-from .._data.stacking import stacked_as_they_come
 from .._pipeline import TableModel
 from .._utils.files import allowed_mode
 from .output import progress
@@ -72,7 +71,7 @@ def sample_table(args: argparse.Namespace, sources: list[Source], compute: Compu
     # The position of each piece's first row in the whole table.
     *starts, n_rows = np.cumsum([0, *(piece.n_rows for piece in pieces)]).tolist()
     builder = start_reading(pieces, options)[0]
-    limit = most_rows(args.max_fetched_rows or "auto", n_rows, n_rows * len(builder.roles.features))
+    limit = row_limit(args.max_fetched_rows or "auto", n_rows, n_rows * len(builder.roles.features))
     if limit == n_rows:
         return None
     # Arrow would keep the memory that it took to read the first rows.
@@ -90,7 +89,7 @@ def sample_table(args: argparse.Namespace, sources: list[Source], compute: Compu
             warnings.extend(rows.warnings)
             yield rows.frame
 
-    sample = stacked_as_they_come(receive_frames())
+    sample = concat_incrementally(receive_frames())
     replay_warnings(warnings)
     if not len(sample):
         raise InputError("every row has a gap, so none is left")

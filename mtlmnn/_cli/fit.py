@@ -14,7 +14,7 @@ import pandas as pd
 
 from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
-from .._dask.reading import Sample
+from .._dask.placement import Sample
 from .._fit.checkpoint import Held
 from .._persistence.model_file import is_model_file, write_model
 from .._pipeline import ColumnPreparation, TableModel

@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._base.familiar import require_probes
-from .._dask.prediction import for_workers
+from .._base.base import fitted_model
+from .._dask.placement import copy_for_workers
 from .._data.reading import feature_columns
+from .._inspection.novelty import calibrate_novelty
 from .._persistence.model_file import load
 from .._pipeline import TableModel
 from .._utils.arrays import batches
@@ -51,12 +52,12 @@ def run(args: argparse.Namespace) -> None:
         if is_needed and not hasattr(model.estimator, method):
             raise InputError(f"{args.model} holds a {type(model.estimator).__name__}, which has no {method}")
     if args.scheduler:
-        model = replace(model, estimator=for_workers(model.estimator))
+        model = replace(model, estimator=copy_for_workers(model.estimator))
     for name in ("n_jobs", "unseen_task"):
         if getattr(args, name) and name in model.estimator.get_params():
             model.estimator.set_params(**{name: getattr(args, name)})
     if abstains:  # calibrate once here, or each worker would have to
-        require_probes(model.estimator)
+        calibrate_novelty(fitted_model(model.estimator), model.estimator.max_memory, model.estimator.n_jobs)
     sources = find_sources(args.files)
     if args.scheduler:
         write_folder(args, sources, model, partial(_answer, args=args))

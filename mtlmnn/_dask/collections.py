@@ -283,7 +283,7 @@ def detach(value: Any) -> Any:
     return pickle.loads(pickle.dumps(value))
 
 
-def stacked_as_they_come(parts: Iterable[Any]) -> Any:
+def concat_incrementally(parts: Iterable[Any]) -> Any:
     """Concatenate the parts of a table as an iterator yields them, without holding its numbers twice.
 
     The result is that of `concat_rows`, except that a frame gets a new index.

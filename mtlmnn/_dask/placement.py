@@ -1,6 +1,6 @@
 """What estimators call at their entry points, so that no code below them sees a Dask collection.
 
-`Placement.read` reads the arguments of a fit, and `answered` runs a method such as `predict`. Both pass
+`Placement.read` reads the arguments of a fit, and `call_on_rows` runs a method such as `predict`. Both pass
 in-memory input straight through.
 """
 
@@ -21,7 +21,7 @@ from .._utils.arrays import Array
 from . import collections as lazy
 from .collections import Bundle, Compute, Partitioned, delayed_call
 from .rows import PartitionReader, read_remote
-from .sampling import most_rows, sample_partitions
+from .sampling import row_limit, sample_partitions
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -104,7 +104,7 @@ def _fetch_within_limit(estimator: Any, values: Bundle, compute: Compute) -> tup
     """
     table = Partitioned(values, compute)
     n_rows, n_cells = table.measure()
-    if (limit := most_rows(estimator.max_fetched_rows, n_rows, n_cells)) == n_rows:
+    if (limit := row_limit(estimator.max_fetched_rows, n_rows, n_cells)) == n_rows:
         return table.whole(), None
     read = partial(_read_bundle, task_column=task_column_of(estimator, values["task"]))
     balanced = estimator.class_weight == "balanced"
@@ -116,7 +116,7 @@ def _fetch_within_limit(estimator: Any, values: Bundle, compute: Compute) -> tup
             drawn.append(rows.copy())
             others.append(lazy.detach(bundle))
 
-    X = lazy.stacked_as_they_come(parts_of_x())
+    X = lazy.concat_incrementally(parts_of_x())
     if estimator.max_fetched_rows == "auto":
         warnings.warn(
             f"The model is fitted on a sample of {X.shape[0]:,} of the {n_rows:,} rows, which it keeps. "
@@ -145,7 +145,7 @@ def _take_rows(bundle: Bundle, rows: Array) -> tuple[Array, Bundle]:
     return rows, bundle | taken
 
 
-def answered(
+def call_on_rows(
     estimator: Any, method: str, values: Mapping[str, Any], beside: Mapping[str, Any] = {}, **options: Any
 ) -> tuple[Any, Bundle]:
     """Call the estimator's `method` with `values` and `options` as keywords, where the rows of "X" are.
@@ -167,15 +167,15 @@ def answered(
         table = Partitioned(everything, place.compute)
         n_rows, n_cells = table.measure()
         # Dask's default scheduler may have workers without this package, so it gets only what is too large.
-        if n_rows == 0 or (place.connection is None and most_rows("auto", n_rows, n_cells) == n_rows):
+        if n_rows == 0 or (place.connection is None and row_limit("auto", n_rows, n_cells) == n_rows):
             return call(estimator, table.whole())
-        model, bundles = lazy.delayed_constant(for_workers(estimator)), table.bundles()
+        model, bundles = lazy.delayed_constant(copy_for_workers(estimator)), table.bundles()
         not_empty = np.flatnonzero(np.diff(table.starts["X"])).tolist()
         calls = [delayed_call(_call_on_worker, model, bundles[p], number=p, call=call) for p in not_empty]
         return _concat_results(list(place.compute(calls)))
 
 
-def for_workers(estimator: Any) -> Any:
+def copy_for_workers(estimator: Any) -> Any:
     """Return a shallow copy of a fitted estimator that can be sent to a worker.
 
     Settings that play no part in predicting, and may not survive a pickle, are None in it. It uses one

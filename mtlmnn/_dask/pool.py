@@ -20,7 +20,7 @@ from distributed import Actor, Future
 from .._solver.blocks import Coverage
 from .._solver.shards.shard import Shard
 from .._utils.arrays import Array
-from .._utils.blas import serial_blas
+from .._utils.runtime import serial_blas
 from .connection import Connection, WorkerLost, WorkerPaused
 
 # A call fails once it has lost so many workers, so that shards which kill every worker that they reach do not

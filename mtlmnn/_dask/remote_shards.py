@@ -18,7 +18,7 @@ from .._utils.arrays import Array, batches
 from .._utils.runtime import thread_count
 from .connection import Connection
 from .pool import ActorHandle, ActorPool, AnchorRange, ShardActor
-from .rows import RemoteRows, assembled
+from .rows import RemoteRows, assemble
 
 
 class SquareActor(ShardActor):
@@ -38,7 +38,7 @@ class SquareActor(ShardActor):
 
         `settings` are the number of targets, the memory budget, the worker's threads and any given targets.
         """
-        X, self._pieces = assembled(self._pieces, places, self._dtype), []
+        X, self._pieces = assemble(self._pieces, places, self._dtype), []
         self._X = X if prepare is None else prepare(X, [shard.task for shard, _ in tasks])
         shards = [anchors.of(shard) for shard, anchors in tasks]
         k, max_memory, threads, given_targets = settings

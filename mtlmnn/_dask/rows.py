@@ -21,7 +21,7 @@ from .._data.labels import RowTasks
 from .._data.reading import read_labels, read_rows, read_tasks, task_column_of
 from .._data.row_weights import with_sample_weights
 from .._data.sparse_rows import row_hashes
-from .._data.values import of_one_type
+from .._data.values import unify_dtypes
 from .._utils.arrays import Array
 from .collections import Compute, Partitioned, delayed_call, in_partition, is_lazy_table
 
@@ -80,7 +80,7 @@ def _take(matrix: Array, *, bits: Array) -> Array:
     return matrix[np.unpackbits(bits, count=len(matrix)).view(bool)]
 
 
-def assembled(pieces: Sequence[Array], places: Array, dtype: Any) -> Array:
+def assemble(pieces: Sequence[Array], places: Array, dtype: Any) -> Array:
     """Return a matrix of `len(places)` rows, in which row i of the stacked `pieces` is row `places[i]`."""
     X, done = np.empty((len(places), pieces[0].shape[1]), dtype), 0
     for piece in pieces:
@@ -90,7 +90,7 @@ def assembled(pieces: Sequence[Array], places: Array, dtype: Any) -> Array:
 
 
 def _summarise(*pieces: Array, function: Callable[[Array], Any], places: Array, dtype: Any) -> Any:
-    return function(assembled(pieces, places, dtype))
+    return function(assemble(pieces, places, dtype))
 
 
 class RemoteRows:
@@ -129,7 +129,7 @@ class RemoteRows:
     def pieces(self, rows: Array) -> list[Any]:
         """Return delayed matrices that together hold these ascending `rows`, though in another order.
 
-        `assembled(results, self.places(rows), self.dtype)` turns their results into `X[rows]`.
+        `assemble(results, self.places(rows), self.dtype)` turns their results into `X[rows]`.
         """
         # Row numbers would make Dask's graph 64 times as large as a mask of bits does.
         return [
@@ -151,7 +151,7 @@ class RemoteRows:
     def fetch(self) -> Array:
         """Return the whole matrix as an array in this process."""
         rows = np.arange(len(self))
-        return assembled(list(self._compute(self.pieces(rows))), self.places(rows), self.dtype)
+        return assemble(list(self._compute(self.pieces(rows))), self.places(rows), self.dtype)
 
 
 def read_remote(estimator: Any, values: Mapping[str, Any], reset: bool, compute: Compute) -> Dataset:
@@ -171,7 +171,7 @@ def read_remote(estimator: Any, values: Mapping[str, Any], reset: bool, compute:
     validate_data(estimator, surveys[0].heading, reset=reset, skip_check_array=True)
     if task_column is not None:
         names, codes = zip(*(survey.tasks for survey in surveys), strict=True)
-        task = np.concatenate(list(map(np.take, of_one_type(names), codes)))
+        task = np.concatenate(list(map(np.take, unify_dtypes(names), codes)))
     X = RemoteRows(table, surveys, task_column)
     labels = read_labels(found["y"], None if task is None else read_tasks(task, len(X)), len(X))
     labels = with_sample_weights(labels, found["sample_weight"])

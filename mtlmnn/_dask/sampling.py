@@ -31,7 +31,7 @@ ReadLabels = Callable[[Any, int], Labels | None]
 TakeRows = Callable[[Any, Array], Any]
 
 
-def most_rows(setting: int | str | None, n_rows: int, n_cells: int) -> int:
+def row_limit(setting: int | str | None, n_rows: int, n_cells: int) -> int:
     """Return how many of a table's `n_rows` the `setting` of `max_fetched_rows` lets the client fetch.
 
     `n_cells` is the number of cells that the whole table stores.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._knn.pairs import pair_codes
+from .._knn.targets import pair_codes
 from .._utils.arrays import Array
 from .labels import Labels
 

@@ -15,8 +15,8 @@ from scipy import sparse
 from sklearn.utils.validation import check_array
 
 from .._utils.arrays import Array
-from .sparse_rows import SparseRows, densified, stays_sparse
-from .values import objects
+from .sparse_rows import SparseRows, densify, stays_sparse
+from .values import object_array
 
 # The largest magnitude allowed in X. A limit of arithmetic: sums of squares of larger numbers could overflow.
 _MAX_VALUE = np.float64(1e100)
@@ -62,7 +62,7 @@ def _from_series(series: Any) -> Array:
     if zone := getattr(dtype, "time_zone", None):
         return np.asarray(pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(zone))
     if dtype in (nw.Int128, nw.Decimal) or (series.null_count() and not dtype.is_temporal()):
-        return objects(series.to_list())
+        return object_array(series.to_list())
     return np.asarray(series.to_native())
 
 
@@ -101,7 +101,7 @@ class _PandasTable:
         if dtypes == {np.dtype(float)}:  # scikit-learn's look at each column can take longer than predicting
             return self._frame.to_numpy()
         has_sparse = any(isinstance(dtype, pd.SparseDtype) for dtype in dtypes)
-        return densified(self._frame, name) if has_sparse else self._frame
+        return densify(self._frame, name) if has_sparse else self._frame
 
 
 class _OtherTable:
@@ -177,7 +177,7 @@ def as_matrix(
     elif (table := as_table(X)) is not None:
         matrix, columns = _from_table(table, name, min_rows), table.names
     else:
-        matrix = _as_floats(densified(X, name) if sparse.issparse(X) else X, name, min_rows)
+        matrix = _as_floats(densify(X, name) if sparse.issparse(X) else X, name, min_rows)
     _require_finite(matrix, name, columns)
     return matrix
 
@@ -230,8 +230,3 @@ def _from_table(table: Table, name: str, min_rows: int) -> Array:
             except (TypeError, ValueError) as error:
                 raise ValueError(f"Column {column!r} of {name} is not numeric ({error}). {advice}") from None
         raise
-
-
-def computed(value: Any) -> Any:
-    """Forwards a name that has moved to `_dask`, until its importers follow."""
-    return value.compute() if type(value).__module__.startswith("dask") else value

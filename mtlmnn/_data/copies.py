@@ -21,7 +21,7 @@ from .sparse_rows import HASH_MULTIPLIER, as_dense
 _MAX_WEIGHT_RATIO = 10
 
 
-class Sets(NamedTuple):
+class CopySets(NamedTuple):
     """A partition of n rows into sets of copies. A row without a copy is a set by itself."""
 
     is_first: Array  # (n,) whether a row is the first of its set
@@ -29,7 +29,7 @@ class Sets(NamedTuple):
     weights: Array  # (n_sets,) each set's total weight, in the order of the first rows
 
 
-def find_copies(hashes: Array, groups: Array, weights: Array | None) -> Sets | None:
+def find_copies(hashes: Array, groups: Array, weights: Array | None) -> CopySets | None:
     """Return the sets of rows that agree in both `hashes` and `groups`, or None if no two rows do.
 
     All three arguments have shape (n,). `groups` holds integers, and None for `weights` stands for ones.
@@ -41,10 +41,12 @@ def find_copies(hashes: Array, groups: Array, weights: Array | None) -> Sets | N
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     first_of = first[inverse]
     is_first = first_of == np.arange(len(keys))
-    return Sets(is_first, first_of, np.bincount(first_of, weights, len(keys))[is_first].astype(np.float64))
+    return CopySets(
+        is_first, first_of, np.bincount(first_of, weights, len(keys))[is_first].astype(np.float64)
+    )
 
 
-def copies_among(labels: Labels, hashes: Array) -> Sets | None:
+def copies_among(labels: Labels, hashes: Array) -> CopySets | None:
     """Return the sets of entries of `labels` that are equal in values, task and class, or None if none are.
 
     `hashes` has one hash for each row of X, as from `row_hashes`.
@@ -60,7 +62,7 @@ def merge_copies(labels: Labels, hashes: Array) -> tuple[Labels, Array | None]:
     """
     if (sets := copies_among(labels, hashes)) is None:
         return labels, None
-    return replace(labels.only(sets.is_first), sample_weights=sets.weights), sets.first_of
+    return replace(labels.subset(sets.is_first), sample_weights=sets.weights), sets.first_of
 
 
 def relative_weights(tasks: list[TaskRows]) -> list[TaskRows]:

@@ -10,7 +10,7 @@ from .. import _kernels
 from .._utils.arrays import Array
 from .containers import as_values
 from .labels import Labels
-from .sparse_rows import SparseRows, row_hashes, stacked
+from .sparse_rows import SparseRows, row_hashes, stack_rows
 from .values import names_of, union
 
 
@@ -45,11 +45,11 @@ class Dataset:
         """Return `function(X[rows])` for a few ascending `rows`, computed wherever X is."""
         return function(self.X[rows]) if self.is_local else self.X.summarise(rows, function)
 
-    def after(self, batches: Sequence[Array], labels: Labels) -> "Dataset":
+    def appended_to(self, batches: Sequence[Array], labels: Labels) -> "Dataset":
         """Return the earlier `batches` of rows, which have these `labels`, followed by these rows."""
-        return Dataset(stacked([*batches, self.X]), Labels.joined([labels, self.labels]))
+        return Dataset(stack_rows([*batches, self.X]), Labels.joined([labels, self.labels]))
 
-    def announcing(self, classes: Any) -> "Dataset":
+    def with_classes(self, classes: Any) -> "Dataset":
         """Return the same rows with `classes` added to the known classes, though no row has them yet.
 
         For a 2-D y, `classes` holds a list for each column.
@@ -58,7 +58,7 @@ class Dataset:
         announced = [union([as_values(names)]) for names in (classes if labels.multi_label else [classes])]
         if len(announced) != n_columns:
             raise ValueError(f"classes must have one list for each of the {n_columns} columns of y.")
-        no_rows = replace(labels.names_only(), classes=announced, n_rows=0, origins=None)
+        no_rows = replace(labels.without_entries(), classes=announced, n_rows=0, origins=None)
         return replace(self, labels=Labels.joined([no_rows, labels]))
 
     def require_classes(self) -> None:

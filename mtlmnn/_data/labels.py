@@ -16,7 +16,7 @@ import numpy as np
 
 from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
-from .values import key_among, keys_of, names_of, of_one_type, places_in, union
+from .values import key_among, keys_of, names_of, places_in, unify_dtypes, union
 
 # The distinct tasks of some rows, and each row's index among them.
 RowTasks = tuple[Array, Array]
@@ -173,9 +173,9 @@ class Labels(Vocabulary):
         return self.sample_weights * self.class_weights
 
     @property
-    def counted(self) -> "Labels":
+    def without_zero_weights(self) -> "Labels":
         """The same labels without the entries of weight zero."""
-        return self if self.weights is None or self.weights.all() else self.only(self.weights > 0)
+        return self if self.weights is None or self.weights.all() else self.subset(self.weights > 0)
 
     @cached_property
     def _pooled(self) -> tuple[Array, Array, Array | None]:
@@ -195,7 +195,7 @@ class Labels(Vocabulary):
         """Return the weight of each row in `rows_of(task)`, or None for ones."""
         return self._pooled[2] if task is None else _taken(self.weights, self.entries_of(task))
 
-    def as_given(self, rows: Array) -> Array:
+    def original_rows(self, rows: Array) -> Array:
         """Return row numbers of any shape as numbers in the user's X, if this X is a sample. -1 stays -1."""
         return rows if self.origins is None else np.where(rows < 0, -1, self.origins[rows])
 
@@ -221,15 +221,15 @@ class Labels(Vocabulary):
         task_of_row[self.rows] = tasks
         return table, task_of_row
 
-    def only(self, kept: Array) -> "Labels":
+    def subset(self, kept: Array) -> "Labels":
         """Return the labels with only the entries that the mask `kept` marks. Names and row numbers stay."""
         return self._with_entries(_starts(kept)[self.task_start], kept)
 
-    def at_most(self, count: int) -> "Labels":
+    def subsample(self, count: int) -> "Labels":
         """Return a fixed sample of at most `count` entries, stratified by task and class."""
         kept = np.zeros(len(self.rows), bool)
         kept[sample_by_class(self.strata, count)] = True
-        return self.only(kept)
+        return self.subset(kept)
 
     def _with_entries(self, task_start: Array, entries: Array) -> "Labels":
         """Return the labels with the `entries` that a mask or an index picks, and their new `task_start`."""
@@ -237,9 +237,9 @@ class Labels(Vocabulary):
         taken: dict[str, Any] = {name: _taken(getattr(self, name), entries) for name in names}
         return replace(self, task_start=task_start, **taken)
 
-    def names_only(self) -> "Labels":
+    def without_entries(self) -> "Labels":
         """Return labels with the same tasks and classes, and no entries."""
-        return self.only(np.zeros(len(self.rows), bool))
+        return self.subset(np.zeros(len(self.rows), bool))
 
     def with_task(self, added: "Labels") -> "Labels":
         """Return `joined([self, added])`, where `added` holds only new tasks.
@@ -324,7 +324,7 @@ def _joint_vocabulary(parts: Sequence[Vocabulary]) -> Vocabulary:
         classes = union([part.classes[0] for part in parts])
         return Vocabulary(union([part.tasks for part in parts]), [classes], False)
     # Columns stay in the order of their first appearance.
-    tasks = np.concatenate(of_one_type([part.tasks for part in parts]))
+    tasks = np.concatenate(unify_dtypes([part.tasks for part in parts]))
     by_column = [classes for part in parts for classes in part.classes]
     columns: dict[Any, list[int]] = {}
     for column, key in enumerate(keys_of(tasks)):

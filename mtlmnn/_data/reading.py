@@ -11,10 +11,10 @@ from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from .._utils.arrays import Array
-from .containers import Table, as_matrix, as_table, as_values, densified
+from .containers import Table, as_matrix, as_table, as_values, densify
 from .dataset import Dataset
 from .labels import Labels, RowTasks, no_task_error
-from .values import encode, keys_of, narrowed
+from .values import encode, exact_array, keys_of
 
 
 def _is_whole(values: Array) -> Array:
@@ -42,7 +42,7 @@ def read_tasks(task: Any, n_rows: int) -> RowTasks:
                 f"Tasks must be names or whole numbers, but one is {tasks[~_is_whole(tasks)][0]}. "
                 "In a pipeline, pass the task column around any scaler with a ColumnTransformer."
             )
-        tasks = narrowed(list(map(int, tasks.tolist())))
+        tasks = exact_array(list(map(int, tasks.tolist())))
     return tasks, np.broadcast_to(codes, n_rows)
 
 
@@ -149,7 +149,7 @@ def label_columns(y: Any, n_rows: int) -> tuple[list[Array], Array]:
             raise ValueError("The columns of y name its tasks, so they must differ.")
         columns = [table.column(position) for position in range(len(names))]
     else:
-        values = densified(y, "y") if sparse.issparse(y) else as_values(y)
+        values = densify(y, "y") if sparse.issparse(y) else as_values(y)
         if values.ndim not in (1, 2):
             raise ValueError(f"y must have one or two dimensions; it has shape {values.shape}.")
         columns = [values] if values.ndim == 1 else list(values.T)

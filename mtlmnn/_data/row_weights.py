@@ -59,7 +59,7 @@ def with_class_weights(labels: Labels, class_weight: Any) -> Labels:
     else:
         parts = [_balanced_weights(labels, task) for task in range(len(labels.tasks))]
     weighted = replace(labels, class_weights=np.concatenate(parts))
-    if len(labels.rows) and not len(weighted.counted.rows):
+    if len(labels.rows) and not len(weighted.without_zero_weights.rows):
         raise ValueError("class_weight leaves every row with a weight of zero.")
     return weighted
 

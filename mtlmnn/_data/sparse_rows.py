@@ -54,7 +54,7 @@ def stays_sparse(matrix: Any) -> bool:
     return matrix.shape[1] > MAX_DENSE_COLUMNS and math.prod(matrix.shape) > MAX_DENSE_CELLS
 
 
-def densified(table: Any, name: str, advice: str = "Use TruncatedSVD first") -> Array:
+def densify(table: Any, name: str, advice: str = "Use TruncatedSVD first") -> Array:
     """Return a sparse matrix, or a pandas frame with sparse columns, as a dense array of the same shape.
 
     If that cannot fit in memory, raise a MemoryError that calls the table `name` and ends with `advice`.
@@ -65,10 +65,10 @@ def densified(table: Any, name: str, advice: str = "Use TruncatedSVD first") -> 
 
 def as_dense(X: Any, advice: str = "Use TruncatedSVD first") -> Array:
     """Return a dense copy of X if it is sparse, and otherwise X itself."""
-    return densified(X, "X", advice) if sparse.issparse(X) else X
+    return densify(X, "X", advice) if sparse.issparse(X) else X
 
 
-def stacked(parts: Sequence[Any]) -> Any:
+def stack_rows(parts: Sequence[Any]) -> Any:
     """Return the rows of all these matrices one after another: as `SparseRows` if any of them is sparse."""
     if any(map(sparse.issparse, parts)):
         return SparseRows(sparse.vstack(list(map(sparse.csr_array, parts)), "csr"))

@@ -16,10 +16,9 @@ from sklearn.model_selection import GroupKFold, PredefinedSplit, StratifiedGroup
 
 from .._utils.arrays import Array
 from .containers import as_values
-from .copies import Sets, copies_among, find_copies
+from .copies import CopySets, copies_among, find_copies
 from .dataset import Dataset
-from .labels import Labels
-from .sampling import sample_by_class
+from .labels import Labels, sample_by_class
 from .sparse_rows import row_hashes
 from .values import encode
 
@@ -40,15 +39,15 @@ class Split:
     @classmethod
     def from_mask(cls, labels: Labels, mask: Array) -> "Split":
         """Return the split that validates on the masked entries."""
-        return cls(labels.only(~mask), labels.only(mask))
+        return cls(labels.subset(~mask), labels.subset(mask))
 
     def __post_init__(self) -> None:
-        if len(self.validation.counted.rows) == 0:
+        if len(self.validation.without_zero_weights.rows) == 0:
             raise ValueError(
                 "There are no validation rows: the classes are too small to spare any. "
                 "Raise validation_fraction, pass X_val and y_val, or fit without validation."
             )
-        if len(self.train.counted.rows) == 0:
+        if len(self.train.without_zero_weights.rows) == 0:
             raise ValueError("A split has no training rows, or none with a weight above zero.")
 
 
@@ -92,18 +91,18 @@ def hold_out(data: Dataset, fraction: float, n_folds: int, seed: int, keep_copie
                 )
         return masks
 
-    copies = copies_among(data.labels.counted, row_hashes(data.X)) if keep_copies else None
+    copies = copies_among(data.labels.without_zero_weights, row_hashes(data.X)) if keep_copies else None
     return _draw_masks(data.labels, draw, copies)
 
 
-def _draw_masks(labels: Labels, draw: Callable[[Labels], Array], copies: Sets | None) -> list[Array]:
+def _draw_masks(labels: Labels, draw: Callable[[Labels], Array], copies: CopySets | None) -> list[Array]:
     """Return the masks that `draw` gives for the entries that have any weight.
 
     Each set of `copies` is drawn as one entry, since equal rows would give each other's answer away.
     """
-    counted, drawn = labels.counted, np.zeros((0, 0), bool)
+    counted, drawn = labels.without_zero_weights, np.zeros((0, 0), bool)
     if copies is not None:
-        drawn = draw(counted.only(copies.is_first))[:, np.cumsum(copies.is_first)[copies.first_of] - 1]
+        drawn = draw(counted.subset(copies.is_first))[:, np.cumsum(copies.is_first)[copies.first_of] - 1]
     if not drawn.any():  # there are no copies, or too little else to validate on
         drawn = draw(counted)
     masks = np.zeros((len(drawn), len(labels.rows)), bool)
@@ -132,7 +131,7 @@ def cv_splits(
     if groups is not None:
         return _group_splits(labels, encode(as_values(groups).ravel())[1], cv)
     # Equal rows go together whatever their classes, or those left behind would always point the wrong way.
-    counted = labels.counted
+    counted = labels.without_zero_weights
     copies = (
         find_copies(row_hashes(data.X)[counted.rows], counted.task_of_entry, None) if keep_copies else None
     )
@@ -144,7 +143,7 @@ def cv_splits(
 
 def _splits_of_rows(labels: Labels, pairs: Any) -> list[Split]:
     numbers = np.arange(labels.n_rows)
-    return [Split(*(labels.only(np.isin(labels.rows, numbers[rows])) for rows in pair)) for pair in pairs]
+    return [Split(*(labels.subset(np.isin(labels.rows, numbers[rows])) for rows in pair)) for pair in pairs]
 
 
 def _group_splits(labels: Labels, groups: Array, cv: int | None) -> list[Split]:
@@ -196,7 +195,7 @@ def _stratified_folds(labels: Labels, cv: int | None, seed: int, needs_all_class
 
 def task_splits(labels: Labels, seed: int) -> list[Split]:
     """Return up to three splits that each hold out a third of the tasks; only one if there are many rows."""
-    tasks = np.random.default_rng(seed).permutation(np.flatnonzero(labels.counted.sizes))
+    tasks = np.random.default_rng(seed).permutation(np.flatnonzero(labels.without_zero_weights.sizes))
     if labels.multi_label or len(tasks) < 2:
         return []
     count = 1 if len(labels.rows) > _MANY_ROWS else min(3, len(tasks))
@@ -227,7 +226,7 @@ def is_within(split: Split, max_rows: int) -> bool:
 
 def subsample(split: Split, max_rows: int, max_validation_rows: int) -> Split:
     """Return a stratified sample of the split, with at most so many rows on each side for a column of y."""
-    train, held = split.train.counted, split.validation.counted
+    train, held = split.train.without_zero_weights, split.validation.without_zero_weights
     tasks = np.random.default_rng(0).permutation(np.flatnonzero(train.sizes))
     tasks = tasks[np.argsort(held.sizes[tasks] == 0, kind="stable")]
     if train.multi_label:
@@ -236,10 +235,10 @@ def subsample(split: Split, max_rows: int, max_validation_rows: int) -> Split:
         n_tasks = max(max_rows // 200, int(np.searchsorted(np.cumsum(train.sizes[tasks]), max_rows)) + 1)
 
     def sample(labels: Labels, count: int) -> Labels:
-        labels = labels.only(~np.isin(labels.task_of_entry, tasks[n_tasks:]))
+        labels = labels.subset(~np.isin(labels.task_of_entry, tasks[n_tasks:]))
         strata, is_kept = labels.strata, np.zeros(len(labels.rows), bool)
         for entries in map(labels.entries_in, range(len(labels.classes))):
             is_kept[entries][sample_by_class(strata[entries], count)] = True
-        return labels.only(is_kept)
+        return labels.subset(is_kept)
 
     return Split(sample(train, _rows_per_column(train, max_rows)), sample(held, max_validation_rows))

@@ -74,19 +74,19 @@ class ByName(dict[Any, Any]):
         return dict, (list(self.items()),)
 
 
-def objects(values: Sequence[Any]) -> Array:
+def object_array(values: Sequence[Any]) -> Array:
     """Return a 1-D array of dtype object that holds these values, even if they are sequences themselves."""
     return np.fromiter(values, object, len(values))
 
 
-def narrowed(numbers: list[Any]) -> Array:
+def exact_array(numbers: list[Any]) -> Array:
     """Return Python numbers as an array of a numeric dtype, or of dtype object if that would change any.
 
     NumPy would round very large integers, or turn them into floats.
     """
     array = np.array(numbers)
     floated = array.dtype.kind == "f" and all(isinstance(number, int) for number in numbers)
-    return objects(numbers) if floated or array.tolist() != numbers else array
+    return object_array(numbers) if floated or array.tolist() != numbers else array
 
 
 def encode(values: Array) -> tuple[Array, Array]:
@@ -120,11 +120,11 @@ def _sort_objects(values: Array) -> tuple[Array, Array]:
     place_of = {key: place for place, key in enumerate(ordered)}
     places = np.array([place_of[key] for key in keys], np.intp)
     if pd.api.types.infer_dtype(ordered) in ("integer", "floating", "mixed-integer-float", "boolean"):
-        return narrowed(ordered), places
+        return exact_array(ordered), places
     return values[np.unique(places, return_index=True)[1]], places
 
 
-def of_one_type(arrays: Sequence[Array]) -> list[Array]:
+def unify_dtypes(arrays: Sequence[Array]) -> list[Array]:
     """Return the arrays in one dtype that holds all their values exactly, which may be object.
 
     NumPy's own promotion would turn numbers into text, or round large integers.
@@ -136,18 +136,21 @@ def of_one_type(arrays: Sequence[Array]) -> list[Array]:
             return [array.astype(common, copy=False) for array in arrays]
     if kinds == set("iu") and all(array.max(initial=0) < 2**63 for array in arrays):
         return [array.astype(np.int64) for array in arrays]
-    return [objects(names_of(array)) for array in arrays]
+    return [object_array(names_of(array)) for array in arrays]
 
 
 def _survives(array: Array, dtype: Any) -> bool:
     """Return whether a cast keeps every value. Unlike NumPy, Python compares int and float exactly."""
-    return array.dtype == dtype or keys_of(array.astype(dtype)) == keys_of(array)
+    try:
+        return array.dtype == dtype or keys_of(array.astype(dtype)) == keys_of(array)
+    except OverflowError:  # From 2.6 on, NumPy refuses to cast a date that the finer unit cannot hold.
+        return False
 
 
 def union(arrays: Sequence[Array]) -> Array:
     """Return the sorted distinct names in all these 1-D arrays."""
     present = [array for array in arrays if len(array)] or arrays
-    return encode(np.concatenate(of_one_type(present)))[0]
+    return encode(np.concatenate(unify_dtypes(present)))[0]
 
 
 def places_in(whole: Array, part: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.checksums import digest, row_checksums
+from .._data.copies import digest, row_checksums
 from .._data.dataset import Dataset
 from .._data.splits import Split
 from .._solver.solver import Snapshot

@@ -21,6 +21,9 @@ from .._utils.arrays import Array
 if TYPE_CHECKING:
     from .._dask.connection import Connection
 
+# The defaults of `gamma0` and `gamma`. Tuned on the data of `bench.defaults`.
+GAMMA0, GAMMA = 20.0, 30.0
+
 
 @dataclass(frozen=True)
 class Penalties:

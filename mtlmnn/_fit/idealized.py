@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from .. import _kernels
-from .._data.pairs import among_paired_rows
+from .._data.constraints import among_paired_rows
 from .._knn.targets import nearest_pairs
 from .._model.idealized import FeatureMap, IdealizedModel, PairReport, kernel_values
 from .._solver.pairs import PairCosts, PairSet, solve_pairs

@@ -17,8 +17,8 @@ import numpy as np
 from scipy import sparse
 
 from .._data.dataset import Dataset
-from .._solver.thin.growth import FIRST_RANK
-from .._solver.thin.solver import MOST_SQUARE
+from .._solver.thin.descent import FIRST_RANK
+from .._solver.thin.solver import MAX_SQUARE_COLUMNS
 from .._utils.arrays import Array
 from .._utils.memory import memory_limit, require_memory
 from .config import FitConfig, Start
@@ -105,7 +105,7 @@ class _Planner:
         size = min(width, config.n_components or width)
         sizes = np.array([len(task.rows) for task in self.rows.tasks], float)
         thin = self._takes_thin_factors(size, sizes)
-        has_floor = thin and size > MOST_SQUARE
+        has_floor = thin and size > MAX_SQUARE_COLUMNS
         if size < width or not has_floor:
             needed += 100.0 * width**2  # scatter matrices and their decompositions
         # Each entry of a factor costs its L-BFGS history and some ten or twenty float64 arrays: about 220
@@ -158,7 +158,7 @@ class _Planner:
         # So they need few rows, of which a good share are anchors.
         few_rows = sizes.sum() < _MAX_ROWS_PER_COLUMN * size * (structure.n_blocks - 1)
         is_faster = size >= _MIN_THIN_COLUMNS and few_rows and (sizes <= 4 * structure.n_anchors).all()
-        return bool(is_faster or size > MOST_SQUARE)
+        return bool(is_faster or size > MAX_SQUARE_COLUMNS)
 
     def advice(self) -> str:
         """Return a sentence that names settings under which the fit would take half the memory limit."""

@@ -15,24 +15,22 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.sparse_rows import SparseRows, as_dense
-from .._knn.exact import centre_of, few_of
+from .._knn.index import median_centre, small_sample
 from .._metric.metric import Metric
 from .._metric.space import Space
 from .._preprocessing.clipping import Cleaner, choose_cleaner
 from .._preprocessing.column_stats import column_deviations
 from .._preprocessing.scalers import sparse_column_scale
+from .._rules.column_weights import diagonal_weights
 from .._solver.blocks import Block
-from .._solver.shards.local import LocalShards, make_shards
-from .._solver.shards.protocol import Shards
+from .._solver.shards.local import LocalShards, Shards, SparseShards, make_shards
 from .._solver.shards.shard import Shard
-from .._solver.shards.sparse import SparseShards
 from .._solver.solver import FirstTargets, Round, Settings, Solver
 from .._solver.square.solver import SquareSolver
 from .._solver.thin.layout import Layout
 from .._solver.thin.solver import ThinSolver
 from .._solver.thin.working_set import ThinSet, ThinWorkingSet
 from .._utils.arrays import Array
-from .column_weights import diagonal_weights
 from .config import FitConfig, Start
 from .plan import choose_plan
 from .reduction import leading_range, project_rows, range_size, span_of_rows
@@ -143,7 +141,7 @@ class Problem:
         if self.plan.storage == "sparse":
             return SparseRows((X.data * scale[X.indices], X.indices, X.indptr), X.shape), space, Space(ones)
         if np.ptp(scale):
-            return (X - centre_of(few_of(X))) * scale, space, Space(ones)
+            return (X - median_centre(small_sample(X))) * scale, space, Space(ones)
         return X, replace(space, column_scale=ones), Space(scale)  # one factor for all needs no copy of X
 
     def _open_shards(self, X: Any, outer: Space, cleaner: Cleaner | None = None) -> None:
@@ -207,9 +205,6 @@ def _open_thin_set(config: FitConfig, shards: list[Shard], layout: Layout) -> Th
     """Return the thin solver's working set of pairs, in this process or on the cluster."""
     if config.cluster is None:
         return ThinWorkingSet(shards, layout, config.max_memory)
-    from .._dask.remote_thin import ClusterThinSet
+    from .._dask.remote_shards import ClusterThinSet
 
     return ClusterThinSet(config.cluster, shards, layout, config.max_memory)
-
-
-set_up = Problem  # forwards a former name, until its importers call `fit_metric`

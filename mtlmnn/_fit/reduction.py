@@ -16,7 +16,7 @@ from scipy.linalg import eigh, qr
 
 from .. import _kernels
 from .._data.sparse_rows import as_dense
-from .._knn.exact import centre_of, few_of
+from .._knn.index import median_centre, small_sample
 from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
 
@@ -31,7 +31,7 @@ def span_of_rows(X: Array, scale: Array, min_size: int) -> tuple[Array, Array]:
     Their shapes are (size, n_features) and (n_rows, size), where the size is n_rows or `min_size` if that is
     more. Differences between rows lie in this span, so nothing can be learned outside it.
     """
-    middle = np.abs((X - centre_of(few_of(X))) * scale).max(axis=1).argmin()
+    middle = np.abs((X - median_centre(small_sample(X))) * scale).max(axis=1).argmin()
     centred = (X - X[middle].astype(np.float64)) * scale
     basis = np.linalg.qr(np.pad(centred, ((0, max(min_size - len(X), 0)), (0, 0))).T)[0]
     inside = centred @ basis
@@ -84,7 +84,9 @@ def leading_range(X: Any, scale: Array, tasks: Sequence[TaskRows], size: int, th
     """
     rows, generator = np.concatenate([task.rows for task in tasks]), np.random.default_rng(0)
     centred = _CentredRows(X, rows, scale, tasks, threads)
-    ridge = float(np.var(as_dense(X[few_of(rows)]) * scale, axis=0).sum()) or 1  # a row's mean squared norm
+    ridge = (
+        float(np.var(as_dense(X[small_sample(rows)]) * scale, axis=0).sum()) or 1
+    )  # a row's mean squared norm
     # Each regression has a random value for each class as its target. An eighth of the range is left over.
     n_regressions = min(_n_contrasts(tasks), size * 7 // 8)
     class_sizes = np.concatenate([np.diff(task.class_start) for task in tasks])

@@ -19,7 +19,7 @@ from .._knn.task_rows import TaskRows
 from .._metric.metric import Group, Metric
 from .._metric.space import Space
 from .._solver.blocks import Block
-from .._solver.shards.anchors import share_out
+from .._solver.shards.shard import allocate_draws
 from .._utils.arrays import Array
 from .config import FitConfig, Penalties, Start
 
@@ -50,7 +50,7 @@ class BlockStructure:
         free_sizes = labels.sizes * _can_change(keys, penalties, start.frozen)
         learns = bool(free_sizes.any())
         sizes = free_sizes if learns else labels.sizes
-        n_anchors = sizes if config.max_anchors is None else share_out(config.max_anchors, sizes)
+        n_anchors = sizes if config.max_anchors is None else allocate_draws(config.max_anchors, sizes)
         numbers, sampled = np.flatnonzero(n_anchors).tolist(), bool(n_anchors.sum() < sizes.sum())
         places = {keys[number]: place for place, number in enumerate(numbers)}
         groups = {}
@@ -137,7 +137,7 @@ class TrainingRows:
 
         Copies stay apart if targets are given, since those refer to single rows.
         """
-        distinct, merged_into = labels.counted, None
+        distinct, merged_into = labels.without_zero_weights, None
         if config.cleans and start.targets is None:
             distinct, merged_into = merge_copies(distinct, hashes)
         structure = BlockStructure.choose(distinct, config, start)
@@ -194,7 +194,7 @@ class TrainingRows:
             table = tables[self.labels.column(self.structure.numbers[task])]
             table[self._in_x(anchors), : targets.shape[1]] = self._in_x(targets)
         if self.merged_into is not None:
-            labels = self.labels.counted
+            labels = self.labels.without_zero_weights
             for column, table in enumerate(tables):
                 entries = labels.entries_in(column)
                 table[labels.rows[entries]] = table[labels.rows[self.merged_into[entries]]]

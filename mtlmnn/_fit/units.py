@@ -16,7 +16,7 @@ from .._knn.task_rows import TaskRows
 from .._metric.space import Space
 from .._preprocessing.scalers import GROSS_RATIO, reciprocals
 from .._solver.blocks import Block, assign_slots
-from .._solver.shards.protocol import Shards
+from .._solver.shards.local import Shards
 from .._solver.solver import FirstTargets
 from .._solver.square.solver import SquareSolver
 from .._utils.arrays import Array

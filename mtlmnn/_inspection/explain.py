@@ -10,13 +10,13 @@ from scipy import sparse
 
 from .._data.labels import RowsByTask, group_rows
 from .._data.sparse_rows import as_dense
-from .._data.values import names_of, objects
+from .._data.values import names_of, object_array
 from .._metric.index import Queries
 from .._model.fitted import FittedModel
 from .._rules.base import Rule, sum_by_class
 from .._rules.blend import Blend
 from .._utils.arrays import Array, batches, fill_rows
-from .._utils.blas import serial_blas
+from .._utils.runtime import serial_blas
 
 # A query is compared with this many of the nearest rows of a class. The docstring of `explain` states it.
 _N_NEAREST = 3
@@ -68,7 +68,7 @@ def explain(
         columns = np.argsort(-by_column[0], axis=1, kind="stable")[:, :n_columns]
         contributions, *means = (np.take_along_axis(values, columns, axis=1) for values in by_column)
         values = np.stack([np.take_along_axis(as_dense(X), columns, axis=1), *means], axis=2)
-        listed_rows = model.labels.as_given(rows), row_tasks[rows], row_codes[rows], row_shares
+        listed_rows = model.labels.original_rows(rows), row_tasks[rows], row_codes[rows], row_shares
         listed_columns = np.where(classes[:, 1:] < 0, -1, columns), contributions, values
         return Reasons(classes, probabilities, exact, *listed_rows, *listed_columns)
 
@@ -188,7 +188,7 @@ class Explanation(NamedTuple):
 
 def or_none(names: Array, places: Array) -> Array:
     """Return an object array of the names at these places, with None for -1."""
-    return objects([*names_of(names), None])[places]
+    return object_array([*names_of(names), None])[places]
 
 
 def as_tables(reasons: Reasons, tasks: Array, classes: Array, columns: Sequence[Any]) -> Explanation:
@@ -210,7 +210,7 @@ def as_tables(reasons: Reasons, tasks: Array, classes: Array, columns: Sequence[
     }
     shown = reasons.columns >= 0
     contrasts = {
-        "column": objects(columns)[reasons.columns[shown]],
+        "column": object_array(columns)[reasons.columns[shown]],
         "contribution": reasons.contributions[shown],
         **dict(zip(("value", "prediction_value", "runner_up_value"), reasons.values[shown].T, strict=True)),
     }

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._data.sampling import sample_by_class
+from .._data.labels import sample_by_class
 from .._data.sparse_rows import SparseRows, standard_deviations
 from .._model.fitted import FittedModel
-from .._preprocessing.column_stats import Profile
+from .._preprocessing.column_stats import ColumnStats
 from .._rules.blend import Blend
 from .._utils.arrays import Array
 
@@ -28,7 +28,9 @@ def column_importances(model: FittedModel, blend: Blend, threads: int) -> Array:
         metric = model.rules.index(rule.scaling, threads).metric
         sample = metric.space.transform.apply(X)
         deviations = (
-            standard_deviations(sample) if isinstance(sample, SparseRows) else Profile.of(sample).deviation
+            standard_deviations(sample)
+            if isinstance(sample, SparseRows)
+            else ColumnStats.of(sample).deviation
         )
         total += rule.weight * _as_shares(metric.column_weights(reference.labels.task_keys) * deviations**2)
     return _as_shares(total)

@@ -12,9 +12,8 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._data.labels import RowsByTask, group_rows
 from .._data.splits import hold_out
-from .._fit.config import FitConfig
+from .._fit.config import GAMMA, GAMMA0, FitConfig, Penalties
 from .._fit.fit import fit_metric
-from .._fit.penalties import Penalties
 from .._metric.index import NeighborIndex
 from .._metric.metric import Metric
 from .._metric.rows import ReferenceSet
@@ -22,10 +21,9 @@ from .._metric.space import Space
 from .._model.fitted import CalibrationFold, FittedModel
 from .._preprocessing.scalers import TRANSFORMS
 from .._utils.arrays import Array, batches
-from .._utils.blas import serial_blas
 from .._utils.cache import Cache
+from .._utils.runtime import serial_blas, thread_count
 
-GAMMA0, GAMMA = 20.0, 30.0
 # Limits on cost. Of three folds, as many are used as hold the first number of rows. Each is fitted to at most
 # the second number, and calibrates on half as many.
 _ENOUGH_HELD_ROWS, _MAX_ROWS = 3000, 40_000
@@ -37,16 +35,20 @@ _EUCLIDEAN_WEIGHT = 0.6
 _MEDIAN_SHRINKAGE, _P_VALUE_SHRINKAGE = 5, 200
 
 
-def calibrate_novelty(model: FittedModel, max_memory: int, threads: int) -> None:
+def calibrate_novelty(model: FittedModel, max_memory: float, n_jobs: int | None) -> None:
     """Give the model its calibration folds, unless it has them. They depend on its rows and units alone."""
     if model.calibration_folds:
         return
     reference = model.index.reference
     labels = replace(reference.distinct, sample_weights=None)
-    data, config, folds = Dataset(reference.rows.whole(), labels), _fit_config(model, max_memory, threads), []
+    data, config, folds = (
+        Dataset(reference.rows.whole(), labels),
+        _fit_config(model, max_memory, thread_count(n_jobs)),
+        [],
+    )
     n_folds = min(3, math.ceil(3 * _ENOUGH_HELD_ROWS / len(labels.rows)))
     for mask in filter(np.any, hold_out(data, 1 / 3, n_folds, 0, keep_copies=False)):
-        train, held = labels.only(~mask).at_most(_MAX_ROWS), labels.only(mask).at_most(_MAX_ROWS // 2)
+        train, held = labels.subset(~mask).subsample(_MAX_ROWS), labels.subset(mask).subsample(_MAX_ROWS // 2)
         with serial_blas():
             folds.append(CalibrationFold(fit_metric(data, config, train), held.rows, held.task_of_entry))
     if not folds:
@@ -57,7 +59,7 @@ def calibrate_novelty(model: FittedModel, max_memory: int, threads: int) -> None
     model.derived["folds"] = folds
 
 
-def _fit_config(model: FittedModel, max_memory: int, threads: int) -> FitConfig:
+def _fit_config(model: FittedModel, max_memory: float, threads: int) -> FitConfig:
     metric, scale = model.metric, model.metric.space.transform.name
     is_reduced = metric.space.projection is not None and not metric.padded
     return FitConfig(
@@ -74,7 +76,7 @@ def _fit_config(model: FittedModel, max_memory: int, threads: int) -> FitConfig:
         tol=0.2,
         max_iter=3,  # nothing rests on the gap, and on wide noisy rows closing it can take many times as long
         max_anchors=None,
-        max_memory=max_memory,
+        max_memory=int(min(max_memory, 2**60)),
         seed=0,
         threads=threads,
         cluster=None,
@@ -140,7 +142,7 @@ def _null_across_tasks(model: FittedModel, reference: ReferenceSet, threads: int
     part_of_task = (np.cumsum(labels.sizes > 0) - 1) % 5
     distances = [np.empty((len(fold.rows), 2)) for fold in folds]
     for part in np.unique(part_of_task[labels.sizes > 0]):
-        others = ReferenceSet(reference.rows, labels.only(part_of_task[labels.task_of_entry] != part), True)
+        others = ReferenceSet(reference.rows, labels.subset(part_of_task[labels.task_of_entry] != part), True)
         *learned, euclidean = _indexes(model, others, Cache(budget=0))
         for fold, index, table in zip(folds, learned, distances, strict=True):
             if (is_asked := part_of_task[fold.tasks] == part).any():

@@ -13,8 +13,8 @@ import numpy as np
 
 from .._kernels import Index, Rows
 from .._utils.arrays import Array
-from .._utils.blas import serial_blas
 from .._utils.memory import require_memory
+from .._utils.runtime import serial_blas
 
 # Squared distances within this relative difference tie, so that a change of units picks the same rows. It is
 # far above float64's rounding, and far below any real difference.
@@ -32,12 +32,12 @@ _AXES_COST = 2e6
 _N_AXES = 48
 
 
-def few_of(rows: Array) -> Array:
-    """Return a view of at most 16 evenly spaced rows, which are enough for `centre_of`."""
+def small_sample(rows: Array) -> Array:
+    """Return a view of at most 16 evenly spaced rows, which are enough for `median_centre`."""
     return rows[:: len(rows) // 16 + 1]
 
 
-def centre_of(sample: Array) -> Array:
+def median_centre(sample: Array) -> Array:
     """Return each column's median as float64, of shape (d,). Of two middle values it takes that nearer to 0.
 
     Subtracting it from rows keeps a large offset out of their products, and no few outliers can move it.
@@ -47,7 +47,7 @@ def centre_of(sample: Array) -> Array:
     return np.where(np.abs(low) < np.abs(high), low, high).astype(np.float64)
 
 
-def visible_ranges(*bounds: Array | int) -> Array:
+def make_spans(*bounds: Array | int) -> Array:
     """Return the kernels' *spans*, of shape (n_queries, 4), from four numbers or arrays a, b, c and d.
 
     A query then sees only the rows at the positions a:b and c:d.
@@ -62,7 +62,7 @@ def check_neighbour_count(k: Any, n_rows: int, n_queries: int, name: str) -> Non
     require_memory(16.0 * n_queries * int(k), "The result", "Search fewer queries at a time")
 
 
-def planned_index(
+def plan_index(
     rows: Rows, n_pairs: float, class_start: Array | None = None, upper: Array | None = None
 ) -> Index:
     """Return the kind of index that should be fastest overall. `_kernels.open_indexes` then builds it.
@@ -108,7 +108,7 @@ def _principal_axes(rows: Rows, upper: Array | None) -> tuple[Array, int] | None
     chosen = np.linspace(0, len(rows) - 1, min(len(rows), 8 * _N_AXES)).astype(np.intp)
     sample = rows.array[chosen if rows.index is None else rows.index[chosen]]
     with serial_blas(), np.errstate(all="ignore"):
-        sample = sample - centre_of(few_of(sample))
+        sample = sample - median_centre(small_sample(sample))
         sample = sample if upper is None else sample @ upper.T
         sq_norms = np.einsum("ij,ij->i", sample, sample)
         typical = np.median(sq_norms)

@@ -52,7 +52,7 @@ class SparsePoints:
         sq_norms = np.ravel(self.rest.astype(np.float64).power(2).sum(axis=1))
         return _kernels.Sparse(self.rest), _kernels.Sparse(self.rest.T.tocsr()), sq_norms
 
-    def squares_from(self, queries: "SparsePoints", threads: int) -> Array:
+    def sq_distances_from(self, queries: "SparsePoints", threads: int) -> Array:
         """Return the squared distances from each query to each row, of shape (n_queries, n_rows)."""
         if self.dense.shape[1]:
             left, right = np.ascontiguousarray(queries.dense), np.ascontiguousarray(self.dense)
@@ -62,15 +62,15 @@ class SparsePoints:
         _kernels.Sparse(queries.rest).add_squares(*self._for_kernels, sq_distances, threads)
         return sq_distances
 
-    def slabs(
+    def sq_distance_batches(
         self, queries: "SparsePoints", spans: Array | None, threads: int
     ) -> Iterator[tuple[slice, Array]]:
         """Yield a slice of the queries at a time, with its squared distances to all rows.
 
-        If there are `spans`, from `visible_ranges`, the distances outside them are infinite.
+        If there are `spans`, from `make_spans`, the distances outside them are infinite.
         """
         for batch in batches(len(queries), len(self)):
-            sq_distances = self.squares_from(queries[batch], threads)
+            sq_distances = self.sq_distances_from(queries[batch], threads)
             if spans is not None:
                 for row, (a, b, c, d) in zip(sq_distances, spans[batch].tolist(), strict=True):
                     row[:a] = row[b:c] = row[d:] = np.inf
@@ -85,7 +85,7 @@ class SparsePoints:
         comes first. Where a query's `spans` have too few rows, it gets infinity and -1.
         """
         sq_distances, positions = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1, np.intp)
-        for batch, to_all in self.slabs(queries, spans, threads):
+        for batch, to_all in self.sq_distance_batches(queries, spans, threads):
             query, rank, position = _smallest_entries(to_all, k, tie, threads)
             sq_distances[batch][query, rank] = to_all[query, position]
             positions[batch][query, rank] = position

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _kernels
 from .._utils.arrays import Array, batch_size, batched_by_size
-from .index import TIE, centre_of, few_of, planned_index, visible_ranges
+from .index import TIE, make_spans, median_centre, plan_index, small_sample
 from .sparse import SparsePoints
 from .task_rows import TaskRows
 
@@ -66,12 +66,12 @@ def find_targets_among(
 
     Those must ascend. They need not include the anchors.
     """
-    centre = None if linear_map is None else centre_of(X[few_of(task.rows[sample])])
+    centre = None if linear_map is None else median_centre(X[small_sample(task.rows[sample])])
     rows = [_kernels.Rows(X, task.rows[positions], centre) for positions in (sample, anchors)]
     if linear_map is not None:
         rows = list(map(_kernels.Rows, _kernels.map_rows(rows, [linear_map] * 2, threads)))
     first, last = task.class_bounds(anchors)
-    spans = visible_ranges(*np.searchsorted(sample, [first, anchors, anchors + 1, last]))
+    spans = make_spans(*np.searchsorted(sample, [first, anchors, anchors + 1, last]))
     index = _index_for(rows[0], spans, np.searchsorted(sample, task.class_start))
     _kernels.open_indexes([index], threads)
     ((sq_distances, nearest),) = _kernels.nearest([(index, rows[1], spans)], k, TIE, threads)
@@ -87,7 +87,7 @@ def _class_runs(task_number: int, task: TaskRows, anchors: Array, max_rows: int)
         places = slice(*np.searchsorted(anchors, [begin, end]))
         inside = anchors[places].astype(np.intp) - begin
         first, last = part.class_bounds(inside)
-        spans = visible_ranges(first, inside, inside + 1, last)
+        spans = make_spans(first, inside, inside + 1, last)
         yield _ClassRun(task_number, begin, places, part, inside, spans)
 
 
@@ -101,7 +101,9 @@ def _search_runs(
     if maps is None:
         rows = [_kernels.Rows(X, run.task.rows) for run in runs]
     else:
-        rows = [_kernels.Rows(X, run.task.rows, centre_of(X[few_of(run.task.rows)])) for run in runs]
+        rows = [
+            _kernels.Rows(X, run.task.rows, median_centre(X[small_sample(run.task.rows)])) for run in runs
+        ]
         mapped = _kernels.map_rows(rows, [maps[run.task_number] for run in runs], threads)
         rows = list(map(_kernels.Rows, mapped))
     jobs = []
@@ -115,7 +117,7 @@ def _search_runs(
 
 def _index_for(rows: _kernels.Rows, spans: Array, class_start: Array) -> _kernels.Index:
     """Plan an index for queries that each see one class."""
-    return planned_index(rows, float((spans[:, 3] - spans[:, 0]).sum()), class_start)
+    return plan_index(rows, float((spans[:, 3] - spans[:, 0]).sum()), class_start)
 
 
 def pair_codes(pairs: Array, n_rows: int) -> Array:
@@ -136,9 +138,9 @@ def nearest_pairs(X: Array, labels: Array, k: int, threads: int) -> tuple[Array,
     positions = np.arange(n)
     task = TaskRows.from_labels(positions, labels)
     rows, (first, last) = _kernels.Rows(X, task.rows), task.class_bounds(positions)
-    (index,) = _kernels.open_indexes([planned_index(rows, n * n, task.class_start)], threads)
-    same_class = index, rows, visible_ranges(first, positions, positions + 1, last)
-    other_classes = index, rows, visible_ranges(0, first, last, n)
+    (index,) = _kernels.open_indexes([plan_index(rows, n * n, task.class_start)], threads)
+    same_class = index, rows, make_spans(first, positions, positions + 1, last)
+    other_classes = index, rows, make_spans(0, first, last, n)
     found = []
     for _, partners in _kernels.nearest([same_class, other_classes], min(k, n), TIE, threads):
         present = partners >= 0

@@ -17,8 +17,7 @@ from scipy import sparse
 from .. import _kernels
 from .._data.labels import RowsByTask
 from .._data.values import names_of
-from .._knn.exact import TIE, check_neighbour_count, few_of, visible_ranges
-from .._knn.index import planned_index
+from .._knn.index import TIE, check_neighbour_count, make_spans, plan_index, small_sample
 from .._knn.sparse import SparsePoints
 from .._preprocessing.scalers import ColumnTransform
 from .._utils.arrays import Array, fill_rows
@@ -75,7 +74,7 @@ class TaskIndex:
         self._stored, self._transform, self._map, self._threads = stored, transform, search_map, threads
         if columns is None:
             columns, rows = transform.apply(stored.take(rows)), np.arange(len(rows))
-        self._centre = search_map.centre(columns[few_of(rows)])
+        self._centre = search_map.centre(columns[small_sample(rows)])
         self.z = self.map(columns, rows, threads)
         # The search tree takes half as much again as z.
         self.nbytes = 3 * self.z.nbytes // 2 + rows.nbytes + search_map.nbytes
@@ -92,7 +91,7 @@ class TaskIndex:
     @cached_property
     def _tree(self) -> _kernels.Index:
         # It serves many calls, so it is planned for as many queries as it has rows.
-        index = planned_index(_kernels.Rows(self.z), len(self.rows) ** 2)
+        index = plan_index(_kernels.Rows(self.z), len(self.rows) ** 2)
         return _kernels.open_indexes([index], self._threads)[0]
 
     def kneighbors(
@@ -110,7 +109,7 @@ class TaskIndex:
         z, k, visible = self.map(X, rows, threads), min(k, len(self.rows)), None
         if leave_out:
             begin, end = np.searchsorted(self.rows, [rows, rows + 1])
-            visible = visible_ranges(0, begin, end, len(self.rows))
+            visible = make_spans(0, begin, end, len(self.rows))
         if isinstance(self.z, SparsePoints):
             squared, positions = self.z.nearest(z, visible, k, TIE, threads)
             return np.sqrt(squared), positions
@@ -129,7 +128,7 @@ class TaskIndex:
 
     @cached_property
     def _far_norm(self) -> float:
-        norms = sorted(filter(None, _max_norms(few_of(self.z)).tolist()))
+        norms = sorted(filter(None, _max_norms(small_sample(self.z)).tolist()))
         return _FAR * norms[(len(norms) - 1) // 2] if norms else math.inf
 
     def _far_clusters(self, z: Array, nearest_distances: Array) -> Iterator[tuple[Array, Array]]:

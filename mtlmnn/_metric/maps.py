@@ -9,7 +9,7 @@ from scipy import sparse
 
 from .. import _kernels
 from .._data.sparse_rows import as_dense
-from .._knn.exact import centre_of
+from .._knn.index import median_centre
 from .._knn.sparse import SparsePoints
 from .._utils.arrays import Array
 from .._utils.memory import require_memory
@@ -21,7 +21,7 @@ Points = Array | SparsePoints
 def sq_distances(queries: Any, rows: Points, threads: int) -> Array:
     """Return the squared Euclidean distances between points of one kind, of shape (n_queries, n_rows)."""
     if isinstance(rows, SparsePoints):
-        return rows.squares_from(queries, threads)
+        return rows.sq_distances_from(queries, threads)
     return _kernels.squared_distances(queries, rows, threads)
 
 
@@ -102,7 +102,7 @@ class SearchMap:
     def centre(self, sample: Any) -> Array | None:
         """Return a centre of shape (n_features,) for rows like these, or None if they are to stay sparse."""
         stays_sparse = sparse.issparse(sample) and self.column_scale is not None
-        return None if stays_sparse else centre_of(as_dense(sample))
+        return None if stays_sparse else median_centre(as_dense(sample))
 
     def apply(self, X: Any, rows: Array, centre: Array | None, threads: int) -> Any:
         """Return `Points` for these rows of X less `centre`. They are sparse if that is None."""

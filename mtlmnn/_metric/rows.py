@@ -9,7 +9,7 @@ import numpy as np
 
 from .._data.copies import merge_copies
 from .._data.labels import Labels
-from .._data.sparse_rows import SparseRows, row_hashes, stacked
+from .._data.sparse_rows import SparseRows, row_hashes, stack_rows
 from .._utils.arrays import Array
 
 
@@ -24,14 +24,14 @@ class StoredRows:
 
     def whole(self) -> Array:
         """Return all rows as one matrix of shape (n_rows, n_features). A single batch is not copied."""
-        return self.batches[0] if len(self.batches) == 1 else stacked(self.batches)
+        return self.batches[0] if len(self.batches) == 1 else stack_rows(self.batches)
 
     def take(self, rows: Array) -> Array:
         """Return the rows with these numbers, in their order, of shape (len(rows), n_features)."""
         if len(self.batches) == 1:
             return self.batches[0][rows]
         order = np.argsort(rows)
-        ascending = stacked([batch[numbers] for batch, numbers in self.locate(rows[order])])
+        ascending = stack_rows([batch[numbers] for batch, numbers in self.locate(rows[order])])
         return ascending[np.argsort(order)]
 
     def locate(self, rows: Array) -> Iterator[tuple[Array, Array]]:
@@ -72,7 +72,7 @@ class ReferenceSet:
 
     def __init__(self, rows: StoredRows, labels: Labels, cleaned: bool) -> None:
         self.rows = rows
-        self.labels = labels.counted
+        self.labels = labels.without_zero_weights
         self.cleaned = cleaned
 
     @cached_property

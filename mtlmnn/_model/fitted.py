@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from .._data.constraints import stack_tables
 from .._data.labels import Labels
-from .._data.targets import stack_tables
 from .._data.values import places_in
 from .._metric.index import NeighborIndex, survives_add_task
 from .._metric.metric import Metric

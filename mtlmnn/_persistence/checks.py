@@ -142,6 +142,6 @@ def _check_labels(labels: Labels) -> None:
         if weights is not None:
             fits = weights.dtype == np.float64 and _is_matrix(weights[None], 1, len(rows))
             _require(fits and weights.min(initial=0) == 0, "the weights")
-    _require(len(labels.counted.rows) or not len(rows), "the weights")
+    _require(len(labels.without_zero_weights.rows) or not len(rows), "the weights")
     for column, classes in enumerate(labels.classes):
         _require(_are_codes(labels.codes[labels.entries_in(column)], 0, len(classes)), "the labels")

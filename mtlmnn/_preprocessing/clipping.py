@@ -15,7 +15,7 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
-from .column_stats import STATS_ROWS, Profile
+from .column_stats import STATS_ROWS, ColumnStats
 from .scalers import ColumnTransform
 
 # Runs of one digit, huge powers of ten, the ends of integer types, and the fill values of floats.
@@ -35,7 +35,7 @@ class Cleaner:
     """The fitted cleaning steps. It holds a few numbers for each column, so workers can be sent it."""
 
     transform: ColumnTransform
-    profile: Profile  # of the transformed columns
+    profile: ColumnStats  # of the transformed columns
     codes: Codes
     bounds: Array | None = None  # (2, n_features) lower and upper bounds, or None if nothing is clipped
     by_task: bool = False  # whether there are several tasks and no row is in two, so that bounds may differ
@@ -87,12 +87,12 @@ def _sample_rows(rows: Array) -> Array:
 
 def _fit_cleaner(sample: Array, extremes: Array, transform: TransformOrClass, clips: bool) -> Cleaner:
     """Return the cleaner for this sample of rows. It runs wherever the rows are."""
-    profile = Profile.of(sample)
+    profile = ColumnStats.of(sample)
     codes = _find_codes(sample, extremes, profile) if clips else {}
     sample = _replace_codes(sample, codes)
     transform = transform.fit(sample) if isinstance(transform, type) else transform
     if codes or not transform.is_linear:
-        profile = Profile.of(transform.apply(sample))
+        profile = ColumnStats.of(transform.apply(sample))
     extremes, median, radius = transform.apply(extremes), profile.median, profile.clip_radius
     # Clipping costs a copy of X, so it is worth it only once some cell is at twice the radius.
     if clips and (np.abs(extremes - median) > 2 * radius).any():
@@ -108,7 +108,7 @@ def _replace_codes(X: Array, codes: Codes) -> Array:
     return X
 
 
-def _find_codes(sample: Array, extremes: Array, profile: Profile) -> Codes:
+def _find_codes(sample: Array, extremes: Array, profile: ColumnStats) -> Codes:
     """Return the columns' extremes that are codes, each with the median of its column's other cells."""
     codes = {}
     # 99 is the smallest number that the pattern matches, so most columns need no closer look.
@@ -140,6 +140,6 @@ def _is_code(value: float, cells: Array, has_outliers: bool) -> bool:
         return False
     if np.ptp(rest) == 0:  # the column is just a flag if this value is common, or is a 1 in some other unit
         return 10 * len(rest) >= 9 * len(cells) and not f"{abs(value):e}".startswith("1.000000")
-    profile = Profile.of(rest[:, None])
+    profile = ColumnStats.of(rest[:, None])
     median, radius = profile.median[0], profile.clip_radius[0]
     return bool(abs(value - median) > max(radius, 2 * np.abs(rest - median).max()))

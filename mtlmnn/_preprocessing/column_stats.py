@@ -26,7 +26,7 @@ _MAX_OUTLIER_VALUES, _OUTLIER_GAP = 3, 100
 
 
 @dataclass(frozen=True)
-class Profile:
+class ColumnStats:
     """Statistics of a sample's columns. Each array has shape (n_features,).
 
     Those from `n_values` on describe the cells after clipping, so a few wild cells do not move them.
@@ -44,11 +44,11 @@ class Profile:
     high: Array  # the maximum
 
     @classmethod
-    def of(cls, sample: Array) -> "Profile":
+    def of(cls, sample: Array) -> "ColumnStats":
         """Compute the statistics of a dense sample of shape (n_rows, n_features)."""
         values = sorted_columns(sample)
         median = values[:, len(sample) // 2].copy()
-        deviations = np.sort(real_deviations(values, median[:, None]), axis=1)
+        deviations = np.sort(abs_deviations(values, median[:, None]), axis=1)
         n_varying, n_outliers = np.count_nonzero(deviations, axis=1), _count_outliers(deviations)
         radius = _clip_radius(deviations, n_varying, n_outliers)
         np.clip(values, (median - radius)[:, None], (median + radius)[:, None], out=values)
@@ -76,7 +76,7 @@ def column_deviations(X: Array, tasks: Sequence[TaskRows]) -> Array:
     totals = np.zeros((2, X.shape[1]))
     for task in tasks:
         sample = X[task.rows[:: math.ceil(len(task.rows) / STATS_ROWS)]].astype(np.float64)
-        deviations = real_deviations(sample, np.sort(sample, axis=0)[len(sample) // 2])
+        deviations = abs_deviations(sample, np.sort(sample, axis=0)[len(sample) // 2])
         totals += [deviations.sum(axis=0), np.count_nonzero(deviations, axis=0)]
     return totals
 
@@ -88,7 +88,7 @@ def sorted_columns(sample: Array) -> Array:
     return columns.astype(np.float64, copy=False)
 
 
-def real_deviations(values: Array, median: Array) -> Array:
+def abs_deviations(values: Array, median: Array) -> Array:
     """Return `abs(values - median)`, with zero where the two differ only by rounding."""
     deviations = np.abs(values - median)
     deviations *= deviations > 4 * np.finfo(np.float64).eps * np.abs(median)

@@ -16,10 +16,10 @@ from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
 from .column_stats import (
     STATS_ROWS,
-    Profile,
+    ColumnStats,
+    abs_deviations,
     column_deviations,
     nonzero_percentile,
-    real_deviations,
     sorted_columns,
 )
 
@@ -59,7 +59,7 @@ class ColumnTransform:
         """Return the transformed rows in the shape and dtype of X. The order within each column is kept."""
         return X
 
-    def column_scale(self, deviations: Array, profile: Profile) -> Array:
+    def column_scale(self, deviations: Array, profile: ColumnStats) -> Array:
         """Return a factor for each column of `apply(X)`, in shape (n_features,).
 
         `deviations` is the result of `column_deviations`, and `profile` describes a sample of all tasks.
@@ -80,13 +80,13 @@ class Standard(ColumnTransform):
     name = "standard"
     sets_size = True
 
-    def column_scale(self, deviations: Array, profile: Profile) -> Array:
+    def column_scale(self, deviations: Array, profile: ColumnStats) -> Array:
         # A column may vary so rarely that only the tasks' own samples see it.
         total, count = deviations
         return reciprocals(np.where(profile.deviation > 0, profile.deviation, total / np.maximum(count, 1)))
 
 
-class EvenOut(ColumnTransform):
+class AutoScale(ColumnTransform):
     """`scale="auto"`: each column is divided by its spread, but only if the columns seem to differ in unit.
 
     Rescaling columns that share a unit would only amplify the noise in the narrow ones. docs/tuning.md lists
@@ -96,7 +96,7 @@ class EvenOut(ColumnTransform):
     name = "auto"
     sets_size = True
 
-    def column_scale(self, deviations: Array, profile: Profile) -> Array:
+    def column_scale(self, deviations: Array, profile: ColumnStats) -> Array:
         total, count = deviations
         spread = np.where(count > 0, total / np.maximum(count, 1), profile.spread)
         if not count.any():
@@ -143,7 +143,7 @@ class Asinh(Standard):
         p1, p5, median, p95, p99 = values[:, [n // 100, n // 20, n // 2, -1 - n // 20, -1 - n // 100]].T
         skewed_right, skewed_left = p95 - median > 2 * (median - p5), median - p5 > 2 * (p95 - median)
         centre = np.select([skewed_right, skewed_left], [p1, p99], median)
-        deviations = np.sort(real_deviations(values, centre[:, None]), axis=1)
+        deviations = np.sort(abs_deviations(values, centre[:, None]), axis=1)
         percent = np.where(skewed_right | skewed_left, 25, 90)
         width = nonzero_percentile(deviations, np.count_nonzero(deviations, axis=1), percent)
         return cls(centre, np.where(width > 0, width, np.where(centre, np.abs(centre), 1)))
@@ -183,7 +183,7 @@ class Rank(Standard):
 
 # The class for each value of the parameter `scale`.
 TRANSFORMS: dict[str | None, type[ColumnTransform]] = {
-    transform.name: transform for transform in (ColumnTransform, EvenOut, Uniform, Standard, Asinh, Rank)
+    transform.name: transform for transform in (ColumnTransform, AutoScale, Uniform, Standard, Asinh, Rank)
 }
 
 
@@ -207,7 +207,7 @@ def sparse_column_scale(X: SparseRows, rows: Array, transform: ColumnTransform) 
     sampled = np.sort(np.random.default_rng(0).permutation(len(rows))[:STATS_ROWS])
     sample = X[sampled][:, fullest].toarray()
     as_one_task = TaskRows(np.arange(len(sample)), np.array([0, len(sample)]))
-    factors = transform.column_scale(column_deviations(sample, [as_one_task]), Profile.of(sample))
+    factors = transform.column_scale(column_deviations(sample, [as_one_task]), ColumnStats.of(sample))
     if np.ptp(factors) == 0:
         return np.ones(d)
     spread = np.bincount(X.indices, np.abs(X.data), d) / np.maximum(n_nonzero, 1)

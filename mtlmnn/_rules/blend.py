@@ -11,7 +11,7 @@ from .._metric.index import NeighborIndex, Queries
 from .._metric.metric import Metric
 from .._metric.space import Space
 from .._utils.arrays import Array, batch_size, batched_by_size, fill_rows
-from .._utils.blas import serial_blas
+from .._utils.runtime import serial_blas
 from .base import Rule, RuleKey, ScalingParams
 from .calibration import ClassSupport, apply_temperature, class_priors
 from .column_weights import fit_scaling

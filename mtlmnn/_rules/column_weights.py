@@ -7,8 +7,7 @@ import numpy as np
 
 from .. import _kernels
 from .._data.dataset import Dataset
-from .._data.labels import Labels
-from .._data.sampling import sample_by_class
+from .._data.labels import Labels, sample_by_class
 from .._data.sparse_rows import SparseRows, as_dense
 from .._knn.task_rows import TaskRows
 from .._metric.index import median_sq_distance
@@ -16,9 +15,8 @@ from .._metric.maps import sq_distances
 from .._metric.rows import ReferenceSet, StoredRows
 from .._metric.space import Space
 from .._preprocessing.clipping import Cleaner, choose_cleaner
-from .._preprocessing.scalers import TRANSFORMS
-from .._preprocessing.sparse import sparse_column_scale
-from .._solver.shards.local import column_deviations
+from .._preprocessing.column_stats import column_deviations
+from .._preprocessing.scalers import TRANSFORMS, sparse_column_scale
 from .._utils.arrays import Array
 from .base import ScalingParams
 from .kernel_system import KernelSystem
@@ -63,7 +61,7 @@ class _Sample:
             rows = rows[sample_by_class(np.zeros(len(rows)), _MAX_ROWS)]
         else:
             rows = np.sort(distinct.rows[sample_by_class(distinct.codes, _MAX_ROWS, 0.5)])
-        labels = self._labels = distinct.only(np.isin(distinct.rows, rows))
+        labels = self._labels = distinct.subset(np.isin(distinct.rows, rows))
         self._places = np.searchsorted(rows, labels.rows)  # of each entry among the sampled rows
         self.tasks = [
             TaskRows.from_labels(self._places[labels.entries_of(task)], labels.codes_of(task))

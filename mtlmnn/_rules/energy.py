@@ -13,8 +13,7 @@ import numpy as np
 from .. import _kernels
 from .._data.copies import find_copies, relative_weights
 from .._data.sparse_rows import row_hashes
-from .._knn.exact import TIE, visible_ranges
-from .._knn.index import planned_index
+from .._knn.index import TIE, make_spans, plan_index
 from .._knn.sparse import SparsePoints
 from .._knn.targets import find_targets
 from .._knn.task_rows import TaskRows
@@ -66,7 +65,7 @@ class _RowsByClass:
         terms = *self._terms, push_weight
         if not isinstance(self._z, SparsePoints):
             return _kernels.class_energies(self._z, *terms, z, threads)
-        batches = self._z.slabs(z, None, threads)
+        batches = self._z.sq_distance_batches(z, None, threads)
         return np.vstack([_kernels.class_energies(None, *terms, batch, threads) for _, batch in batches])
 
 
@@ -151,7 +150,7 @@ class EnergyBounds:
 
     @cached_property
     def _index(self) -> _kernels.Index:
-        index = planned_index(_kernels.Rows(self._z), len(self._z) ** 2, self._class_start)
+        index = plan_index(_kernels.Rows(self._z), len(self._z) ** 2, self._class_start)
         return _kernels.open_indexes([index], self._threads)[0]
 
     def winners(self, queries: Array, push_weight: float, threads: int) -> Array:
@@ -221,7 +220,7 @@ class EnergyBounds:
 
     def _pushes(self, queries: Array, labels: Array, reach: Array, threads: int) -> Array:
         """Return how far all rows of other classes intrude into each query's reach, or inf if too many do."""
-        spans = visible_ranges(0, self._class_start[labels], self._class_start[labels + 1], len(self._z))
+        spans = make_spans(0, self._class_start[labels], self._class_start[labels + 1], len(self._z))
         if not (pairs := _pairs_within(self._index, queries, spans, reach.max(axis=1), threads)):
             return np.full(len(queries), np.inf)
         query, row, sq_distances = pairs
@@ -232,9 +231,9 @@ class EnergyBounds:
         """Return how far each query intrudes into the reach of each class but its own. The labels ascend."""
         shape = len(queries), len(self._n_targets)
         start = np.searchsorted(labels, np.arange(len(self._class_start)))
-        index = planned_index(_kernels.Rows(queries), len(queries) * len(self._z), start)
+        index = plan_index(_kernels.Rows(queries), len(queries) * len(self._z), start)
         _kernels.open_indexes([index], threads)
-        spans = visible_ranges(0, start[self._labels], start[self._labels + 1], len(queries))
+        spans = make_spans(0, start[self._labels], start[self._labels + 1], len(queries))
         if not (pairs := _pairs_within(index, self._z, spans, self._reach.max(axis=1), threads)):
             return np.full(shape, np.inf)
         row, query, sq_distances = pairs

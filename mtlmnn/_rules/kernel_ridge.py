@@ -16,8 +16,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import _kernels
-from .._data.labels import Labels, RowsByTask
-from .._data.sampling import sample_by_class
+from .._data.labels import Labels, RowsByTask, sample_by_class
 from .._metric.index import NeighborIndex, Queries, TaskIndex
 from .._metric.rows import ReferenceSet
 from .._utils.arrays import Array, batched_by_size, batches
@@ -271,7 +270,9 @@ class Fitter:
             is_new = (labels.sizes > 0) & np.array([key not in earlier.tasks for key in labels.task_keys])
             if not is_new.any():
                 return earlier
-            added = ReferenceSet(self.index.reference.rows, labels.only(is_new[labels.task_of_entry]), False)
+            added = ReferenceSet(
+                self.index.reference.rows, labels.subset(is_new[labels.task_of_entry]), False
+            )
             # The shared term cannot move towards a later task, so that task needs some kernel of its own.
             tasks = self._task_terms(LabelledRows.of(added.distinct), earlier.shared, max(1 - borrow, 0.1))
             return KernelRidge(earlier.shared, earlier.tasks | tasks)

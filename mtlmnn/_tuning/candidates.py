@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._data.labels import Labels
-from .._fit.config import FitConfig
-from .._fit.penalties import read_penalties
+from .._fit.config import FitConfig, read_penalties
 from .._preprocessing.scalers import TRANSFORMS
 from .._rules import RULES
 from .._rules.base import Rule, ScalingParams

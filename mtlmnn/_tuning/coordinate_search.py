@@ -11,7 +11,7 @@ from typing import Any
 
 from .._data.dataset import Dataset
 from .._data.splits import n_rows_of
-from .._knn.exact import TIE
+from .._knn.index import TIE
 from .._preprocessing.scalers import TRANSFORMS
 from .._rules import RULES
 from .._rules.base import Rule, ScalingParams

@@ -53,7 +53,7 @@ def _accuracy(held: ValidationSet, proba: Array, predict_proba: PredictProba) ->
 
 
 def _validation_sets(X: Array, split: Split) -> list[ValidationSet]:
-    train, held, sets = split.train.counted, split.validation.counted, []
+    train, held, sets = split.train.without_zero_weights, split.validation.without_zero_weights, []
     for column in range(len(held.classes)):
         entries = np.arange(len(held.rows))[held.entries_in(column)]
         entries = entries[np.argsort(held.rows[entries], kind="stable")]

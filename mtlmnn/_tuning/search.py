@@ -13,7 +13,7 @@ from scipy.stats import rankdata
 from .._data.dataset import Dataset
 from .._data.sparse_rows import SparseRows
 from .._data.splits import Split, is_within, n_rows_of, subsample
-from .._data.values import objects
+from .._data.values import object_array
 from .._fit.checkpoint import Checkpoint, fingerprint
 from .._fit.config import FitConfig
 from .._fit.monitors import SearchBar
@@ -150,7 +150,7 @@ def _report(params: list[dict[str, Any]], scores: Array) -> Tuning:
     means, results = scores.mean(axis=0), dict[str, Any](params=params)
     for name in dict.fromkeys(name for point in params for name in point):
         values = [point.get(name) for point in params]
-        results[f"param_{name}"] = np.array(values) if all(map(np.isscalar, values)) else objects(values)
+        results[f"param_{name}"] = np.array(values) if all(map(np.isscalar, values)) else object_array(values)
     results |= {
         **{f"split{number}_test_score": row for number, row in enumerate(scores)},
         "mean_test_score": means,

@@ -30,7 +30,7 @@ from mtlmnn import (
 )
 from mtlmnn._base.base import fitted_model
 from mtlmnn._dask import sampling
-from mtlmnn._dask.collections import Partitioned, by_default_scheduler, stacked_as_they_come
+from mtlmnn._dask.collections import Partitioned, by_default_scheduler, concat_incrementally
 
 FEATURES = ["a", "b"]
 SHUFFLES = [("set_index", "disk"), ("set_index", "tasks"), ("merge", "disk"), ("merge", "tasks")]
@@ -180,7 +180,7 @@ def test_row_numbers_go_on_through_later_batches():
 
 
 def test_the_default_limit_counts_rows_and_cells_and_warns(small_limit, monkeypatch):
-    assert sampling.most_rows("auto", 10**7, 10**13) == 125
+    assert sampling.row_limit("auto", 10**7, 10**13) == 125
     X = sparse.random(600, 5000, 0.002, "csr", random_state=0)
     lazy = da.from_array(X, (200, -1), asarray=False)
     monkeypatch.setattr(sampling, "MAX_SAMPLE_CELLS", X.nnz)  # only those that are stored count
@@ -305,7 +305,7 @@ def test_parts_are_stacked_as_pandas_would(types, cuts, last_is_wider):
     if last_is_wider:
         parts[-1] = parts[-1].astype(object)
     expected = pd.concat([part for part in parts if len(part)], ignore_index=True)
-    pd.testing.assert_frame_equal(stacked_as_they_come(iter(parts)), expected)
+    pd.testing.assert_frame_equal(concat_incrementally(iter(parts)), expected)
     np.testing.assert_array_equal(
-        stacked_as_they_come(part.to_numpy(float) for part in parts), frame.to_numpy(float)
+        concat_incrementally(part.to_numpy(float) for part in parts), frame.to_numpy(float)
     )

@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from cluster import SETTINGS, assert_agree, keyed_table, rows, shuffled
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
-from mtlmnn._metric.index import Predictor
+from mtlmnn._metric.index import NeighborIndex
 
 FEATURES = ["a", "b"]
 
@@ -120,9 +120,7 @@ def test_answers_are_computed_on_the_workers(client, monkeypatch):
     expected = answers(X, task)
     for estimator in (model, single):
         estimator.set_params(client=client)
-    monkeypatch.setattr(Predictor, "search_map", None)
-    monkeypatch.setattr(Predictor, "linear_map", None)
-    monkeypatch.setattr(Predictor, "classify", None)
+    monkeypatch.setattr(NeighborIndex, "cached", None)  # so that this process can answer nothing
     lazy = da.from_array(X, ((100, 0, 140), 2))
     for found, wanted in zip(answers(lazy, da.from_array(task, 70)), expected, strict=True):
         assert type(found) is type(wanted)
@@ -140,9 +138,9 @@ def test_a_model_outlives_its_client(cluster):
 
 def test_a_worker_dies_while_it_predicts(client):
     def die_once():
-        from mtlmnn._metric.index import Predictor
+        from mtlmnn._metric.index import NeighborIndex
 
-        Predictor.classify = lambda *arguments: os._exit(1)
+        NeighborIndex.queries = lambda *arguments: os._exit(1)
 
     X, y, _ = rows()
     model = MultiTaskLMNNClassifier().fit(X, y).set_params(client=client)

@@ -15,7 +15,7 @@ from mtlmnn._solver.thin.working_set import ThinWorkingSet
 
 @pytest.fixture(autouse=True)
 def thin_from_few_columns(monkeypatch):
-    monkeypatch.setattr("mtlmnn._fit.plan._LEAST_THIN", 1)
+    monkeypatch.setattr("mtlmnn._fit.plan._MIN_THIN_COLUMNS", 1)
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def calls(monkeypatch):
 )
 def test_a_cluster_proves_the_local_optimum(client, calls, monkeypatch, has_floor, n_tasks, settings):
     if has_floor:
-        monkeypatch.setattr("mtlmnn._fit.plan.MOST_SQUARE", 8)
+        monkeypatch.setattr("mtlmnn._fit.plan.MAX_SQUARE_COLUMNS", 8)
     X, y, task = rows(90, 40, n_tasks)
     local = MultiTaskLMNN(**SETTINGS | settings).fit(X, y, task=task)
     monkeypatch.setattr(ThinWorkingSet, "__init__", None)  # in this process alone

@@ -34,7 +34,7 @@ def test_joining_and_masking_keep_every_label(seed, sizes, multi_label):
     assert (labels.n_rows, entries(labels)) == (first, sorted(wanted))
     assert entries(Labels.from_table(labels.tasks, labels.classes, *labels.as_table())) == sorted(wanted)
     kept = generator.random(len(wanted)) < 0.5
-    assert entries(labels.only(kept)) == [
+    assert entries(labels.subset(kept)) == [
         entry for entry, keep in zip(sorted(wanted), kept, strict=True) if keep
     ]
     for task, classes in zip(labels.tasks.tolist(), labels.task_classes, strict=True):

@@ -75,7 +75,15 @@ def test_durations_and_single_nanoseconds():
     assert_array_equal(*map(model.get_components, (datetime.timedelta(hours=2), model.tasks_[1])))
     assert list(MultiTaskLMNN().fit(X, Y, task=TASK.astype("timedelta64[M]")).task_classes_) == [0, 1]
     close = np.datetime64("2024-01-01", "ns") + TASK.astype("timedelta64[ns]")
-    assert len(MultiTaskLMNN().fit(X, Y, task=close).add_task(X, Y, task=close.max() + 1).task_classes_) == 3
+    assert (
+        len(
+            MultiTaskLMNN()
+            .fit(X, Y, task=close)
+            .add_task(X, Y, task=close.max() + np.timedelta64(1, "ns"))
+            .task_classes_
+        )
+        == 3
+    )
 
 
 def test_a_date_past_the_range_of_nanoseconds_joins_those_within():

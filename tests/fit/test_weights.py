@@ -19,7 +19,7 @@ import samples
 from interrupts import interrupt
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, load, save
 from mtlmnn._knn.task_rows import TaskRows
-from mtlmnn._solver.shards.anchors import sample_anchors
+from mtlmnn._solver.shards.shard import sample_anchors
 
 EUCLIDEAN = {"gamma0": np.inf, "gamma": np.inf}
 QUERIES = samples.tasks(1, n=30)[0]

@@ -162,7 +162,7 @@ def test_sparse_rows_are_explained_as_dense_ones(decision, monkeypatch):
     rows = np.where(np.abs(X) > 0.5, X, 0)
     model = MultiTaskLMNNClassifier(decision=decision, scale=None, **EUCLIDEAN)
     wanted = model.fit(rows[9:], Y[9:]).explain(rows[:9] + 0.01)
-    for limit in ("_MOST_DENSE_COLUMNS", "_MOST_DENSE_CELLS"):
+    for limit in ("MAX_DENSE_COLUMNS", "MAX_DENSE_CELLS"):
         monkeypatch.setattr(sparse_rows, limit, 0)
     found = model.fit(sparse.csr_array(rows[9:]), Y[9:]).explain(sparse.csr_array(rows[:9] + 0.01))
     for tables in zip(found, wanted, strict=True):

@@ -133,7 +133,7 @@ def test_a_file_with_a_wrong_calibration_is_refused(field, tmp_path):
 
 
 def test_sparse_rows_are_judged_without_being_made_dense(monkeypatch):
-    for limit in ("_MOST_DENSE_COLUMNS", "_MOST_DENSE_CELLS"):
+    for limit in ("MAX_DENSE_COLUMNS", "MAX_DENSE_CELLS"):
         monkeypatch.setattr(sparse_rows, limit, 0)
     rows, y, _ = samples.tasks(n=400, d=30)
     rows = np.c_[np.where(np.abs(rows) > 1, rows, 0), np.zeros(400)]

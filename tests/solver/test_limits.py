@@ -16,7 +16,7 @@ import samples
 from child import output_of
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifierCV, kneighbors
 from mtlmnn._solver.shards import shard, working_set
-from mtlmnn._solver.shards.shard import share_out
+from mtlmnn._solver.shards.shard import allocate_draws
 
 STATED = {"scale": None, "retarget": 0, "gamma0": 1.0, "gamma": 2.0, "tol": 0.01}
 
@@ -25,7 +25,7 @@ STATED = {"scale": None, "retarget": 0, "gamma0": 1.0, "gamma": 2.0, "tol": 0.01
 @given(st.integers(1, 3000), st.lists(st.integers(0, 1000), min_size=1, max_size=12))
 def test_shares_add_up_and_leave_no_group_out(total, sizes):
     sizes = np.array(sizes)
-    shares = share_out(total, sizes)
+    shares = allocate_draws(total, sizes)
     assert shares.sum() == min(total, sizes.sum())
     assert ((shares >= 0) & (shares <= sizes)).all()
     assert total < len(sizes) or (shares[sizes > 0] > 0).all()
@@ -140,7 +140,7 @@ def test_each_advised_remedy_works():
 @pytest.mark.usefixtures("little_memory")
 def test_a_search_of_settings_is_refused_before_it_starts(monkeypatch):
     X, y, task = samples.tasks(n=900, d=60, n_tasks=50)
-    monkeypatch.delattr("mtlmnn._fit.problem.held_rows")
+    monkeypatch.delattr("mtlmnn._fit.problem.choose_cleaner")
     with pytest.raises(MemoryError, match="n_components"):
         MultiTaskLMNNClassifierCV(gammas=[1.0, 10.0]).fit(X, y, task=task)
 

@@ -28,12 +28,12 @@ may_run_out = pytest.mark.filterwarnings("ignore::sklearn.exceptions.Convergence
 @pytest.fixture(params=["square shared block", "floor"])
 def thin(request, monkeypatch):
     """Small problems take the forms of wide ones, and their factors have to grow from a few columns."""
-    monkeypatch.setattr(form, "_LEAST_THIN", 1)
-    monkeypatch.setattr(form, "_MOST_ROWS_A_COLUMN", 10**6)
+    monkeypatch.setattr(form, "_MIN_THIN_COLUMNS", 1)
+    monkeypatch.setattr(form, "_MAX_ROWS_PER_COLUMN", 10**6)
     monkeypatch.setattr(solver, "_MAX_FULL_RANK", 0)
     monkeypatch.setattr(descent, "_MAX_FIRST_RANK", 3)
     if request.param == "floor":
-        monkeypatch.setattr(form, "MOST_SQUARE", 0)
+        monkeypatch.setattr(form, "MAX_SQUARE_COLUMNS", 0)
     return monkeypatch
 
 

@@ -1,5 +1,6 @@
 """A Dask cluster of separate processes on this machine, started as the manual says."""
 
+import gc
 import itertools
 import os
 import subprocess
@@ -102,6 +103,7 @@ def assert_empty(client):
     def held(dask_worker):
         return len(dask_worker.data) + len(dask_worker.state.actors)
 
+    gc.collect()  # a frame that an earlier test persisted may be held by a reference cycle
     eventually(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) == 0)
     eventually(lambda: not any(client.run(held).values()))
 

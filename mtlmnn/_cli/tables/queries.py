@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._data.values import objects
+from ..._data.values import object_array
 from ..._pipeline import TableColumns, TableModel
 from ..._utils.text import as_text, clean, find_values, quote_names
 from .base import Chunk, InputError, ReadOptions, Source, Tally, warn
@@ -135,14 +135,14 @@ class QueryReader:
         options, model, known, column = self.options, self.model, self.known_tasks, None
         # `cells` gets a task for each row if they come from a column, and else one for all.
         if options.task_name:
-            cells = objects([clean(options.task_name)])
+            cells = object_array([clean(options.task_name)])
         elif options.task_per_file or (in_file.task_per_file and not options.task):
-            cells = objects([name_task_after(chunk.path)])
+            cells = object_array([name_task_after(chunk.path)])
         elif column := next(iter(choose_columns(chunk, [options.task], "--task", single=True)), in_file.task):
             cells = read_texts(chunk, column, chunk.na_words - set(known))
             count_gaps(chunk, pd.DataFrame({column: pd.isna(cells)}), self.emptied)
         elif len(known) == 1:
-            cells = objects(known)
+            cells = object_array(known)
         else:
             advice = "use --task-name" if model.has_several_labels else _TASK_FLAGS
             raise InputError(f"the model has the tasks {quote_names(known)}; {advice}")
@@ -162,5 +162,5 @@ class QueryReader:
             refuse_near_matches(chunk.path, "the task", set(cells[is_new]), known)
         tasks = model.estimator.tasks_[positions]
         if (positions < 0).any():  # only objects can hold new tasks and gaps beside the known tasks
-            tasks = np.where(positions < 0, cells, objects(model.tasks)[positions])
+            tasks = np.where(positions < 0, cells, object_array(model.tasks)[positions])
         return np.broadcast_to(tasks, len(chunk.cells))

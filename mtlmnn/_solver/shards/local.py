@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from ... import _kernels
-from ..._knn.index import centre_of, few_of
+from ..._knn.index import median_centre, small_sample
 from ..._knn.sparse import SparsePoints
 from ..._knn.targets import find_targets, find_targets_among
 from ..._knn.task_rows import TaskRows
-from ..._preprocessing.column_stats import real_deviations
+from ..._preprocessing.column_stats import column_deviations
 from ..._utils.arrays import Array
 from ..blocks import Coverage, Loss
 from .shard import Shard, sample_anchors
@@ -19,17 +19,6 @@ from .working_set import PairPasses, SquareWorkingSet
 
 # Preprocesses X, or a part of it that has all rows of these tasks, into the rows that shards hold.
 Prepare = Callable[[Array, Sequence[TaskRows]], Array]
-
-
-def column_deviations(X: Array, tasks: Sequence[TaskRows]) -> Array:
-    """Return `Shards.column_deviations`, from at most 512 evenly spaced rows of each task."""
-    totals = np.zeros((2, X.shape[1]))
-    for task in tasks:
-        sample = X[task.rows[:: -(-len(task.rows) // 512)]].astype(np.float64)
-        median = np.sort(sample, axis=0)[len(sample) // 2]
-        deviations = real_deviations(sample, median)
-        totals += [deviations.sum(axis=0), np.count_nonzero(deviations, axis=0)]
-    return totals
 
 
 class Shards(Protocol):
@@ -172,7 +161,7 @@ class LocalShards:
         X, shards = self.X, self.shards
         self._working_set: SquareWorkingSet | None = None
         for shard in shards:
-            shard.points = _kernels.Rows(X, shard.task.rows, centre_of(X[few_of(shard.task.rows)]))
+            shard.points = _kernels.Rows(X, shard.task.rows, median_centre(X[small_sample(shard.task.rows)]))
         if basis is None:
             return
         if sum(len(shard.task.rows) for shard in shards) <= len(X):

@@ -92,7 +92,7 @@ class Shard:
         return pieces
 
 
-def share_out(total: int, sizes: Array) -> Array:
+def allocate_draws(total: int, sizes: Array) -> Array:
     """Return how many of `total` draws go to each group of these `sizes`, as an array of the same shape.
 
     Up to half are spread evenly, so that no small group is left out, and the rest in proportion to size.
@@ -114,7 +114,7 @@ def sample_anchors(task: TaskRows, count: int, seed: int) -> tuple[Array, Array]
         return np.arange(len(task.rows), dtype=np.int32), weights
     generator = np.random.default_rng(seed)
     sizes = np.diff(task.class_start)
-    counts = share_out(count, sizes)
+    counts = allocate_draws(count, sizes)
     classes = zip(task.class_start[:-1], sizes, counts, strict=True)
     if task.weights is None:
         drawn = [begin + np.sort(generator.choice(size, n, replace=False)) for begin, size, n in classes]

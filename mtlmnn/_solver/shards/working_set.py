@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from ... import _kernels
-from ..._knn.index import planned_index, visible_ranges
+from ..._knn.index import make_spans, plan_index
 from ..._utils.arrays import Array, batched_by_size
 from ..blocks import Coverage, Loss
 from .shard import WORKSPACE_BYTES, Shard, workspace_per_row
@@ -162,7 +162,7 @@ class WorkingSet(ABC, Generic[MetricT]):
     def _search_job(self, shard: Shard, index: _kernels.Index, radii: Array, old_sq_distances: Array) -> Any:
         """Return a job for `_kernels.impostors`, in which each anchor sees all classes but its own."""
         bounds = (*shard.task.class_bounds(shard.anchors), shard.task.class_start[-1:])
-        spans = visible_ranges(0, *map(shard.places_in_sample, bounds))
+        spans = make_spans(0, *map(shard.places_in_sample, bounds))
         old_pairs = shard.start, shard.places_in_sample(shard.partners), old_sq_distances
         return index, self._queries(shard, index), spans, radii, *old_pairs
 
@@ -264,7 +264,7 @@ class SquareWorkingSet(WorkingSet[Array]):
             rows = shard.points if shard.sample is None else shard.rows_at(shard.sample)
             class_start = shard.places_in_sample(shard.task.class_start)
             n_pairs = len(shard.anchors) * len(rows)
-            indexes.append(planned_index(rows, n_pairs, class_start, metric[shard.slot]))
+            indexes.append(plan_index(rows, n_pairs, class_start, metric[shard.slot]))
         return _kernels.open_indexes(indexes, self._threads)
 
     def _queries(self, shard: Shard, index: _kernels.Index) -> _kernels.Rows:
@@ -277,6 +277,6 @@ class SquareWorkingSet(WorkingSet[Array]):
             class_start = np.searchsorted(shard.anchors, shard.task.class_start)
             if len(shard.anchors) >= 256 * (len(class_start) - 1):  # smaller classes lie close enough anyway
                 rows = shard.rows_at(shard.anchors)
-                indexes[place] = planned_index(rows, np.inf, class_start, metric[shard.slot])
+                indexes[place] = plan_index(rows, np.inf, class_start, metric[shard.slot])
         _kernels.open_indexes(list(indexes.values()), self._threads)
         return [indexes[place].order() if place in indexes else order for place, order in enumerate(orders)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _kernels
-from ..._knn.index import centre_of, few_of
+from ..._knn.index import median_centre, small_sample
 from ..._utils.arrays import Array, aligned_empty, batched_by_size
 from ..shards.shard import WORKSPACE_BYTES, Shard
 
@@ -66,7 +66,7 @@ class SpanFrame(Frame):
 
     def _centred(self) -> Array:
         rows = as_array(self._common.rows_of([self._task]))
-        return rows - centre_of(few_of(rows))
+        return rows - median_centre(small_sample(rows))
 
     def _basis(self) -> Array:
         """Return an orthonormal basis of the span. It is as large as the rows, so it is not kept."""
@@ -118,7 +118,7 @@ class Layout:
     @cached_property
     def typical_sq_distance(self) -> float:
         """An estimate of the mean squared Euclidean distance within a task, whose rows are centred."""
-        return 2 * float(np.square(few_of(self.common.points), dtype=np.float64).sum(axis=1).mean())
+        return 2 * float(np.square(small_sample(self.common.points), dtype=np.float64).sum(axis=1).mean())
 
     def n_rows(self, tasks: Sequence[int]) -> int:
         """Return how many rows these tasks have in all."""

@@ -26,7 +26,7 @@ from .working_set import ThinSet
 
 # Up to this many columns the shared block has full rank. Past it, it is a floor plus a thin factor. The other
 # blocks have full rank up to a frame of `_MAX_FULL_RANK` coordinates. Both were chosen by judgement.
-MOST_SQUARE = 1024
+MAX_SQUARE_COLUMNS = 1024
 _MAX_FULL_RANK = 64
 
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ... import _kernels
-from ..._knn.index import planned_index
+from ..._knn.index import plan_index
 from ..._knn.targets import find_targets
 from ..._utils.arrays import Array, aligned_empty
 from ..blocks import Coverage
@@ -169,7 +169,7 @@ class ThinWorkingSet(WorkingSet[Factors]):
             metric = metric._replace(floor=0)
         mapped = self.layout.mapped([shard.number for shard in shards], metric)
         indexes = [
-            planned_index(_kernels.Rows(points), len(shard.anchors) * len(points), shard.task.class_start)
+            plan_index(_kernels.Rows(points), len(shard.anchors) * len(points), shard.task.class_start)
             for shard, points in zip(shards, mapped, strict=True)
         ]
         return _kernels.open_indexes(indexes, self._threads)

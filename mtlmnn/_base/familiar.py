@@ -1,5 +1,0 @@
-from typing import Any
-
-
-def require_probes(estimator: Any) -> None:
-    estimator._calibrated_for_novelty()

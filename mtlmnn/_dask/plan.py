@@ -1,3 +1,0 @@
-"""The contents of this module are in `pool`."""
-
-from .pool import divide as divide

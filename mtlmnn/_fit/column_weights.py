@@ -1,1 +1,0 @@
-from .._rules.column_weights import diagonal_weights as diagonal_weights

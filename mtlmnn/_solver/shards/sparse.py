@@ -1,3 +1,0 @@
-"""The contents of this module are in `local`."""
-
-from .local import SparseShards as SparseShards

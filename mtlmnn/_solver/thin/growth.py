@@ -1,3 +1,0 @@
-"""The contents of this module are in `descent`."""
-
-from .descent import FIRST_RANK as FIRST_RANK
