@@ -265,10 +265,10 @@ def test_labels_that_cannot_be_sampled_are_refused():
 @pytest.mark.usefixtures("small_limit")
 def test_a_large_collection_is_answered_in_partitions_and_gives_arrays(monkeypatch):
     table, sizes = keyed_table(), []
-    frame, queries = dd.from_pandas(table, 4), MultiTaskLMNN._queries
+    frame, queries = dd.from_pandas(table, 4), MultiTaskLMNN._read_queries
     model = MultiTaskLMNN().fit(table[FEATURES], table[["kind", "site"]]).set_output(transform="default")
     monkeypatch.setattr(
-        MultiTaskLMNN, "_queries", lambda *args: (sizes.append(len(args[1])), queries(*args))[1]
+        MultiTaskLMNN, "_read_queries", lambda *args: (sizes.append(len(args[1])), queries(*args))[1]
     )
     found = model.transform(frame[FEATURES], task="kind")
     assert sizes == [150] * 4

@@ -250,7 +250,7 @@ def test_weights_that_are_routed_to_a_scorer_alone_still_pass():
     with sklearn.config_context(enable_metadata_routing=True):
         scorer = get_scorer("accuracy").set_score_request(sample_weight=True)
         params = {"sample_weight": 1.0 + 9 * (y == 0)}
-        ignoring = MultiTaskLMNNClassifier()
+        ignoring = MultiTaskLMNNClassifier().set_fit_request(sample_weight=False)
         asking = clone(ignoring).set_fit_request(sample_weight=True)
         fits = [
             cross_validate(model, X, y, scoring=scorer, params=params, cv=2, return_estimator=True)[
