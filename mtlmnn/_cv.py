@@ -17,7 +17,7 @@ from ._dask.placement import Placement
 from ._data.dataset import Dataset
 from ._data.splits import Split, cv_splits, names_rows, task_splits
 from ._fit.config import FitConfig, Start
-from ._fit.monitors import SearchBar
+from ._fit.monitors import ProgressBar
 from ._model.fitted import FittedModel, Tuning
 from ._rules import RULES
 from ._tuning.candidates import SearchOptions
@@ -173,7 +173,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
             # Rows that were fetched from Dask may be a sample, which y as it was given would not match.
             given_y = y if data.source is X and not is_lazy(y) else None
             splits, by_task, scorer = validation or self._validation(data, given_y, config)
-            with SearchBar(bool(self.verbose)) as bar:
+            with ProgressBar(bool(self.verbose)) as bar:
                 tuning = Search(data, self._options(data), config, scorer, checkpoint, bar).run(
                     splits, by_task
                 )
@@ -201,7 +201,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         data = self._weighted(data)
         config = self._task_config(data, place, None)
         splits, by_task, scorer = self._validation(data, None, config)
-        with SearchBar(bool(self.verbose)) as bar:
+        with ProgressBar(bool(self.verbose)) as bar:
             return Search(data, self._options(data), config, scorer, None, bar).run(splits, by_task)
 
     def _options(self, data: Dataset) -> SearchOptions:

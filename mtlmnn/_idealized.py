@@ -10,9 +10,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted
 
-from ._base.base import Estimator, fitted_model
+from ._base.base import Estimator, fitted_model, snapshot
 from ._base.docstrings import documented
 from ._dask.collections import compute_together, computed, require_stable_order
 from ._dask.placement import call_on_rows
@@ -246,16 +245,16 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         array of shape (n_samples, n_components)
             The strongest direction first. float32 stays float32.
         """
-        check_is_fitted(self)
-        lowest, highest = self._model.eigenvalues[[-1, 0]]
+        fitted = snapshot(self)
+        lowest, highest = fitted_model(fitted).eigenvalues[[-1, 0]]
         if lowest < -1e-10 * highest:
             raise ValueError(
                 f"The learned matrix is indefinite (its eigenvalues run from {lowest:.3g} to {highest:.3g}), "
                 "so no map of the rows gives its distances. Fit with psd=True, or use kernel_matrix."
             )
-        return call_on_rows(self, "_transformed_here", {"X": X})[0]
+        return call_on_rows(fitted, "_transform_here", {"X": X})[0]
 
-    def _transformed_here(self, X: Any) -> Array:
+    def _transform_here(self, X: Any) -> Array:
         """Transform rows in this process. For Dask input, `call_on_rows` calls it on each partition."""
         rows, _ = read_rows(self, X, None, reset=False)
         return self._apply(self._model.factor()[0], rows, rows.dtype)
@@ -274,13 +273,14 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         array of shape (len(X), len(Y))
             In float64. An indefinite metric gives an indefinite kernel.
         """
-        check_is_fitted(self)
+        fitted = snapshot(self)
         require_stable_order(X, Y)
         tables = [
-            read_rows(self, computed(table), None, reset=False)[0] for table in ([X] if Y is None else [X, Y])
+            read_rows(fitted, computed(table), None, reset=False)[0]
+            for table in ([X] if Y is None else [X, Y])
         ]
         n_entries = len(tables[0]) * len(tables[-1])
         require_memory(8.0 * n_entries, "The kernel matrix", "Pass fewer rows at a time")
-        factor, signs = self._model.factor()
+        factor, signs = fitted_model(fitted).factor()
         mapped = [self._apply(factor, rows, np.float64) for rows in tables]
         return (mapped[0] * signs) @ mapped[-1].T

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -20,15 +20,7 @@ from .._data.row_weights import require_known_classes, with_class_weights
 from .._fit.checkpoint import Checkpoint
 from .._fit.config import FitConfig, Penalties, Start
 from .._fit.fit import fit
-from .._fit.monitors import (
-    Callback,
-    Checkpointing,
-    ConvergenceCheck,
-    EarlyStopping,
-    Monitor,
-    ProgressBar,
-    Record,
-)
+from .._fit.monitors import Callback, Checkpointing, ConvergenceCheck, EarlyStopping, ProgressBar, Record
 from .._metric.metric import Metric
 from .._model.fitted import FittedModel
 from .._preprocessing.scalers import TRANSFORMS
@@ -183,26 +175,28 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         checkpoint: Checkpoint | None = None,
         train: Labels | None = None,
         validate: Callable[[Metric], float] | None = None,
-        bar: Monitor | None = None,
+        bar: ProgressBar | None = None,
     ) -> None:
         """Fit the metric, and adopt the model.
 
         `complete` adds to the model what only the calling method knows. For early stopping, the fit learns
-        from the labels in `train`, and `validate` scores each round's metric. `bar` goes on with a search's
-        bar.
+        from the labels in `train`, and `validate` scores each round's metric. `bar` is that of a search
+        before this fit.
         """
 
         def callback(record: Record, model: FittedModel) -> Any:
             self._adopt(complete(model))  # so that the callback can use the estimator as it now stands
             return self.callback(record)
 
-        monitors: list[Monitor | None] = [
-            EarlyStopping(validate) if validate else None,
-            Checkpointing(checkpoint) if checkpoint else None,
-            (bar or ProgressBar()) if self.verbose else None,
-            None if self.callback is None else Callback(callback),
-            ConvergenceCheck(),
-        ]
-        self._adopt(self._with_rules(complete(fit(data, config, start, list(filter(None, monitors)), train))))
+        with ProgressBar(True) if self.verbose and bar is None else nullcontext(bar) as shown_bar:
+            monitors = [
+                EarlyStopping(validate) if validate else None,
+                Checkpointing(checkpoint) if checkpoint else None,
+                shown_bar,
+                None if self.callback is None else Callback(callback),
+                ConvergenceCheck(),
+            ]
+            model = fit(data, config, start, list(filter(None, monitors)), train)
+        self._adopt(self._with_rules(complete(model)))
         if checkpoint:
             checkpoint.finish()

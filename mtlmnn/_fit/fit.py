@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 
 from .._data.containers import may_be_shared
@@ -47,15 +46,12 @@ def _solve(problem: Problem, monitors: Sequence[Monitor]) -> FittedModel:
     if problem.cleaner is not None:
         _warn_of_codes(problem, problem.cleaner.codes)
         _warn_of_tails(problem, problem.cleaner.profile.long_tailed)
-    with ExitStack() as stack:
+    progress = run_rounds(Progress(problem), monitors)
+    final = progress.best
+    if problem.solver is not None and final is not None:
+        final = problem.solver.finish(final)
         for monitor in monitors:
-            stack.callback(monitor.close)
-        progress = run_rounds(Progress(problem), monitors)
-        final = progress.best
-        if problem.solver is not None and final is not None:
-            final = problem.solver.finish(final)
-            for monitor in monitors:
-                monitor.finish(progress, final)
+            monitor.finish(progress, final)
     return progress.model(final)
 
 

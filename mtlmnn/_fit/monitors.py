@@ -68,7 +68,7 @@ class Progress:
 
 
 class Monitor:
-    """The base class of monitors. If there is nothing to learn, only `close` is called."""
+    """The base class of monitors. None of their methods is called if there is nothing to learn."""
 
     def start(self, progress: Progress) -> None:
         """Called before the first round."""
@@ -78,9 +78,6 @@ class Monitor:
 
     def finish(self, progress: Progress, final: Round) -> None:
         """Called with the round that the fit ends on, once its exact objective is known."""
-
-    def close(self) -> None:
-        """Called last, also after an error."""
 
 
 def run_rounds(progress: Progress, monitors: Sequence[Monitor]) -> Progress:
@@ -176,43 +173,16 @@ class Checkpointing(Monitor):
         self._checkpoint.save_round(progress.history, snapshots)
 
 
-def _new_bar(shown: bool) -> Any:
-    layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-    return tqdm(total=1, desc="mtlmnn", bar_format=layout, disable=not shown)
-
-
 class ProgressBar(Monitor):
-    """Shows how near the gap is to `tol`."""
-
-    _bar: Any = None
-    _before = 0.0  # the share of the bar that is done before the first round
-
-    def start(self, progress: Progress) -> None:
-        self._bar = _new_bar(True)
-
-    def after_round(self, progress: Progress, state: Round) -> None:
-        # A gap falls by about a constant factor a round, so its logarithm measures progress.
-        tol = min(max(progress.problem.config.tol, 1e-16), 0.99)
-        done = min(math.log(min(max(state.gap, 1e-300), 1)) / math.log(tol), 1)
-        self._bar.n = max(self._bar.n, self._before + (1 - self._before) * done)
-        status = f"round {state.number}, objective {state.objective:.6g}, gap {state.gap:.2g}"
-        self._bar.set_postfix_str(status)
-
-    def finish(self, progress: Progress, final: Round) -> None:
-        self.after_round(progress, final)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-
-
-class SearchBar(ProgressBar):
-    """One bar for a search and for the fit that follows it. It lasts as long as its `with` block."""
+    """One bar for a fit and for any search before it. It lasts as long as its `with` block."""
 
     def __init__(self, shown: bool) -> None:
-        self._bar, self._n_trials = _new_bar(shown), 0
+        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+        self._bar = tqdm(total=1, desc="mtlmnn", bar_format=layout, disable=not shown)
+        self._before = 0.0  # the share of the bar that is done before the first round
+        self._n_trials = 0
 
-    def __enter__(self) -> "SearchBar":
+    def __enter__(self) -> "ProgressBar":
         return self
 
     def __exit__(self, error: type | None, *details: object) -> None:
@@ -221,19 +191,24 @@ class SearchBar(ProgressBar):
         self._bar.close()
 
     def reach(self, share: float) -> None:
-        """Move the bar to this share of the whole. The final fit fills what is left."""
+        """Move the bar to this share of the whole. The rounds of the fit fill what is left."""
         self._bar.n = self._before = share
 
     def count_trial(self) -> None:
-        """Count one more setting as tried."""
+        """Count one more setting as tried by the search."""
         self._n_trials += 1
         self._bar.set_postfix_str(f"{self._n_trials} settings tried")
 
-    def start(self, progress: Progress) -> None:
-        """Keep the bar that the search has opened."""
+    def after_round(self, progress: Progress, state: Round) -> None:
+        # A gap falls by about a constant factor a round, so its logarithm measures progress towards `tol`.
+        tol = min(max(progress.problem.config.tol, 1e-16), 0.99)
+        done = min(math.log(min(max(state.gap, 1e-300), 1)) / math.log(tol), 1)
+        self._bar.n = max(self._bar.n, self._before + (1 - self._before) * done)
+        status = f"round {state.number}, objective {state.objective:.6g}, gap {state.gap:.2g}"
+        self._bar.set_postfix_str(status)
 
-    def close(self) -> None:
-        """Leave the bar open until its `with` block ends."""
+    def finish(self, progress: Progress, final: Round) -> None:
+        self.after_round(progress, final)
 
 
 class Callback(Monitor):

@@ -16,6 +16,7 @@ from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.sparse_rows import SparseRows, as_dense
 from .._knn.index import median_centre, small_sample
+from .._metric.maps import LinearMap
 from .._metric.metric import Metric
 from .._metric.space import Space
 from .._preprocessing.clipping import Cleaner, choose_cleaner
@@ -33,7 +34,7 @@ from .._solver.thin.working_set import ThinSet, ThinWorkingSet
 from .._utils.arrays import Array
 from .config import FitConfig, Start
 from .plan import choose_plan
-from .reduction import leading_range, project_rows, range_size, span_of_rows
+from .reduction import leading_range, range_size, span_of_rows
 from .structure import TrainingRows
 from .units import choose_units, pilot_size, require_workable_spreads, run_pilot, solver_stretch
 
@@ -136,7 +137,7 @@ class Problem:
             space = replace(space, projection=leading_range(X, scale, tasks, size, config.threads))
         ones = np.ones(space.size)
         if space.projection is not None:
-            X = project_rows(X, space.projection * scale, config.threads)
+            X = LinearMap(space.projection * scale).apply(X, None, None, config.threads)
             return X, space, Space(ones, np.eye(space.size))
         if self.plan.storage == "sparse":
             return SparseRows((X.data * scale[X.indices], X.indices, X.indptr), X.shape), space, Space(ones)

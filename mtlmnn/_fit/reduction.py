@@ -57,13 +57,6 @@ def discriminant_basis(within: Array, between: Array, targets: Array, n_pairs: f
     return np.linalg.qr(vectors[:, ::-1])[0].T
 
 
-def project_rows(X: Any, linear_map: Array, threads: int) -> Array:
-    """Return `X @ linear_map.T` for dense or sparse X, in shape (n_rows, len(linear_map))."""
-    if sparse.issparse(X):
-        return _kernels.Sparse(X).times(linear_map.T, np.empty((len(X), len(linear_map))), threads)
-    return _kernels.map_rows([_kernels.Rows(X)], [linear_map], threads)[0]
-
-
 def range_size(tasks: Sequence[TaskRows], n_components: int | None, d: int) -> int:
     """Return how many directions `leading_range` should find for these tasks, of at most `d`."""
     if n_components is None:

@@ -16,7 +16,7 @@ from .._data.splits import Split, is_within, n_rows_of, subsample
 from .._data.values import object_array
 from .._fit.checkpoint import Checkpoint, fingerprint
 from .._fit.config import FitConfig
-from .._fit.monitors import SearchBar
+from .._fit.monitors import ProgressBar
 from .._fit.problem import require_room
 from .._model.fitted import Tuning
 from .._rules import RULES
@@ -44,7 +44,7 @@ class Search:
     config: FitConfig
     scorer: Scorer | None
     checkpoint: Checkpoint | None
-    bar: SearchBar
+    bar: ProgressBar
 
     def run(self, splits: Sequence[Split], task_splits: Sequence[Split]) -> Tuning:
         """Return the results on these splits of the rows, and on any that hold out whole tasks."""

@@ -1,23 +1,28 @@
-"""A Dask cluster of separate processes on this machine, started as the manual says."""
+"""A Dask cluster of separate processes on this machine, started by the commands that the manual gives."""
 
 import gc
 import itertools
+import multiprocessing
 import os
-import subprocess
+import runpy
 import sys
 import time
-from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from distributed import Client
 
-import mtlmnn
-
 # Seconds after which a wait counts as a hang. No machine is that busy.
 PATIENCE = 300
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+# Importing these libraries is most of a worker's start, and the tests replace many workers.
+if "forkserver" in multiprocessing.get_all_start_methods():
+    PROCESSES = multiprocessing.get_context("forkserver")
+    PROCESSES.set_forkserver_preload(["dask.dataframe", "distributed", "sklearn.model_selection"])
+else:
+    PROCESSES = multiprocessing.get_context("spawn")
 
 
 def eventually(condition):
@@ -27,6 +32,16 @@ def eventually(condition):
         time.sleep(0.02)
 
 
+def _run_dask(folder, arguments):
+    """Run `python -m dask` with these arguments in this process, with its output in the folder's log."""
+    os.chdir(folder)
+    with open("log.txt", "a") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    sys.argv[1:] = arguments
+    runpy.run_module("dask", run_name="__main__")
+
+
 class Cluster:
     def __init__(self, folder):
         self._folder, self._file = folder, str(folder / "scheduler.json")
@@ -34,10 +49,10 @@ class Cluster:
         self._scheduler = self._start("scheduler", "--port", "0")
 
     def _start(self, *arguments):
-        environment = {**os.environ, "PYTHONPATH": str(Path(mtlmnn.__file__).parents[1])}
-        command = [sys.executable, "-m", "dask", *arguments, *LOCAL, "--scheduler-file", self._file]
-        with open(self._folder / "log.txt", "a") as log:
-            return subprocess.Popen(command, env=environment, cwd=self._folder, stdout=log, stderr=log)
+        arguments = [*arguments, *LOCAL, "--scheduler-file", self._file]
+        process = PROCESSES.Process(target=_run_dask, args=(self._folder, arguments))
+        process.start()
+        return process
 
     def connect(self, **options):
         return Client(scheduler_file=self._file, set_as_default=False, timeout=PATIENCE, **options)
@@ -46,7 +61,7 @@ class Cluster:
         """Workers have no nanny, so a dead one stays dead until this replaces it."""
 
         def ready():
-            self._workers = [worker for worker in self._workers if worker.poll() is None]
+            self._workers = [worker for worker in self._workers if worker.is_alive()]
             while len(self._workers) < count:
                 name = f"worker{next(self._numbers)}"
                 self._workers.append(self._start("worker", "--no-nanny", "--nthreads", "1", "--name", name))
@@ -60,7 +75,7 @@ class Cluster:
     def kill(self, count=None):
         for worker in self._workers[:count]:
             worker.kill()
-            worker.wait()
+            worker.join()
 
     def losing_two(self, client, doom):
         """A callback under which one worker dies between calls, and another once it has run `doom`."""
@@ -77,7 +92,7 @@ class Cluster:
     def close(self):
         self.kill()
         self._scheduler.kill()
-        self._scheduler.wait()
+        self._scheduler.join()
 
 
 # Without a second choice of targets, every path leads to one optimum.
@@ -103,8 +118,12 @@ def assert_empty(client):
     def held(dask_worker):
         return len(dask_worker.data) + len(dask_worker.state.actors)
 
-    gc.collect()  # a frame that an earlier test persisted may be held by a reference cycle
-    eventually(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) == 0)
+    def n_tasks():
+        return client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+
+    if n_tasks():
+        gc.collect()  # a frame that an earlier test persisted may be held by a reference cycle
+    eventually(lambda: n_tasks() == 0)
     eventually(lambda: not any(client.run(held).values()))
 
 
@@ -120,10 +139,10 @@ def keyed_table(n=600):
 
 def shuffled(table, how, method=None):
     """The table on Dask. "at random" stands for the worst shuffle: no two runs give the same order."""
-    frame = dd.from_pandas(table, npartitions=6)
+    frame = dd.from_pandas(table, npartitions=4)
     if how == "set_index":
         return frame.set_index("key", drop=False, shuffle_method=method)
     if how == "merge":
-        keys = dd.from_pandas(table[["key"]].drop_duplicates(), npartitions=3)
+        keys = dd.from_pandas(table[["key"]].drop_duplicates(), npartitions=2)
         return frame.merge(keys, on="key", broadcast=False, shuffle_method=method)
     return frame.map_partitions(lambda part: part.sample(frac=1), meta=frame)

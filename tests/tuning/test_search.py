@@ -230,7 +230,7 @@ def test_an_interrupted_default_search_ends_as_a_whole_one(last, monkeypatch, tm
             raise KeyboardInterrupt
 
     monkeypatch.setattr(search, "_SEARCH_VALIDATION_ROWS", 30)
-    monkeypatch.setattr(search.SearchBar, "count_trial", counted)
+    monkeypatch.setattr(search.ProgressBar, "count_trial", counted)
     model, trials, limit = MultiTaskLMNNClassifierCV(), [], None
     expected = model.fit(X[:90], Y[:90], task=TASK[:90]).cv_results_["params"]
     trials, limit = [], last % len(trials)
