@@ -1,5 +1,6 @@
 """Settings that all tests share."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,11 @@ settings.load_profile("untimed")
 os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
 os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL", "500ms")
 os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL", "5s")
+
+
+def pytest_collection_finish():
+    """Spare every later garbage collection the modules and test items, which live until the session ends."""
+    gc.freeze()
 
 
 @pytest.hookimpl(optionalhook=True)

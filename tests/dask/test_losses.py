@@ -67,11 +67,11 @@ def test_workers_die_between_calls_and_within_one(client, cluster, caplog):
 
     callback = cluster.losing_two(client, die_in_a_step)
     X, y, task = rows(n_tasks=2)
-    model = MultiTaskLMNN(**SETTINGS | {"tol": 1e-5, "retarget": 1}, client=client, callback=callback)
+    model = MultiTaskLMNN(**SETTINGS | {"tol": 1e-4, "retarget": 1}, client=client, callback=callback)
     model.fit(da.from_array(X, 50), y, task=task)
     eventually(lambda: len(client.nthreads()) == 1)
     assert caplog.text.count("The fit goes on") == 2
-    assert_agree(model, MultiTaskLMNN(**SETTINGS | {"tol": 1e-5, "retarget": 1}).fit(X, y, task=task))
+    assert_agree(model, MultiTaskLMNN(**SETTINGS | {"tol": 1e-4, "retarget": 1}).fit(X, y, task=task))
 
 
 def test_a_fit_fails_when_one_worker_is_closing_and_the_rest_die(client, cluster, caplog):

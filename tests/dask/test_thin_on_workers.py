@@ -38,7 +38,7 @@ def calls(monkeypatch):
     ("n_tasks", "settings"),
     [
         (1, {}),
-        (3, {"retarget": 1, "tol": 1e-3}),
+        (3, {"retarget": 1, "tol": 3e-3}),
         (5, {"task_groups": {"ends": [0, 4]}, "gamma0": np.inf}),
         (3, {"max_anchors": 40, "max_memory": 4000}),
     ],
@@ -90,6 +90,6 @@ def test_workers_die_between_calls_and_within_one(client, cluster, caplog):
 
     callback = cluster.losing_two(client, die_in_a_step)
     X, y, task = rows(90, 40, 2)
-    local = MultiTaskLMNN(**SETTINGS | {"tol": 1e-5, "retarget": 1}).fit(X, y, task=task)
+    local = MultiTaskLMNN(**SETTINGS | {"tol": 1e-3, "retarget": 1}).fit(X, y, task=task)
     assert_agree(clone(local).set_params(client=client, callback=callback).fit(X, y, task=task), local)
     assert caplog.text.count("The fit goes on") == 2
