@@ -17,14 +17,14 @@ from bench.rivals import cases
 
 THRESHOLD = 0.05
 SIZES = {"gas": (20, 80, 400), "wisdm": (15, 60), "isolet": (416,)}
-MOST_TURNS = 6
+MAX_TURNS = 6
 RIVALS = ("Euclidean", "Euclidean, standardised", "logistic")
 
 Trial = tuple[Rows, Rows, np.ndarray]  # training rows, test rows, and which of those are unknown
 
 
 def left_out_classes(rows: Rows, size: int, seed: int) -> Iterator[Trial]:
-    problem, turns = cases.draw(rows, size, seed), min(rows.y.max() + 1, MOST_TURNS)
+    problem, turns = cases.draw(rows, size, seed), min(rows.y.max() + 1, MAX_TURNS)
     for turn in range(turns):
         train = problem.train[problem.train.y % turns != turn]
         test = problem.test[np.bincount(train.task, minlength=rows.task.max() + 1)[problem.test.task] >= 3]

@@ -21,7 +21,7 @@ from bench.report import table, verdict
 COLUMNS, TASKS, PART_ROWS = 50, 8, 125_000
 # The local model searches all the rows, which is too slow for more.
 COMPARED_PARTS = 1
-LEAST_RATIO, MOST_POINTS = 4, 0.3
+MIN_RATIO, MAX_POINTS = 4, 0.3
 # Each phase of a command, by the name of its Dask tasks. Solving has actors instead.
 PHASES = {
     "fit": {"counting": "mtlmnn-count", "drawing": "mtlmnn-drawn", "solving": None},
@@ -154,9 +154,9 @@ def section(result: Result) -> str:
     all_killed = all(result[own]["killed"] == list(phases) for own, phases in PHASES.items())
     note = (
         f"On {n_compared:,} test rows the cluster's model errs {error:.2f}%, and the local one {local:.2f}%. "
-        f"At most {MOST_POINTS} points worse: {verdict(error - local <= MOST_POINTS)}. "
-        f"On all {n_answers:,} it errs {overall:.2f}%. Data at least {LEAST_RATIO} times the client's peak: "
-        f"{verdict(min(ratios[own] for own in PHASES) >= LEAST_RATIO)}. "
+        f"At most {MAX_POINTS} points worse: {verdict(error - local <= MAX_POINTS)}. "
+        f"On all {n_answers:,} it errs {overall:.2f}%. Data at least {MIN_RATIO} times the client's peak: "
+        f"{verdict(min(ratios[own] for own in PHASES) >= MIN_RATIO)}. "
         f"A kill in each phase: {verdict(all_killed)}."
     )
     title = f"{result['rows']:,} × {COLUMNS} in {result['megabytes']['fit']:,.0f} MB of Parquet"

@@ -21,8 +21,8 @@ CASES = {
     "banking": (770,),
     "clinc": (150,),
 }
-MOST_TRAINING_SHARE = 0.7
-MOST_TEST_ROWS = 4000
+MAX_TRAINING_SHARE = 0.7
+MAX_TEST_ROWS = 4000
 PASS_MARK = 20  # of the school data's exam
 ISOLET_COMPONENTS = 169
 N_BINS = 10
@@ -48,11 +48,11 @@ def draw(rows: Rows, size: int, seed: int) -> Problem:
     task_sizes = np.bincount(rows.task)
     for task, label in np.unique(np.c_[rows.task, rows.y], axis=0):
         members = generator.permutation(np.flatnonzero((rows.task == task) & (rows.y == label)))
-        count = round(min(size / task_sizes[task], MOST_TRAINING_SHARE) * len(members))
+        count = round(min(size / task_sizes[task], MAX_TRAINING_SHARE) * len(members))
         trains[members[: max(count, 1)]] = True
     train, test = (generator.permutation(np.flatnonzero(side)) for side in (trains, ~trains))
     rows = filled(rows, train)
-    return Problem(rows[train], rows[test[:MOST_TEST_ROWS]])
+    return Problem(rows[train], rows[test[:MAX_TEST_ROWS]])
 
 
 def filled(rows: Rows, known: np.ndarray) -> Rows:

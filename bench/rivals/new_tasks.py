@@ -14,7 +14,7 @@ from mtlmnn import MultiTaskLMNNClassifierCV
 SIZES = {"gas": 80, "heart": 80, "wisdm": 15}
 LABELS = (2, 10)
 N_DRAWS = 3
-LEAST_TEST_ROWS = 20
+MIN_TEST_ROWS = 20
 
 
 def errors_on(folder: Path, name: str, task: int) -> list[float] | None:
@@ -22,7 +22,7 @@ def errors_on(folder: Path, name: str, task: int) -> list[float] | None:
     rows = cases.read(folder, name)
     rows = cases.filled(rows, np.flatnonzero(rows.task != task))
     own, others = rows[rows.task == task], cases.draw(rows[rows.task != task], SIZES[name], 0).train
-    if np.maximum(np.bincount(own.y) - LABELS[-1], 0).sum() < LEAST_TEST_ROWS:
+    if np.maximum(np.bincount(own.y) - LABELS[-1], 0).sum() < MIN_TEST_ROWS:
         return None
     model = MultiTaskLMNNClassifierCV(unseen_task="shared").fit(others.X, others.y, task=others.task)
     errors = []

@@ -26,7 +26,7 @@ OURS = {
 # Standardising these would only raise their noise.
 ONE_UNIT = ("office", "isolet", "banking", "clinc")
 # Boosting grows a tree for each class, and takes minutes past this many classes times columns.
-MOST_FOR_BOOSTING = 1000
+MAX_BOOSTING_SIZE = 1000
 
 
 def systems_for(name: str, problem: Problem) -> dict[str, System]:
@@ -64,7 +64,7 @@ def systems_for(name: str, problem: Problem) -> dict[str, System]:
         "SVC": search(SVC(), {"C": [0.1, 1, 10, 100], "gamma": widths}),
         "forest": RandomForestClassifier(200, random_state=0),
     }
-    if n_classes * d <= MOST_FOR_BOOSTING:
+    if n_classes * d <= MAX_BOOSTING_SIZE:
         on_all_rows["boosting"] = HistGradientBoostingClassifier()
     on_own_rows = {
         "logistic": logistic,
