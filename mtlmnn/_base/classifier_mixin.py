@@ -43,6 +43,7 @@ class TaskClassifierMixin(ClassifierMixin):
 
     @property
     def _vocabulary(self) -> Vocabulary:
+        """The names of the fitted tasks and classes."""
         return self._model.labels
 
     def _class_scores(self, X: Array, groups: RowsByTask) -> Array:
@@ -74,6 +75,7 @@ class TaskClassifierMixin(ClassifierMixin):
         return call_on_rows(snapshot(self), "_answer_here", {"X": X, "task": task}, name=name, **options)[0]
 
     def _answer_here(self, X: Any, task: Any, name: str, **options: Any) -> dict[int, Any]:
+        """Do the work of `_answer` for rows that are in this process."""
         X, tasks = read_rows(self, X, task, reset=False, keep_sparse=self._takes_sparse_rows)
         return {
             self._vocabulary.column(groups[0][0]): getattr(self, name)(X, groups, **options)

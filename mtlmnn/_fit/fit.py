@@ -11,7 +11,7 @@ from .._data.sparse_rows import as_dense
 from .._metric.metric import Metric
 from .._metric.rows import StoredRows
 from .._model.fitted import FittedModel
-from .._preprocessing.clipping import Codes
+from .._preprocessing.clipping import Sentinels
 from .._utils.arrays import Array
 from .config import FitConfig, Start
 from .monitors import History, Monitor, Progress, run_rounds
@@ -29,8 +29,8 @@ def fit(
     monitors = [History(), *monitors]
     model = _solve(Problem(data, config, start, train), monitors)
     # Copy only now that the solver has let go of its own copy, so that this one adds nothing to the peak.
-    is_given = data.is_local and data.labels.origins is None
-    if config.copy_rows and is_given and may_be_shared(data.X, data.source):
+    is_from_caller = data.is_local and data.labels.origins is None  # a sample of Dask input is ours already
+    if config.copy_rows and is_from_caller and may_be_shared(data.X, data.source):
         return replace(model, rows=StoredRows((data.X.copy(order="K"),)))
     return model
 
@@ -44,7 +44,7 @@ def fit_metric(data: Dataset, config: FitConfig, train: Labels | None = None) ->
 def _solve(problem: Problem, monitors: Sequence[Monitor]) -> FittedModel:
     """Give the warnings about the data, run the rounds, and return the model."""
     if problem.cleaner is not None:
-        _warn_of_codes(problem, problem.cleaner.codes)
+        _warn_of_sentinels(problem, problem.cleaner.sentinels)
         _warn_of_tails(problem, problem.cleaner.profile.long_tailed)
     progress = run_rounds(Progress(problem), monitors)
     final = progress.best
@@ -67,13 +67,13 @@ def _warn_of_tails(problem: Problem, long_tailed: Array) -> None:
         )
 
 
-def _warn_of_codes(problem: Problem, codes: Codes) -> None:
-    """Warn of codes for missing values, naming the first ten. An update names only those in its new rows."""
+def _warn_of_sentinels(problem: Problem, sentinels: Sentinels) -> None:
+    """Warn of numbers that stand for a missing value. An update names only those in its new rows."""
     X, n_old = problem.data.X, problem.start.n_old_rows
     named = [
-        f"{code:.10g} in column {problem.config.columns[column]!r}"
-        for column, code in codes
-        if not n_old or (as_dense(X[n_old:, [column]]) == code).any()
+        f"{value:.10g} in column {problem.config.columns[column]!r}"
+        for column, value in sentinels
+        if not n_old or (as_dense(X[n_old:, [column]]) == value).any()
     ]
     if named:
         listing = ", ".join(named[:10]) + (f" and {len(named[10:])} more" if named[10:] else "")

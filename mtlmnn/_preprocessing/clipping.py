@@ -1,8 +1,9 @@
 """Cleaning the training rows, so that a few wild cells cannot decide the metric.
 
-A *code* is a number that stands for a missing value, such as -9999. Codes are replaced by the column's
-median, the column transform is applied, and cells that are still far from the median are clipped. Only the
-fit sees cleaned rows: the model keeps the rows as they were given. docs/dirty-tables.md has the rules.
+A *sentinel* is a number that stands for a missing value, such as -9999. Sentinels are replaced by the
+column's median, the column transform is applied, and cells that are still far from the median are clipped.
+Only the fit sees cleaned rows: the model keeps the rows as they were given. docs/dirty-tables.md has the
+rules.
 """
 
 import re
@@ -24,8 +25,8 @@ _CODE_PATTERN = re.compile(
     r"|3276[78]|65535|(2\.147484|4\.294967)e\+09|9\.223372e\+18|9\.96921e\+36|3\.402823e\+38"
 )
 
-# From a column and a code that was found in it, to the value that replaces the code.
-Codes = dict[tuple[int, float], float]
+# From a column and a sentinel that was found in it, to the value that replaces the sentinel.
+Sentinels = dict[tuple[int, float], float]
 # A transform that has been fitted, or the class of one that is yet to be.
 TransformOrClass = ColumnTransform | type[ColumnTransform]
 
@@ -36,7 +37,7 @@ class Cleaner:
 
     transform: ColumnTransform
     profile: ColumnStats  # of the transformed columns
-    codes: Codes
+    sentinels: Sentinels
     bounds: Array | None = None  # (2, n_features) lower and upper bounds, or None if nothing is clipped
     by_task: bool = False  # whether there are several tasks and no row is in two, so that bounds may differ
 
@@ -46,7 +47,7 @@ class Cleaner:
         `tasks` says which rows of this X each task has. A task with over a tenth of its rows out of bounds
         gets wider bounds, since a site or a sensor may simply differ from the others.
         """
-        X = self.transform.apply(_replace_codes(X, self.codes))
+        X = self.transform.apply(_replace_sentinels(X, self.sentinels))
         if self.bounds is None:
             return X
         clipped = np.clip(X, *self.bounds.astype(X.dtype))
@@ -71,7 +72,7 @@ def choose_cleaner(
     """Fit a `Cleaner` on a sample of these ascending `rows` of dense data, which may be on a cluster.
 
     `extremes` has each column's minimum and maximum over all rows, in shape (2, n_features). Unless `clips`,
-    the cleaner only applies the transform, and neither replaces codes nor clips.
+    the cleaner only applies the transform, and neither replaces sentinels nor clips.
     """
     fit_cleaner = partial(_fit_cleaner, extremes=extremes, transform=transform, clips=clips)
     cleaner = data.summarise(_sample_rows(rows), fit_cleaner)
@@ -88,54 +89,56 @@ def _sample_rows(rows: Array) -> Array:
 def _fit_cleaner(sample: Array, extremes: Array, transform: TransformOrClass, clips: bool) -> Cleaner:
     """Return the cleaner for this sample of rows. It runs wherever the rows are."""
     profile = ColumnStats.of(sample)
-    codes = _find_codes(sample, extremes, profile) if clips else {}
-    sample = _replace_codes(sample, codes)
+    sentinels = _find_sentinels(sample, extremes, profile) if clips else {}
+    sample = _replace_sentinels(sample, sentinels)
     transform = transform.fit(sample) if isinstance(transform, type) else transform
-    if codes or not transform.is_linear:
+    if sentinels or not transform.is_linear:
         profile = ColumnStats.of(transform.apply(sample))
     extremes, median, radius = transform.apply(extremes), profile.median, profile.clip_radius
     # Clipping costs a copy of X, so it is worth it only once some cell is at twice the radius.
     if clips and (np.abs(extremes - median) > 2 * radius).any():
-        return Cleaner(transform, profile, codes, np.clip([median - radius, median + radius], *extremes))
-    return Cleaner(transform, profile, codes)
+        return Cleaner(transform, profile, sentinels, np.clip([median - radius, median + radius], *extremes))
+    return Cleaner(transform, profile, sentinels)
 
 
-def _replace_codes(X: Array, codes: Codes) -> Array:
-    """Return a copy of X with the codes replaced, or X itself if there are none."""
-    X = X.copy() if codes else X
-    for (column, code), replacement in codes.items():
-        X[X[:, column] == code, column] = replacement
+def _replace_sentinels(X: Array, sentinels: Sentinels) -> Array:
+    """Return a copy of X with the sentinels replaced, or X itself if there are none."""
+    X = X.copy() if sentinels else X
+    for (column, sentinel), replacement in sentinels.items():
+        X[X[:, column] == sentinel, column] = replacement
     return X
 
 
-def _find_codes(sample: Array, extremes: Array, profile: ColumnStats) -> Codes:
-    """Return the columns' extremes that are codes, each with the median of its column's other cells."""
-    codes = {}
+def _find_sentinels(sample: Array, extremes: Array, profile: ColumnStats) -> Sentinels:
+    """Return the columns' extremes that are sentinels, each with the median of its column's other cells."""
+    sentinels = {}
     # 99 is the smallest number that the pattern matches, so most columns need no closer look.
     for column in np.flatnonzero((np.abs(extremes) >= 99).any(axis=0) | profile.has_outliers).tolist():
         cells, has_outliers = sample[:, column].astype(np.float64), profile.has_outliers[column]
-        found = [value for value in extremes[:, column].tolist() if _is_code(value, cells, has_outliers)]
-        for code in found:
+        found = [value for value in extremes[:, column].tolist() if _is_sentinel(value, cells, has_outliers)]
+        for sentinel in found:
             rest = np.sort(cells[~np.isin(cells, found)])
-            codes[column, code] = float(rest[len(rest) // 2])
-    return codes
+            sentinels[column, sentinel] = float(rest[len(rest) // 2])
+    return sentinels
 
 
-def _looks_like_code(value: float) -> bool:
-    """Return whether the digits of `value` are those of a usual code, with either sign."""
+def _looks_like_sentinel(value: float) -> bool:
+    """Return whether the digits of `value` are those of a usual sentinel, with either sign."""
     return bool(_CODE_PATTERN.fullmatch(f"{abs(value):.7g}"))
 
 
-def _is_code(value: float, cells: Array, has_outliers: bool) -> bool:
-    """Return whether `value`, the minimum or maximum of a column with these sampled `cells`, is a code.
+def _is_sentinel(value: float, cells: Array, has_outliers: bool) -> bool:
+    """Return whether `value`, the minimum or maximum of a column with these sampled `cells`, is a sentinel.
 
     It must look like one, or be a whole number that occurs at least three times in a column with outliers. It
     must also lie far from all the column's ordinary values.
     """
     recurs = has_outliers and value.is_integer() and np.count_nonzero(cells == value) >= 3
-    if not (recurs or _looks_like_code(value)):
+    if not (recurs or _looks_like_sentinel(value)):
         return False
-    ordinary = [cell for cell in np.unique(cells).tolist() if cell != value and not _looks_like_code(cell)]
+    ordinary = [
+        cell for cell in np.unique(cells).tolist() if cell != value and not _looks_like_sentinel(cell)
+    ]
     if not len(rest := cells[np.isin(cells, ordinary)]):
         return False
     if np.ptp(rest) == 0:  # the column is just a flag if this value is common, or is a 1 in some other unit
