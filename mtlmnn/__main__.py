@@ -1,3 +1,5 @@
+"""`python -m mtlmnn`, which is the `mtlmnn` command."""
+
 import sys
 
 from ._cli import main

@@ -192,10 +192,8 @@ class MultiTaskLMNN(MetricLearner):
                     (mask,) = hold_out(data, self.validation_fraction, 1, config.seed, config.cleans)
                     split, scorer = Split.from_mask(data.labels, mask), make_scorer(self, data)
                 blend = self._blend(None, data.labels)
-                train, validate = (
-                    split.train,
-                    partial(Fold(data, split, config).score, blend=blend, scorer=scorer),
-                )
+                train = split.train
+                validate = partial(Fold(data, split, config).score, blend=blend, scorer=scorer)
             start = Start(previous, targets=targets)
             self._learn(data, config, start, checkpoint=checkpoint, train=train, validate=validate)
         return self

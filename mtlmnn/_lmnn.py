@@ -227,7 +227,7 @@ class LMNN(MetricLearner):
         Returns
         -------
         array of shape (n_samples, n_features)
-            Those of X, bent if `scale` is "asinh" or "rank".
+            Those of X, transformed if `scale` is "asinh" or "rank".
         """
         return super().transform_columns(self._looked_up(X, 1))
 

@@ -114,7 +114,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         Returns
         -------
         array of shape (n_samples, n_features)
-            Those of X without any task column, bent if `scale` is "asinh" or "rank".
+            Those of X without any task column, transformed if `scale` is "asinh" or "rank".
         """
         return call_on_rows(snapshot(self), "_transform_columns_here", {"X": X})[0]
 

@@ -107,10 +107,8 @@ def make_scorer(estimator: Any, data: Dataset, first_row: int = 0) -> Scorer | N
         )
 
     def score(held: ValidationSet, proba: Array, predict_proba: PredictProba) -> float:
-        model, X = (
-            FoldClassifier.of(estimator, held, proba, predict_proba),
-            as_dense(held.X, "Leave scoring at None"),
-        )
+        model = FoldClassifier.of(estimator, held, proba, predict_proba)
+        X = as_dense(held.X, "Leave scoring at None")
         # The scorer gets a copy, which it may change.
         rows = X.copy() if is_bare_array else take_rows(data.source, held.rows - first_row)
         weights = {"sample_weight": held.weights} if takes_weights and held.weights is not None else {}

@@ -110,6 +110,7 @@ class ActorHandle:
 
     @property
     def tasks(self) -> list[int]:
+        """The task of each range of anchors that the actor holds."""
         return [anchors.task for anchors in self.ranges]
 
 

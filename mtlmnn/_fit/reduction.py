@@ -77,9 +77,8 @@ def leading_range(X: Any, scale: Array, tasks: Sequence[TaskRows], size: int, th
     """
     rows, generator = np.concatenate([task.rows for task in tasks]), np.random.default_rng(0)
     centred = _CentredRows(X, rows, scale, tasks, threads)
-    ridge = (
-        float(np.var(as_dense(X[small_sample(rows)]) * scale, axis=0).sum()) or 1
-    )  # a row's mean squared norm
+    # The ridge penalty is a row's mean squared norm.
+    ridge = float(np.var(as_dense(X[small_sample(rows)]) * scale, axis=0).sum()) or 1
     # Each regression has a random value for each class as its target. An eighth of the range is left over.
     n_regressions = min(_n_contrasts(tasks), size * 7 // 8)
     class_sizes = np.concatenate([np.diff(task.class_start) for task in tasks])

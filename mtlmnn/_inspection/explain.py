@@ -124,10 +124,8 @@ class _RuleExplainer:
         Returns an array of shape (3, len(asking), n_features): the contributions, and the mean of those rows
         for the predicted class and for the runner-up.
         """
-        (near, winning), (far, losing) = (
-            self._against(asking, classes[:, 0]),
-            self._against(asking, classes[:, 1]),
-        )
+        near, winning = self._against(asking, classes[:, 0])
+        far, losing = self._against(asking, classes[:, 1])
         total = (near + far).sum(axis=1, keepdims=True)
         return np.stack([(far - near) / np.where(total > 0, total, 1), winning, losing])
 

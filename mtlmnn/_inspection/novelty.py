@@ -41,11 +41,9 @@ def calibrate_novelty(model: FittedModel, max_memory: float, n_jobs: int | None)
         return
     reference = model.index.reference
     labels = replace(reference.distinct, sample_weights=None)
-    data, config, folds = (
-        Dataset(reference.rows.whole(), labels),
-        _fit_config(model, max_memory, thread_count(n_jobs)),
-        [],
-    )
+    data = Dataset(reference.rows.whole(), labels)
+    config = _fit_config(model, max_memory, thread_count(n_jobs))
+    folds = []
     n_folds = min(3, math.ceil(3 * _ENOUGH_HELD_ROWS / len(labels.rows)))
     for mask in filter(np.any, hold_out(data, 1 / 3, n_folds, 0, keep_copies=False)):
         train, held = labels.subset(~mask).subsample(_MAX_ROWS), labels.subset(mask).subsample(_MAX_ROWS // 2)

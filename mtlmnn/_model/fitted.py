@@ -147,10 +147,8 @@ class FittedModel:
         }
         rule_states = {}
         for entry in fittings["machines"]:
-            rule_type, scaling = (
-                RULES[entry["decision"]],
-                entry["columns"] and ScalingParams(**entry["columns"]),
-            )
+            rule_type = RULES[entry["decision"]]
+            scaling = entry["columns"] and ScalingParams(**entry["columns"])
             params = tuple((name, entry[name]) for name in sorted(rule_type.hyperparameters))
             rule_states[RuleKey(rule_type.name, scaling, params)] = rule_type.state_type.from_state(entry)
         model = cls(

@@ -92,11 +92,10 @@ def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
         _require(state.is_valid(key, model.index.labels), "the kernel machines")
     for fold in model.calibration_folds:
         _check_metric(fold.metric, d)
-        _require(fold.rows.shape == fold.tasks.shape == (len(fold.rows),) != (0,), "the probes")
-        _require(
-            _are_codes(fold.rows, 0, n) and _are_codes(fold.tasks, 0, len(model.labels.tasks)), "the probes"
-        )
-        _require(model.index.labels.sizes[fold.tasks].min() > 1, "the probes")
+        what = "the calibration folds"
+        _require(fold.rows.shape == fold.tasks.shape == (len(fold.rows),) != (0,), what)
+        _require(_are_codes(fold.rows, 0, n) and _are_codes(fold.tasks, 0, len(model.labels.tasks)), what)
+        _require(model.index.labels.sizes[fold.tasks].min() > 1, what)
 
 
 def _check_metric(metric: Metric, d: int) -> None:

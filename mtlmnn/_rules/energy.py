@@ -101,10 +101,8 @@ class Energy(Vote):
     def _prepare(self, queries: Queries, task: int | None, rows: Array) -> tuple[_RowsByClass, Array, Any]:
         """Return the rows that the task searches, the codes of their classes, and these queries, mapped."""
         index, threads = queries.index, queries.threads
-        searched, owner = (
-            index.of_task(task, self.pooled, threads, queries.call),
-            index.owner(task, self.pooled),
-        )
+        searched = index.of_task(task, self.pooled, threads, queries.call)
+        owner = index.owner(task, self.pooled)
         codes, weights = index.labels.codes_of(owner), index.labels.weights_of(owner)
 
         def sort() -> _RowsByClass:

@@ -45,9 +45,8 @@ class KernelSystem:
             products = blas.dsyrk(1, table.T, 1, products, lower=1, overwrite_c=1)
         assert products is not None
         matrix = np.add(products[:m, :m].T, landmark_kernel, order="C")
-        jitter = (
-            8 * np.finfo(np.float64).eps * np.trace(matrix)
-        )  # normal equations are singular up to rounding
+        # Normal equations are singular up to rounding.
+        jitter = 8 * np.finfo(np.float64).eps * np.trace(matrix)
         return cls(matrix, [], jitter, threads).solve(products[m:, :m].T)
 
     def solve(self, targets: Array) -> Array:

@@ -128,7 +128,7 @@ def test_a_file_with_a_wrong_calibration_is_refused(field, tmp_path):
     model.score_samples(X[:1])
     getattr(model._model.calibration_folds[0], field)[0] = 150
     mtlmnn.save(model, tmp_path / "model.npz")
-    with pytest.raises(ValueError, match="the probes"):
+    with pytest.raises(ValueError, match="the calibration folds"):
         mtlmnn.load(tmp_path / "model.npz")
 
 
