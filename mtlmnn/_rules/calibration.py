@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy  # it loads submodules on first use, so `mtlmnn --help` does not wait for them
 
 from .._data.labels import Labels, RowsByTask
 from .._utils.arrays import Array
@@ -84,7 +84,10 @@ class Calibrator(NamedTuple):
             return loss, features @ (proba.T * weights).ravel() - observed + pull
 
         bounds = [(0, None), (0, None), (None, None)]
-        return cls(*minimize(loss_and_gradient, default, jac=True, bounds=bounds, options={"ftol": 1e-7}).x)
+        best = scipy.optimize.minimize(
+            loss_and_gradient, default, jac=True, bounds=bounds, options={"ftol": 1e-7}
+        )
+        return cls(*best.x)
 
 
 def class_priors(labels: Labels) -> list[Array]:

@@ -101,7 +101,7 @@ def test_help_needs_no_scikit_learn():
             try:
                 main(words)
             except SystemExit:
-                print("sklearn" in sys.modules)
+                print("sklearn" in sys.modules or "scipy.optimize" in sys.modules)
     """)
     assert "True" not in printed and printed.endswith("False")
 
