@@ -47,7 +47,7 @@ def explain(
     weights = np.array([rule.weight for rule in blend.rules]) / sum(rule.weight for rule in blend.rules)
 
     def explain_batch(X: Array, task: int | None, proba: Array) -> Reasons:
-        members = [
+        explainers = [
             _RuleExplainer(
                 model,
                 rule,
@@ -55,15 +55,15 @@ def explain(
             )
             for rule in blend.rules
         ]
-        classes = members[weights.argmax()].two_classes(proba)
+        classes = explainers[weights.argmax()].two_classes(proba)
         probabilities = np.where(classes < 0, np.nan, np.take_along_axis(proba, classes, axis=1))
         shares, exact = sparse.csr_array((len(X), len(row_codes))), np.ones(len(X), bool)
         by_column, contested = np.zeros((3, *X.shape)), np.flatnonzero(classes[:, 1] >= 0)
-        for weight, member in zip(weights, members, strict=True):
-            member_shares, is_exact = member.row_shares(row_codes)
-            shares, exact = shares + weight * member_shares, exact & is_exact
+        for weight, explainer in zip(weights, explainers, strict=True):
+            rule_shares, is_exact = explainer.row_shares(row_codes)
+            shares, exact = shares + weight * rule_shares, exact & is_exact
             if len(contested):
-                by_column[:, contested] += weight * member.contrast(contested, classes[contested])
+                by_column[:, contested] += weight * explainer.contrast(contested, classes[contested])
         rows, row_shares = _largest(shares, n_rows)
         columns = np.argsort(-by_column[0], axis=1, kind="stable")[:, :n_columns]
         contributions, *means = (np.take_along_axis(values, columns, axis=1) for values in by_column)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._data.values import object_array
+
 
 class _Codec(NamedTuple):
     """How values of a type are taken apart into a list of simpler ones, and built again from those."""
@@ -39,7 +41,7 @@ def _random_state(state: Any) -> np.random.RandomState:
 
 
 def _objects(shape: tuple[int, ...], items: list[Any]) -> np.ndarray:
-    return np.fromiter(items, dtype=object, count=len(items)).reshape(shape)
+    return object_array(items).reshape(shape)
 
 
 # These names are part of the file format: add to them, but never change one. A subclass precedes its base.
