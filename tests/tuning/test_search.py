@@ -71,6 +71,13 @@ def test_the_default_search_tries_every_kind_of_setting():
     assert set(results["param_borrow"]) >= {0, 0.5, 0.9}
 
 
+def test_the_default_search_blends_rules_where_no_one_is_enough():
+    generator, y = np.random.default_rng(0), np.arange(160) % 2
+    X = generator.normal(size=(160, 5)) + 0.5 * y[:, None]
+    first = MultiTaskLMNNClassifierCV(cv=2).fit(X, y).cv_results_["params"][0]
+    assert first["decision"] == "blend" and len(first["blend"]) > 1
+
+
 def test_given_values_stay_fixed():
     given = {"n_neighbors": 2, "scale": None, "reference": "own"}
     model = MultiTaskLMNNClassifierCV(cv=2, diagonal=1, **GRID, **given).fit(X, Y, task=TASK)
