@@ -82,7 +82,7 @@ def split(rows: Rows, few: bool, rng: np.random.Generator) -> tuple[Rows, Rows]:
 
 def error(train: Rows, test: Rows, maps: dict[int, Any]) -> float:
     """The 3-NN error in %, each task against its own rows after its map."""
-    plain = MultiTaskLMNNClassifier(gamma0=np.inf, gamma=np.inf, scale=None, n_jobs=1)
+    plain = MultiTaskLMNNClassifier(gamma0=np.inf, gamma=np.inf, scale=None, reference="own", n_jobs=1)
     train_X, test_X = train.X.astype(np.float64), test.X.astype(np.float64)
     for task, model in maps.items():
         for X, rows in ((train_X, train), (test_X, test)):

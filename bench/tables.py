@@ -59,7 +59,7 @@ def measure(case: str, n_rows: int, repeats: int, folder: Path) -> list[str]:
     train, new, saved, out = (folder / name for name in ("train.csv", "new.csv", "model.npz", "out.csv"))
     table[:_TRAINING_ROWS].to_csv(train, index=False)
     table.drop(columns="y").to_csv(new, index=False)
-    run("fit", train, "--label", "y", *flags, "-o", saved)
+    run("fit", train, "--label", "y", *flags, "--decision", "vote", "-o", saved)
     model, task = mtlmnn.load(saved), table.get("site")
     calls = {
         "read": lambda: len(pd.read_csv(new)),

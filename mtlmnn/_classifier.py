@@ -23,6 +23,7 @@ from ._inspection.importances import column_importances
 from ._inspection.novelty import calibrate_novelty, familiarity
 from ._learner import MultiTaskLMNN
 from ._model.fitted import FittedModel
+from ._preprocessing.scalers import TRANSFORMS, BendingAutoScale
 from ._rules import RULES
 from ._rules.blend import Blend
 from ._rules.params import DIAGONAL, is_pooled
@@ -33,10 +34,10 @@ from ._utils.runtime import thread_count
 
 @documented
 class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
-    """Classify under each task's learned metric: by default, with three votes among the task's own rows.
+    """Classify under each task's learned metric: by default, with a vote of the three nearest rows.
 
     It learns as `MultiTaskLMNN` does. A rule then turns distances into an answer. The rule's settings, from
-    `decision` to `temperature`, may be changed after the fit, apart from `diagonal`.
+    `decision` to `rare_class_rows`, may be changed after the fit, apart from `diagonal`.
 
     Parameters
     ----------
@@ -50,16 +51,17 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     n_voters : int or None
         Neighbours in a plain or an inverse-distance vote. None is `n_neighbors`. If there are fewer rows, all
         of them vote.
-    reference : {"own", "pooled"}
+    reference : {"auto", "own", "pooled"}
         Search the task's own rows, or all tasks' rows. Pooling says that equal labels mean the same class.
+        "auto" pools for those tasks whose labels show that all rows answer better than their own.
     bandwidth : float or None
         How far a soft vote, or a Gaussian or Laplace kernel, reaches, from 0.001 to 100. None is 0.3 for the
         vote, and 1 for a kernel.
     ridge : float
         How smooth a kernel machine is, from 1e-8 to 1e8.
     borrow : float or None
-        What other tasks' rows count for in a soft vote or a kernel machine, from 0 to 1. None is 0 with own
-        rows, and 0.9 with pooled ones.
+        What other tasks' rows count for in a soft vote or a kernel machine, from 0 to 1. None leaves it to
+        `reference`: 0 with own rows, and 0.9 with "pooled" ones.
     diagonal : int
         Rounds of learning a weight for each column before LMNN, up to 10.
     calibration : three floats, or None
@@ -70,6 +72,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         or `diagonal`, it measures by a metric of its own, which only weighs the columns.
     temperature : float, or pair of floats
         Divides the final log-probabilities. The second of a pair is for unseen tasks.
+    rare_class_rows : int
+        A class of at most so many rows gets the queries that lie clearly nearest to it, under any rule.
     max_fetched_rows : "auto", int or None
         Of a Dask X with more rows, the model learns from a sample of about so many, and keeps those. "auto"
         is 5 million rows or 125 million cells, whichever is less. None takes all rows.
@@ -99,6 +103,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
 
     _needs_rows = True  # they are what it predicts from
     _takes_sparse_rows = True
+    _transforms: ClassVar = TRANSFORMS | {"auto": BendingAutoScale}
 
     __metadata_request__predict: ClassVar = {"task": True, "abstain_below": True}
     __metadata_request__predict_proba: ClassVar = {"task": True}
@@ -108,7 +113,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         **MultiTaskLMNN._parameter_constraints,
         "decision": [StrOptions({*RULES, "blend"})],
         "n_voters": [Interval(Integral, 1, None, closed="left"), None],
-        "reference": [StrOptions({"own", "pooled"})],
+        "reference": [StrOptions({"auto", "own", "pooled"})],
         "diagonal": [Interval(Integral, DIAGONAL.low, DIAGONAL.high, closed="both")],
         "max_fetched_rows": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), None],
         # `read_blend` checks the rest of these, as it does the same settings within a blend.
@@ -118,6 +123,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         "calibration": ["array-like", None],
         "blend": [list, tuple, None],
         "temperature": [Real, "array-like"],
+        "rare_class_rows": [Integral],
     }
 
     def __init__(
@@ -136,7 +142,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         task_groups: Mapping[Any, Any] | None = None,
         decision: str = "vote",
         n_voters: int | None = None,
-        reference: str = "own",
+        reference: str = "auto",
         bandwidth: float | None = None,
         ridge: float = 0.1,
         borrow: float | None = None,
@@ -144,6 +150,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         calibration: Sequence[float] | None = None,
         blend: Sequence[Mapping[str, Any]] | None = None,
         temperature: float | Sequence[float] = 1.0,
+        rare_class_rows: int = 0,
         unseen_task: str = "error",
         n_components: int | None = None,
         max_anchors: int | None = MAX_ANCHORS,
@@ -231,7 +238,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         return estimator
 
     def _familiarity(self, X: Array, groups: RowsByTask) -> Array:
-        return familiarity(self._model, X, groups, thread_count(self.n_jobs))
+        adapts = self._settings(self._model.tuning)["reference"] == "auto"
+        return familiarity(self._model, X, groups, adapts, thread_count(self.n_jobs))
 
     @documented
     def explain(self, X: Any, *, task: Any = None, n_rows: int = 5, n_columns: int = 5) -> Explanation:
@@ -331,7 +339,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     ) -> Any:
         """Find the nearest training rows under the learned metric.
 
-        Of equally distant rows the lower number comes first. Rows of weight 0 are never found.
+        They are the task's own, unless `reference` is "pooled". Of equally distant rows the lower number
+        comes first. Rows of weight 0 are never found.
 
         Parameters
         ----------

@@ -6,6 +6,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
+from sklearn.model_selection import check_cv
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from ._base.docstrings import documented
@@ -15,11 +16,21 @@ from ._classifier import MultiTaskLMNNClassifier
 from ._dask.collections import is_lazy
 from ._dask.placement import Placement
 from ._data.dataset import Dataset
-from ._data.splits import Split, cv_splits, names_rows, task_splits
+from ._fit.checkpoint import Checkpoint
 from ._fit.config import FitConfig, Start
 from ._fit.monitors import ProgressBar
+from ._metric.subjects import find_originals, find_subjects
 from ._model.fitted import FittedModel, Tuning
 from ._rules import RULES
+from ._splits.splitter import (
+    Split,
+    cv_splits,
+    given_splits,
+    is_count,
+    names_rows,
+    require_informative,
+    task_splits,
+)
 from ._tuning.candidates import SearchOptions
 from ._tuning.folds import Scorer
 from ._tuning.search import Search
@@ -28,7 +39,7 @@ from ._utils.files import StrPath
 _AUTO = StrOptions({"auto"})
 _PLAIN = MultiTaskLMNNClassifier._parameter_constraints
 # What stands for "auto" before the search, and for a parameter that a stored search did not choose.
-_UNCHOSEN = {"n_neighbors": 3, "reference": "own", "decision": "vote", "diagonal": 0, "gamma0": 0, "gamma": 0}
+_UNCHOSEN = {"n_neighbors": 3, "decision": "vote", "diagonal": 0, "gamma0": 0, "gamma": 0}
 
 
 @documented
@@ -51,8 +62,8 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         The values to try for `gamma`, the penalty on each task's own metric. The search can do without LMNN
         only if both lists allow `inf`.
     cv : int, splitter, iterable of (train, test) rows, or None
-        An int gives folds within each task and class, or of whole `groups` if `fit` gets them. None suits
-        the folds to the number of rows, and with `unseen_task="shared"` also holds out whole tasks.
+        An int gives stratified folds that keep `groups`, copies and near copies together. None suits their
+        number to the rows, and with `unseen_task="shared"` also holds out whole tasks.
     scoring : str, callable or None
         A scikit-learn scorer. None is the negative Brier score: the squared error of the probabilities.
     scale : {"auto", "standard", "uniform", "asinh", "rank"} or None
@@ -69,7 +80,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     best_params_ : dict
         What was chosen. With any settings that you gave, it makes the same `MultiTaskLMNNClassifier`.
     best_score_ : float
-        Its mean validation score. The same rows chose it, so it flatters a little.
+        Its mean validation score. The same rows chose it, so on few rows it flatters.
     best_index_ : int
         Its place in `cv_results_`.
     cv_results_ : dict
@@ -92,7 +103,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **_PLAIN,
-        **{name: [*_PLAIN[name], _AUTO] for name in ("n_neighbors", "reference", "diagonal")},
+        **{name: [*_PLAIN[name], _AUTO] for name in ("n_neighbors", "diagonal")},
         "decision": [StrOptions({*RULES, "auto"})],
         "gamma0s": ["array-like", _AUTO],
         "gammas": ["array-like", _AUTO],
@@ -148,11 +159,6 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     ) -> "MultiTaskLMNNClassifierCV":
         """Search, then refit on all rows. Validation rows, if given, replace `cv` and join the refit.
 
-        Parameters
-        ----------
-        groups : array of shape (n_samples,) or None
-            Rows with one value, such as those of one patient, are held out together.
-
         Returns
         -------
         self : object
@@ -167,16 +173,12 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
             if X_val is not None or y_val is not None or task_val is not None:
                 if self.cv is not None or groups is not None:
                     raise ValueError("Give either validation rows, or cv and groups, not both.")
-                data, split, scorer = self._with_validation_rows(data, place, X_val, y_val, task_val)
-                validation = [split], [], scorer
+                data, *validation = self._with_validation_rows(data, place, X_val, y_val, task_val)
             checkpoint, config = self._open_checkpoint(data, config)
             # Rows that were fetched from Dask may be a sample, which y as it was given would not match.
             given_y = y if data.source is X and not is_lazy(y) else None
-            splits, by_task, scorer = validation or self._validation(data, given_y, config)
             with ProgressBar(bool(self.verbose)) as bar:
-                tuning = Search(data, self._options(data), config, scorer, checkpoint, bar).run(
-                    splits, by_task
-                )
+                tuning = self._tune(data, config, bar, given_y, validation, checkpoint)
                 config = replace(self._task_config(data, place, None, tuning), seed=config.seed)
                 self._learn(
                     data, config, Start(), partial(replace, tuning=tuning), checkpoint=checkpoint, bar=bar
@@ -199,22 +201,42 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     def _first_tuning(self, data: Dataset, place: Placement) -> Tuning:
         data.require_classes()
         data = self._weighted(data)
-        config = self._task_config(data, place, None)
-        splits, by_task, scorer = self._validation(data, None, config)
         with ProgressBar(bool(self.verbose)) as bar:
-            return Search(data, self._options(data), config, scorer, None, bar).run(splits, by_task)
+            return self._tune(data, self._task_config(data, place, None), bar)
 
-    def _options(self, data: Dataset) -> SearchOptions:
-        return SearchOptions(self.get_params(deep=False), data.labels.multi_label)
-
-    def _validation(
-        self, data: Dataset, y: Any, config: FitConfig
-    ) -> tuple[list[Split], list[Split], Scorer | None]:
-        """Return the splits of the rows, any further ones that hold out whole tasks, and the scorer."""
-        scorer = make_scorer(self, data)
-        splits = cv_splits(data, y, self.cv, config.seed, config.cleans, needs_all_classes=scorer is not None)
-        expects_new_tasks = self.unseen_task == "shared" and self.cv is None and data.groups is None
-        return splits, task_splits(data.labels, config.seed) if expects_new_tasks else [], scorer
+    def _tune(
+        self,
+        data: Dataset,
+        config: FitConfig,
+        bar: ProgressBar,
+        y: Any = None,
+        validation: tuple[Split, Scorer | None] | None = None,
+        checkpoint: Checkpoint | None = None,
+    ) -> Tuning:
+        """Split the rows as `cv` says, unless there is a split of `validation` rows, and run the search."""
+        labels, subjects = data.labels, find_subjects(data.X, data.labels, data.group_codes, config.threads)
+        scorer, by_task = validation[1] if validation else make_scorer(self, data), []
+        if validation:
+            splits = [validation[0]]
+            require_informative(splits, find_originals(data.X, labels))
+        elif is_count(self.cv):
+            splits = cv_splits(labels, subjects, self.cv, config.seed, has_scorer=scorer is not None)
+            if self.unseen_task == "shared" and self.cv is None and data.groups is None:
+                by_task = task_splits(labels, config.seed)
+        else:
+            classes = labels.classes[0]
+            # scikit-learn's stratified splitters take neither a 2-D y nor classes of just any type.
+            if (
+                y is None
+                or labels.multi_label
+                or (classes.dtype == object and not isinstance(classes[0], str))
+            ):
+                y = labels.as_table()[0][:, 0]
+            splits = given_splits(labels, check_cv(self.cv).split(data.source, y, data.groups))
+            # scikit-learn's own checks list the copies of each row on the other side.
+            require_informative(splits, None if names_rows(self.cv) else find_originals(data.X, labels))
+        options = SearchOptions(self.get_params(deep=False), labels.multi_label)
+        return Search(data, subjects, options, config, scorer, checkpoint, bar).run(splits, by_task)
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
         tuning = model.tuning

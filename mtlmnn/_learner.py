@@ -6,6 +6,7 @@ from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
@@ -20,13 +21,14 @@ from ._data.constraints import check_given_targets
 from ._data.dataset import Dataset
 from ._data.labels import Labels, RowsByTask
 from ._data.reading import read_rows, read_tasks
-from ._data.splits import Split, hold_out
 from ._data.values import ByName, require_like_labels
 from ._fit.config import GAMMA, GAMMA0, FitConfig, Start, check_penalty, read_penalties
 from ._metric.metric import Metric
+from ._metric.subjects import find_subjects
 from ._model.fitted import FittedModel, Tuning
 from ._rules.blend import Blend
 from ._rules.params import read_blend
+from ._splits.splitter import Split, hold_out
 from ._tuning.folds import Fold, Scorer
 from ._utils.arrays import Array
 from ._utils.files import StrPath
@@ -152,6 +154,7 @@ class MultiTaskLMNN(MetricLearner):
         *,
         task: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
         target_neighbors: Any = None,
         X_val: Any = None,
         y_val: Any = None,
@@ -171,9 +174,18 @@ class MultiTaskLMNN(MetricLearner):
             previous = self._model.metric if self.warm_start and hasattr(self, "_model") else None
             fetch = self.early_stopping or self._needs_rows
             whole = target_neighbors is not None  # they may name any row
-            data = self._checked_and_weighted(
-                place.read(self, X, y, task, sample_weight, reset=previous is None, fetch=fetch, whole=whole)
+            data = place.read(
+                self,
+                X,
+                y,
+                task,
+                sample_weight,
+                reset=previous is None,
+                fetch=fetch,
+                whole=whole,
+                groups=groups,
             )
+            data = self._checked_and_weighted(data)
             n_rows, split, scorer = data.labels.n_rows, None, None
             if X_val is not None or y_val is not None or task_val is not None:
                 if not self.early_stopping:
@@ -189,8 +201,11 @@ class MultiTaskLMNN(MetricLearner):
             train, validate = None, None
             if self.early_stopping:
                 if split is None:
-                    (mask,) = hold_out(data, self.validation_fraction, 1, config.seed, config.cleans)
-                    split, scorer = Split.from_mask(data.labels, mask), make_scorer(self, data)
+                    subjects, scorer = (
+                        find_subjects(data.X, data.labels, data.group_codes, config.threads),
+                        make_scorer(self, data),
+                    )
+                    (split,) = hold_out(data.labels, subjects, self.validation_fraction, 1, config.seed)
                 blend = self._blend(None, data.labels)
                 train = split.train
                 validate = partial(Fold(data, split, config).score, blend=blend, scorer=scorer)
@@ -238,7 +253,7 @@ class MultiTaskLMNN(MetricLearner):
             data = data if classes is None else data.with_classes(classes)
             previous = None
             if old and old.rows:
-                data = data.appended_to(old.rows.batches, old.labels)
+                data = data.appended_to(old.rows.batches, old.labels, old.groups)
                 if any((table >= 0).any() for table in old.targets):  # or else its units were a guess
                     previous = old.metric
             data, start = self._weighted(data), Start(previous, n_old_rows=old.labels.n_rows if old else 0)
@@ -335,10 +350,10 @@ class MultiTaskLMNN(MetricLearner):
             raise ValueError("The training rows have several tasks, so the validation rows need task_val.")
         weight = None if (given := labels.sample_weights) is None else given[given > 0].mean()
         held = place.read(self, X_val, y_val, task_val, weight, reset=False, known_tasks=labels.tasks[:1])
-        both = self._weighted(held.appended_to([data.X], labels))
+        both = self._weighted(held.appended_to([data.X], labels, data.groups))
         for known, classes in zip(labels.classes, both.labels.classes, strict=False):
             require_like_labels(classes, known, "y_val")
-        split = Split.from_mask(both.labels, both.labels.rows >= labels.n_rows)
+        split = Split.holding_out(both.labels, np.arange(both.labels.n_rows) >= labels.n_rows)
         return both, split, make_scorer(self, held, labels.n_rows)
 
     def _read_queries(self, X: Any, task: Any) -> tuple[Array, RowsByTask]:
@@ -358,6 +373,9 @@ class MultiTaskLMNN(MetricLearner):
     def transform(self, X: Any, *, task: Any = None) -> Any:
         """Map each row so that Euclidean distance is its task's learned distance.
 
+        Each task's map is turned and shifted to lie close to the shared one, so rows of different tasks can
+        be compared, or put in one index.
+
         Returns
         -------
         array of shape (n_samples, n_components)
@@ -371,7 +389,7 @@ class MultiTaskLMNN(MetricLearner):
 
     @documented
     def get_components(self, task: Any = None, *, shared: bool = False) -> Array:
-        """Give the matrix L with `transform(X, task=task) == X @ L.T`.
+        """Give the matrix L of a task's map: `transform` gives `X @ L.T`, plus a constant row for the task.
 
         After a `scale` that is not linear, L and all other matrices apply to `transform_columns(X)`.
 

@@ -254,7 +254,7 @@ class LMNN(MetricLearner):
         index = fitted_model(self).index
         transform = index.metric.space.transform
         return partial(
-            _distance, index.components(None), bend=None if transform.is_linear else transform.apply
+            _distance, index.components(None), bend=None if transform.is_identity else transform.apply
         )
 
     @documented

@@ -134,7 +134,7 @@ def test_a_repeated_row_finds_its_twin_and_not_itself():
 
 def test_an_unseen_task_is_refused_or_gets_the_shared_metric(data, queries):
     X, y, task = data
-    model = MultiTaskLMNNClassifier(n_voters=1, gamma=1.0).fit(X, y, task=task)
+    model = MultiTaskLMNNClassifier(n_voters=1, gamma=1.0, reference="own").fit(X, y, task=task)
     with pytest.raises(ValueError, match=r"'west' was not seen.*unseen_task"):
         model.predict(queries, task="west")
     L = model.set_params(unseen_task="shared").get_components(shared=True)

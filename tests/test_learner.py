@@ -19,7 +19,7 @@ def test_maps_and_matrices_agree_in_the_units_of_x(d, n_components, dtype):
     assert (mapped.dtype, mapped.shape) == (dtype, (60, n_components or d))
     for name in model.tasks_:
         L, M = model.get_components(name), model.get_mahalanobis_matrix(name)
-        assert_allclose(mapped[task == name], X[task == name] @ L.T, rtol=1e-6, atol=1e-9)
+        assert_allclose(np.ptp(mapped[task == name] - X[task == name] @ L.T, axis=0), 0, atol=1e-5)
         assert_allclose(L.T @ L, M, atol=1e-10 * M.max())
         assert_allclose(model.shared_metric_ + model.task_metrics_[name], M, atol=1e-10 * M.max())
     L = model.get_components(shared=True)
@@ -155,7 +155,7 @@ def test_groups_help_tasks_that_come_in_families():
     (X, y, task), (X_new, y_new, task_new) = two_families(10, 0), two_families(100, 50)
     gamma = dict.fromkeys(range(8), np.inf) | {"a": 1.0, "b": 1.0}
     without, grouped = (
-        MultiTaskLMNNClassifier(gamma0=0.1, gamma=gamma, task_groups=groups)
+        MultiTaskLMNNClassifier(gamma0=0.1, gamma=gamma, task_groups=groups, reference="own")
         .fit(X, y, task=task)
         .score(X_new, y_new, task=task_new)
         for groups in (None, {"a": range(4), "b": range(4, 8)})

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import plain
 import samples
+import twins
 from mtlmnn import LMNN, MultiTaskLMNNClassifier
 
 STATED = {"gamma0": 1.0, "gamma": 1.0, "tol": 1e-3, **plain.AS_STATED}
@@ -45,7 +46,7 @@ def test_answers_have_a_column_for_each_task_in_order(data):
     assert model.score(X, Y) == pytest.approx(np.mean(accuracies))
     assert model.score(X, Y) > 0.85
     assert (model.kneighbors(X, task="size", return_distance=False) % 7 != 0).all()
-    assert_allclose(model.transform(X, task="size"), X @ model.get_components("size").T, atol=1e-12)
+    assert_allclose(twins.linear_part(model, X, "size"), X @ model.get_components("size").T, atol=1e-12)
 
 
 def test_x_is_held_once(data):

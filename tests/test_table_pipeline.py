@@ -90,7 +90,7 @@ def test_the_command_line_takes_the_same_steps(tmp_path, monkeypatch, named):
     mtlmnn.save(pipeline, "python.npz")
     TABLE.assign(y=Y).to_csv("train.csv", index=False)
     TABLE.to_csv("new.csv", index=False)
-    line = "fit train.csv --label y --task site --categorical code --missing median -o cli.npz"
+    line = "fit train.csv --label y --task site --categorical code --missing median --no-tune -o cli.npz"
     assert main(line.split()) == 0
     for model in ("python.npz", "cli.npz"):
         assert main(["transform", model, "new.csv", "-o", "out.parquet"]) == 0

@@ -92,7 +92,7 @@ def percent_wrong(parts: list[Path]) -> tuple[float, int]:
 
 
 def measure_model(folder: Path) -> Result:
-    fit = ["fit", folder / "train", "--label", "kind", "--task", "site"]
+    fit = ["fit", folder / "train", "--label", "kind", "--task", "site", "--no-tune"]
     remote = {
         "fit": [*fit, "-o", folder / "remote.npz"],
         "predict": [

@@ -134,7 +134,7 @@ def _classify(model: Any, split: Split) -> list[float]:
 
 
 def defaults(split: Split) -> Outcome:
-    pooling = {"reference": "pooled", "unseen_task": "shared"} if split.pooled else {}
+    pooling = {"reference": "pooled", "unseen_task": "shared"} if split.pooled else {"reference": "own"}
     known = split.known
     model = mtlmnn.MultiTaskLMNNClassifier(random_state=0, **pooling).fit(known.X, known.y, task=known.task)
     return Outcome(_classify(model, split), {"rounds": int(model.n_iter_), "gap": float(model.dual_gap_)})

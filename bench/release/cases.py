@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 import mtlmnn
 from bench import problems
@@ -28,7 +29,7 @@ def _judge(test: problems.Rows, model: Any) -> Judged:
     rows = test.X[:_COMPARED_ROWS].astype(np.float64)
     if not hasattr(model, "transform"):
         return wrong, model.task_coef_
-    return wrong, np.array([model.transform(rows, task=task) for task in model.tasks_[:5]])
+    return wrong, np.array([pdist(model.transform(rows, task=task)) for task in model.tasks_[:5]])
 
 
 def fit(model: Any, name: str, data: Path | None) -> Case:

@@ -14,7 +14,7 @@ push_weight : float
 scale : {"auto", "standard", "uniform", "asinh", "rank"} or None
     The columns' units. "auto" evens out a table of unlike columns, "standard" any table, and "uniform" none.
     "asinh" also draws in long tails, and "rank" keeps only each column's order; those two are not linear.
-    None keeps the units of X.
+    The plain classifier's "auto" draws in any long tails. None keeps the units of X.
 class_weight : "balanced", mapping or None
     Multiplies `sample_weight`. "balanced" gives the classes of each task equal weight. A mapping leads from
     classes to weights, or from tasks to such mappings.
@@ -42,7 +42,7 @@ max_memory : int
 early_stopping : bool
     Whether to keep the round that scores best on validation rows, and give up after four that are no better.
 validation_fraction : float
-    The share of each class of each task that `early_stopping` holds out.
+    The share of the rows that `early_stopping` holds out.
 scoring : str, callable or None
     The scikit-learn scorer that `early_stopping` goes by. None is the accuracy.
 warm_start : bool
@@ -71,6 +71,9 @@ task : array of shape (n_samples,), one value, or None
     After a 2-D y, it picks one of its columns.
 sample_weight : array of shape (n_samples,) or None
     A weight of w acts as w copies of the row.
+groups : array of shape (n_samples,) or None
+    Rows with one value, such as those of one patient, stay on one side whenever rows are held out: to tune,
+    to stop early, or for `score_samples`. Copies and near copies do so without it.
 target_neighbors : array of shape (n_samples, k) or None
     Each row's targets as row numbers, with -1 for none. It turns `retarget` off.
 X_val : array, sparse matrix, table or None

@@ -41,6 +41,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
 
     _model_type = FittedModel
     _model: FittedModel
+    _transforms: ClassVar = TRANSFORMS
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_neighbors": [Interval(Integral, 1, 10_000, closed="both")],
@@ -114,7 +115,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         Returns
         -------
         array of shape (n_samples, n_features)
-            Those of X without any task column, transformed if `scale` is "asinh" or "rank".
+            Those of X without any task column, bent as `scale` says, and with codes for gaps filled in.
         """
         return call_on_rows(snapshot(self), "_transform_columns_here", {"X": X})[0]
 
@@ -135,7 +136,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             penalties=penalties,
             n_neighbors=settings["n_neighbors"],
             push_weight=float(settings["push_weight"]),
-            transform=TRANSFORMS[settings["scale"]],
+            transform=self._transforms[settings["scale"]],
             # The paper's problem, which has neither, clips nothing and takes equal rows as targets.
             cleans=self.scale is not None or bool(self.retarget),
             n_components=self.n_components,

@@ -130,7 +130,7 @@ def _metric_model(state: State) -> FittedModel:
         tuning = Tuning(state.pop("cv_results_"), state.pop("best_index_"), state.pop("best_params_"))
     metric = _metric(state.pop("_metrics"), labels.tasks, "auto" if state.get("scale") else None)
     gammas = _by_key(state.pop("_added_gammas", {}), labels.tasks)
-    return FittedModel(metric, labels, rows, targets, report, False, gammas, tuning)
+    return FittedModel(metric, labels, rows, targets, report, False, None, gammas, tuning)
 
 
 def _by_key(by_name: Mapping[Any, Any], tasks: Array) -> dict[Any, Any]:

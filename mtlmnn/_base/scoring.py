@@ -3,18 +3,20 @@
 import inspect
 import math
 import warnings
+from copy import copy
 from typing import Any
 
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
-from sklearn.metrics import get_scorer
+from sklearn.metrics import average_precision_score, get_scorer, roc_auc_score
 
 from .._data.containers import as_table
 from .._data.dataset import Dataset
 from .._data.labels import RowsByTask, RowTasks, Vocabulary
 from .._data.reading import take_rows
 from .._data.sparse_rows import as_dense
+from .._rules.calibration import normalise
 from .._tuning.folds import PredictProba, Scorer, ValidationSet
 from .._utils.arrays import Array
 from .classifier_mixin import TaskClassifierMixin, decision_values
@@ -95,7 +97,9 @@ def make_scorer(estimator: Any, data: Dataset, first_row: int = 0) -> Scorer | N
     scorer = get_scorer(estimator.scoring)
     is_bare_array = estimator.task_column is None and as_table(data.source) is None
     # What scikit-learn's make_scorer returns takes weights whether or not the function in it does.
-    takes_weights = "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+    parameters = inspect.signature(function := getattr(scorer, "_score_func", scorer)).parameters
+    takes_weights = "sample_weight" in parameters
+    takes_proba = getattr(scorer, "_response_method", "predict") != "predict"
     is_routed = get_config()["enable_metadata_routing"] and hasattr(scorer, "get_metadata_routing")
     if is_routed and scorer.get_metadata_routing().score.requests.get("sample_weight") is False:
         takes_weights = False
@@ -107,12 +111,22 @@ def make_scorer(estimator: Any, data: Dataset, first_row: int = 0) -> Scorer | N
         )
 
     def score(held: ValidationSet, proba: Array, predict_proba: PredictProba) -> float:
-        model = FoldClassifier.of(estimator, held, proba, predict_proba)
-        X = as_dense(held.X, "Leave scoring at None")
+        # No probability can be given to a class that the training rows lack.
+        is_known = np.isin(held.truth, held.train.codes[held.train.entries_in(held.column)])
+        if takes_proba and is_known.any():
+            held, proba = held.subset(is_known), proba[is_known]
+        model, classes = FoldClassifier.of(estimator, held, proba, predict_proba), np.unique(held.truth)
+        X, truth, own_scorer = as_dense(held.X, "Leave scoring at None"), model.classes_[held.truth], scorer
         # The scorer gets a copy, which it may change.
         rows = X.copy() if is_bare_array else take_rows(data.source, held.rows - first_row)
         weights = {"sample_weight": held.weights} if takes_weights and held.weights is not None else {}
-        value = scorer(model, rows, model.classes_[held.truth], **weights)
+        # scikit-learn's scores of probabilities expect every class among the rows, which a rare one is not.
+        if function in (roc_auc_score, average_precision_score):
+            model.classes_, model._proba = model.classes_[classes], normalise(proba[:, classes] + 1e-300)
+        elif takes_proba and "labels" in parameters and len(classes) < proba.shape[1]:
+            own_scorer = copy(scorer)
+            own_scorer._kwargs = {"labels": model.classes_} | scorer._kwargs
+        value = own_scorer(model, rows, truth, **weights)
         if math.isnan(value):
             raise ValueError(f"scoring={estimator.scoring!r} gave NaN on the validation rows.")
         return value

@@ -18,12 +18,13 @@ from .._dask.placement import Sample
 from .._fit.checkpoint import Held
 from .._persistence.model_file import is_model_file, write_model
 from .._pipeline import ColumnPreparation, TableModel
+from .._splits.splitter import NoValidationRows
 from .._utils.files import is_stream, remove
 from .._utils.text import quote_names
 from .cluster import connect, sample_table
 from .output import check_output, show
 from .parser import to_flag
-from .tables.base import InputError, ReadOptions
+from .tables.base import InputError, ReadOptions, warn
 from .tables.read import find_sources
 from .tables.training import TrainingTable, read_training_table
 
@@ -41,16 +42,33 @@ def run(args: argparse.Namespace) -> None:
         sources = find_sources(args.files)
         sample = compute and sample_table(args, sources, compute)
         table = sample or read_training_table(sources, options)
-        classifier = make_classifier(args, read_settings(args, table))
+        settings = read_settings(args, table)
         preparation = fit_preparation(args, table.categorical, table.X)
         X = preparation.transform(table.X) if preparation else table.X
         # The checkpoint must outlive the fit, until the model has been saved.
         checkpoint = args.checkpoint and Held(args.checkpoint)
-        # Nothing else holds the rows, so they need no copy.
-        classifier.set_params(client=client, checkpoint=checkpoint, copy_X=False, verbose=sys.stderr.isatty())
         rows = X if table.origins is None else Sample(X, table.origins)
-        classifier.fit(rows, table.named_y, task=table.task, sample_weight=table.weights)
-        classifier.set_params(verbose=False, copy_X=True)
+
+        def fitted(tune: bool) -> Any:
+            # Nothing else holds the rows, so they need no copy.
+            running = {
+                "client": client,
+                "checkpoint": checkpoint,
+                "copy_X": False,
+                "verbose": sys.stderr.isatty(),
+            }
+            classifier = make_classifier(settings, tune).set_params(**running)
+            classifier.fit(rows, table.named_y, task=table.task, sample_weight=table.weights)
+            return classifier.set_params(verbose=False, copy_X=True)
+
+        fixes_rule = "decision" in settings or make_tuned_classifier(settings)[1]
+        try:
+            classifier = fitted(not fixes_rule if args.tune is None else args.tune)
+        except NoValidationRows:
+            if args.tune or fixes_rule:
+                raise
+            warn("no class has enough different rows to validate on, so the model is not tuned")
+            classifier = fitted(False)
     model = TableModel(classifier, preparation, table.columns)
     write_model(model, args.output, [source.path for source in sources])
     if args.checkpoint:
@@ -62,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
             f"{len(classifier.tasks_):,} task(s), proven gap {classifier.dual_gap_:.1e} "
             f"after {classifier.n_iter_} round(s). The file holds these training rows and their labels."
         )
-        if args.tune:
+        if hasattr(classifier, "best_params_"):
             show(f"Chose {_format_as_flags(classifier.best_params_)}")
 
 
@@ -106,9 +124,9 @@ def _weigh(kind: str, values: list[Any], weights: dict[str, float], default: flo
     return {value: weights.get(str(value), default) for value in values}
 
 
-def make_classifier(args: argparse.Namespace, settings: dict[str, Any]) -> Any:
-    """Return the unfitted classifier that `fit` uses: the plain one, or with `--tune` the tuning one."""
-    if not args.tune:
+def make_classifier(settings: dict[str, Any], tune: bool) -> Any:
+    """Return an unfitted classifier with these settings: the plain one, or the tuning one."""
+    if not tune:
         return MultiTaskLMNNClassifier(**settings)
     classifier, refused = make_tuned_classifier(settings)
     if refused:

@@ -159,6 +159,7 @@ def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
     add_one("--in-order", action="store_true", help="test once, on the last rows of each task")
     add("--methods", type=_methods, metavar="A,B", help=f"run only some of {', '.join(METHODS)}")
     add("--json", action="store_true", help="print the results as JSON")
+    add("--tune", action="store_true", help="have the tuned model stand for mt-LMNN too")
     _add_plot_flag(parser, "the errors")
     _add_training_flags(parser)
 
@@ -167,6 +168,10 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     purpose = "the .npz file to write; it holds the training rows"
     add("-o", "--output", type=Path, required=True, metavar="MODEL", help=purpose)
+    purpose = (
+        "choose the units, the metric and the rule on validation rows; default: unless flags fix the rule"
+    )
+    add("--tune", action=argparse.BooleanOptionalAction, help=purpose)
     add("--scheduler", metavar="ADDRESS", help="train on the Dask cluster at this address")
     purpose = "with --scheduler, sample so many rows of Parquet; default: 5 million, or 125 million cells"
     add("--max-fetched-rows", type=_count, metavar="N", help=purpose)
@@ -176,8 +181,6 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_training_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that `fit` and `evaluate` share."""
-    purpose = "choose the units, the metric and the rule on validation rows; slower, and more accurate"
-    parser.add_argument("--tune", action="store_true", help=purpose)
     add = _add_column_flags(
         parser,
         label="the column to predict",
@@ -196,7 +199,10 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
     A flag that is not given is absent from the result, so the estimator's default applies. The help repeats
     those defaults, and a test keeps the two alike.
     """
-    group = parser.add_argument_group("settings of the estimator", argument_default=argparse.SUPPRESS)
+    group = parser.add_argument_group(
+        "settings of the estimator (the defaults are those without tuning)",
+        argument_default=argparse.SUPPRESS,
+    )
     names = ["early_stopping"]
 
     def add(flag: str, parse: Parse, metavar: str | None, purpose: str, **options: Any) -> None:
@@ -225,14 +231,18 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
     add("--validation-fraction", float, "X", "share of the rows that validates (default: 0.2)")
     add("--decision", str, None, "the rule that answers (default: vote)", choices=[*RULES, "blend"])
     add("--n-voters", int, "N", "neighbours that vote, if not --n-neighbors")
-    add("--reference", str, None, "the rows that a task searches (default: own)", choices=["own", "pooled"])
+    purpose = "the rows that a task searches; auto pools for tasks that have too few (default: auto)"
+    add("--reference", str, None, purpose, choices=["auto", "own", "pooled"])
     add("--bandwidth", float, "X", "how far a soft vote or a kernel reaches")
     add("--ridge", float, "X", "how smooth a kernel machine is (default: 0.1)")
     add("--borrow", float, "X", "what other tasks' rows count for in a soft vote or a kernel machine, 0 to 1")
     add("--calibration", _numbers, "A,B,C", "slopes from scores to log-probabilities")
-    add("--blend", _json, "JSON", "the rules of --decision blend, as --tune prints them")
+    add("--blend", _json, "JSON", "the rules of --decision blend, as a tuned fit prints them")
     purpose = "divides the log-probabilities; a second is for unseen tasks (default: 1)"
     add("--temperature", _numbers, "X[,X]", purpose)
+    add(
+        "--rare-class-rows", int, "N", "classes of so few rows get the rows clearly nearest them (default: 0)"
+    )
     add("--unseen-task", str, None, "what a new task gets (default: error)", choices=["error", "shared"])
     add("--max-anchors", _count_or_none, "N", "the most rows that pull on the fit, or none (default: 40000)")
     add("--max-memory", _size, "SIZE", "budget of the working set (default: 1G)")

@@ -70,7 +70,7 @@ class Placement:
             lazy.require_stable_order(X)
         values = {"X": X, "y": y, "task": task, "sample_weight": sample_weight, "groups": groups}
         if self.connection is not None and lazy.is_lazy(X) and not fetch:
-            return read_remote(estimator, values, reset, self.compute)
+            return read_remote(estimator, values | {"groups": None}, reset, self.compute)
         if isinstance(X, Sample):
             values["X"], origins = X
         elif lazy.is_lazy_table(X) and not whole and getattr(estimator, "max_fetched_rows", None) is not None:
@@ -80,7 +80,9 @@ class Placement:
         X, y, task = values["X"], values["y"], values["task"]
         data = read_dataset(estimator, X, y, task, reset=reset, known_tasks=known_tasks, keep_sparse=True)
         labels = with_sample_weights(replace(data.labels, origins=origins), values["sample_weight"])
-        return replace(data, labels=labels, groups=values["groups"])
+        if (groups := values["groups"]) is not None and len(groups) != labels.n_rows:
+            raise ValueError(f"X has {labels.n_rows} rows, but groups has {len(groups)}.")
+        return replace(data, labels=labels, groups=groups)
 
 
 @contextmanager

@@ -76,7 +76,7 @@ def _count_strata(partition: Any, *, number: int, read: ReadLabels) -> tuple[int
     if (labels := read(partition, number)) is None:
         return 0, {}
     strata, _, sizes = _strata(labels)
-    return len(np.unique(labels.rows)), dict(zip(strata, sizes.tolist(), strict=True))
+    return len(labels.labelled_rows), dict(zip(strata, sizes.tolist(), strict=True))
 
 
 def _plan_sample(counts: Iterable[tuple[int, dict[Stratum, int]]], limit: int, balanced: bool) -> _SamplePlan:

@@ -11,7 +11,7 @@ from .._utils.arrays import Array
 from .containers import as_values
 from .labels import Labels
 from .sparse_rows import SparseRows, row_hashes, stack_rows
-from .values import names_of, union
+from .values import encode, names_of, union
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Dataset:
     X: Any  # (n_rows, n_features): an array, `SparseRows`, or `RemoteRows` for rows on a cluster
     labels: Labels
     source: Any = None  # the X that the user gave, whose memory this X may share
-    groups: Any = None  # the `groups` argument, for a cross-validation splitter
+    groups: Any = None  # the `groups` argument, for the first rows or for all
 
     @property
     def is_local(self) -> bool:
@@ -45,9 +45,14 @@ class Dataset:
         """Return `function(X[rows])` for a few ascending `rows`, computed wherever X is."""
         return function(self.X[rows]) if self.is_local else self.X.summarise(rows, function)
 
-    def appended_to(self, batches: Sequence[Array], labels: Labels) -> "Dataset":
-        """Return the earlier `batches` of rows, which have these `labels`, followed by these rows."""
-        return Dataset(stack_rows([*batches, self.X]), Labels.joined([labels, self.labels]))
+    @property
+    def group_codes(self) -> Array | None:
+        """The `groups` as integers."""
+        return None if self.groups is None else encode(as_values(self.groups).ravel())[1]
+
+    def appended_to(self, batches: Sequence[Array], labels: Labels, groups: Any) -> "Dataset":
+        """Return the earlier `batches` of rows, with their `labels` and `groups`, followed by these rows."""
+        return Dataset(stack_rows([*batches, self.X]), Labels.joined([labels, self.labels]), None, groups)
 
     def with_classes(self, classes: Any) -> "Dataset":
         """Return the same rows with `classes` added to the known classes, though no row has them yet.

@@ -157,6 +157,16 @@ class Labels(Vocabulary):
         """One integer for each entry's task and class: the task's number times 2**32, plus the code."""
         return self.task_of_entry.astype(np.int64) << 32 | self.codes
 
+    @property
+    def class_of_entry(self) -> Array:
+        """One integer for each entry's class, which tells the columns of a 2-D y apart."""
+        return self.strata if self.multi_label else self.codes
+
+    @property
+    def labelled_rows(self) -> Array:
+        """The ascending numbers of the rows that have an entry."""
+        return np.flatnonzero(np.bincount(self.rows))
+
     def entries_of(self, task: int) -> slice:
         """Return the slice of the entries that belong to this task."""
         return slice(self.task_start[task], self.task_start[task + 1])
@@ -224,12 +234,6 @@ class Labels(Vocabulary):
     def subset(self, kept: Array) -> "Labels":
         """Return the labels with only the entries that the mask `kept` marks. Names and row numbers stay."""
         return self._with_entries(_starts(kept)[self.task_start], kept)
-
-    def subsample(self, count: int) -> "Labels":
-        """Return a fixed sample of at most `count` entries, stratified by task and class."""
-        kept = np.zeros(len(self.rows), bool)
-        kept[sample_by_class(self.strata, count)] = True
-        return self.subset(kept)
 
     def _with_entries(self, task_start: Array, entries: Array) -> "Labels":
         """Return the labels with the `entries` that a mask or an index picks, and their new `task_start`."""

@@ -13,8 +13,8 @@ import numpy as np
 
 from .._data.copies import digest, row_checksums
 from .._data.dataset import Dataset
-from .._data.splits import Split
 from .._solver.solver import Snapshot
+from .._splits.splitter import Split
 from .._utils.archive import ArchiveError, read_archive, write_archive
 from .._utils.arrays import Array
 from .._utils.files import StrPath, remove, require_writable
@@ -128,12 +128,13 @@ class Checkpoint:
         version, content, arrays = read_archive(self._path, _KIND, _VERSION)
         try:
             is_earlier_search = version < _VERSION and bool(content["scores"])
-            # A setting that a later release adds is not in the file, and so is not compared.
+            # A setting that a later release adds is not in the file, and so is not compared. Some
+            # defaults have since become "auto".
             differences = [
                 f"{name}={str(old)[:60]}, not {str(self._settings.get(name))[:60]}"
                 for name, old in content["settings"].items()
                 if self._settings.get(name) != old
-                and not (is_earlier_search and self._settings[name] == "auto")
+                and not (self._settings.get(name) == "auto" and (is_earlier_search or name == "reference"))
             ] + ["other data"] * (content["data"] != self._data)
             self._scores = {key: arrays[f"scores_{key}"] for key in content["scores"]}
             columns = {name: arrays[f"history_{name}"].tolist() for name in content["history"]}

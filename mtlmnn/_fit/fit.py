@@ -12,6 +12,7 @@ from .._metric.metric import Metric
 from .._metric.rows import StoredRows
 from .._model.fitted import FittedModel
 from .._preprocessing.clipping import Sentinels
+from .._preprocessing.scalers import AutoScale
 from .._utils.arrays import Array
 from .config import FitConfig, Start
 from .monitors import History, Monitor, Progress, run_rounds
@@ -56,13 +57,13 @@ def _solve(problem: Problem, monitors: Sequence[Monitor]) -> FittedModel:
 
 
 def _warn_of_tails(problem: Problem, long_tailed: Array) -> None:
-    """Warn if scale="auto" is about to learn on a table in which a quarter of the columns have long tails."""
-    is_auto = problem.config.transform.name == "auto" and problem.start.metric is None
+    """Warn a metric learner, whose default map is linear, if a quarter of the columns have long tails."""
+    is_auto = problem.config.transform is AutoScale and problem.start.metric is None
     if is_auto and problem.solver is not None and long_tailed.mean() >= 1 / 4:
         warnings.warn(
             f"{long_tailed.sum()} of the {len(long_tailed)} columns have long tails, such as "
             f"{problem.config.columns[int(long_tailed.argmax())]!r}, so a linear metric may do worse than "
-            "none. Set scale to 'rank' or 'asinh', or let MultiTaskLMNNClassifierCV choose.",
+            "none. Set scale to 'rank' or 'asinh' if the map need not be linear.",
             stacklevel=2,
         )
 
@@ -78,8 +79,7 @@ def _warn_of_sentinels(problem: Problem, sentinels: Sentinels) -> None:
     if named:
         listing = ", ".join(named[:10]) + (f" and {len(named[10:])} more" if named[10:] else "")
         warnings.warn(
-            f"Some cells look like a code for a missing value: {listing}. The metric is learned without "
-            "them, but their rows lie far from all others when predicting. Fill such cells in, or drop "
-            "their rows.",
+            f"Some cells look like a code for a missing value: {listing}. They are read as the column's "
+            "median, here and in any rows that you ask about.",
             stacklevel=2,
         )

@@ -64,7 +64,10 @@ class Progress:
         rows = StoredRows((data.X,)) if data.is_local else None
         min_width = problem.config.n_neighbors if problem.start.targets is None else 0
         targets = problem.rows.target_tables(problem.shards.target_rows(), min_width)
-        return FittedModel(problem.metric(state), data.labels, rows, targets, report, problem.config.cleans)
+        metric = problem.metric(state)
+        return FittedModel(
+            metric, data.labels, rows, targets, report, problem.config.cleans, data.group_codes
+        )
 
 
 class Monitor:

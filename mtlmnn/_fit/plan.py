@@ -88,8 +88,12 @@ class _Planner:
         """
         (n, d), config, earlier, structure = self.shape, self.config, self.start.metric, self.rows.structure
         # Zeros stay zeros if the columns are only scaled, by factors that need no dense rows to be learned.
-        transform = earlier.space.transform if earlier else config.transform
-        stays_sparse = self.storage == "sparse" and transform.is_linear and (earlier or not config.diagonal)
+        keeps_zeros = (
+            earlier.space.transform.is_identity
+            if earlier
+            else config.transform.is_linear and not config.diagonal
+        )
+        stays_sparse = self.storage == "sparse" and keeps_zeros
         if stays_sparse and not structure.learns and not self._is_reduced() and config.thin is not False:
             return SolverPlan("sparse", "columns", d, thin=True, has_floor=True, needed_bytes=0)
 

@@ -7,7 +7,7 @@ rows of one task and sums the loss over them, in this process or on a worker.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,12 @@ from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.sparse_rows import SparseRows, as_dense
 from .._knn.index import median_centre, small_sample
+from .._knn.task_rows import TaskRows
 from .._metric.maps import LinearMap
 from .._metric.metric import Metric
 from .._metric.space import Space
 from .._preprocessing.clipping import Cleaner, choose_cleaner
-from .._preprocessing.column_stats import column_deviations
+from .._preprocessing.column_stats import column_deviations, sample_rows
 from .._preprocessing.scalers import sparse_column_scale
 from .._rules.column_weights import diagonal_weights
 from .._solver.blocks import Block
@@ -105,6 +106,7 @@ class Problem:
             _, extremes = data.survey(config.threads)
         transform = known.transform if known else config.transform
         self.cleaner = cleaner = choose_cleaner(data, rows.used(), extremes, transform, config.cleans)
+        known = known and replace(known, transform=cleaner.transform)
         require_workable_spreads(cleaner.profile.spread, config)
 
         def column_scale(deviations: Array) -> Array:
@@ -184,6 +186,23 @@ class Problem:
             first = run_pilot(self.shards, first, size, square_solver)
         return square_solver(first)
 
+    @cached_property
+    def _centres(self) -> dict[Any, Array]:
+        """The mean of a sample of each task's cleaned rows. Sparse rows lie near the origin already."""
+        structure = self.rows.structure
+        if self.cleaner is None or structure.n_blocks == 1:
+            return {}
+        samples = [self.rows.in_x(sample_rows(task.rows)) for task in self.rows.tasks]
+        rows = np.unique(np.concatenate(samples))
+        tasks = [TaskRows(rows.searchsorted(own), np.array([0, len(own)])) for own in samples]
+        return dict(
+            zip(
+                structure.keys,
+                self.data.summarise(rows, partial(self.cleaner.means, tasks=tasks)),
+                strict=True,
+            )
+        )
+
     def metric(self, state: Round | None) -> Metric:
         """Return the metric on the columns of X after the round `state`, or for None the initial one."""
         structure, size = self.rows.structure, self.inner.size
@@ -197,8 +216,16 @@ class Problem:
             factors, floor = [np.eye(size)] * structure.n_blocks, 0
         metric = structure.metric(self.inner, factors, floor).lifted(self.outer)
         if self.start.frozen and (earlier := self.start.metric):
-            return replace(earlier, task_factors=earlier.task_factors | metric.task_factors)
-        metric = replace(metric, padded=self.plan.coordinates == "range" and self.config.n_components is None)
+            space = replace(earlier.space, transform=metric.space.transform)  # it may know further sentinels
+            centres = None if earlier.centres is None else earlier.centres | self._centres
+            return replace(
+                earlier, space=space, task_factors=earlier.task_factors | metric.task_factors, centres=centres
+            )
+        padded = self.plan.coordinates == "range" and self.config.n_components is None
+        keys = self.data.labels.task_keys
+        metric = replace(
+            metric, padded=padded, centres=self._centres, anchor=keys[0] if len(keys) == 1 else None
+        )
         return metric if self.config.penalties.shared else metric.with_like_outside()
 
 

@@ -148,7 +148,7 @@ class TrainingRows:
         """Return the ascending numbers in X of the rows that are in any task."""
         used = np.zeros(self.labels.n_rows, bool)
         for task in self.tasks:
-            used[self._in_x(task.rows)] = True
+            used[self.in_x(task.rows)] = True
         return np.flatnonzero(used)
 
     def renumbered(self, hashes: Array) -> "TrainingRows":
@@ -163,7 +163,7 @@ class TrainingRows:
         places[numbers] = np.arange(len(numbers))
         return replace(self, tasks=[replace(task, rows=places[task.rows]) for task in tasks], numbers=numbers)
 
-    def _in_x(self, rows: Array) -> Array:
+    def in_x(self, rows: Array) -> Array:
         """Return row numbers of `tasks` as numbers in X. -1 stays -1."""
         return rows if self.numbers is None else np.where(rows < 0, -1, self.numbers[rows])
 
@@ -175,7 +175,7 @@ class TrainingRows:
         """
         by_task = []
         for number, task in zip(self.structure.numbers, self.tasks, strict=True):
-            table, rows = tables[self.labels.column(number)], self._in_x(task.rows)
+            table, rows = tables[self.labels.column(number)], self.in_x(task.rows)
             position = np.full(len(table) + 1, -1, np.int32)  # the extra entry maps -1 to -1
             position[rows] = np.arange(len(rows))
             targets = position[table[rows]]
@@ -192,7 +192,7 @@ class TrainingRows:
         tables = [np.full((self.labels.n_rows, width), -1, np.intp) for _ in self.labels.classes]
         for task, anchors, targets in found:
             table = tables[self.labels.column(self.structure.numbers[task])]
-            table[self._in_x(anchors), : targets.shape[1]] = self._in_x(targets)
+            table[self.in_x(anchors), : targets.shape[1]] = self.in_x(targets)
         if self.merged_into is not None:
             labels = self.labels.without_zero_weights
             for column, table in enumerate(tables):

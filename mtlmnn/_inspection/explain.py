@@ -47,11 +47,14 @@ def explain(
     weights = np.array([rule.weight for rule in blend.rules]) / sum(rule.weight for rule in blend.rules)
 
     def explain_batch(X: Array, task: int | None, proba: Array) -> Reasons:
+        clipped = model.index.reference.clipped(X)
         explainers = [
             _RuleExplainer(
                 model,
                 rule,
-                model.rules.index(rule.scaling, threads).queries(X, [(task, np.arange(len(X)))], threads),
+                model.rules.index(rule.scaling, threads).queries(
+                    clipped, [(task, np.arange(len(X)))], threads
+                ),
             )
             for rule in blend.rules
         ]
@@ -86,11 +89,14 @@ class _RuleExplainer:
     """For one rule, and queries that are all of one task."""
 
     def __init__(self, model: FittedModel, rule: Rule, queries: Queries) -> None:
-        self._rule, self._queries, self._index = rule, queries, queries.index
+        searching, self._task = rule.searching(queries, queries.groups[0][0])
+        self._rule, self._queries, self._index = rule, queries, searching.index
         self._state_of = partial(model.rules.state, threads=queries.threads)
-        self._task, self._labels = queries.groups[0][0], queries.index.reference.distinct
+        self._labels = queries.index.reference.distinct
         # From half on, other tasks' rows are likely to be those that a query is nearest to.
-        self._owner = None if rule.borrowing >= 0.5 else self._task
+        self._owner = (
+            None if rule.borrowing >= 0.5 or rule.is_answered_as_new(queries, self._task) else self._task
+        )
 
     def row_shares(self, row_codes: Array) -> tuple[sparse.csr_array, Array]:
         """Return the shares, of shape (n_queries, n_stored), and whether they give each query's scores."""

@@ -19,7 +19,7 @@ def column_importances(model: FittedModel, blend: Blend, threads: int) -> Array:
     It is the weighted mean over the rules, without those whose diagonal metrics have learned nothing.
     """
     reference = model.index.reference
-    rows = np.unique(reference.labels.rows)
+    rows = reference.labels.labelled_rows
     X = reference.rows.take(rows[sample_by_class(np.zeros(len(rows)), _SAMPLE_ROWS)])
     total = np.zeros(X.shape[1])
     for rule in [

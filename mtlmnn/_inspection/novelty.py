@@ -11,15 +11,18 @@ import numpy as np
 
 from .._data.dataset import Dataset
 from .._data.labels import RowsByTask, group_rows
-from .._data.splits import hold_out
 from .._fit.config import GAMMA, GAMMA0, FitConfig, Penalties
 from .._fit.fit import fit_metric
 from .._metric.index import NeighborIndex
 from .._metric.metric import Metric
 from .._metric.rows import ReferenceSet
 from .._metric.space import Space
+from .._metric.subjects import nearest_apart, subjects_of
 from .._model.fitted import CalibrationFold, FittedModel
 from .._preprocessing.scalers import TRANSFORMS
+from .._rules.borrowing import is_short_of_rows
+from .._splits.sampling import subsample
+from .._splits.splitter import hold_out
 from .._utils.arrays import Array, batches
 from .._utils.cache import Cache
 from .._utils.runtime import serial_blas, thread_count
@@ -45,15 +48,11 @@ def calibrate_novelty(model: FittedModel, max_memory: float, n_jobs: int | None)
     config = _fit_config(model, max_memory, thread_count(n_jobs))
     folds = []
     n_folds = min(3, math.ceil(3 * _ENOUGH_HELD_ROWS / len(labels.rows)))
-    for mask in filter(np.any, hold_out(data, 1 / 3, n_folds, 0, keep_copies=False)):
-        train, held = labels.subset(~mask).subsample(_MAX_ROWS), labels.subset(mask).subsample(_MAX_ROWS // 2)
+    for split in hold_out(labels, subjects_of(reference, config.threads), 1 / 3, n_folds, 0):
+        sample = subsample(split, _MAX_ROWS, _MAX_ROWS // 2)
         with serial_blas():
-            folds.append(CalibrationFold(fit_metric(data, config, train), held.rows, held.task_of_entry))
-    if not folds:
-        raise ValueError(
-            "Familiarity is calibrated on rows that are held out, and none can be: "
-            "no class has two different rows in one task."
-        )
+            metric = fit_metric(data, config, sample.train)
+        folds.append(CalibrationFold(metric, sample.validation.rows, sample.validation.task_of_entry))
     model.derived["folds"] = folds
 
 
@@ -83,8 +82,11 @@ def _fit_config(model: FittedModel, max_memory: float, threads: int) -> FitConfi
     )
 
 
-def familiarity(model: FittedModel, X: Array, groups: RowsByTask, threads: int) -> Array:
-    """Return each row's p-value, of shape (n_rows,), for a model that `calibrate_novelty` has seen."""
+def familiarity(model: FittedModel, X: Array, groups: RowsByTask, adapts: bool, threads: int) -> Array:
+    """Return each row's p-value, of shape (n_rows,), for a model that `calibrate_novelty` has seen.
+
+    If the model `adapts`, a task that is short of rows is compared with all tasks' rows, as it is answered.
+    """
     if "indexes" not in model.derived:
         # Equal rows would make every known row look as if it had a neighbour at no distance.
         distinct = ReferenceSet(model.index.reference.rows, model.index.reference.distinct, True)
@@ -92,17 +94,28 @@ def familiarity(model: FittedModel, X: Array, groups: RowsByTask, threads: int) 
     *learned, euclidean = model.derived["indexes"]
     reference = euclidean.reference
     groups = [(task if reference.has_rows(task) else None, rows) for task, rows in groups]
-    plain, p_values = _nearest_distances(euclidean, X, groups, threads), np.empty((len(learned), len(X)))
+    searching = _searching(model, groups, adapts, threads)
+    plain, p_values = _nearest_distances(euclidean, X, searching, threads), np.empty((len(learned), len(X)))
     for fold, index in enumerate(learned):
-        distances = np.column_stack([_nearest_distances(index, X, groups, threads), plain])
+        distances = np.column_stack([_nearest_distances(index, X, searching, threads), plain])
         for task, rows in groups:
             is_new_task = task is None and np.count_nonzero(reference.labels.sizes) > 1
-            if (key := f"null distribution {is_new_task}") not in model.derived:
-                model.derived[key] = (_null_across_tasks if is_new_task else _null_within_tasks)(
-                    model, reference, threads
+            if (key := f"null distribution {is_new_task} {adapts}") not in model.derived:
+                model.derived[key] = (
+                    _null_across_tasks(model, reference, threads)
+                    if is_new_task
+                    else _null_within_tasks(model, adapts, threads)
                 )
             p_values[fold, rows] = model.derived[key].p_values(fold, task, distances[rows])
     return np.median(p_values, axis=0)
+
+
+def _searching(model: FittedModel, groups: RowsByTask, adapts: bool, threads: int) -> RowsByTask:
+    """Return the groups with None for each task that searches all rows."""
+    return [
+        (None if adapts and is_short_of_rows(model.index, task, threads) else task, rows)
+        for task, rows in groups
+    ]
 
 
 def _indexes(model: FittedModel, reference: ReferenceSet, cache: Cache) -> list[NeighborIndex]:
@@ -112,26 +125,30 @@ def _indexes(model: FittedModel, reference: ReferenceSet, cache: Cache) -> list[
     return [NeighborIndex(metric, reference, cache, ("novelty", i)) for i, metric in enumerate(metrics)]
 
 
-def _nearest_distances(
-    index: NeighborIndex, X: Array, groups: RowsByTask, threads: int, skip: int = 0
-) -> Array:
-    """Return each row's distance to its task's nearest reference row, after skipping so many."""
+def _nearest_distances(index: NeighborIndex, X: Array, groups: RowsByTask, threads: int) -> Array:
+    """Return each row's distance to its task's nearest reference row."""
     queries, distances = index.queries(X, groups, threads), np.empty(len(X))
     for task, rows in groups:
         for batch in batches(len(rows), index.values_per_query(X)):
-            distances[rows[batch]] = queries.neighbors(task, rows[batch], 1 + skip, False).distances[:, skip]
+            distances[rows[batch]] = queries.neighbors(task, rows[batch], 1, False).distances[:, 0]
     return distances
 
 
-def _null_within_tasks(model: FittedModel, reference: ReferenceSet, threads: int) -> "NullDistribution":
-    """Each held-out row is among the reference rows, so it finds itself first, and skips that."""
-    (*learned, euclidean), distances = model.derived["indexes"], []
-    for fold, index in zip(model.calibration_folds, learned, strict=True):
-        X, groups = reference.rows.take(fold.rows), group_rows(fold.tasks)
-        distances.append(
-            np.column_stack([_nearest_distances(i, X, groups, threads, 1) for i in (index, euclidean)])
-        )
-    return NullDistribution(distances, np.concatenate([fold.tasks for fold in model.calibration_folds]))
+def _null_within_tasks(model: FittedModel, adapts: bool, threads: int) -> "NullDistribution":
+    """Each held-out row is measured as one of a new subject in its task."""
+    (*learned, euclidean), folds = model.derived["indexes"], model.calibration_folds
+    subjects, reference = subjects_of(model.index.reference, threads), euclidean.reference
+    distances = [np.empty((len(fold.rows), 2)) for fold in folds]
+    for fold, fold_index, table in zip(folds, learned, distances, strict=True):
+        for column, index in enumerate((fold_index, euclidean)):
+            X = index.metric.space.transform.apply(reference.rows.take(fold.rows))
+            for task, rows in _searching(model, group_rows(fold.tasks), adapts, threads):
+                # A task's only row has nothing else in it to be measured against.
+                searched = index.of_task(task, len(reference.labels.rows_of(task)) == 1, threads)
+                table[rows, column], _ = nearest_apart(
+                    searched, X[rows], subjects[fold.rows[rows]], subjects, threads
+                )
+    return NullDistribution(distances, np.concatenate([fold.tasks for fold in folds]))
 
 
 def _null_across_tasks(model: FittedModel, reference: ReferenceSet, threads: int) -> "NullDistribution":

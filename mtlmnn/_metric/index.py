@@ -19,6 +19,7 @@ from .._data.labels import RowsByTask
 from .._data.values import names_of
 from .._knn.index import TIE, check_neighbour_count, make_spans, plan_index, small_sample
 from .._knn.sparse import SparsePoints
+from .._preprocessing.column_stats import sample_rows
 from .._preprocessing.scalers import ColumnTransform
 from .._utils.arrays import Array, fill_rows
 from .._utils.cache import Cache
@@ -34,7 +35,7 @@ _FAR = 1e5
 
 def median_sq_distance(points: Any, threads: int) -> float:
     """Return the median non-zero squared distance among at most 128 of the points, or 1 if all are equal."""
-    sample = points[np.arange(0, len(points), math.ceil(len(points) / 128))]
+    sample = points[sample_rows(np.arange(len(points)), 128)]
     values = sq_distances(sample, sample, threads)
     apart = values[values > 1e-290]  # the reciprocal of less would overflow
     return float(np.partition(apart, len(apart) // 2)[len(apart) // 2]) if len(apart) else 1.0
@@ -197,12 +198,12 @@ class NeighborIndex:
         keeps_distances: bool = False,
     ) -> None:
         self.metric, self.reference, self.labels = metric, reference, reference.labels
-        self._cache, self._name = cache, name
-        self._remembered: dict[Hashable, Any] | None = {} if keeps_distances else None
+        self._cache, self._name, self._keeps_distances = cache, name, keeps_distances
+        self._worked_out: dict[Hashable, Any] = {}
 
     def under(self, metric: Metric, name: Hashable) -> "NeighborIndex":
         """Return an index of the same rows under another metric, which shares the cache."""
-        return NeighborIndex(metric, self.reference, self._cache, name)
+        return NeighborIndex(metric, self.reference, self._cache, (self._name, name))
 
     def values_per_query(self, X: Array) -> int:
         """Return about how many numbers a row of X takes once it is mapped."""
@@ -226,17 +227,25 @@ class NeighborIndex:
         blocks = self.metric.blocks_of(self.labels.key_at(task))
         return self._cache.get(_CacheKey(self._name, content, blocks, uses_all_tasks), make, call)
 
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Return `make()`, a small result that is kept for as long as this index, outside the cache."""
+        if key not in self._worked_out:
+            self._worked_out[key] = make()
+        return self._worked_out[key]
+
     def remember(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Return `make()`, which is computed once for each key if this index keeps its distances."""
-        if self._remembered is None:
-            return make()
-        if key not in self._remembered:
-            self._remembered[key] = make()
-        return self._remembered[key]
+        return self.once(key, make) if self._keeps_distances else make()
 
     def linear_map(self, task: int | None, call: object = None) -> LinearMap:
         """Return the map that `transform` applies for the task."""
-        return self.cached("map", task, lambda: self.metric.linear_map(self.labels.key_at(task)), call)
+        return self.cached("map", task, lambda: self.metric.aligned_map(self.labels.key_at(task)), call)
+
+    def _shift(self, task: int | None, call: object) -> Array:
+        key = self.labels.key_at(task)
+        return self.cached(
+            ("shift", key), task, lambda: self.metric.shift(key, self.linear_map(task, call)), call
+        )
 
     def components(self, task: int | None) -> Array:
         """Return the task's map as a matrix of shape (metric.n_outputs, n_features)."""
@@ -252,10 +261,16 @@ class NeighborIndex:
         if sparse.issparse(X):
             work = f"Mapping {len(X):,} rows to {width:,} columns"
             require_memory(32.0 * len(X) * width, work, "Fit with n_components, or map fewer rows at a time")
-        parts = [
-            (rows, self.linear_map(task, call).apply(X, rows, None, threads, X.dtype))
-            for task, rows in groups
-        ]
+        parts, anchor = [], self.metric.anchor
+        origin = (
+            self._shift(None if anchor is None else self.labels.place_of(anchor), call)
+            if self.metric.centres
+            else 0
+        )
+        for task, rows in groups:
+            parts.append((rows, images := self.linear_map(task, call).apply(X, rows, None, threads, X.dtype)))
+            if self.metric.centres:
+                images += self._shift(task, call) - origin
         mapped = fill_rows(len(X), parts)
         return np.pad(mapped, ((0, 0), (0, width - mapped.shape[1]))) if self.metric.padded else mapped
 
@@ -264,9 +279,9 @@ class NeighborIndex:
         stored, transform = self.reference.rows, self.metric.space.transform
         search_map = self.cached("search map", task, lambda: self.metric.search_map(self.labels.key_at(task)))
         columns = None
-        if transform.is_linear and len(stored.batches) == 1:
+        if transform.is_identity and len(stored.batches) == 1:
             columns = stored.batches[0]
-        elif not transform.is_linear and 2 * len(rows) > self.labels.n_rows:
+        elif not transform.is_identity and 2 * len(rows) > self.labels.n_rows:
             # Tasks that search the pooled rows under metrics of their own would each transform them again.
             columns = self.cached("columns", None, lambda: transform.apply(stored.whole()), None, True)
         return TaskIndex(stored, transform, rows, search_map, threads, columns)

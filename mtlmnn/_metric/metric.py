@@ -15,6 +15,7 @@ import numpy as np
 
 from .. import _kernels
 from .._utils.arrays import Array, batch_size
+from .._utils.runtime import serial_blas
 from .maps import LinearMap, SearchMap, require_square
 from .space import Space
 
@@ -43,6 +44,10 @@ class Metric:
     groups: dict[Any, Group] = field(default_factory=dict)
     outside: float = 1.0
     padded: bool = False  # whether a projection that nobody asked for is made up to X's width with zeros
+    # Each task's mean row after the column transform, which `transform` puts where the shared map does. With
+    # None, as in the models of earlier releases, the tasks' maps are neither rotated nor shifted.
+    centres: dict[Any, Array] | None = None
+    anchor: Any = None  # the task whose map stays linear, since all shifts are taken relative to its own
 
     @classmethod
     def of_columns(cls, space: Space) -> "Metric":
@@ -103,6 +108,26 @@ class Metric:
         upper, identity = _upper_factor(within), np.eye(len(within))
         return LinearMap(upper - identity, span, self.outside * self.space.column_scale)
 
+    def aligned_map(self, task: Any) -> LinearMap:
+        """Return the task's map, rotated to lie closest to the shared one. That changes no distance."""
+        own = self.linear_map(task)
+        if self.centres is None or not self.added_factors(task):
+            return own
+        shared = self._shared_linear_map
+        if own.span is None:
+            # Columns count by their scaled size, so that their units play no part.
+            return LinearMap(_rotated_towards(own.matrix, shared.matrix, self.space.column_scale**-2))
+        identity, inside = np.eye(len(own.matrix)), own.span.T @ shared.span
+        target = identity + inside @ shared.matrix @ inside.T
+        return replace(own, matrix=_rotated_towards(identity + own.matrix, target, 1) - identity)
+
+    def shift(self, task: Any, aligned: LinearMap) -> Array:
+        """Return what moves the task's centre from its image under `aligned` to that under the shared map."""
+        if (centre := (self.centres or {}).get(task)) is None:
+            return np.zeros(self.space.size)
+        maps = self._shared_linear_map, aligned
+        return np.subtract(*(linear_map.apply(centre[None], None, None, 1)[0] for linear_map in maps))
+
     def search_map(self, task: Any) -> SearchMap:
         """Return the map to search under. Thin factors stay thin, so that a task needs no square matrix."""
         added = self._added_factor(task)
@@ -118,6 +143,10 @@ class Metric:
     def _shared_map(self) -> LinearMap:
         if self.has_identity_term:
             return LinearMap(self.space.map_on_columns(self.shared.T))
+        return self._shared_linear_map
+
+    @cached_property
+    def _shared_linear_map(self) -> LinearMap:
         return self.linear_map(None)
 
     def matrix(self, factors: Iterable[Array], with_shared: bool) -> Array:
@@ -221,12 +250,15 @@ class Metric:
 
     def to_state(self) -> dict[str, Any]:
         """Return the plain values of a model file."""
+        centres = None if self.centres is None else list(map(list, self.centres.items()))
         return {
             "space": self.space.to_state(),
             "shared": self.shared,
             "span": self.span,
             "outside": self.outside,
             "padded": self.padded,
+            "centres": centres,
+            "anchor": self.anchor,
             "task_blocks": [{"task": task, "factor": factor} for task, factor in self.task_factors.items()],
             "group_blocks": [
                 {"name": name, "members": members, "factor": factor}
@@ -245,6 +277,8 @@ class Metric:
             {block["name"]: Group(block["members"], block["factor"]) for block in state["group_blocks"]},
             state["outside"],
             state.get("padded", False),
+            None if state.get("centres") is None else dict(state["centres"]),
+            state.get("anchor"),
         )
 
 
@@ -258,6 +292,13 @@ def _inner_products(factors: list[Array]) -> Array:
     return np.array(
         [np.bincount(owners, np.square(factor.T @ every).sum(axis=0), len(ranks)) for factor in factors]
     )
+
+
+def _rotated_towards(matrix: Array, target: Array, weights: Array | float) -> Array:
+    """Solve the orthogonal Procrustes problem, with these weights for the columns' squared differences."""
+    with serial_blas():
+        left, _, right = np.linalg.svd((target * weights) @ matrix.T)
+        return left @ right @ matrix
 
 
 def _upper_factor(factor: Array) -> Array:

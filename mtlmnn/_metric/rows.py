@@ -6,10 +6,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from .. import _kernels
+from .._data.class_support import ClassSupport
 from .._data.copies import merge_copies
 from .._data.labels import Labels
 from .._data.sparse_rows import SparseRows, row_hashes, stack_rows
+from .._preprocessing.column_stats import ColumnStats, sample_rows
 from .._utils.arrays import Array
 
 
@@ -68,24 +72,53 @@ class ReferenceSet:
         Without the entries of weight zero.
     cleaned : bool
         Whether the fit clipped outliers and merged equal rows.
+    groups : array or None
+        As in `Dataset`.
+    subjects : array of shape (n_rows,), or None
+        As from `find_subjects`, once they are known.
+    support : ClassSupport
     """
 
-    def __init__(self, rows: StoredRows, labels: Labels, cleaned: bool) -> None:
+    def __init__(self, rows: StoredRows, labels: Labels, cleaned: bool, groups: Array | None = None) -> None:
         self.rows = rows
         self.labels = labels.without_zero_weights
         self.cleaned = cleaned
+        self.groups = groups
+        self.subjects: Array | None = None
+        self.support = ClassSupport(self.labels)
 
     @cached_property
     def distinct(self) -> Labels:
         """The labels with each set of equal rows as one entry of their total weight. Weights average 1."""
         labels = self.labels
-        rows, hashes = np.unique(labels.rows), np.zeros(labels.n_rows, np.uint64)
+        rows, hashes = labels.labelled_rows, np.zeros(labels.n_rows, np.uint64)
         hashes[rows] = np.concatenate([row_hashes(*piece) for piece in self.rows.locate(rows)])
         merged, _ = merge_copies(labels, hashes)
         weights = np.ones(len(merged.rows)) if merged.weights is None else merged.weights
         # Kernel ridge regression divides by the weights, so none may underflow.
         weights = np.maximum(weights / weights.mean(), 1e-12)
         return replace(merged, sample_weights=weights, class_weights=None)
+
+    def clipped(self, X: Array) -> Array:
+        """Return queries with their far cells clipped, so that no one cell decides an answer."""
+        if not self.cleaned or sparse.issparse(X) or self._bounds is None:
+            return X
+        return (
+            X
+            if ((self._bounds[0] <= X) & (self._bounds[1] >= X)).all()
+            else X.clip(*self._bounds).astype(X.dtype)
+        )
+
+    @cached_property
+    def _bounds(self) -> tuple[Array, Array] | None:
+        if any(map(sparse.issparse, self.rows.batches)):
+            return None
+        rows = self.labels.labelled_rows
+        ends = np.vstack(
+            [_kernels.survey_rows(_kernels.Rows(*piece), 1)[1] for piece in self.rows.locate(rows)]
+        )
+        profile = ColumnStats.of(self.rows.take(sample_rows(self.distinct.labelled_rows)))
+        return ends.min(axis=0) - profile.clip_radius, ends.max(axis=0) + profile.clip_radius
 
     def n_classes(self, task: int | None) -> int:
         """Return the number of classes in the task's column of y."""

@@ -61,6 +61,7 @@ class FittedModel:
     targets: list[Array]  # each row's target neighbours, as a table for each column of y
     report: Report
     cleaned: bool  # whether the fit clipped outliers and merged equal rows, as the energy rule then does
+    groups: Array | None = None  # the codes of the `groups` of `fit`; later rows are in none
     task_gammas: dict[Any, float] = field(default_factory=dict)  # those given to `add_task`
     tuning: Tuning | None = None
     scalings: dict[ScalingParams, Space] = field(default_factory=dict)  # the diagonal metrics of a blend
@@ -71,7 +72,7 @@ class FittedModel:
     @cached_property
     def index(self) -> NeighborIndex:
         """The maps and searches of the learned metric."""
-        reference = ReferenceSet(self.rows or StoredRows(()), self.labels, self.cleaned)
+        reference = ReferenceSet(self.rows or StoredRows(()), self.labels, self.cleaned, self.groups)
         return NeighborIndex(self.metric, reference, self.cache)
 
     @cached_property
@@ -87,9 +88,8 @@ class FittedModel:
     def with_rules(self, blend: Blend, threads: int) -> "FittedModel":
         """Return this model with all that the blend has to learn, and no other rule's state."""
         scalings = {
-            rule.scaling: self.rules.index(rule.scaling, threads).metric.space
-            for rule in blend.rules
-            if rule.scaling
+            scaling: self.rules.index(scaling, threads).metric.space
+            for scaling in filter(None, blend.scalings(self.rules))
         }
         states = {rule.key: self.rules.state(rule, threads) for rule in blend.rules if rule.state_type}
         return replace(self, scalings=scalings, rule_states=states)
@@ -131,6 +131,7 @@ class FittedModel:
             "targets": self.targets,
             "report": dict(vars(self.report)),
             "cleaned": self.cleaned,
+            "groups": self.groups,
             "task_gammas": [{"task": task, "gamma": gamma} for task, gamma in self.task_gammas.items()],
             "tuning": self.tuning and dict(vars(self.tuning)),
             "fittings": {"spaces": spaces, "machines": machines},
@@ -158,6 +159,7 @@ class FittedModel:
             state["targets"],
             Report(**state["report"]),
             state["cleaned"],
+            state.get("groups"),
             {entry["task"]: entry["gamma"] for entry in state["task_gammas"]},
             state["tuning"] and Tuning(**state["tuning"]),
             scalings,

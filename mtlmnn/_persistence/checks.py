@@ -85,6 +85,8 @@ def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
         batches = model.rows.batches if model.rows else ()
         whole = sum(map(len, batches)) == n > 0 and all(_is_matrix(batch, None, d) for batch in batches)
         _require(whole, "the reference rows")
+    if (groups := model.groups) is not None:
+        _require(groups.ndim == 1 and len(groups) <= n and groups.dtype.kind == "i", "the groups")
     for space in model.scalings.values():
         _check_metric(Metric.of_columns(space), d)
         _require(space.projection is None, "the projection")
@@ -95,7 +97,7 @@ def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
         what = "the calibration folds"
         _require(fold.rows.shape == fold.tasks.shape == (len(fold.rows),) != (0,), what)
         _require(_are_codes(fold.rows, 0, n) and _are_codes(fold.tasks, 0, len(model.labels.tasks)), what)
-        _require(model.index.labels.sizes[fold.tasks].min() > 1, what)
+        _require(model.index.labels.sizes[fold.tasks].min() > 0, what)
 
 
 def _check_metric(metric: Metric, d: int) -> None:
@@ -106,6 +108,7 @@ def _check_metric(metric: Metric, d: int) -> None:
     _require(
         metric.span is None or (space.projection is None and _is_matrix(metric.span, d, None)), "the span"
     )
+    _require(all(_is_matrix(row[None], 1, d) for row in (metric.centres or {}).values()), "the centres")
     _require(type(metric.outside) is float and 0 < metric.outside < np.inf, "the span")
     factors = [
         metric.shared,

@@ -2,8 +2,7 @@
 
 A *sentinel* is a number that stands for a missing value, such as -9999. Sentinels are replaced by the
 column's median, the column transform is applied, and cells that are still far from the median are clipped.
-Only the fit sees cleaned rows: the model keeps the rows as they were given. docs/dirty-tables.md has the
-rules.
+The transform keeps the sentinels, and so replaces them in queries too. docs/dirty-tables.md has the rules.
 """
 
 import re
@@ -14,9 +13,10 @@ from functools import partial
 import numpy as np
 
 from .._data.dataset import Dataset
+from .._data.sparse_rows import as_dense
 from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
-from .column_stats import STATS_ROWS, ColumnStats
+from .column_stats import ColumnStats, sample_rows
 from .scalers import ColumnTransform
 
 # Runs of one digit, huge powers of ten, the ends of integer types, and the fill values of floats.
@@ -37,7 +37,7 @@ class Cleaner:
 
     transform: ColumnTransform
     profile: ColumnStats  # of the transformed columns
-    sentinels: Sentinels
+    sentinels: Sentinels  # those in these rows. The transform may also have some from earlier ones
     bounds: Array | None = None  # (2, n_features) lower and upper bounds, or None if nothing is clipped
     by_task: bool = False  # whether there are several tasks and no row is in two, so that bounds may differ
 
@@ -47,7 +47,7 @@ class Cleaner:
         `tasks` says which rows of this X each task has. A task with over a tenth of its rows out of bounds
         gets wider bounds, since a site or a sensor may simply differ from the others.
         """
-        X = self.transform.apply(_replace_sentinels(X, self.sentinels))
+        X = self.transform.apply(X)
         if self.bounds is None:
             return X
         clipped = np.clip(X, *self.bounds.astype(X.dtype))
@@ -55,8 +55,13 @@ class Cleaner:
             is_clipped = (clipped != X).any(axis=1)
             for rows in (task.rows for task in tasks):
                 if np.count_nonzero(is_clipped[rows]) > max(1, len(rows) / 10):
-                    clipped[rows] = np.clip(X[rows], *self._widen(self.bounds, X[_sample_rows(rows)]))
+                    clipped[rows] = np.clip(X[rows], *self._widen(self.bounds, X[sample_rows(rows)]))
         return clipped
+
+    def means(self, X: Array, tasks: Sequence[TaskRows]) -> list[Array]:
+        """Return the mean of each task's cleaned rows."""
+        cleaned = self(as_dense(X), tasks)
+        return [cleaned[task.rows].mean(axis=0, dtype=np.float64) for task in tasks]
 
     def _widen(self, bounds: Array, sample: Array) -> tuple[Array, Array]:
         """Return lower and upper bounds that also cover the bulk of this sample of one task's rows."""
@@ -75,38 +80,33 @@ def choose_cleaner(
     the cleaner only applies the transform, and neither replaces sentinels nor clips.
     """
     fit_cleaner = partial(_fit_cleaner, extremes=extremes, transform=transform, clips=clips)
-    cleaner = data.summarise(_sample_rows(rows), fit_cleaner)
+    cleaner = data.summarise(sample_rows(rows), fit_cleaner)
     return replace(cleaner, by_task=len(data.labels.tasks) > 1 and not data.labels.multi_label)
-
-
-def _sample_rows(rows: Array) -> Array:
-    """Return up to `STATS_ROWS` of the rows: at random, since classes often alternate at even steps."""
-    if len(rows) <= STATS_ROWS:
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, STATS_ROWS, replace=False))
 
 
 def _fit_cleaner(sample: Array, extremes: Array, transform: TransformOrClass, clips: bool) -> Cleaner:
     """Return the cleaner for this sample of rows. It runs wherever the rows are."""
     profile = ColumnStats.of(sample)
     sentinels = _find_sentinels(sample, extremes, profile) if clips else {}
-    sample = _replace_sentinels(sample, sentinels)
-    transform = transform.fit(sample) if isinstance(transform, type) else transform
-    if sentinels or not transform.is_linear:
+    table = np.array([(*key, value) for key, value in sentinels.items()]) if sentinels else None
+    if isinstance(transform, type):
+        transform = transform.fit(ColumnTransform(sentinels=table).apply(sample))
+    if table is not None:
+        known = table[:0] if transform.sentinels is None else transform.sentinels
+        new = [row for row in table if not (known[:, :2] == row[:2]).all(axis=1).any()]
+        transform = replace(transform, sentinels=np.vstack([known, *new]))
+    if not transform.is_identity:
         profile = ColumnStats.of(transform.apply(sample))
-    extremes, median, radius = transform.apply(extremes), profile.median, profile.clip_radius
+    # What lies next to a sentinel is not known, so the extremes keep them.
+    extremes, median, radius = (
+        replace(transform, sentinels=None).apply(extremes),
+        profile.median,
+        profile.clip_radius,
+    )
     # Clipping costs a copy of X, so it is worth it only once some cell is at twice the radius.
     if clips and (np.abs(extremes - median) > 2 * radius).any():
         return Cleaner(transform, profile, sentinels, np.clip([median - radius, median + radius], *extremes))
     return Cleaner(transform, profile, sentinels)
-
-
-def _replace_sentinels(X: Array, sentinels: Sentinels) -> Array:
-    """Return a copy of X with the sentinels replaced, or X itself if there are none."""
-    X = X.copy() if sentinels else X
-    for (column, sentinel), replacement in sentinels.items():
-        X[X[:, column] == sentinel, column] = replacement
-    return X
 
 
 def _find_sentinels(sample: Array, extremes: Array, profile: ColumnStats) -> Sentinels:

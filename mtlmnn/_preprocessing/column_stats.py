@@ -5,7 +5,6 @@ non-zero deviations. Zeros are left out so that a column which is mostly constan
 judged by the size of its changes and not by how seldom they occur.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -63,19 +62,26 @@ class ColumnStats:
     @property
     def long_tailed(self) -> Array:
         """A mask of the columns whose standard deviation is far larger than their spread."""
-        # The ratio is 1.25 in normal data and 1.45 in exponential data, so 2.1 is well beyond either.
-        return self.deviation > 2.1 * self.spread
+        # The ratio is 1.25 in normal data and 1.45 in exponential data, so 1.8 is well beyond either.
+        return self.deviation > 1.8 * self.spread
+
+
+def sample_rows(rows: Array, size: int = STATS_ROWS) -> Array:
+    """Return up to `size` of the rows, always the same. They are random, since tables often have a period."""
+    if len(rows) <= size:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
 
 
 def column_deviations(X: Array, tasks: Sequence[TaskRows]) -> Array:
     """Return the sum and the count of each column's non-zero deviations, in shape (2, n_features).
 
-    Deviations are from each task's own median, in up to `STATS_ROWS` evenly spaced rows of the task. Results
+    Deviations are from each task's own median, in a sample of the task's rows. Results
     for separate sets of tasks add up, and the sum over the count is the column's spread within tasks.
     """
     totals = np.zeros((2, X.shape[1]))
     for task in tasks:
-        sample = X[task.rows[:: math.ceil(len(task.rows) / STATS_ROWS)]].astype(np.float64)
+        sample = X[sample_rows(task.rows)].astype(np.float64)
         deviations = abs_deviations(sample, np.sort(sample, axis=0)[len(sample) // 2])
         totals += [deviations.sum(axis=0), np.count_nonzero(deviations, axis=0)]
     return totals

@@ -1,11 +1,12 @@
 """The values of the parameter `scale`: what is done to each column before a metric measures it.
 
-A transform has two parts. `apply` is the part that is not linear, and runs on every row that the model sees.
+A transform has two parts. `apply` is the part that is not linear, and runs on every row that the model sees:
+it replaces the *sentinels* that `clipping` has found, and may then bend the columns.
 `column_scale` gives a factor for each column, which is folded into the learned metric. `column_stats` defines
 *deviation* and *spread*. Pickles name the classes `Asinh` and `Rank` and their fields.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from .column_stats import (
     abs_deviations,
     column_deviations,
     nonzero_percentile,
+    sample_rows,
     sorted_columns,
 )
 
@@ -47,8 +49,16 @@ class ColumnTransform:
     name: ClassVar[str | None] = None
     # Whether the fit then multiplies all columns by one number, to fix the mean distance to the targets.
     sets_size: ClassVar[bool] = False
-    # Whether `apply` is the identity. Only then can sparse rows stay sparse.
+    # Whether sparse rows can stay sparse, since nothing has to be done to them but scaling.
     is_linear: ClassVar[bool] = True
+
+    # Of shape (n_sentinels, 3): a column, a number that stands for a gap in it, and what replaces that.
+    sentinels: Array | None = field(default=None, kw_only=True)
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether `apply` changes nothing."""
+        return self.is_linear and all(value is None for value in vars(self).values())
 
     @classmethod
     def fit(cls, sample: Array) -> "ColumnTransform":
@@ -56,7 +66,18 @@ class ColumnTransform:
         return cls()
 
     def apply(self, X: Array) -> Array:
-        """Return the transformed rows in the shape and dtype of X. The order within each column is kept."""
+        """Return the transformed rows in the shape and dtype of X, or X itself if nothing changes."""
+        if self.is_identity:
+            return X
+        X = as_dense(X, "Choose a scale that is linear")
+        if self.sentinels is not None:
+            X = X.copy()
+            for column, sentinel, replacement in self.sentinels.tolist():
+                X[X[:, int(column)] == sentinel, int(column)] = replacement
+        return self.bend(X)
+
+    def bend(self, X: Array) -> Array:
+        """Return dense rows under a function that keeps the order within each column."""
         return X
 
     def column_scale(self, deviations: Array, profile: ColumnStats) -> Array:
@@ -86,6 +107,7 @@ class Standard(ColumnTransform):
         return reciprocals(np.where(profile.deviation > 0, profile.deviation, total / np.maximum(count, 1)))
 
 
+@dataclass(frozen=True)
 class AutoScale(ColumnTransform):
     """`scale="auto"`: each column is divided by its spread, but only if the columns seem to differ in unit.
 
@@ -95,6 +117,16 @@ class AutoScale(ColumnTransform):
 
     name = "auto"
     sets_size = True
+
+    # Of shape (4, n_bent): each column that `BendingAutoScale` has bent, with its centre, width and height.
+    tails: Array | None = field(default=None, kw_only=True)
+
+    def bend(self, X: Array) -> Array:
+        if self.tails is None:
+            return X
+        bent, columns, (centre, width, height) = X.copy(), self.tails[0].astype(np.intp), self.tails[1:]
+        bent[:, columns] = centre + height * Asinh(centre, width).apply(X[:, columns])
+        return bent
 
     def column_scale(self, deviations: Array, profile: ColumnStats) -> Array:
         total, count = deviations
@@ -119,6 +151,22 @@ class AutoScale(ColumnTransform):
             return reciprocals(spread)
         # The table is in one unit, but a column that seldom varies may still be grossly wider than the rest.
         return np.divide(widest, spread, out=np.ones(len(spread)), where=spread > GROSS_RATIO * narrowest)
+
+
+class BendingAutoScale(AutoScale):
+    """A classifier's `scale="auto"`, which also draws in long tails. A metric learner's map stays linear.
+
+    A few rows in a long tail would decide the metric. A bent column keeps its spread, and so its unit.
+    """
+
+    @classmethod
+    def fit(cls, sample: Array) -> AutoScale:
+        profile = ColumnStats.of(sample)
+        if not len(columns := np.flatnonzero(profile.long_tailed)):
+            return AutoScale()
+        asinh = Asinh.fit(sample[:, columns])
+        height = profile.spread[columns] * reciprocals(ColumnStats.of(asinh.apply(sample[:, columns])).spread)
+        return AutoScale(tails=np.array([columns, asinh.centre, asinh.width, height]))
 
 
 @dataclass(frozen=True)
@@ -148,8 +196,8 @@ class Asinh(Standard):
         width = nonzero_percentile(deviations, np.count_nonzero(deviations, axis=1), percent)
         return cls(centre, np.where(width > 0, width, np.where(centre, np.abs(centre), 1)))
 
-    def apply(self, X: Array) -> Array:
-        bent = as_dense(X, "Choose a scale that is linear") - self.centre
+    def bend(self, X: Array) -> Array:
+        bent = X - self.centre
         bent /= self.width
         return np.arcsinh(bent, out=bent).astype(X.dtype, copy=False)
 
@@ -176,9 +224,8 @@ class Rank(Standard):
         ranks = (rankdata(values, axis=1) - 0.5) / n
         return cls(np.ascontiguousarray(values[:, chosen]), np.ascontiguousarray(ranks[:, chosen]))
 
-    def apply(self, X: Array) -> Array:
-        rows = _kernels.Rows(as_dense(X, "Choose a scale that is linear"))
-        return _kernels.interpolate_columns(rows, self.knots, self.ranks, 1)
+    def bend(self, X: Array) -> Array:
+        return _kernels.interpolate_columns(_kernels.Rows(X), self.knots, self.ranks, 1)
 
 
 # The class for each value of the parameter `scale`.
@@ -190,6 +237,12 @@ TRANSFORMS: dict[str | None, type[ColumnTransform]] = {
 def reciprocals(spreads: Array) -> Array:
     """Return `1 / spreads`. A constant column, whose spread is zero, is treated like the widest one."""
     return 1 / np.where(spreads > 0, spreads, spreads.max() or 1)
+
+
+def sample_column_scale(sample: Array, transform: ColumnTransform) -> Array:
+    """Return a linear transform's factor for each column of a few dense rows, whatever their tasks."""
+    as_one_task = TaskRows(np.arange(len(sample)), np.array([0, len(sample)]))
+    return transform.column_scale(column_deviations(sample, [as_one_task]), ColumnStats.of(sample))
 
 
 def sparse_column_scale(X: SparseRows, rows: Array, transform: ColumnTransform) -> Array:
@@ -204,10 +257,8 @@ def sparse_column_scale(X: SparseRows, rows: Array, transform: ColumnTransform) 
         return reciprocals(standard_deviations(X))
     n_nonzero = np.bincount(X.indices, minlength=d)
     fullest = np.argsort(-n_nonzero, kind="stable")[:MAX_DENSE_COLUMNS]
-    sampled = np.sort(np.random.default_rng(0).permutation(len(rows))[:STATS_ROWS])
-    sample = X[sampled][:, fullest].toarray()
-    as_one_task = TaskRows(np.arange(len(sample)), np.array([0, len(sample)]))
-    factors = transform.column_scale(column_deviations(sample, [as_one_task]), ColumnStats.of(sample))
+    sample = X[sample_rows(np.arange(len(rows)))][:, fullest].toarray()
+    factors = sample_column_scale(sample, transform)
     if np.ptp(factors) == 0:
         return np.ones(d)
     spread = np.bincount(X.indices, np.abs(X.data), d) / np.maximum(n_nonzero, 1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._metric.index import NeighborIndex, Queries
 from .._utils.arrays import Array
+from .borrowing import is_short_of_rows
 from .calibration import Calibrator
 
 # Gives what `Rule.fit` has learned for a rule, and fits it first if need be.
@@ -61,6 +62,7 @@ class Rule:
     n_neighbors: int  # the model's
     push_weight: float  # the model's
     pooled: bool = False  # whether equal labels mean the same class in all tasks
+    adapts: bool = False  # whether, if it borrows nothing, a task that is short of rows gets all tasks' rows
     scaling: ScalingParams | None = None  # the metric that it measures by; None is the model's
     calibration: Calibrator | None = None  # None if the scores are taken as the probabilities
     weight: float = 1.0  # in a blend
@@ -79,6 +81,21 @@ class Rule:
     def borrowing(self) -> float:
         """What other tasks' rows count for, from 0 to 1."""
         return getattr(self, "borrow", float(self.pooled))
+
+    @property
+    def may_borrow(self) -> bool:
+        """Whether a task that has rows may be answered from other tasks' rows too."""
+        return self.borrowing > 0 or self.adapts
+
+    def is_answered_as_new(self, queries: Queries, task: int | None) -> bool:
+        """Return whether the task is answered from all tasks' rows, as one is that has none."""
+        if self.adapts and not self.borrowing:
+            return is_short_of_rows(queries.index, task, queries.threads)
+        return not queries.index.reference.has_rows(task)
+
+    def searching(self, queries: Queries, task: int | None) -> tuple[Queries, int | None]:
+        """Return the queries under the metric that the task searches by, and the task that it counts as."""
+        return queries, task
 
     def search_values(self) -> dict[str, Sequence[Any]]:
         """Return the values that the search may try for each field, in the order of tuning."""

@@ -13,8 +13,9 @@ from .._metric.space import Space
 from .._utils.arrays import Array, batch_size, batched_by_size, fill_rows
 from .._utils.runtime import serial_blas
 from .base import Rule, RuleKey, ScalingParams
-from .calibration import ClassSupport, apply_temperature, class_priors
+from .calibration import apply_temperature, class_priors
 from .column_weights import fit_scaling
+from .rare_classes import SCALING, with_rare_classes
 
 
 class FittedRules:
@@ -43,12 +44,17 @@ class FittedRules:
     ) -> None:
         self._scalings, self._states, self._priors = scalings, states, priors
         self._indexes: dict[ScalingParams | None, NeighborIndex] = {None: index}
-        self.reference, self.support = index.reference, ClassSupport(index.labels)
+        self.reference = index.reference
 
     @cached_property
     def priors(self) -> list[Array]:
         """Each class's share of the training weight, for each column of y."""
         return self._priors or class_priors(self.reference.labels)
+
+    @cached_property
+    def smallest_class(self) -> int:
+        """The number of its distinct rows."""
+        return int(np.unique(self.reference.distinct.class_of_entry, return_counts=True)[1].min())
 
     def index(self, scaling: ScalingParams | None, threads: int) -> NeighborIndex:
         """Return the index of a diagonal metric, or for None of the model's learned metric."""
@@ -83,11 +89,17 @@ class Blend:
 
     rules: tuple[Rule, ...]
     temperature: tuple[float, ...] = (1.0, 1.0)  # for a task that has rows, and for one that has none
+    rare_class_rows: int = 0
 
     @property
     def is_calibrated(self) -> bool:
         """Whether any rule's scores pass through a calibrator."""
         return any(rule.calibration is not None for rule in self.rules)
+
+    def scalings(self, fitted: FittedRules) -> list[ScalingParams | None]:
+        """Return the metric of each rule, followed by that for rare classes if there are any."""
+        has_rare = self.rare_class_rows > 0 and fitted.smallest_class <= self.rare_class_rows
+        return [rule.scaling for rule in self.rules] + [SCALING] * has_rare
 
     def predict_proba(self, fitted: FittedRules, X: Array, groups: RowsByTask, threads: int) -> Array:
         """Return the class probabilities, of shape (n_queries, n_classes)."""
@@ -105,7 +117,8 @@ class Blend:
         groups: RowsByTask,
         threads: int,
     ) -> Array:
-        indexes = {rule.scaling: fitted.index(rule.scaling, threads) for rule in self.rules}
+        scalings = self.scalings(fitted)
+        indexes = {scaling: fitted.index(scaling, threads) for scaling in scalings}
         widths = [fitted.reference.n_classes(groups[0][0])]
         for rule in self.rules:
             widths += [
@@ -114,14 +127,15 @@ class Blend:
             ]
         call, parts = object(), []
         for rows, batch, batch_groups in _split(X, groups, batch_size(max(widths))):
+            batch = fitted.reference.clipped(batch)
             queries = {
                 key: index.queries(batch, batch_groups, threads, call) for key, index in indexes.items()
             }
-            parts.append((rows, answer(fitted, [queries[rule.scaling] for rule in self.rules])))
+            parts.append((rows, answer(fitted, [queries[scaling] for scaling in scalings])))
         return fill_rows(len(X), parts)
 
     def _best_classes(self, fitted: FittedRules, queries: list[Queries]) -> Array:
-        if len(self.rules) > 1 or self.is_calibrated:
+        if len(queries) > 1 or self.is_calibrated:
             return self._proba(fitted, queries).argmax(axis=1)
         # Nothing that follows the scores could change their order.
         return self.rules[0].best_classes(queries[0], partial(fitted.state, threads=queries[0].threads))
@@ -129,19 +143,23 @@ class Blend:
     def _proba(self, fitted: FittedRules, queries: list[Queries]) -> Array:
         groups, total_weight = queries[0].groups, sum(rule.weight for rule in self.rules)
         total = np.zeros(())
-        for rule, rule_queries in zip(self.rules, queries, strict=True):
+        for rule, rule_queries in zip(self.rules, queries, strict=False):
             proba = fitted.scores(rule, rule_queries)
             if rule.calibration is not None:
                 priors = fitted.priors[fitted.reference.labels.column(groups[0][0])]
-                support = fitted.support.of_queries(groups, rule.borrowing > 0, rule.pooled)
+                support = fitted.reference.support.of_queries(groups, rule.may_borrow, rule.pooled)
                 proba = rule.calibration.predict_proba(proba, priors, support)
             total = total + rule.weight / total_weight * proba
-        if self.temperature == (1, 1):
+        if self.temperature != (1, 1):
+            temperature = np.empty(len(total))
+            for task, rows in groups:
+                temperature[rows] = self.temperature[not fitted.reference.has_rows(task)]
+            total = apply_temperature(total, temperature)
+        if len(queries) == len(self.rules):
             return total
-        temperature = np.empty(len(total))
-        for task, rows in groups:
-            temperature[rows] = self.temperature[not fitted.reference.has_rows(task)]
-        return apply_temperature(total, temperature)
+        return with_rare_classes(
+            total, queries[-1], self.rare_class_rows, any(rule.may_borrow for rule in self.rules)
+        )
 
 
 def _split(X: Array, groups: RowsByTask, size: int) -> Iterator[tuple[Array, Array, RowsByTask]]:

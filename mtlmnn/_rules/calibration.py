@@ -1,19 +1,16 @@
-"""From a rule's scores to probabilities: calibration, and which classes a task can have."""
+"""From a rule's scores to probabilities."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import scipy  # it loads submodules on first use, so `mtlmnn --help` does not wait for them
 
-from .._data.labels import Labels, RowsByTask
+from .._data.labels import Labels
 from .._utils.arrays import Array
 
 # A score well above this enters the logarithm as it is, and a lower one is bent to stay positive. Stored
 # calibrations depend on it.
 _BEND = 0.01
-# A task never answers a class that it is less likely than this to have. Chosen by judgement.
-_MIN_SUPPORT = 0.1
 
 
 def normalise(values: Array) -> Array:
@@ -66,14 +63,16 @@ class Calibrator(NamedTuple):
     def fit(cls, scores: Array, priors: Array, support: Array, truth: Array, weights: Array) -> "Calibrator":
         """Return the slopes of least log loss, such that no probability falls as its score rises.
 
-        `truth` marks each row's class. The `weights` of the rows add up to the number of independent ones.
+        `truth` holds each row's target probabilities. The `weights` of the rows add up to the number of
+        independent ones.
         """
         # Class after class, since sums across the few classes of a row are then sums of whole vectors.
         features = np.array([scores.T, _log_scores(scores.T), priors.T]).reshape(3, -1)
         offsets, default = _log_support(support), np.array(cls())
-        # No slopes could help a row whose class has no support.
-        weights = weights * (truth & (support > 0)).any(axis=1)
-        observed = features @ (truth.T * weights).ravel()
+        # No slopes could help a class that has no support.
+        truth = truth * (support > 0) * weights[:, None]
+        weights = truth.sum(axis=1)
+        observed = features @ truth.T.ravel()
         # This ridge penalty keeps the slopes finite for a rule that makes no mistakes.
         penalties = np.array([0.02, 0.02, 0.1])
 
@@ -99,49 +98,3 @@ def class_priors(labels: Labels) -> list[Array]:
         totals = np.bincount(labels.codes[entries], weights, len(classes))
         priors.append(totals / (totals.sum() or 1))
     return priors
-
-
-class ClassSupport:
-    """The probability that a task has a class at all, by which the class's probability is multiplied."""
-
-    def __init__(self, labels: Labels) -> None:
-        self._labels = labels
-
-    def of_queries(self, groups: RowsByTask, borrows: bool, pooled: bool) -> Array:
-        """Return it for each query's task, of shape (n_queries, n_classes).
-
-        A rule that `borrows` other tasks' rows can answer a class that the task's own rows have missed. With
-        `pooled` rows, every task has every class.
-        """
-        by_task = [self._of_task(task, borrows, pooled) for task, _ in groups]
-        support = np.empty((sum(len(rows) for _, rows in groups), len(by_task[0])))
-        for (_, rows), values in zip(groups, by_task, strict=True):
-            support[rows] = values
-        return support
-
-    def _of_task(self, task: int | None, borrows: bool, pooled: bool) -> Array:
-        counts = np.zeros(1) if task is None else self._counts(task)
-        if counts.any() and not borrows:
-            return np.minimum(counts, 1.0)
-        n_tasks, n_with_class, mean_shares = self._over_tasks
-        if pooled or not counts.any() or np.count_nonzero(n_with_class) <= 2:
-            return np.minimum(n_with_class, 1.0)
-        # Bayes' rule: the odds that a task has the class, times the chance that all its rows missed it.
-        prior_odds = (n_with_class > 0) * (n_with_class + 1) / np.maximum(n_tasks - n_with_class, 1)
-        odds = prior_odds * (1 - mean_shares) ** counts.sum()
-        support = np.where(counts > 0, 1, odds / (1 + odds))
-        return support * (support >= _MIN_SUPPORT)
-
-    def _counts(self, task: int) -> Array:
-        labels = self._labels
-        return np.bincount(labels.codes_of(task), minlength=len(labels.classes[labels.column(task)]))
-
-    @cached_property
-    def _over_tasks(self) -> tuple[int, Array, Array]:
-        """The number of tasks with rows; for each class, how many have it; and its mean share in those."""
-        tasks = np.flatnonzero(self._labels.sizes).tolist()
-        n_with_class, shares = np.zeros((2, len(self._labels.classes[0])))
-        for counts in map(self._counts, tasks):
-            n_with_class += counts > 0
-            shares += counts / counts.sum()
-        return len(tasks), n_with_class, shares / np.maximum(n_with_class, 1)

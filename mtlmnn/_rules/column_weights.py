@@ -31,7 +31,7 @@ _BANDWIDTH, _RIDGE = 2.0, 0.05
 def fit_scaling(reference: ReferenceSet, params: ScalingParams, threads: int) -> Space:
     """Return the space in which a fit with this `scale` and `diagonal` would start, up to one factor."""
     X, labels, transform = reference.rows.whole(), reference.distinct, TRANSFORMS[params.scale]
-    rows = np.unique(labels.rows)
+    rows = labels.labelled_rows
     if isinstance(X, SparseRows) and transform.is_linear and not params.diagonal:
         return Space(sparse_column_scale(X, rows, transform()), None, transform())
     X = as_dense(X, "Keep scale linear and diagonal at 0")
@@ -57,7 +57,7 @@ class _Sample:
 
     def __init__(self, X: Array, distinct: Labels, cleaner: Cleaner) -> None:
         if distinct.multi_label:
-            rows = np.unique(distinct.rows)
+            rows = distinct.labelled_rows
             rows = rows[sample_by_class(np.zeros(len(rows)), _MAX_ROWS)]
         else:
             rows = np.sort(distinct.rows[sample_by_class(distinct.codes, _MAX_ROWS, 0.5)])

@@ -100,6 +100,7 @@ class Energy(Vote):
 
     def _prepare(self, queries: Queries, task: int | None, rows: Array) -> tuple[_RowsByClass, Array, Any]:
         """Return the rows that the task searches, the codes of their classes, and these queries, mapped."""
+        queries, task = self.searching(queries, task)
         index, threads = queries.index, queries.threads
         searched = index.of_task(task, self.pooled, threads, queries.call)
         owner = index.owner(task, self.pooled)

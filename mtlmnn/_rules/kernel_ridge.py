@@ -2,10 +2,11 @@
 
 With b for `borrow`, the kernel between two rows is
 
-    b k(under the shared metric) + [same task] ((1 - b) k(under the task's metric) + INTERCEPT).
+    b k(under the shared metric) + [same task] ((1 - b) k(under the task's metric) + intercept).
 
-A subclass of `KernelRule`, at the end of this file, supplies k. `Fitter` solves the regression exactly, or
-for many rows by the Nyström method, on a sample of *landmarks*. The result is a `KernelRidge`.
+A subclass of `KernelRule`, at the end of this file, supplies k. `Fitter` solves the regression exactly.
+Past a limit, the further rows count through the Nyström method, on a sample of *landmarks*. The result is a
+`KernelRidge`.
 """
 
 import math
@@ -24,15 +25,13 @@ from .base import Hyperparameter, Rule, RuleKey, StateOf
 from .calibration import Calibrator
 from .kernel_system import KernelSystem
 
-# Limits on cost, chosen by judgement. No system of equations is larger than the first, and past it at most
-# half as many landmarks stand for the rows. Landmarks are fitted to at most the second.
+# Limits on cost, chosen by judgement: the size of a system of equations, and the rows that a term sees.
 MAX_EXACT_ROWS, _MAX_FITTED_ROWS = 4096, 40_000
-# Likewise: rows times the squared size of their system, for the shared part and summed over the tasks' parts.
-_SHARED_WORK, _TASK_WORK = 6e10, 2e11
-# A Nyström fit takes a task's rows in chunks of this size.
+# Likewise: the rows times the squared number of a term's landmarks, summed over any tasks; and the cubed
+# sizes of all tasks' systems.
+_SUMMARY_WORK, _TASK_WORK = 6e10, 2e11
+# A summary takes a task's rows in chunks of this size, and no task's system has to be smaller.
 _CHUNK_ROWS = 512
-# The constant in each task's kernel, which gives the task base rates of its own. Chosen by judgement.
-INTERCEPT = 0.1
 # The parameters that all kernel rules have. Their grids were tuned on the cases of `bench.rivals`.
 RIDGE = Hyperparameter(1e-8, 1e8, (0.0003, 0.003, 0.03, 0.2, 1.0, 4.0, 16.0), start=0.2)
 BORROW = Hyperparameter(0, 1, (0.0, 0.5, 0.9, 1.0), start=0.9)
@@ -127,6 +126,7 @@ class KernelRidge:
 
     shared: DualCoefs | None
     tasks: dict[Any, DualCoefs]  # by the keys of the tasks that have rows
+    intercept: float
 
     @property
     def nbytes(self) -> int:
@@ -136,9 +136,8 @@ class KernelRidge:
     def recoded(self, new_codes: Array) -> "KernelRidge":
         """Return the same machine for classes whose codes have changed to these."""
         tasks = {key: replace(coefs, classes=new_codes[coefs.classes]) for key, coefs in self.tasks.items()}
-        return KernelRidge(
-            self.shared and replace(self.shared, classes=new_codes[self.shared.classes]), tasks
-        )
+        shared = self.shared and replace(self.shared, classes=new_codes[self.shared.classes])
+        return replace(self, shared=shared, tasks=tasks)
 
     def is_valid(self, key: RuleKey, labels: Labels) -> bool:
         """Return whether a machine from a file fits its settings and the model's weighted labels."""
@@ -158,13 +157,16 @@ class KernelRidge:
         return {
             "shared": self.shared and dict(vars(self.shared)),
             "task_parts": [{"task": key, "part": dict(vars(coefs))} for key, coefs in self.tasks.items()],
+            "intercept": self.intercept,
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "KernelRidge":
         """Return the machine that `to_state` has described."""
         tasks = {entry["task"]: DualCoefs(**entry["part"]) for entry in state["task_parts"]}
-        return cls(state["shared"] and DualCoefs(**state["shared"]), tasks)
+        return cls(
+            state["shared"] and DualCoefs(**state["shared"]), tasks, float(state.get("intercept", 0.1))
+        )
 
 
 def _kernel_values(
@@ -193,7 +195,7 @@ class _KernelTerm:
         if share:
             make_index = self._index.of_rows if fitter.is_cached else self._index.build
             self._reference = make_index(task, rows, fitter.threads)
-            self._rate = self._rule.rate(self._reference.median_sq_distance) if rate is None else rate
+            self.rate = self._rule.rate(self._reference.median_sq_distance) if rate is None else rate
 
     def gram(self) -> Array:
         """Return the kernel among the rows, as a new array of shape (n_rows, n_rows)."""
@@ -202,20 +204,20 @@ class _KernelTerm:
         rule, reference, threads = self._rule, self._reference, self._threads
         key = rule.pairwise_name, reference
         pairwise = self._index.remember(key, lambda: rule.pairwise(reference.z, reference, threads))
-        return rule.kernel(pairwise, self._rate, self._height, threads)
+        return rule.kernel(pairwise, self.rate, self._height, threads)
 
     def between(self, queries: Queries, asking: Array) -> Array:
         """Return the kernel between some queries and the rows, of shape (len(asking), n_rows)."""
         if not self._height:
             return np.zeros((len(asking), self._n_rows))
-        return _kernel_values(self._rule, self._reference, queries, asking, self._rate, self._height)
+        return _kernel_values(self._rule, self._reference, queries, asking, self.rate, self._height)
 
     def dual_coefs(self, solution: Array, classes: Array, offsets: Array) -> DualCoefs:
         """Return the term of the scores for a solution of shape (n_rows, len(classes))."""
         if not self._height:
             return DualCoefs(np.empty(0, np.intp), 1.0, classes, np.empty((len(classes), 0)), offsets)
         coefficients = np.ascontiguousarray(self._height * solution.T)
-        return DualCoefs(self._reference.rows, self._rate, classes, coefficients, offsets)
+        return DualCoefs(self._reference.rows, self.rate, classes, coefficients, offsets)
 
 
 class MultiTaskKernel:
@@ -232,23 +234,29 @@ class MultiTaskKernel:
         fitted: KernelRidge | None = None,
     ) -> None:
         self._weights, self._ridge, self._threads = rows.weights, fitter.rule.ridge, fitter.threads
+        self._intercept = (fitted or fitter).intercept
         rate = fitted.shared.rate if fitted and fitted.shared else None
         self.shared, self.tasks = _KernelTerm(fitter, None, rows.numbers, shares[0], rate), {}
         for task, places in rows.by_task():
             rate = fitted.tasks[fitter.index.labels.key_at(task)].rate if fitted else None
             self.tasks[task] = places, _KernelTerm(fitter, task, rows.numbers[places], shares[1], rate)
 
+    def task_blocks(self) -> Iterator[tuple[slice, Array]]:
+        """Yield the positions of each task's rows, and the task's own kernel among them."""
+        return ((places, term.gram() + self._intercept) for places, term in self.tasks.values())
+
     def system(self) -> KernelSystem:
         """Return its equations, factorised."""
-        blocks = ((places, term.gram() + INTERCEPT) for places, term in self.tasks.values())
-        return KernelSystem(self.shared.gram(), blocks, self._ridge / self._weights, self._threads)
+        return KernelSystem(
+            self.shared.gram(), self.task_blocks(), self._ridge / self._weights, self._threads
+        )
 
     def row_shares(self, system: KernelSystem, queries: Queries, asking: Array) -> Array:
         """Return each row's share in the scores of queries of one task, of shape (len(asking), n_rows)."""
         values, task = self.shared.between(queries, asking), queries.groups[0][0]
         if task in self.tasks:
             places, term = self.tasks[task]
-            values[:, places] += term.between(queries, asking) + INTERCEPT
+            values[:, places] += term.between(queries, asking) + self._intercept
         shares = system.solve(values.T).T
         # The machine fits what the classes' base rates leave, and all rows have a part in those.
         return shares + (1 - shares.sum(axis=1, keepdims=True)) * (self._weights / self._weights.sum())
@@ -263,6 +271,15 @@ class Fitter:
     threads: int
     is_cached: bool = True
 
+    @property
+    def intercept(self) -> float:
+        """The constant in each task's kernel, which gives the task base rates of its own.
+
+        The more classes there are, the less a few rows say about each one's rate. The factor was chosen
+        by judgement.
+        """
+        return 0.2 / max(map(len, self.index.labels.classes))
+
     def fit(self, earlier: KernelRidge | None) -> KernelRidge:
         """Return the fitted rule. Given an `earlier` one, only the tasks that it lacks are fitted."""
         labels, borrow = self.index.labels, self.rule.borrow
@@ -275,12 +292,12 @@ class Fitter:
             )
             # The shared term cannot move towards a later task, so that task needs some kernel of its own.
             tasks = self._task_terms(LabelledRows.of(added.distinct), earlier.shared, max(1 - borrow, 0.1))
-            return KernelRidge(earlier.shared, earlier.tasks | tasks)
+            return replace(earlier, tasks=earlier.tasks | tasks)
         rows = LabelledRows.of(self.index.reference.distinct)
         if borrow and len(rows) <= MAX_EXACT_ROWS:
             return self._all_terms(rows)
         shared = self._shared_term(rows) if borrow else None
-        return KernelRidge(shared, self._task_terms(rows, shared, 1 - borrow))
+        return KernelRidge(shared, self._task_terms(rows, shared, 1 - borrow), self.intercept)
 
     def _as_queries(self, rows: LabelledRows) -> Queries:
         return self.index.queries(self.index.reference.rows.take(rows.numbers), [], self.threads)
@@ -292,72 +309,117 @@ class Fitter:
         targets, means = rows.centred_targets(classes)
         solution, tasks = kernel.system().solve(targets), {}
         for task, (places, term) in kernel.tasks.items():
-            offsets = INTERCEPT * solution[places].sum(axis=0)
+            offsets = self.intercept * solution[places].sum(axis=0)
             tasks[self.index.labels.key_at(task)] = term.dual_coefs(solution[places], classes, offsets)
-        return KernelRidge(kernel.shared.dual_coefs(solution, classes, means), tasks)
+        return KernelRidge(kernel.shared.dual_coefs(solution, classes, means), tasks, self.intercept)
 
     def _shared_term(self, rows: LabelledRows) -> DualCoefs:
-        """Fit the shared term on landmarks, by generalised least squares.
-
-        What a task's own kernel can explain counts as noise that is correlated within each chunk of its rows.
-        """
-        borrow, classes = self.rule.borrow, np.unique(rows.codes)
-        n_landmarks = min(
-            MAX_EXACT_ROWS // 2, int(math.sqrt(_SHARED_WORK / min(len(rows), _MAX_FITTED_ROWS)))
-        )
-        term = _KernelTerm(self, None, rows.sample(n_landmarks).numbers, borrow)
-        rows = rows.sample(_MAX_FITTED_ROWS)
-        (targets, means), queries = rows.centred_targets(classes), self._as_queries(rows)
-        chunks = []
-        for _, places in rows.by_task():
-            step = math.ceil((places.stop - places.start) / _CHUNK_ROWS)
-            chunks += [np.arange(places.start + first, places.stop, step) for first in range(step)]
-
-        def whitened_table(batch: list[Array]) -> Array:
-            asking = np.concatenate(batch)
-            table = np.hstack([term.between(queries, asking), targets[asking]])
-            for chunk, block in zip(batch, np.split(table, np.cumsum(list(map(len, batch)))), strict=False):
-                noise = MultiTaskKernel(replace(self, is_cached=False), rows[chunk], (0, 1 - borrow))
-                block[:] = noise.system().whiten(block)
-            return table
-
-        tables = map(whitened_table, batched_by_size(chunks, len, 2 * _CHUNK_ROWS))
-        return term.dual_coefs(KernelSystem.solve_nystroem(tables, term.gram(), self.threads), classes, means)
+        """Fit the shared term alone. What the tasks' own terms can explain counts as correlated noise."""
+        classes, rows = np.unique(rows.codes), rows.sample(_MAX_FITTED_ROWS)
+        n_landmarks = int(math.sqrt(_SUMMARY_WORK / len(rows)))
+        targets, means = rows.centred_targets(classes)
+        term, solution = self._solve_large(None, rows, targets, self.rule.borrow, MAX_EXACT_ROWS, n_landmarks)
+        return term.dual_coefs(solution, classes, means)
 
     def _task_terms(self, rows: LabelledRows, shared: DualCoefs | None, share: float) -> dict[Any, DualCoefs]:
         """Fit each task alone to what the shared term leaves, and return its term by its key."""
-        n_rows = np.minimum(np.bincount(rows.tasks), _MAX_FITTED_ROWS).sum()
-        max_exact = min(max(int(math.sqrt(_TASK_WORK / n_rows)), _CHUNK_ROWS // 2), MAX_EXACT_ROWS)
+        sizes, limits = np.bincount(rows.tasks), np.arange(_CHUNK_ROWS, MAX_EXACT_ROWS + 1, 64)
+        n_exact = max(
+            limits[(np.minimum(sizes, limits[:, None]) ** 3).sum(axis=1) <= _TASK_WORK], default=_CHUNK_ROWS
+        )
+        n_landmarks = int(math.sqrt(_SUMMARY_WORK / np.minimum(sizes, _MAX_FITTED_ROWS).sum()))
         return {
-            self.index.labels.key_at(task): self._task_term(task, rows[places], shared, share, max_exact)
+            self.index.labels.key_at(task): self._task_term(
+                task, rows[places], shared, share, n_exact, n_landmarks
+            )
             for task, places in rows.by_task()
         }
 
     def _task_term(
-        self, task: int, rows: LabelledRows, shared: DualCoefs | None, share: float, max_exact: int
+        self,
+        task: int,
+        rows: LabelledRows,
+        shared: DualCoefs | None,
+        share: float,
+        n_exact: int,
+        n_landmarks: int,
     ) -> DualCoefs:
         classes = np.union1d(rows.codes, shared.classes) if shared else np.unique(rows.codes)
-        landmarks = rows.sample(max_exact // 2).numbers if share and len(rows) > max_exact else None
-        rows = rows.sample(max_exact if landmarks is None else _MAX_FITTED_ROWS)
+        rows = rows.sample(_MAX_FITTED_ROWS if share else n_exact)
         targets, offsets = rows.centred_targets(classes)
         if shared:
             scores = np.zeros((len(rows), classes[-1] + 1))
             shared.add_scores(scores, self.rule, self._as_queries(rows), None, np.arange(len(rows)))
             targets, offsets = targets + offsets - scores[:, classes], np.zeros(len(classes))
-        if landmarks is None:
+        if len(rows) <= n_exact:
             kernel = MultiTaskKernel(self, rows, (0, share))
             solution, (_, term) = kernel.system().solve(targets), kernel.tasks[task]
-            return term.dual_coefs(solution, classes, offsets + INTERCEPT * solution.sum(axis=0))
-        term = _KernelTerm(self, task, landmarks, share)
-        queries, means = self._as_queries(rows), np.average(targets, axis=0, weights=rows.weights)
-
-        def weighted_table(batch: slice) -> Array:
-            table = np.hstack([term.between(queries, np.arange(len(rows))[batch]), targets[batch] - means])
-            return table * np.sqrt(rows.weights[batch] / self.rule.ridge)[:, None]
-
-        tables = map(weighted_table, batches(len(rows), MAX_EXACT_ROWS // 2))
-        solution = KernelSystem.solve_nystroem(tables, term.gram(), self.threads)
+            return term.dual_coefs(solution, classes, offsets + self.intercept * solution.sum(axis=0))
+        means = np.average(targets, axis=0, weights=rows.weights)
+        term, solution = self._solve_large(task, rows, targets - means, share, n_exact, n_landmarks)
         return term.dual_coefs(solution, classes, offsets + means)
+
+    def _solve_large(
+        self,
+        task: int | None,
+        rows: LabelledRows,
+        targets: Array,
+        share: float,
+        n_exact: int,
+        n_landmarks: int,
+    ) -> tuple[_KernelTerm, Array]:
+        """Return one term, and its solution, for more than `n_exact` rows.
+
+        So many rows enter the equations exactly, and some of those are landmarks. The other rows are
+        summarised as what they say about the scores at the landmarks. More rows thus only add to a solution
+        that is exact at the limit.
+        """
+        exact = sample_by_class(rows.codes, n_exact, 0.5)
+        landmarks = exact[sample_by_class(rows.codes[exact], min(n_landmarks, n_exact // 2))]
+        term = _KernelTerm(self, task, rows.numbers[landmarks], share)
+        gram = term.gram()
+        # The summary loses nothing if the landmarks span the kernel, as a linear one in few columns.
+        rest = np.setdiff1d(exact, landmarks) if KernelSystem.has_full_rank(gram, self.threads) else exact[:0]
+        others = np.delete(np.arange(len(rows)), rest)
+        tables = self._whitened_tables(term, rows[others], targets[others], by_task=task is None)
+        if not len(rest):
+            system, products = KernelSystem.of_least_squares(tables, gram, self.threads)
+            return term, system.solve(products)
+        # The least-squares scores at the landmarks serve as their targets, and their covariance as the noise.
+        system, products = KernelSystem.of_least_squares(tables, np.zeros_like(gram), self.threads)
+        whitened = system.whiten(gram)
+        blocks = [(slice(len(rest), None), whitened.T @ whitened)]
+        if task is None:
+            blocks += MultiTaskKernel(self, rows[rest], (0, 1 - self.rule.borrow)).task_blocks()
+        term = _KernelTerm(self, task, rows.numbers[np.r_[rest, landmarks]], share, term.rate)
+        # The landmarks get a trace of further noise, against rounding.
+        noise = self.rule.ridge / np.r_[rows.weights[rest], np.full(len(landmarks), 1e4)]
+        observed = np.vstack([targets[rest], whitened.T @ system.whiten(products)])
+        return term, KernelSystem(term.gram(), blocks, noise, self.threads).solve(observed)
+
+    def _whitened_tables(
+        self, term: _KernelTerm, rows: LabelledRows, targets: Array, by_task: bool
+    ) -> Iterator[Array]:
+        """Yield batches of the rows' kernel values beside their targets, scaled to have independent noise.
+
+        With `by_task`, the noise includes the tasks' own kernels, within each chunk of a task's rows.
+        """
+        queries, chunks = self._as_queries(rows), []
+        for _, places in rows.by_task():
+            step = math.ceil((places.stop - places.start) / _CHUNK_ROWS)
+            chunks += [np.arange(places.start + first, places.stop, step) for first in range(step)]
+        for batch in batched_by_size(chunks, len, 4 * _CHUNK_ROWS):
+            asking = np.concatenate(batch)
+            table = np.hstack([term.between(queries, asking), targets[asking]])
+            for chunk, block in zip(batch, np.split(table, np.cumsum(list(map(len, batch)))), strict=False):
+                if by_task:
+                    noise = MultiTaskKernel(
+                        replace(self, is_cached=False), rows[chunk], (0, 1 - self.rule.borrow)
+                    )
+                    block[:] = noise.system().whiten(block)
+                else:
+                    block *= np.sqrt(rows.weights[chunk] / self.rule.ridge)[:, None]
+            yield table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -394,16 +456,18 @@ class KernelRule(Rule):
     def fit(self, index: NeighborIndex, threads: int, earlier: Any = None) -> KernelRidge:
         return Fitter(self, index, threads).fit(earlier)
 
-    def _for_task(self, index: NeighborIndex, task: int | None) -> "KernelRule":
-        """A task without rows has nothing but the others' rows, even if those keep to their own."""
-        return self if self.borrow or index.reference.has_rows(task) else replace(self, borrow=1.0)
+    def _for_task(self, queries: Queries, task: int | None) -> "KernelRule":
+        """A task that lacks rows needs the others' rows, even if those keep to their own."""
+        return (
+            replace(self, borrow=1.0) if not self.borrow and self.is_answered_as_new(queries, task) else self
+        )
 
     def scores(self, queries: Queries, state_of: StateOf) -> Array:
         by_rule: dict[KernelRule, RowsByTask] = {self: queries.groups}
         if not self.borrow:
             by_rule = {}
             for task, rows in queries.groups:
-                by_rule.setdefault(self._for_task(queries.index, task), []).append((task, rows))
+                by_rule.setdefault(self._for_task(queries, task), []).append((task, rows))
         scores = np.zeros((len(queries.X), queries.n_classes))
         for rule, groups in by_rule.items():
             fitted = state_of(rule)
@@ -421,7 +485,7 @@ class KernelRule(Rule):
         A machine that was too large to solve exactly is solved again on the rows around each query.
         """
         index, threads, ((task, everyone),) = queries.index, queries.threads, queries.groups
-        rule = self._for_task(index, task)
+        rule = self._for_task(queries, task)
         fitted, owner = state_of(rule), index.owner(task, pooled=rule.borrow > 0)
         rows, term_shares = LabelledRows.of(index.reference.distinct), (rule.borrow, 1 - rule.borrow)
         rows = rows if owner is None else rows[rows.tasks == owner]

@@ -35,19 +35,31 @@ class KernelSystem:
         self.nbytes = shared.nbytes
 
     @classmethod
-    def solve_nystroem(cls, tables: Iterable[Array], landmark_kernel: Array, threads: int) -> Array:
-        """Return the A, of shape (n_landmarks, n_outputs), of least |Y - F A|^2 + tr(A' landmark_kernel A).
+    def of_least_squares(
+        cls, tables: Iterable[Array], penalty: Array, threads: int
+    ) -> tuple["KernelSystem", Array]:
+        """Return both sides of the normal equations for the A of least |Y - F A|^2 + tr(A' penalty A).
 
-        Each table holds some rows of the kernel values F with the landmarks, followed by their targets Y.
+        Each table holds some rows of F, followed by their targets Y.
         """
-        m, products = len(landmark_kernel), None
+        m, products = len(penalty), None
         for table in tables:
             products = blas.dsyrk(1, table.T, 1, products, lower=1, overwrite_c=1)
         assert products is not None
-        matrix = np.add(products[:m, :m].T, landmark_kernel, order="C")
+        matrix = np.add(products[:m, :m].T, penalty, order="C")
         # Normal equations are singular up to rounding.
         jitter = 8 * np.finfo(np.float64).eps * np.trace(matrix)
-        return cls(matrix, [], jitter, threads).solve(products[m:, :m].T)
+        return cls(matrix, [], jitter, threads), products[m:, :m].T
+
+    @staticmethod
+    def has_full_rank(kernel: Array, threads: int) -> bool:
+        """Return whether most rows of a kernel matrix add more than rounding to the rows before them."""
+        jitter = 1e-12 * np.trace(kernel) + 1e-300
+        factor = kernel + jitter * np.eye(len(kernel))
+        return (
+            _kernels.factor_in_place(factor, threads)
+            and np.quantile(factor.diagonal() ** 2, 0.25) > 100 * jitter
+        )
 
     def solve(self, targets: Array) -> Array:
         """Return the matrix's inverse times `targets`, both of shape (n_rows, n_outputs)."""

@@ -21,7 +21,15 @@ _LIMITS = {name: limits for rule in RULES.values() for name, limits in rule.hype
 # What an entry of `blend` takes from the classifier unless it has its own.
 _INHERITED = (*_LIMITS, "reference", "calibration")
 _ENTRY_KEYS = ("decision", "weight", *_INHERITED, "scale", "diagonal")
-_PARAMETERS = ("decision", "n_neighbors", "push_weight", "blend", "temperature", *_INHERITED)
+_PARAMETERS = (
+    "decision",
+    "n_neighbors",
+    "push_weight",
+    "blend",
+    "temperature",
+    "rare_class_rows",
+    *_INHERITED,
+)
 _NOT_FOR_2D_Y = "has no meaning for a 2-D y, whose columns label the same rows."
 
 
@@ -53,12 +61,17 @@ def _read_blend(multi_label: bool, *values: Any) -> Blend:
     return Blend(
         tuple(rule for rule in rules if rule.weight),
         _check_numbers(pair, 2, "temperature", Hyperparameter(0.01, 100)),
+        int(
+            _check_number(
+                params["rare_class_rows"] or 0, "rare_class_rows", Hyperparameter(0, 100, is_integer=True)
+            )
+        ),
     )
 
 
 def is_pooled(reference: Any, multi_label: bool, where: str = "") -> bool:
     """Return whether a value of the parameter `reference` is "pooled", after checking it."""
-    if _check_choice(reference, f"reference{where}", ("own", "pooled")) == "pooled" and multi_label:
+    if _check_choice(reference, f"reference{where}", ("auto", "own", "pooled")) == "pooled" and multi_label:
         raise ValueError(f"reference='pooled'{where} {_NOT_FOR_2D_Y}")
     return reference == "pooled"
 
@@ -89,6 +102,7 @@ def _read_rule(entry: Mapping[str, Any], params: Mapping[str, Any], multi_label:
         n_neighbors=params["n_neighbors"],
         push_weight=params["push_weight"],
         pooled=pooled,
+        adapts=given["reference"] == "auto" and not multi_label and given["borrow"] is None,
         weight=numbers["weight"],
         **fields,
     )
@@ -101,6 +115,7 @@ def write_blend(blend: Blend) -> dict[str, Any]:
         return {
             "decision": rule.name,
             **rule.params,
+            **({"borrow": None} if rule.adapts and rule.params.get("borrow") == 0 else {}),
             "calibration": rule.calibration and list(rule.calibration),
         }
 

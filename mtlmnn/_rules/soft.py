@@ -56,15 +56,14 @@ class SoftVote(Rule):
 
     def _votes(self, queries: Queries) -> tuple[SoftNeighbors, Array]:
         """Return the voters, and what each counts for."""
-        borrows = self.borrow > 0
-        key = self.name, queries.identity, borrows
-        voters = queries.index.remember(key, lambda: _find_voters(queries, borrows))
+        key = self.name, queries.identity, self.borrow > 0, self.adapts
+        voters = queries.index.remember(key, lambda: _find_voters(queries, self))
         votes = voters.weights * _kernels.decay(voters.excess, False, 1 / self.bandwidth, 1, queries.threads)
         votes[voters.has_task_rows, _N_TASK_VOTERS:] *= self.borrow
         return voters, votes
 
 
-def _find_voters(queries: Queries, borrows: bool) -> SoftNeighbors:
+def _find_voters(queries: Queries, rule: SoftVote) -> SoftNeighbors:
     index, labels = queries.index, queries.index.reference.distinct
     shape = len(queries.X), 3 * _N_TASK_VOTERS
     tables: Any = np.full(shape, np.inf), np.zeros(shape, np.intp), np.zeros(shape, np.int32), np.zeros(shape)
@@ -79,10 +78,10 @@ def _find_voters(queries: Queries, borrows: bool) -> SoftNeighbors:
     # Tasks with the same metric search the pooled rows in one call.
     has_task_rows, by_metric = np.zeros(len(queries.X), bool), dict[object, RowsByTask]()
     for task, asking in queries.groups:
-        if has_rows := index.reference.has_rows(task):
+        if has_rows := not rule.is_answered_as_new(queries, task):
             search(task, asking, pooled=False)
             has_task_rows[asking] = True
-        if not has_rows or (borrows and len(labels.rows_of(task)) < len(labels.rows)):
+        if not has_rows or (rule.borrow and len(labels.rows_of(task)) < len(labels.rows)):
             by_metric.setdefault(index.metric.blocks_of(labels.key_at(task)), []).append((task, asking))
     for groups in by_metric.values():
         search(groups[0][0], np.concatenate([asking for _, asking in groups]), pooled=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from .._metric.index import NeighborIndex, Neighbors, Queries
 from .._utils.arrays import Array, fill_rows
 from .base import Hyperparameter, Rule, StateOf, sum_by_class
+from .borrowing import index_across_tasks
 from .calibration import normalise
 from .soft import SoftVote
 
@@ -57,7 +58,7 @@ class Vote(Rule):
         return {"n_voters": sorted({1, k, 2 * k + 1, 5 * k, self.n_voters}), "pooled": (False, True)}
 
     def values_per_query(self, index: NeighborIndex) -> int:
-        return self.n_voters * (1 if index.labels.weights is None else _MAX_ROWS_PER_VOTER)
+        return self.n_voters * _MAX_ROWS_PER_VOTER
 
     def scores(self, queries: Queries, state_of: StateOf) -> Array:
         parts = []
@@ -74,23 +75,32 @@ class Vote(Rule):
     def _distance_weights(self, distances: Array) -> Array:
         return np.ones(distances.shape)
 
+    def searching(self, queries: Queries, task: int | None) -> tuple[Queries, int | None]:
+        if self.adapts and self.is_answered_as_new(queries, task):
+            return replace(queries, index=index_across_tasks(queries.index, queries.threads)), None
+        return queries, task
+
     def _votes(self, queries: Queries, task: int | None, rows: Array) -> tuple[Neighbors, Array]:
         """Return the nearest rows of these queries, and what each counts for."""
-        index = queries.index
-        if index.labels.weights is None:
-            voters = queries.neighbors(task, rows, self.n_voters, self.pooled)
-            return voters, self._distance_weights(voters.distances)
+        queries, task = self.searching(queries, task)
+        index, owner = queries.index, queries.index.owner(task, self.pooled)
 
-        def unit_and_lightest() -> Array:
-            weights: Any = index.labels.weights_of(owner)
-            return np.array([weight_unit(weights), weights.min()])
+        def unit_and_lightest() -> tuple[float, float]:
+            weights = index.labels.weights_of(owner)
+            weights = np.ones(len(index.labels.rows_of(owner))) if weights is None else weights
+            # If the usual row, with its copies, would fill all places alone, then it counts as one row.
+            merged: Any = index.reference.distinct.weights_of(owner)
+            usual = float(f"{np.median(merged) / merged.sum() * weights.sum():.12g}")
+            return usual if usual >= self.n_voters > 1 else weight_unit(weights), weights.min()
 
-        owner = index.owner(task, self.pooled)
-        unit, lightest = index.cached(("weights", owner), None, unit_and_lightest, uses_all_tasks=True)
+        unit, lightest = index.once(("weights", owner, self.n_voters), unit_and_lightest)
         k = math.ceil(self.n_voters / np.clip(lightest / unit, 1 / _MAX_ROWS_PER_VOTER, 1))
         voters = queries.neighbors(task, rows, k, self.pooled)
+        if voters.weights is None and unit == 1:
+            return voters, self._distance_weights(voters.distances)
         # Nearest first, each row takes as many of the places as it weighs, until they are all taken.
-        taken = np.minimum(np.cumsum(voters.weights / unit, axis=1), self.n_voters)
+        weights = np.ones(voters.rows.shape) if voters.weights is None else voters.weights
+        taken = np.minimum(np.cumsum(weights / unit, axis=1), self.n_voters)
         return voters, self._distance_weights(voters.distances) * np.diff(taken, axis=1, prepend=0)
 
 

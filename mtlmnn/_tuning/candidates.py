@@ -133,7 +133,7 @@ class SearchOptions:
         chosen = {
             "scale": metric.scaling.scale,
             "n_neighbors": metric.n_neighbors,
-            "reference": "pooled" if blend.rules[0].pooled else "own",
+            "reference": "pooled" if blend.rules[0].pooled else "auto",
         }
         return {
             **dict(zip(("gamma0", "gamma"), metric.penalties, strict=True)),

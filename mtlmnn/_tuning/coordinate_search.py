@@ -10,11 +10,11 @@ from itertools import product
 from typing import Any
 
 from .._data.dataset import Dataset
-from .._data.splits import n_rows_of
 from .._knn.index import TIE
 from .._preprocessing.scalers import TRANSFORMS
 from .._rules import RULES
 from .._rules.base import Rule, ScalingParams
+from .._splits.splitter import n_rows_of
 from .candidates import Candidate, MetricParams, SearchOptions
 from .evaluator import Evaluator
 from .folds import Fold
@@ -89,6 +89,7 @@ class CoordinateSearch:
             may_share = math.inf in self._options.penalties("gammas", math.inf)
             fields["borrow"] = float(self._options.may_borrow and may_share)
         fields |= {"push_weight": given["push_weight"], "pooled": given["reference"] == "pooled"}
+        fields["adapts"] = self._options.may_borrow and given["reference"] == "auto"
         return Candidate(metric, rule_type(n_neighbors=self._n_neighbors, **fields))
 
     def _best(self, candidates: Iterable[Candidate]) -> Candidate:

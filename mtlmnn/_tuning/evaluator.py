@@ -10,18 +10,21 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import nnls
 
 from .._rules.base import Rule
-from .._rules.calibration import Calibrator, ClassSupport, apply_temperature
+from .._rules.calibration import Calibrator, apply_temperature, normalise
 from .._utils.arrays import Array
 from .._utils.cache import Cache
 from .._utils.runtime import thread_map
 from .candidates import BlendCandidate, Candidate
 from .folds import CACHE_BYTES, Fold, Scorer
 
-# Ridge penalties on a blend's weights, in pseudo-rows. The strongest under which the blend beats each of its
-# rules is used. Tuned on the cases of `bench.rivals`.
-_BLEND_PENALTIES = (20, 10, 5, 2, 0)
+# The ridge penalty on a rule's weight in a blend is so many pseudo-rows of its own Brier score, plus the
+# second number. Few rows cannot tell the rules apart, and then give them even weights, even if they make no
+# mistakes. Tuned on small samples and on the cases of `bench.rivals`.
+_BLEND_ROWS, _BASE_BRIER = 20, 0.15
 # Each further rule slows every answer, so a blend has at most so many, and none lighter than this.
 _MAX_RULES, _MIN_WEIGHT = 6, 0.03
+# The prior of calibration: so many further validation rows, whose labels are drawn from the base rates.
+_GUESSED_ROWS = 2
 
 
 def _rounded(values: Iterable[float]) -> Array:
@@ -34,10 +37,11 @@ class OutOfFoldScores:
 
     A row's columns are the classes that any rule could answer for it, and its true class. Where each task has
     few of the classes, that saves most of the work. `borrows` and `pooled` say how far any rule may go, as
-    `ClassSupport` takes them. Tables are in Fortran order, since most sums run across their few columns.
+    `ClassSupport` takes them. `n_independent` is the number of subjects among the rows. Tables are in Fortran
+    order, since most sums run across their few columns.
     """
 
-    def __init__(self, folds: Sequence[Fold], borrows: bool, pooled: bool) -> None:
+    def __init__(self, folds: Sequence[Fold], borrows: bool, pooled: bool, n_independent: int) -> None:
         self._folds, self._supports = folds, dict[tuple[bool, bool], Array]()
         sets = [held for fold in folds for held in fold.sets]
         supports = self._class_supports(borrows, pooled)
@@ -72,17 +76,20 @@ class OutOfFoldScores:
         self._weights, self._fold_of, self._is_unseen = map(
             np.concatenate, (weights, fold_numbers, is_unseen)
         )
-        self._n_distinct = sum(len(fold.held.distinct.rows) for fold in folds)
+        self._n_independent = n_independent
+        # Whatever is fitted aims at these targets. Few rows without a mistake then give no certainty.
+        guesses = normalise(self._priors * self.to_table(supports))
+        self._targets = normalise(n_independent * self._truth + _GUESSED_ROWS * guesses)
 
     def _class_supports(self, borrows: bool, pooled: bool) -> list[Array]:
         return [
-            ClassSupport(fold.reference.labels).of_queries(held.groups, borrows, pooled)
+            fold.reference.support.of_queries(held.groups, borrows, pooled)
             for fold in self._folds
             for held in fold.sets
         ]
 
     def _support(self, rule: Rule) -> Array:
-        kind = rule.borrowing > 0, rule.pooled
+        kind = rule.may_borrow, rule.pooled
         if kind not in self._supports:
             self._supports[kind] = self.to_table(self._class_supports(*kind))
         return self._supports[kind]
@@ -100,32 +107,28 @@ class OutOfFoldScores:
 
     def fit_calibrator(self, scores: Array, rule: Rule) -> Array:
         """Return the three slopes of the best `Calibrator` for a table of the rule's scores."""
-        weights = self._weights * self._n_distinct / len(self._folds)
-        return _rounded(Calibrator.fit(scores, self._priors, self._support(rule), self._truth, weights))
+        weights = self._weights * self._n_independent / len(self._folds)
+        return _rounded(Calibrator.fit(scores, self._priors, self._support(rule), self._targets, weights))
 
     def calibrate(self, scores: Array, rule: Rule) -> Array:
         """Return a table of probabilities from one of scores, under the rule's calibrator."""
         assert rule.calibration is not None
         return rule.calibration.predict_proba(scores, self._priors, self._support(rule))
 
-    def _losses(self, proba: Array) -> Array:
-        return self._weights * np.square(proba - self._truth).sum(axis=1)
+    def _losses(self, proba: Array, truth: Array) -> Array:
+        return self._weights * np.square(proba - truth).sum(axis=1)
 
     def brier_scores(self, proba: Array) -> Array:
         """Return each fold's Brier score for a table of probabilities, of shape (n_folds,)."""
-        return np.bincount(self._fold_of, self._losses(proba))
+        return np.bincount(self._fold_of, self._losses(proba, self._truth))
 
     def fit_blend(self, probas: Sequence[Array]) -> Array:
         """Return weights of low Brier score for these tables. Few are above 0, and they add up to 1."""
         root_weights = np.sqrt(self._weights)[:, None]
-        errors = np.array([((proba - self._truth) * root_weights).ravel("F") for proba in probas])
-        products = errors @ errors.T
-        alone = products.diagonal()
-        for penalty in _BLEND_PENALTIES:
-            weights = _sparse_weights(products + np.diag(penalty / self._n_distinct * alone))
-            if weights @ products @ weights < alone.min():
-                break
-        return _rounded(weights)
+        errors = np.array([((proba - self._targets) * root_weights).ravel("F") for proba in probas])
+        products = errors @ errors.T / len(self._folds)
+        penalties = _BLEND_ROWS / self._n_independent * (products.diagonal() + _BASE_BRIER)
+        return _rounded(_sparse_weights(products + np.diag(penalties)))
 
     def fit_temperature(self, proba: Array) -> Array:
         """Return the temperatures of least Brier score for tasks with rows and for those without.
@@ -134,7 +137,7 @@ class OutOfFoldScores:
         """
         # From 0.71 to 1.41. Of equally good ones, the nearest to 1 wins.
         grid = sorted(np.round(2 ** (np.arange(-6, 7) / 12), 2), key=lambda value: abs(value - 1))
-        losses = np.array([self._losses(apply_temperature(proba, value)) for value in grid])
+        losses = np.array([self._losses(apply_temperature(proba, value), self._targets) for value in grid])
         kinds = [rows if rows.any() else ~rows for rows in (~self._is_unseen, self._is_unseen)]
         return np.array([grid[(losses @ rows).round(12).argmin()] for rows in kinds])
 

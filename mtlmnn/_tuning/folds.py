@@ -9,7 +9,6 @@ import numpy as np
 
 from .._data.dataset import Dataset
 from .._data.labels import Labels, RowsByTask, group_rows
-from .._data.splits import Split, n_rows_of
 from .._fit.config import FitConfig
 from .._fit.fit import fit_metric
 from .._metric.index import NeighborIndex, Queries
@@ -21,7 +20,8 @@ from .._rules.blend import Blend, FittedRules
 from .._rules.calibration import class_priors
 from .._rules.column_weights import fit_scaling
 from .._rules.kernel_ridge import MAX_EXACT_ROWS
-from .._utils.arrays import Array
+from .._splits.splitter import Split, n_rows_of
+from .._utils.arrays import Array, fill_rows
 from .._utils.cache import Cache
 from .candidates import Candidate, MetricParams
 
@@ -40,6 +40,13 @@ class ValidationSet:
     truth: Array  # of shape (n_rows,), the codes of their classes
     groups: RowsByTask  # positions in X, by task
     weights: Array | None
+
+    def subset(self, kept: Array) -> "ValidationSet":
+        """Return the rows that a mask marks."""
+        tasks = fill_rows(len(kept), [(rows, np.full(len(rows), task)) for task, rows in self.groups])
+        weights = None if self.weights is None else self.weights[kept]
+        parts = self.rows[kept], self.X[kept], self.truth[kept], group_rows(tasks[kept]), weights
+        return ValidationSet(self.train, self.column, *parts)
 
 
 # Gives class probabilities for any rows, which come with their positions by task.
@@ -73,18 +80,27 @@ class Fold:
     ----------
     sets : list of ValidationSet
         One for each column of y that has labels on both sides.
-    reference, held : ReferenceSet
-        The training rows and the validation rows.
+    reference : ReferenceSet
+        The training rows.
     """
 
-    def __init__(self, data: Dataset, split: Split, config: FitConfig, task_groups: Any = None) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        split: Split,
+        config: FitConfig,
+        task_groups: Any = None,
+        subjects: Array | None = None,
+    ) -> None:
         self._config, self._task_groups = config, task_groups
         self.sets = _validation_sets(data.X, split)
-        self.held = ReferenceSet(StoredRows((data.X,)), split.validation, config.cleans)
         X, train, used = data.X, split.train, np.union1d(split.train.rows, split.validation.rows)
         if len(used) < len(X):  # a fit passes over all the rows that it is given
             X, train = X[used], replace(train, n_rows=len(used), rows=used.searchsorted(train.rows))
         self._train, self.reference = Dataset(X, train), ReferenceSet(StoredRows((X,)), train, config.cleans)
+        self.reference.subjects = (
+            None if subjects is None else subjects[used if len(X) < len(data.X) else ...]
+        )
         # Those of all rows. The training rows' own would tell which classes the validation rows have more of.
         self.priors = class_priors(data.labels)
         self._is_small = n_rows_of(train) + n_rows_of(split.validation) <= MAX_EXACT_ROWS
@@ -124,7 +140,10 @@ class Fold:
             index = NeighborIndex(
                 self.metric(params), self.reference, Cache(CACHE_BYTES), None, self._is_small
             )
-            queries = [index.queries(held.X, held.groups, self._config.threads) for held in self.sets]
+            queries = [
+                index.queries(self.reference.clipped(held.X), held.groups, self._config.threads)
+                for held in self.sets
+            ]
             self._latest = params, FittedRules(index, {}, {}), queries
         return self._latest[1:]
 

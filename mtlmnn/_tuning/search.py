@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from .._data.copies import merge_copies
 from .._data.dataset import Dataset
 from .._data.sparse_rows import SparseRows
-from .._data.splits import Split, is_within, n_rows_of, subsample
 from .._data.values import object_array
 from .._fit.checkpoint import Checkpoint, fingerprint
 from .._fit.config import FitConfig
@@ -22,6 +22,9 @@ from .._model.fitted import Tuning
 from .._rules import RULES
 from .._rules.base import ScalingParams
 from .._rules.kernel_ridge import MAX_EXACT_ROWS
+from .._rules.rare_classes import rare_class_rows
+from .._splits.sampling import is_within, subsample
+from .._splits.splitter import Split, n_rows_of
 from .._utils.arrays import Array
 from .candidates import Candidate, MetricParams, SearchOptions
 from .coordinate_search import Budget, CoordinateSearch
@@ -40,6 +43,7 @@ class Search:
     """The search of the CV class. It sets the units, targets and penalties of `config` itself."""
 
     data: Dataset
+    subjects: Array  # as from `find_subjects`
     options: SearchOptions
     config: FitConfig
     scorer: Scorer | None
@@ -49,8 +53,6 @@ class Search:
     def run(self, splits: Sequence[Split], task_splits: Sequence[Split]) -> Tuning:
         """Return the results on these splits of the rows, and on any that hold out whole tasks."""
         grid = self._checked_grid()
-        if not splits:
-            raise ValueError("The splits of cv must not be empty.")
         final = [subsample(split, _FINAL_ROWS, _FINAL_VALIDATION_ROWS) for split in (*splits, *task_splits)]
         sizes = accumulate(n_rows_of(split.validation) for split in splits)
         count = min(bisect_left(list(sizes), _SEARCH_VALIDATION_ROWS) + 1, len(splits))
@@ -70,8 +72,10 @@ class Search:
                 evaluator = self._evaluator(folds, final)
         results = self._results(evaluator, pool)
         self.bar.reach(0.85)
-        params = [self.options.to_params(result.choice) for result in results]
-        return _report(params, np.transpose([result.scores for result in results]))
+        distinct, _ = merge_copies(self.data.labels.without_zero_weights, self.subjects.astype(np.uint64))
+        rare = {"rare_class_rows": rare_class_rows(distinct)}
+        params = [self.options.to_params(result.choice) | rare for result in results]
+        return _report(params, np.transpose([result.scores for result in results]), self._best(results))
 
     def _checked_grid(self) -> list[FitConfig]:
         """Return a configuration for each pair of given penalties, and refuse any that cannot be fitted."""
@@ -89,7 +93,10 @@ class Search:
     def _folds(self, splits: Sequence[Split], are_small: bool = True) -> list[Fold]:
         """Small folds get one thread each, in this process. On a cluster their time would go on messages."""
         config = replace(self.config, threads=1, cluster=None) if are_small else self.config
-        return [Fold(self.data, split, config, self.options.given["task_groups"]) for split in splits]
+        return [
+            Fold(self.data, split, config, self.options.given["task_groups"], self.subjects)
+            for split in splits
+        ]
 
     def _evaluator(self, folds: Sequence[Fold], splits: Sequence[Split], are_small: bool = True) -> Evaluator:
         options, checkpoint = self.options, self.checkpoint
@@ -100,7 +107,10 @@ class Search:
 
         given = RULES.get(options.given["decision"])
         may_pool = options.given["reference"] == "pooled" or bool(given and given.proxy)
-        table = OutOfFoldScores(folds, options.may_borrow, options.may_borrow and may_pool)
+        n_subjects = len(
+            np.unique(self.subjects[np.concatenate([split.validation.rows for split in splits])])
+        )
+        table = OutOfFoldScores(folds, options.may_borrow, options.may_borrow and may_pool, n_subjects)
         threads = self.config.threads if are_small else 1
         return Evaluator(folds, table, self.scorer, through_checkpoint, self.bar.count_trial, threads)
 
@@ -119,7 +129,8 @@ class Search:
         Votes and LMNN gain most from more rows, so they go on even if the best blend has no use for them.
         """
         finalists = self._finalists(evaluator, True, 0.3)
-        best = max(self._results(evaluator, finalists), key=lambda result: result.score).choice
+        results = self._results(evaluator, finalists)
+        best = results[self._best(results)].choice
         ranked = [
             candidate
             for candidate in sorted(finalists, key=lambda candidate: -evaluator.result(candidate).score)
@@ -138,15 +149,24 @@ class Search:
         return pool
 
     def _results(self, evaluator: Evaluator, pool: list[Candidate]) -> list[Result]:
-        """Return all that may be chosen. The blend comes first, and so wins a tie."""
+        """Return all that may be chosen. Any blend comes first."""
         for candidate in sorted(pool, key=lambda c: repr(c.metric)):  # a fold keeps one metric's distances
             evaluator.result(candidate)
         blends = [evaluator.blend(pool)] if "decision" in self.options.free else []
         return blends + [result for key, result in evaluator.results.items() if self.options.allows(key)]
 
+    def _best(self, results: list[Result]) -> int:
+        """Return the place of the result to choose.
 
-def _report(params: list[dict[str, Any]], scores: Array) -> Tuning:
-    """Return `cv_results_` for scores of shape (n_splits, n_candidates). The first wins a tie."""
+        A blend's weights already favour a rule as far as the rows justify. One that scores higher alone has
+        been lucky, unless it does so by the user's own scorer.
+        """
+        trusts_blend = "decision" in self.options.free and self.scorer is None
+        return 0 if trusts_blend else int(np.argmax([result.score for result in results]))
+
+
+def _report(params: list[dict[str, Any]], scores: Array, best: int) -> Tuning:
+    """Return `cv_results_` for scores of shape (n_splits, n_candidates)."""
     means, results = scores.mean(axis=0), dict[str, Any](params=params)
     for name in dict.fromkeys(name for point in params for name in point):
         values = [point.get(name) for point in params]
@@ -157,4 +177,4 @@ def _report(params: list[dict[str, Any]], scores: Array) -> Tuning:
         "std_test_score": scores.std(axis=0),
         "rank_test_score": rankdata(-means, method="min").astype(np.int32),
     }
-    return Tuning(results, int(means.argmax()), params[means.argmax()])
+    return Tuning(results, best, params[best])

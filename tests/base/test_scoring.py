@@ -88,7 +88,10 @@ def test_x_keeps_its_library_its_names_and_its_task_column(table, given_rows):
         parts = [own["site"] == site for site in "uv"]
         return sum(np.sum(model.predict(own[part]) == y[part]) for part in parts) / len(y)
 
-    held = {"X_val": table({name: own[:99:-1] for name, own in columns.items()}), "y_val": Y[:99:-1]}
+    held = {
+        "X_val": table({name: own[:99:-1] for name, own in (columns | {"a": X[:, 0] + 0.1}).items()}),
+        "y_val": Y[:99:-1],
+    }
     found, expected = (
         MultiTaskLMNNClassifierCV(task_column="site", scoring=scoring, cv=None if given_rows else 2, **GRID)
         .fit(frame, Y, **held if given_rows else {})

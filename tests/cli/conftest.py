@@ -59,6 +59,6 @@ def model(run, frame, saved_models):
     """Write model.npz, fitted to train.csv."""
     path = Path("model.npz")
     if path not in saved_models:
-        assert run("fit train.csv --label kind --task site -o model.npz")[::2] == (0, "")
+        assert run("fit train.csv --label kind --task site --no-tune -o model.npz")[::2] == (0, "")
         saved_models[path] = path.read_bytes()
     path.write_bytes(saved_models[path])

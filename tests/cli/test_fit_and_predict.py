@@ -8,7 +8,7 @@ import pytest
 
 import mtlmnn
 
-FIT = "fit train.csv --label kind --task site -o model.npz"
+FIT = "fit train.csv --no-tune --label kind --task site -o model.npz"
 
 
 def test_labels_come_back_as_typed_in_the_order_of_the_rows(run, frame, model, monkeypatch):
@@ -189,3 +189,25 @@ def test_a_new_task_that_is_spelt_like_an_old_one_is_refused(run, frame):
     result = run(line := "predict model.npz train.csv --task-name North --unseen-task shared")
     assert result.status == 1 and "the model has 'north'" in result.err
     assert len(run(f"{line} --as-typed").table) == 150
+
+
+@pytest.mark.parametrize(
+    ("flags", "tunes"),
+    [
+        ("", True),
+        ("--gamma0 5", True),
+        ("--no-tune", False),
+        ("--decision soft", False),
+        ("--n-voters 5", False),
+    ],
+)
+def test_fit_tunes_unless_flags_fix_the_rule(run, frame, flags, tunes):
+    printed = run(f"fit train.csv --label kind --task site -o model.npz {flags}").out
+    assert ("Chose" in printed, hasattr(mtlmnn.load("model.npz"), "best_params_")) == (tunes, tunes)
+
+
+def test_rows_too_few_to_tune_on_get_the_plain_fit(run, frame):
+    frame[:5].to_csv("five.csv", index=False)
+    status, _, message = run("fit five.csv --label kind --ignore site -o model.npz")
+    assert status == 0 and "not tuned" in message
+    assert run("fit five.csv --label kind --ignore site --tune -o other.npz").status

@@ -5,7 +5,7 @@ import sys
 from mtlmnn import load
 from mtlmnn._utils.archive import read_archive
 
-FIT = "fit train.csv --label kind --task site --tol 1e-6 --retarget 1 -o model.npz"
+FIT = "fit train.csv --no-tune --label kind --task site --tol 1e-6 --retarget 1 -o model.npz"
 
 
 def test_the_checkpoint_stays_until_the_model_is_saved(run, frame, monkeypatch):

@@ -11,7 +11,7 @@ import mtlmnn
 from child import output_of
 from mtlmnn._cli.parser import build_parser, to_flag
 
-FIT = "fit train.csv --label kind --task site -o other.npz"
+FIT = "fit train.csv --no-tune --label kind --task site -o other.npz"
 
 
 @pytest.mark.parametrize(

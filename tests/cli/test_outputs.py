@@ -9,7 +9,7 @@ import pytest
 
 import mtlmnn
 
-FIT = "fit train.csv --label kind --task site -o"
+FIT = "fit train.csv --no-tune --label kind --task site -o"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions and descriptors")
 
 

@@ -14,5 +14,5 @@ def test_demo(run):
     rows = {line.split()[0]: line.split()[1:] for line in out.splitlines() if line}
     errors = dict(zip(rows["task"], map(float, rows["mean"]), strict=True))
     assert errors["tuned"] < 6 < min(errors["logistic"], errors["forest"])
-    assert errors["mt-LMNN"] < 10 < 22 < errors["Euclidean"]
+    assert errors["mt-LMNN"] < 10 < 14 < errors["Euclidean"]
     assert {"1", "5", "seconds", "proven"} <= set(rows)

@@ -7,7 +7,7 @@ import pytest
 import mtlmnn
 import samples
 
-FIT = "fit rows.csv --label kind -o model.npz"
+FIT = "fit rows.csv --no-tune --label kind -o model.npz"
 
 
 @pytest.fixture

@@ -94,7 +94,20 @@ def test_the_command_line(client, tmp_path, monkeypatch):
     X, y, task = rows()
     pd.DataFrame(X).add_prefix("x").assign(kind=y, site=task).to_csv(tmp_path / "rows.csv", index=False)
     monkeypatch.chdir(tmp_path)
-    line = ["fit", "rows.csv", "--label", "kind", "--task", "site", "--tol", "0.01", "--retarget", "0", "-o"]
+    line = [
+        "fit",
+        "rows.csv",
+        "--label",
+        "kind",
+        "--task",
+        "site",
+        "--no-tune",
+        "--tol",
+        "0.01",
+        "--retarget",
+        "0",
+        "-o",
+    ]
     assert main([*line, "local.npz"]) == 0
     monkeypatch.setattr("mtlmnn._fit.problem.LocalShards", None)
     assert main([*line, "remote.npz", "--scheduler", client.scheduler.address]) == 0

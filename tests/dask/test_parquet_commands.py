@@ -9,7 +9,7 @@ from mtlmnn import load
 from mtlmnn._cli import main
 from mtlmnn._cli.tables import parquet, read
 
-FIT = "fit rows --label kind --task site --ignore key --sample-weight weight -o model.npz"
+FIT = "fit rows --no-tune --label kind --task site --ignore key --sample-weight weight -o model.npz"
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ def test_copies_of_every_row_change_nothing_that_is_learned():
     assert (often.objective_, often.n_anchors_, often.sampled_) == (once.objective_, 120, False)
     assert_array_equal(often.target_neighbors_, np.tile(once.target_neighbors_, (5, 1)))
     assert_array_equal(often.kneighbors(X[:1], task=task[0], return_distance=False), [[0, 120, 240]])
-    assert set(often.set_params(decision="vote").predict_proba(QUERIES, task=0).ravel()) == {0, 1}
+    assert_same_answers(often.set_params(decision="vote"), once.set_params(decision="vote"))
 
 
 def test_the_stated_problem_and_given_targets_keep_copies_as_targets():
@@ -233,8 +233,8 @@ def test_no_row_is_validated_against_its_own_copy(model):
     X, y = samples.tasks()[0].repeat(4, axis=0), np.random.default_rng(0).integers(2, size=120).repeat(4)
     model.fit(X, y)
     assert (model.best_score_ if hasattr(model, "cv") else model.history_[0]["validation_score"]) < 0.75
-    model.fit(X[[0, 4] * 10], [0, 1] * 10)  # with nothing else, copies have to serve
-    assert model.predict(X[[0, 4]]).tolist() == [0, 1]
+    with pytest.raises(ValueError, match="no rows to validate on"):
+        model.fit(X[[0, 4] * 10], [0, 1] * 10)
 
 
 def test_validation_rows_that_are_given_weigh_the_mean():

@@ -108,7 +108,7 @@ def test_what_is_no_sum_of_shares_is_marked(monkeypatch):
 )
 def test_contributions_split_the_gap_between_two_classes(d, changed):
     rows, y, task = samples.tasks(n=66, d=d, separation=2 / np.sqrt(d))
-    model = MultiTaskLMNNClassifier(**changed).fit(rows[6:], y[6:], task=task[6:])
+    model = MultiTaskLMNNClassifier(reference="own", **changed).fit(rows[6:], y[6:], task=task[6:])
     answers, _, columns = model.explain(rows[:6], task=task[:6], n_columns=d)
     bent = model.transform_columns(rows)
     for query, answer in answers.iterrows():
@@ -138,7 +138,9 @@ def test_the_telling_column_comes_first_by_its_name(kind):
 
 def test_after_a_unanimous_vote_the_nearest_other_class_is_the_runner_up():
     rows, y = np.repeat([0.0, 10, 30], 4)[:, None] + np.arange(12)[:, None] / 100, np.repeat([5, 6, 7], 4)
-    model = MultiTaskLMNNClassifier().fit(np.r_[rows, rows[:4]], np.r_[y, y[:4]], task=[0] * 12 + [1] * 4)
+    model = MultiTaskLMNNClassifier(reference="own").fit(
+        np.r_[rows, rows[:4]], np.r_[y, y[:4]], task=[0] * 12 + [1] * 4
+    )
     answers, _, columns = model.explain([[1], [9], [12], [25], [3]], task=[0, 0, 0, 0, 1])
     assert answers["prediction"].tolist() == [5, 6, 6, 7, 5]
     assert answers["runner_up"].tolist() == [6, 5, 5, 6, None]

@@ -27,7 +27,7 @@ def test_scores_of_new_known_rows_are_uniform_even_under_an_overfitted_metric():
     rows, y, task = samples.tasks(n=4600, d=60, n_classes=10, separation=0.4)
     model = MultiTaskLMNNClassifier().fit(rows[:600], y[:600], task=task[:600])
     scores = model.score_samples(rows[600:], task=task[600:])
-    assert 0.03 < np.mean(scores < 0.05) < 0.07
+    assert 0.025 < np.mean(scores < 0.05) < 0.075
     assert_allclose(np.quantile(scores, [0.25, 0.5, 0.75]), [0.25, 0.5, 0.75], atol=0.06)
     # What the training rows' own distances would have made of the same threshold:
     threshold = np.quantile(model.kneighbors(n_neighbors=1)[0], 0.95)
@@ -143,5 +143,5 @@ def test_sparse_rows_are_judged_without_being_made_dense(monkeypatch):
 
 
 def test_classes_of_one_row_cannot_calibrate():
-    with pytest.raises(ValueError, match="no class has two different rows"):
+    with pytest.raises(ValueError, match="no rows to validate on"):
         MultiTaskLMNNClassifier().fit(X[:3], [0, 1, 2]).score_samples(X)

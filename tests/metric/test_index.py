@@ -34,7 +34,7 @@ def built(monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "count"),
     [
-        ({}, 6 + 1),
+        ({"reference": "own"}, 6 + 1),
         ({"reference": "pooled"}, 6 + 1),
         ({"reference": "pooled", "gamma": np.inf}, 1),
         ({"reference": "pooled", "gamma": dict.fromkeys(range(6), np.inf) | {0: 1.0}}, 2),
@@ -101,7 +101,8 @@ def test_threads_share_a_cache_that_is_too_small(short_of_memory):
 
 @pytest.mark.parametrize("decision", ["vote", "energy"])
 def test_a_new_task_keeps_the_own_indexes_and_renews_the_pooled(built, decision):
-    model = MultiTaskLMNNClassifier(decision=decision, unseen_task="shared").fit(X, Y, task=TASK)
+    model = MultiTaskLMNNClassifier(decision=decision, unseen_task="shared", reference="own")
+    model.fit(X, Y, task=TASK)
     before = model.predict(X, task=TASK)
     model.predict(X, task=99)
     model.add_task(X[:30] + 50, Y[:30] - 5, task=-1)  # which renumbers the tasks and the classes
@@ -139,7 +140,7 @@ def test_predicting_leaves_the_estimator_and_its_pickle_as_they_were():
 def test_a_blend_maps_a_tasks_rows_once_for_each_metric(built):
     blend = [{"decision": name} for name in ("vote", "soft", "energy", "gaussian", "linear")]
     model = MultiTaskLMNNClassifier(decision="blend", blend=[*blend, {"decision": "soft", "scale": "rank"}])
-    model.fit(X, Y, task=TASK).predict(X, task=TASK)
+    model.set_params(reference="own").fit(X, Y, task=TASK).predict(X, task=TASK)
     assert len(built) == 2 * 6
 
 

@@ -11,6 +11,7 @@ from sklearn.datasets import load_breast_cancer, load_digits
 import awkward
 import plain
 import samples
+import twins
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 
 may_warn = pytest.mark.filterwarnings("ignore:Some cells look like a code")
@@ -53,13 +54,13 @@ def test_every_scale_withstands_far_cells(scale):
     assert scores[1] >= scores[0] - 0.02
 
 
-def test_only_the_fit_clips():
+def test_maps_and_searches_take_far_cells_as_they_are():
     X, y, task = samples.tasks()
     X[0, 1] = 12345
     given = X.copy()
     model = MultiTaskLMNNClassifier().fit(X, y, task=task)
     assert_array_equal(X, given)
-    assert_allclose(model.transform(X, task=0), X @ model.get_components(0).T)
+    assert_allclose(twins.linear_part(model, X, 0), X @ model.get_components(0).T)
     distances, rows = model.kneighbors(X[:1], 2, task=task[0])
     assert (rows[0, 0], distances[0, 0]) == (0, 0)
     assert distances[0, 1] > 100
@@ -146,7 +147,8 @@ def test_an_extreme_value_leaves_every_search_exact(generator, shape, rows, valu
     X, y = generator.normal(size=shape) + offset, np.arange(shape[0]) % 2
     X[rows, 1] = value
     model = MultiTaskLMNNClassifier().fit(X, y)
-    expected = np.linalg.norm((X[:, None] - X) @ model.get_components().T, axis=2)
+    columns = model.transform_columns(X)
+    expected = np.linalg.norm((columns[:, None] - columns) @ model.get_components().T, axis=2)
     for queries, skipped in ((X, 0), (None, 1)):
         distances, found = model.kneighbors(queries, 4)
         assert_allclose(distances, np.sort(expected)[:, skipped : skipped + 4], rtol=1e-8)

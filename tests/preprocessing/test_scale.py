@@ -88,7 +88,7 @@ def test_asinh_undoes_a_long_tail_on_either_side(sign):
     X, y = skewed(sign)
     linear, bent, ideal = (
         MultiTaskLMNNClassifier(scale=scale).fit(rows[:450], y[:450]).score(rows[450:], y[450:])
-        for scale, rows in (("auto", X), ("asinh", X), ("auto", np.log(sign * X)))
+        for scale, rows in (("standard", X), ("asinh", X), ("auto", np.log(sign * X)))
     )
     assert bent > max(linear + 0.02, ideal - 0.04)
 
@@ -101,7 +101,8 @@ def test_the_matrices_of_asinh_apply_to_the_transformed_columns(tmp_path):
     columns = model.transform_columns(table)
     assert model.scale_ == "asinh"
     assert_array_equal(np.argsort(columns, axis=0), np.argsort(X, axis=0))
-    assert_allclose(model.transform(table.assign(site=1)), columns @ model.get_components(1).T, atol=1e-12)
+    shifts = model.transform(table.assign(site=1)) - columns @ model.get_components(1).T
+    assert_allclose(np.ptp(shifts, axis=0), 0, atol=1e-12)
 
 
 @pytest.mark.parametrize("scale", ["auto", "standard", None])

@@ -19,6 +19,8 @@ ANSWERS, OPTIMA = (json.loads((FOLDER / f"{name}.json").read_text()) for name in
 # A pipeline is scikit-learn's class, which warns of another version's pickle.
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 each_form = pytest.mark.parametrize("form", ["npz", "pickle"])
+# The release ruled out the classes that this task's twelve rows lack. They are now only unlikely.
+CORRECTED = {("blend_added_task", "predict_proba east"), ("blend_added_task", "explain east")}
 
 
 def opened(name, form):
@@ -30,6 +32,8 @@ def assert_released_answers(name, model):
     found = cases.answers(name, model)
     tolerance = 1e-4 if name == "thin" else 1e-6  # its rows are float32
     for question, wanted in ANSWERS[name].items():
+        if (name, question) in CORRECTED:
+            continue
         close = [
             pytest.approx(x, rel=tolerance, abs=tolerance / 10) if type(x) is float else x for x in wanted
         ]
@@ -52,6 +56,12 @@ def test_a_released_model_goes_on_learning(name):
     model.add_task(X[:18], Y[:18], task="west")
     np.testing.assert_array_equal(model.transform(X, task="north"), before)
     assert len(model.partial_fit(X + 0.1, Y, task=SITE).target_neighbors_) == 36 + 18 + 36
+
+
+def test_a_released_model_no_longer_rules_out_what_a_small_task_has_missed():
+    rows, model = X[3:36:4] * 1.05, opened("blend_added_task", "npz")
+    released = ANSWERS["blend_added_task"]["predict_proba east"]
+    np.testing.assert_allclose(model.predict_proba(rows, task="east").ravel(), released, atol=0.1)
 
 
 def test_an_unfitted_pipeline():

@@ -12,6 +12,11 @@ SURFACES = {
     for path in sorted(Path(__file__).parent.glob("*/surface.json"))
 }
 CALLS = [(release, name) for release, old in SURFACES.items() for name in old if name.startswith("mtlmnn.")]
+# Defaults that are now chosen from the data. CHANGELOG.md says how to get the earlier ones.
+NOW_CHOSEN = {
+    "mtlmnn.MultiTaskLMNNClassifierCV": ("n_neighbors", "gamma0s", "gammas", "reference"),
+    "mtlmnn.MultiTaskLMNNClassifier": ("reference",),
+}
 
 
 @pytest.fixture(scope="module")
@@ -23,9 +28,7 @@ def surface():
 def test_a_released_call_keeps_its_meaning(release, name, surface):
     """Parameters may be added only with a default, and after every positional one."""
     old, new = SURFACES[release][name], surface[name]
-    if name == "mtlmnn.MultiTaskLMNNClassifierCV":  # what it chooses may get better
-        chosen = ("n_neighbors", "gamma0s", "gammas", "reference")
-        old = [[*own[:2], "'auto'"] if own[0] in chosen else own for own in old]
+    old = [[*own[:2], "'auto'"] if own[0] in NOW_CHOSEN.get(name, ()) else own for own in old]
     positional = [own for own in old if own[1] == "POSITIONAL_OR_KEYWORD"]
     assert new[: len(positional)] == positional
     assert [own for own in old if own not in new] == []
@@ -36,7 +39,7 @@ def test_a_released_call_keeps_its_meaning(release, name, surface):
 def test_released_flags_keep_their_meaning(release, surface):
     before = SURFACES[release]
     for name, old in before.items():
-        if name.startswith("mtlmnn ") and old:
+        if name.startswith("mtlmnn ") and old and name != "mtlmnn fit --tune":  # that is now the default
             assert surface[name][:3] == old[:3], name
             assert set(old[3]) <= set(surface[name][3]), name
     added = {name: facts for name, facts in surface.items() if name not in before}

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import rankdata
 
 import samples
-from mtlmnn import MultiTaskLMNNClassifier
+from mtlmnn import MultiTaskLMNN, MultiTaskLMNNClassifier
 
 UNLEARNED = {"gamma0": np.inf, "gamma": np.inf}
 
@@ -31,14 +31,14 @@ def test_columns_of_equal_factors_still_get_the_usual_size(scale, d):
     assert np.square(z[:, None] - z[model.target_neighbors_]).sum(axis=2).mean() == pytest.approx(3)
 
 
-def test_long_tails_get_a_warning_unless_the_units_were_chosen():
+def test_a_metric_learner_warns_of_long_tails_unless_the_units_were_chosen():
     X, y, _ = samples.tasks(n=300)
     X[:, 2:] = np.exp(1.5 * X[:, 2:])
     with pytest.warns(UserWarning, match="2 of the 4 columns have long tails, such as 2.*'rank'"):
-        model = MultiTaskLMNNClassifier().fit(X, y)
-    model.partial_fit(X, y)
+        model = MultiTaskLMNN().fit(X, y)
+    assert_allclose(model.partial_fit(X, y).transform_columns(X), X)
     for settings in ({"scale": "rank"}, {"scale": "standard"}, UNLEARNED):
-        MultiTaskLMNNClassifier(**settings).fit(X, y)
+        MultiTaskLMNN(**settings).fit(X, y)
 
 
 def test_uniform_units_keep_the_columns_proportions():

@@ -42,10 +42,13 @@ ADDITIONS = {
             def fit(cls, sample):
                 return cls(np.arange(sample.shape[1]) / 8)
 
-            def apply(self, X):
+            def bend(self, X):
                 return np.cbrt(X - self.centre).astype(X.dtype)
 
-        TRANSFORMS["root"] = Root
+        class Linear(TRANSFORMS["auto"]):
+            name = "linear"
+
+        TRANSFORMS |= {"root": Root, "linear": Linear}
     """,
 }
 
@@ -71,15 +74,16 @@ def test_a_new_rule_and_a_new_transform_reach_every_entry_point(tmp_path):
             X, y, task = samples.tasks(0, *shape)
             bent = np.cbrt(X - np.arange(X.shape[1]) / 8)
             ours = MultiTaskLMNNClassifier(scale="root", decision="farthest", early_stopping=True)
-            plain = MultiTaskLMNNClassifier(decision="farthest", early_stopping=True)
+            plain = MultiTaskLMNNClassifier(scale="linear", decision="farthest", early_stopping=True)
             for model, rows in ((ours, X), (plain, bent)):
-                model.fit(rows, y, task=task).add_task(rows[:12], y[:12], task=2).partial_fit(rows, y, task=3)
+                model.fit(rows[6:], y[6:], task=task[6:], X_val=rows[:6], y_val=y[:6], task_val=task[:6])
+                model.add_task(rows[:12], y[:12], task=2).partial_fit(rows, y, task=3)
             save(ours, "model.npz")
             third = plain.kneighbors(bent, task=0, return_distance=False)[:, 2]
             for model in (ours, load("model.npz"), pickle.loads(pickle.dumps(ours))):
                 assert_array_equal(model.transform(X, task=2), plain.transform(bent, task=2))
                 assert_array_equal(model.kneighbors(), plain.kneighbors())
-                assert_array_equal(model.predict(X, task=0), y[third])
+                assert_array_equal(model.predict(X, task=0), np.r_[y[6:], y[:6]][third])
 
         results = MultiTaskLMNNClassifierCV(cv=2, scale="standard", diagonal=0).fit(X[:, :4], y).cv_results_
         assert {{1, 3, 4}} >= set(results["param_n_voters"][results["param_decision"] == "farthest"]) > {{3}}

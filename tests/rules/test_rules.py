@@ -58,7 +58,7 @@ def plain_machine(model, X, y, task, weights, queries, asked):
         total = model.borrow * kernel(None, left, task >= 0)
         for own in np.unique(task):
             total += np.outer(tasks == own, task == own) * (
-                (1 - model.borrow) * kernel(own, left, task == own) + 0.1
+                (1 - model.borrow) * kernel(own, left, task == own) + 0.2 / len(model.classes_)
             )
         return total
 

@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 import awkward
 import plain
 import samples
+import twins
 from mtlmnn import LMNN, MultiTaskLMNN
 
 CASES = json.loads(Path(__file__).with_name("reference_optima.json").read_text())
@@ -199,7 +200,7 @@ def test_wide_data_has_the_optimum_of_the_whole_problem():
     # The optimum is I there, and the gap bounds the squared distance to it.
     assert np.sum((wide.shared_metric_ @ outside.T - outside.T) ** 2) <= 1e-4 * wide.objective_
     L = wide.get_components(1)
-    assert_allclose(wide.transform(X, task=1), X @ L.T, atol=1e-9)
+    assert_allclose(twins.linear_part(wide, X, 1), X @ L.T, atol=1e-9)
     assert_allclose(L.T @ L, wide.get_mahalanobis_matrix(1), atol=1e-9)
 
 

@@ -14,6 +14,7 @@ from sklearn.base import clone
 import awkward
 import plain
 import samples
+import twins
 from interrupts import interrupt
 from mtlmnn import MultiTaskLMNN, MultiTaskLMNNClassifier, kneighbors, load, save
 from mtlmnn._fit import plan as form
@@ -93,11 +94,11 @@ def test_has_the_optimum_of_square_factors(thin, settings):
 @pytest.mark.usefixtures("thin")
 def test_answers_agree_with_the_whole_metric_and_survive_saving(tmp_path):
     (X, y, task), queries = wide(), wide(1)[0]
-    model = MultiTaskLMNNClassifier(n_voters=1).fit(X, y, task=task)
+    model = MultiTaskLMNNClassifier(n_voters=1, reference="own").fit(X, y, task=task)
     L, in_task = model.get_components(1), task == 1
     assert L.shape == (40, 40)
     assert_allclose(L.T @ L, model.get_mahalanobis_matrix(1), atol=1e-9)
-    assert_allclose(model.transform(queries, task=1), queries @ L.T, atol=1e-9)
+    assert_allclose(twins.linear_part(model, queries, 1), queries @ L.T, atol=1e-9)
     expected = y[in_task][kneighbors(X[in_task] @ L.T, queries @ L.T, 1)[1][:, 0]]
     save(model, tmp_path / "model")
     for copy in (model, load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):

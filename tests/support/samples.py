@@ -26,3 +26,12 @@ def opposite_tasks(n=120):
     X, y = one_telling_column(0, n, 0, d=3, noise=0.3)
     task = np.arange(n) // 2 % 2
     return X, y ^ task, task
+
+
+def repeated_measures(seed, n_people, repeats, d=8, noise=0.15):
+    """X, y and each row's person, in random order. The first column tells two classes partly apart."""
+    generator, classes = np.random.default_rng(seed), np.arange(n_people) % 2
+    people = generator.standard_normal((n_people, d))
+    people[:, 0] += 2 * classes
+    who = generator.permutation(np.repeat(np.arange(n_people), repeats))
+    return people[who] + noise * generator.standard_normal((len(who), d)), classes[who], who

@@ -101,3 +101,8 @@ def decay(sq_distances, root, rate, height):
     """Return the Gaussian or, with `root`, exponential kernel of the squared distances."""
     exponents = np.sqrt(rate * sq_distances) if root else rate * sq_distances
     return np.where(exponents < 60, height * np.exp(-exponents), 0)
+
+
+def linear_part(model, X, task):
+    """A task's mapped rows, without the constant row that `transform` adds."""
+    return model.transform(X, task=task) - model.transform(0 * X[:1], task=task)

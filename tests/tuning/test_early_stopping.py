@@ -7,26 +7,12 @@ from sklearn.metrics import balanced_accuracy_score
 
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
-from mtlmnn._data.dataset import Dataset
-from mtlmnn._data.reading import read_dataset
-from mtlmnn._data.splits import hold_out
 
 
 @pytest.fixture
 def parts():
     X, y, task = samples.tasks(n=200, d=10, separation=0.5)
     return (X[:120], y[:120], task[:120]), {"X_val": X[120:], "y_val": y[120:], "task_val": task[120:]}
-
-
-def test_folds_split_each_class_of_each_task_evenly():
-    X, y, task = samples.tasks(n=203)
-    y[0] = 9
-    labels = read_dataset(MultiTaskLMNNClassifier(), X, y, task, reset=True).labels
-    masks = np.array(hold_out(Dataset(None, labels), 1 / 5, 5, 0, False))
-    masks = masks[:, np.argsort(labels.rows)]
-    assert masks.sum(axis=0).tolist() == [0] + [1] * 202
-    cell = (3 * task + y)[1:]
-    assert all(np.abs(np.bincount(cell, mask[1:]) - np.bincount(cell) / 5).max() < 1 for mask in masks)
 
 
 @pytest.mark.parametrize("scoring", [None, "balanced_accuracy"])
@@ -72,7 +58,7 @@ def test_unusable_validation_rows_are_refused(parts):
         for name in ("y_val", "task_val"):
             with pytest.raises(ValueError, match=name):
                 model.fit(X, y, task=task, **held | {name: None})
-        with pytest.raises(ValueError, match="no validation rows"):
+        with pytest.raises(ValueError, match="no rows to validate on"):
             model.fit(X[:3], [0, 1, 2])
     with pytest.raises(ValueError, match="not both"):
         MultiTaskLMNNClassifierCV(cv=3).fit(X, y, task=task, **held)

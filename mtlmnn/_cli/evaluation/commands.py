@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
     check_picture(args.plot, args.files)
     table = read_training_table(find_sources(args.files), ReadOptions.from_flags(args))
     settings = read_settings(args, table)
-    classifier = make_classifier(args, settings)
+    classifier = make_classifier(settings, args.tune)
     tuned = classifier if args.tune else make_tuned_classifier(settings)[0]
     if table.weights is not None:  # rows of weight zero neither train nor test
         if not (kept := table.weights > 0).any():
@@ -38,8 +38,9 @@ def run(args: argparse.Namespace) -> None:
         table = replace(table, **{name: rows[kept] for name, rows in by_row.items() if rows is not None})
     kinds = {"tasks": args.hold_out_tasks, "groups": args.group, "last rows": args.in_order}
     kind = next((kind for kind, is_asked in kinds.items() if is_asked), "rows")
-    holdout = draw_holdout(table, kind, args.test_fraction, args.splits, args.random_state)
     prepare = partial(fit_preparation, args, table.categorical)
+    X = preparation.transform(table.X) if (preparation := prepare(table.X)) else table.X
+    holdout = draw_holdout(table, X, kind, args.test_fraction, args.splits, args.random_state)
     report = compare(table, holdout, args.methods or METHODS, classifier, tuned, prepare)
     if args.json:
         print(json.dumps(report, indent=2))
@@ -56,7 +57,7 @@ def demo(args: argparse.Namespace) -> None:
     show(f"Isolet: {n_rows:,} spoken letters in {n_columns} columns. Each group of speakers is a task.")
     columns = TableColumns(names=[], features=[], labels=["letter"])
     table = TrainingTable(columns, [], pd.DataFrame(isolet.data), isolet.target, isolet.task)
-    holdout = draw_holdout(table, "rows", fraction=0.8, n_splits=1, seed=0)
+    holdout = draw_holdout(table, table.X, "rows", fraction=0.8, n_splits=1, seed=0)
     plain, tuned = MultiTaskLMNNClassifier(random_state=0), MultiTaskLMNNClassifierCV(random_state=0)
     _show_report(compare(table, holdout, METHODS.keys() - {"majority"}, plain, tuned))
     print(

@@ -18,7 +18,12 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from ..._base.base import check_parameters
-from ..._data.splits import stratified_holdout
+from ..._data.containers import as_matrix
+from ..._data.reading import read_labels
+from ..._data.values import encode
+from ..._metric.subjects import find_subjects
+from ..._splits.splitter import deal
+from ..._utils.runtime import thread_count
 from ..output import progress
 from ..tables.base import InputError, warn
 from ..tables.training import TrainingTable
@@ -46,31 +51,31 @@ class Holdout(NamedTuple):
     units: np.ndarray
 
 
-def draw_holdout(table: TrainingTable, kind: str, fraction: float, n_splits: int, seed: int) -> Holdout:
-    """Return up to `n_splits` splits, each of which holds out this `fraction` of what `kind` names."""
-    rng, n_rows = np.random.default_rng(seed), len(table.y)
-    task = np.zeros(n_rows, int) if table.task is None else pd.factorize(table.task)[0]
-    if kind == "rows":
-        # Each class of each task gives its share. With several labels, the rows are not stratified.
-        strata = pd.factorize(task * n_rows + pd.factorize(table.y)[0])[0] if table.y.ndim == 1 else task
-        units, tests = np.arange(n_rows), [stratified_holdout(strata, fraction, rng) for _ in range(n_splits)]
-    elif kind == "last rows":
+def draw_holdout(
+    table: TrainingTable, X: Any, kind: str, fraction: float, n_splits: int, seed: int
+) -> Holdout:
+    """Return up to `n_splits` splits, each of which holds out this `fraction` of what `kind` names.
+
+    X holds the table's rows as numbers without gaps, among which copies and near copies are looked for.
+    """
+    task = np.zeros(len(X), int) if table.task is None else pd.factorize(table.task)[0]
+    if kind == "last rows":
         position, size = pd.Series(task).groupby(task).cumcount().to_numpy(), np.bincount(task)[task]
         # Neighbours in a series are alike, so each twentieth of a task is one unit.
         units = 20 * task + 20 * position // size
         tests = [position >= np.maximum(np.round((1 - fraction) * size), 1)]
     else:
-        units = task if kind == "tasks" else pd.factorize(table.groups)[0]
-        if not units.any():
-            flag = "--hold-out-tasks" if kind == "tasks" else "--group"
-            raise InputError(f"{flag} needs a column with two or more {kind}")
-        # Taking turns tests every unit about equally often. A split that would repeat another is dropped.
-        order = rng.permutation(units.max() + 1)
-        n_held = int(np.clip(round(fraction * len(order)), 1, len(order) - 1))
-        turns = order.take(np.arange(n_splits * n_held), mode="wrap").reshape(n_splits, n_held)
-        tests = [np.isin(units, turn) for turn in np.unique(np.sort(turns), axis=0)]
-    if not all(test.any() for test in tests):
-        raise InputError("the classes are too small to spare any rows for testing")
+        labels = read_labels(table.named_y, None if table.task is None else encode(task), len(X), None)
+        groups = None if table.groups is None else pd.factorize(table.groups)[0]
+        units = task if kind == "tasks" else find_subjects(as_matrix(X), labels, groups, thread_count(-1))
+        if kind != "rows":
+            if (count := len(np.unique(units))) < 2:
+                flag = "--hold-out-tasks" if kind == "tasks" else "--group"
+                raise InputError(f"{flag} needs a column with two or more {kind}")
+            fraction = float(np.clip(round(fraction * count), 1, count - 1) / count)
+        tests = deal(labels, units, fraction, n_splits, seed)
+    if not (tests and all(test.any() for test in tests)):
+        raise InputError("there are too few different rows to spare any for testing")
     return Holdout(kind, fraction, tests, units)
 
 

@@ -33,7 +33,7 @@ class SplitRunner:
     test : ndarray of bool, shape (n_rows,)
         The rows to test on.
     classifier : estimator
-        What `mtlmnn fit` would use. The other methods follow its settings where they can.
+        The estimator of the method "mt_lmnn". The other methods follow its settings where they can.
     gaps : dict of lists
         By method. Each fit appends the optimality gap that it proved.
 
@@ -84,8 +84,8 @@ class SplitRunner:
         table, test, train = self.table, self.test, ~self.test
         if not np.isin(self.task[test], self.task[train]).all():
             model.set_params(unseen_task="shared")
-        # A search must keep the groups together in its folds too.
-        if hasattr(model, "cv") and table.groups is not None and np.ptp(table.groups[train]) > 0:
+        # A search, or early stopping, must keep the groups together too.
+        if table.groups is not None and np.ptp(table.groups[train]) > 0:
             self._fit(model, table.X, groups=table.groups[train])
         else:
             self._fit(model, table.X)
@@ -121,13 +121,13 @@ class SplitRunner:
         """Answer each task by the classifier's rule, under the Euclidean, per-task or union metric."""
         classifier, X, y = self.classifier, self.X, label.y
 
-        def fit(model: Any, settings: str, rows: np.ndarray, features: np.ndarray) -> Any:
-            """Fit a single-task model to the masked `rows`, with the user's weights and named `settings`."""
+        def fit(model: Any, settings: str, rows: np.ndarray, features: np.ndarray, **tasks: Any) -> Any:
+            """Fit a model to the masked `rows`, with the user's weights and named `settings`."""
             if isinstance(class_weight := classifier.class_weight, dict):
                 class_weight = {code: class_weight[label.classes[code]] for code in np.unique(y[rows])}
             model.set_params(class_weight=class_weight, **_get_changed_settings(classifier, settings))
             weights = None if self.table.weights is None else self.table.weights[rows]
-            return model.fit(features, y[rows], sample_weight=weights)
+            return model.fit(features, y[rows], sample_weight=weights, **tasks)
 
         def learn_map(rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
             """Return the function that maps X under this method's metric, learned from these `rows`."""
@@ -137,17 +137,24 @@ class SplitRunner:
             self.gaps[method].append(float(fit(model, _SOLVER_SETTINGS, rows, X[rows]).dual_gap_))
             return model.transform
 
+        def answer(
+            transform: Callable[[np.ndarray], np.ndarray], known: np.ndarray, asked: np.ndarray
+        ) -> np.ndarray:
+            voter = _make_euclidean(None).set_params(reference=classifier.reference, unseen_task="shared")
+            fit(voter, _RULE_SETTINGS, known, transform(X[known]), task=self.task[known])
+            return _widen(
+                voter.predict_proba(transform(X[asked]), task=self.task[asked]), voter.classes_, label
+            )
+
+        if method != "per_task" and np.ptp(y[label.train]) > 0:
+            return answer(learn_map(label.train), label.train, label.test)
         proba = predict_majority(label)  # this stays for a task whose training rows have one class
-        shared_map = None if method == "per_task" else learn_map(label.train)
         for task in np.unique(self.task[label.test]):
             test, train = (self.task == task) & label.test, (self.task == task) & label.train
             train = train if train.any() else label.train
             reference = label.train if classifier.reference == "pooled" else train
             if np.ptp(y[reference]) > 0:
-                transform = shared_map or learn_map(train)
-                voter = fit(_make_euclidean(None), _RULE_SETTINGS, reference, transform(X[reference]))
-                task_proba = voter.predict_proba(transform(X[test]))
-                proba[test[label.test]] = _widen(task_proba, voter.classes_, label)
+                proba[test[label.test]] = answer(learn_map(train), reference, test)
         return proba
 
 
