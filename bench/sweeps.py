@@ -99,7 +99,7 @@ def measure(case: Case, folder: Path, seed: int) -> dict[str, float]:
         "score": -brier.mean(),
         "score noise": brier.std() * np.sqrt(1 / case.subjects + 1 / len(test)),
         "mean probability": 100 * proba[:, -1].mean(),
-        "base rate": 100 * np.mean(labels == model.classes_[-1]),
+        "base rate": 100 * truth[:, -1].mean(),
         "log loss": -np.log(proba[truth].clip(1e-15)).mean(),
         "logistic log loss": -np.log(logistic.predict_proba(new)[truth].clip(1e-15)).mean(),
         "turned away": 100 * np.mean(model.score_samples(new, task=new_task)[is_known] < 0.05),
@@ -114,14 +114,14 @@ def table(results: pd.DataFrame) -> str:
 
     rows = []
     for case, runs in results.groupby("case", sort=False):
-        mean, root = runs.drop(columns="case").mean(), np.sqrt(len(runs))
+        mean = runs.drop(columns="case").mean()
         cost, ratio = (
             mean["error"] - mean["error without tasks"],
             mean["log loss"] / mean["logistic log loss"],
         )
-        noise = 2 * mean["score noise"] / root
+        noise = 2 * mean["score noise"]
         rate = mean["base rate"]
-        rate_noise = 2 * np.sqrt(rate * (100 - rate) / case.subjects) / root
+        rate_noise = 2 * np.sqrt(rate * (100 - rate) / case.subjects)
         setting = {"rows a task": case.task_rows, "classes": case.classes, "few rows": case.subjects}
         rows.append(
             [
@@ -158,9 +158,9 @@ def table(results: pd.DataFrame) -> str:
         "Plain error (cost)",
     ]
     note = (
-        "Means over the seeds; ± is two standard errors. Bold misses its aim: a cost of at most 2 points, a "
-        "score and a rate within ±, a log loss of at most 1.3 times, and 2.5 to 7.5% turned away at 0.05. "
-        "The probability and the rate are those of the last class, which is the rare one if any is."
+        "Means over the seeds; ± is two standard errors of one fit's figure. Bold misses its aim: a cost of "
+        "at most 2 points, a score and a rate within ±, a log loss of at most 1.3 times, and 2.5 to 7.5% "
+        "turned away at 0.05. The probability and the rate are of the last class, the rare one if any is."
     )
     return report.table("The CV class on alike tasks", header, rows, note)
 

@@ -108,11 +108,22 @@ def test_tasks_share_their_classes_as_far_as_their_sizes_allow(generator, task_r
 
     def support_of_the_next_rows(y):
         labels = read_dataset(MultiTaskLMNNClassifier(), np.zeros((len(y), 1)), y, task, reset=True).labels
-        return np.array(list(map(ClassSupport(labels).of_task, range(n_tasks))))
+        support = np.array(list(map(ClassSupport(labels).of_task, range(n_tasks))))
+        support[task, labels.codes] = 1
+        return support
 
     assert support_of_the_next_rows(y).mean() > 0.6
     private = support_of_the_next_rows(3 * task + y % 3)
     assert private[private < 1].max(initial=0) < (0.2 if task_rows < 6 else 0.01)
+
+
+def test_repeats_are_no_evidence_that_a_task_lacks_a_class():
+    generator, who = np.random.default_rng(0), np.repeat(np.arange(80), 15)
+    X, y = classes(generator, 80, 10)
+    model = MultiTaskLMNNClassifier(decision="soft", borrow=1, **EUCLIDEAN)
+    model.fit(X[who] + 0.02 * generator.normal(size=(1200, 6)), y[who], task=who % 8)
+    for task in range(8):
+        assert np.mean(model.predict(X, task=task) == y) > 0.95
 
 
 @pytest.mark.parametrize(("borrow", "n_tasks"), [(1, 1), (0, 1), (0.5, 2)])

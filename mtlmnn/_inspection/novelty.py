@@ -17,7 +17,6 @@ from .._metric.index import NeighborIndex
 from .._metric.metric import Metric
 from .._metric.rows import ReferenceSet
 from .._metric.space import Space
-from .._metric.subjects import nearest_apart, subjects_of
 from .._model.fitted import CalibrationFold, FittedModel
 from .._preprocessing.scalers import TRANSFORMS
 from .._rules.borrowing import is_short_of_rows
@@ -48,7 +47,7 @@ def calibrate_novelty(model: FittedModel, max_memory: float, n_jobs: int | None)
     config = _fit_config(model, max_memory, thread_count(n_jobs))
     folds = []
     n_folds = min(3, math.ceil(3 * _ENOUGH_HELD_ROWS / len(labels.rows)))
-    for split in hold_out(labels, subjects_of(reference, config.threads), 1 / 3, n_folds, 0):
+    for split in hold_out(labels, reference.subjects(config.threads), 1 / 3, n_folds, 0):
         sample = subsample(split, _MAX_ROWS, _MAX_ROWS // 2)
         with serial_blas():
             metric = fit_metric(data, config, sample.train)
@@ -93,29 +92,26 @@ def familiarity(model: FittedModel, X: Array, groups: RowsByTask, adapts: bool, 
         model.derived["indexes"] = _indexes(model, distinct, model.cache)
     *learned, euclidean = model.derived["indexes"]
     reference = euclidean.reference
-    groups = [(task if reference.has_rows(task) else None, rows) for task, rows in groups]
-    searching = _searching(model, groups, adapts, threads)
+    searching = [(_owner(model, task, adapts, threads), rows) for task, rows in groups]
     plain, p_values = _nearest_distances(euclidean, X, searching, threads), np.empty((len(learned), len(X)))
+    has_several_tasks = np.count_nonzero(reference.labels.sizes) > 1
     for fold, index in enumerate(learned):
         distances = np.column_stack([_nearest_distances(index, X, searching, threads), plain])
-        for task, rows in groups:
-            is_new_task = task is None and np.count_nonzero(reference.labels.sizes) > 1
+        for (task, rows), (owner, _) in zip(groups, searching, strict=True):
+            is_new_task = has_several_tasks and not reference.has_rows(task)
             if (key := f"null distribution {is_new_task} {adapts}") not in model.derived:
                 model.derived[key] = (
                     _null_across_tasks(model, reference, threads)
                     if is_new_task
                     else _null_within_tasks(model, adapts, threads)
                 )
-            p_values[fold, rows] = model.derived[key].p_values(fold, task, distances[rows])
+            p_values[fold, rows] = model.derived[key].p_values(fold, owner, distances[rows])
     return np.median(p_values, axis=0)
 
 
-def _searching(model: FittedModel, groups: RowsByTask, adapts: bool, threads: int) -> RowsByTask:
-    """Return the groups with None for each task that searches all rows."""
-    return [
-        (None if adapts and is_short_of_rows(model.index, task, threads) else task, rows)
-        for task, rows in groups
-    ]
+def _owner(model: FittedModel, task: int | None, adapts: bool, threads: int) -> int | None:
+    """Return the task whose rows this one is compared with, or None for all tasks' rows."""
+    return model.index.owner(task, pooled=adapts and is_short_of_rows(model.index, task, threads))
 
 
 def _indexes(model: FittedModel, reference: ReferenceSet, cache: Cache) -> list[NeighborIndex]:
@@ -137,18 +133,23 @@ def _nearest_distances(index: NeighborIndex, X: Array, groups: RowsByTask, threa
 def _null_within_tasks(model: FittedModel, adapts: bool, threads: int) -> "NullDistribution":
     """Each held-out row is measured as one of a new subject in its task."""
     (*learned, euclidean), folds = model.derived["indexes"], model.calibration_folds
-    subjects, reference = subjects_of(model.index.reference, threads), euclidean.reference
+    subjects, reference = model.index.reference.subjects(threads), euclidean.reference
+    sizes = reference.labels.sizes
+    # A task's only row has nothing else in it to be measured against.
+    is_pooled = np.array(
+        [size < 2 or _owner(model, t, adapts, threads) is None for t, size in enumerate(sizes)]
+    )
+    owners = [np.where(is_pooled[fold.tasks], -1, fold.tasks) for fold in folds]
     distances = [np.empty((len(fold.rows), 2)) for fold in folds]
-    for fold, fold_index, table in zip(folds, learned, distances, strict=True):
+    for fold, tasks, fold_index, table in zip(folds, owners, learned, distances, strict=True):
         for column, index in enumerate((fold_index, euclidean)):
             X = index.metric.space.transform.apply(reference.rows.take(fold.rows))
-            for task, rows in _searching(model, group_rows(fold.tasks), adapts, threads):
-                # A task's only row has nothing else in it to be measured against.
-                searched = index.of_task(task, len(reference.labels.rows_of(task)) == 1, threads)
-                table[rows, column], _ = nearest_apart(
-                    searched, X[rows], subjects[fold.rows[rows]], subjects, threads
+            for task, rows in group_rows(tasks):
+                searched = index.of_task(task, False, threads)
+                table[rows, column], _ = searched.nearest_apart(
+                    X[rows], subjects[fold.rows[rows]], subjects, threads
                 )
-    return NullDistribution(distances, np.concatenate([fold.tasks for fold in folds]))
+    return NullDistribution(distances, np.concatenate(owners))
 
 
 def _null_across_tasks(model: FittedModel, reference: ReferenceSet, threads: int) -> "NullDistribution":
@@ -177,7 +178,7 @@ class NullDistribution:
     distances : list of arrays of shape (n_rows, 2)
         For each calibration fold, its rows' learned and Euclidean distances.
     tasks : array
-        The task of each of those rows, fold after fold, or -1 for an unseen one.
+        The task of each of those rows, fold after fold, or -1 for one that was compared with all tasks' rows.
     """
 
     def __init__(self, distances: list[Array], tasks: Array) -> None:

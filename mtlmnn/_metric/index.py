@@ -14,17 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .. import _kernels
 from .._data.labels import RowsByTask
 from .._data.values import names_of
-from .._knn.index import TIE, check_neighbour_count, make_spans, plan_index, small_sample
+from .._knn.index import check_neighbour_count, make_spans, small_sample
 from .._knn.sparse import SparsePoints
 from .._preprocessing.column_stats import sample_rows
 from .._preprocessing.scalers import ColumnTransform
-from .._utils.arrays import Array, fill_rows
+from .._utils.arrays import Array, batches, fill_rows
 from .._utils.cache import Cache
 from .._utils.memory import require_memory
-from .maps import LinearMap, SearchMap, require_square, sq_distances
+from .maps import LinearMap, SearchMap, require_square, searcher, sq_distances
 from .metric import Metric
 from .rows import ReferenceSet, StoredRows
 
@@ -90,10 +89,8 @@ class TaskIndex:
         return median_sq_distance(self.z, self._threads)
 
     @cached_property
-    def _tree(self) -> _kernels.Index:
-        # It serves many calls, so it is planned for as many queries as it has rows.
-        index = plan_index(_kernels.Rows(self.z), len(self.rows) ** 2)
-        return _kernels.open_indexes([index], self._threads)[0]
+    def _nearest(self) -> Callable[..., tuple[Array, Array]]:
+        return searcher(self.z, self._threads)
 
     def kneighbors(
         self, X: Array, rows: Array, k: int, threads: int, leave_out: bool = False
@@ -111,10 +108,7 @@ class TaskIndex:
         if leave_out:
             begin, end = np.searchsorted(self.rows, [rows, rows + 1])
             visible = make_spans(0, begin, end, len(self.rows))
-        if isinstance(self.z, SparsePoints):
-            squared, positions = self.z.nearest(z, visible, k, TIE, threads)
-            return np.sqrt(squared), positions
-        ((squared, positions),) = _kernels.nearest([(self._tree, _kernels.Rows(z), visible)], k, TIE, threads)
+        squared, positions = self._nearest(z, visible, k, threads)
         distances = np.sqrt(squared)
         for queries, members in self._far_clusters(z, distances[:, 0]):
             # An index of the cluster alone has its centre there, and so measures it exactly.
@@ -127,6 +121,23 @@ class TaskIndex:
             positions[cells] = np.where(is_close, members[found], positions[cells])
         return distances, positions
 
+    def nearest_apart(self, X: Array, asking: Array, subjects: Array, threads: int) -> tuple[Array, Array]:
+        """For some of its own rows, return the distance and position of the nearest row of another subject.
+
+        X holds those rows after the column transform, `asking` their subjects, and `subjects` those of all
+        stored rows. If there is no other subject, a row skips only itself.
+        """
+        own, distances, positions = subjects[self.rows], np.empty(len(asking)), np.empty(len(asking), np.intp)
+        k = 1 + np.unique(own[np.isin(own, asking)], return_counts=True)[1].max()
+        for batch in batches(len(asking), max(k, X.size // len(X))):
+            found, places = self.kneighbors(X, np.arange(len(asking))[batch], k, threads)
+            cells = (
+                np.arange(len(found)),
+                (own[places] != asking[batch, None]).argmax(axis=1).clip(min(1, len(own) - 1)),
+            )
+            distances[batch], positions[batch] = found[cells], places[cells]
+        return distances, positions
+
     @cached_property
     def _far_norm(self) -> float:
         norms = sorted(filter(None, _max_norms(small_sample(self.z)).tolist()))
@@ -137,7 +148,7 @@ class TaskIndex:
 
         Rows that share one huge value do so, and rounding has blurred the differences among them.
         """
-        if not max(z.max(), -z.min()) > self._far_norm:
+        if isinstance(z, SparsePoints) or not max(z.max(), -z.min()) > self._far_norm:
             return
         norms = _max_norms(z)
         pending = np.flatnonzero((norms > self._far_norm) & (_FAR * nearest_distances < norms))

@@ -1,5 +1,6 @@
 """Linear maps under which the Euclidean distance is a task's learned distance."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ from scipy import sparse
 
 from .. import _kernels
 from .._data.sparse_rows import as_dense
-from .._knn.index import median_centre
+from .._knn.index import TIE, median_centre, plan_index
 from .._knn.sparse import SparsePoints
 from .._utils.arrays import Array
 from .._utils.memory import require_memory
@@ -23,6 +24,17 @@ def sq_distances(queries: Any, rows: Points, threads: int) -> Array:
     if isinstance(rows, SparsePoints):
         return rows.sq_distances_from(queries, threads)
     return _kernels.squared_distances(queries, rows, threads)
+
+
+def searcher(rows: Points, threads: int) -> Callable[[Any, Array | None, int, int], tuple[Array, Array]]:
+    """Return a function from queries, spans, k and threads to the nearest squared distances and positions."""
+    if isinstance(rows, SparsePoints):
+        return lambda queries, spans, k, threads: rows.nearest(queries, spans, k, TIE, threads)
+    # It serves many calls, so it is planned for as many queries as it has rows.
+    (index,) = _kernels.open_indexes([plan_index(_kernels.Rows(rows), len(rows) ** 2)], threads)
+    return lambda queries, spans, k, threads: _kernels.nearest(
+        [(index, _kernels.Rows(queries), spans)], k, TIE, threads
+    )[0]
 
 
 def require_square(n_features: int) -> None:

@@ -11,10 +11,11 @@ from scipy import sparse
 from .. import _kernels
 from .._data.class_support import ClassSupport
 from .._data.copies import merge_copies
-from .._data.labels import Labels
+from .._data.labels import Labels, RowsByTask
 from .._data.sparse_rows import SparseRows, row_hashes, stack_rows
 from .._preprocessing.column_stats import ColumnStats, sample_rows
-from .._utils.arrays import Array
+from .._utils.arrays import Array, fill_rows
+from .subjects import find_subjects
 
 
 @dataclass(frozen=True)
@@ -73,19 +74,63 @@ class ReferenceSet:
     cleaned : bool
         Whether the fit clipped outliers and merged equal rows.
     groups : array or None
-        As in `Dataset`.
-    subjects : array of shape (n_rows,), or None
-        As from `find_subjects`, once they are known.
-    support : ClassSupport
+        The codes of the `groups` of the fit.
     """
 
-    def __init__(self, rows: StoredRows, labels: Labels, cleaned: bool, groups: Array | None = None) -> None:
+    def __init__(
+        self,
+        rows: StoredRows,
+        labels: Labels,
+        cleaned: bool,
+        groups: Array | None = None,
+        subjects: Array | None = None,
+    ) -> None:
         self.rows = rows
         self.labels = labels.without_zero_weights
         self.cleaned = cleaned
-        self.groups = groups
-        self.subjects: Array | None = None
-        self.support = ClassSupport(self.labels)
+        self.groups, self._subjects = groups, subjects
+
+    def subjects(self, threads: int) -> Array:
+        """Return the result of `find_subjects` for these rows. It is worked out once, unless it was given."""
+        if self._subjects is None:
+            self._subjects = find_subjects(self.rows.whole(), self.labels, self.groups, threads)
+        return self._subjects
+
+    def support(self, task: int | None, borrows: bool = True, pooled: bool = False) -> Array:
+        """Return the probability that the task has each class at all, of shape (n_classes,).
+
+        A rule that `borrows` other tasks' rows can answer a class that the task's own rows have missed. With
+        `pooled` rows, every task has every class.
+        """
+        codes = self.labels.codes[:0] if task is None else self.labels.codes_of(task)
+        has_class = np.bincount(codes, minlength=self.n_classes(task)) > 0
+        if len(codes) and (not borrows or has_class.all()):
+            return has_class * 1.0
+        if pooled or not len(codes) or self._is_known.sum() <= 2:
+            return self._is_known * 1.0
+        return np.maximum(has_class, self._class_support.of_task(task))
+
+    def supports(self, groups: RowsByTask, borrows: bool, pooled: bool) -> Array:
+        """Return the `support` for each query's task, of shape (n_queries, n_classes)."""
+        parts = [
+            (rows, np.tile(self.support(task, borrows, pooled), (len(rows), 1))) for task, rows in groups
+        ]
+        return fill_rows(sum(len(rows) for _, rows in groups), parts)
+
+    @cached_property
+    def _is_known(self) -> Array:
+        return np.bincount(self.labels.codes, minlength=self.n_classes(None)) > 0
+
+    @cached_property
+    def _class_support(self) -> ClassSupport:
+        """Repeated measures of one class say no more about a task's classes than one of them does."""
+        labels, subjects = self.labels, self.subjects(1)
+        of_entry, classes = subjects[labels.rows], np.zeros(len(subjects), np.intp)
+        classes[of_entry] = labels.codes
+        is_mixed = np.bincount(of_entry, classes[of_entry] != labels.codes)[of_entry] > 0
+        keys = np.arange(len(subjects))
+        keys[labels.rows[~is_mixed]] = len(keys) + of_entry[~is_mixed]
+        return ClassSupport(merge_copies(labels, keys.astype(np.uint64))[0])
 
     @cached_property
     def distinct(self) -> Labels:

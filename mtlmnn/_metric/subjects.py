@@ -12,10 +12,8 @@ from .._data.labels import Labels
 from .._data.sparse_rows import SparseRows, row_hashes
 from .._preprocessing.column_stats import sample_rows
 from .._preprocessing.scalers import AutoScale, sample_column_scale, sparse_column_scale
-from .._utils.arrays import Array, batches
-from .index import TaskIndex
-from .maps import SearchMap
-from .rows import ReferenceSet, StoredRows
+from .._utils.arrays import Array
+from .maps import SearchMap, searcher
 
 # A row's near copies are among so many of its neighbours, and the next row is this many times as far away.
 # A smaller ratio would also join the rows of ordinary clusters. Chosen on generated and real data.
@@ -58,35 +56,6 @@ def find_subjects(X: Array, labels: Labels, group_codes: Array | None, threads: 
     return groups if is_chained else subjects
 
 
-def subjects_of(reference: ReferenceSet, threads: int) -> Array:
-    """Return the result of `find_subjects` for a model's rows. It is worked out once."""
-    if reference.subjects is None:
-        reference.subjects = find_subjects(
-            reference.rows.whole(), reference.labels, reference.groups, threads
-        )
-    return reference.subjects
-
-
-def nearest_apart(
-    index: TaskIndex, X: Array, asking: Array, subjects: Array, threads: int
-) -> tuple[Array, Array]:
-    """For some of the index's rows, return the distance and position of the nearest row of another subject.
-
-    X holds those rows after the column transform, and `asking` their subjects. If the index has no other
-    subject, a row skips only itself.
-    """
-    of_index, parts = subjects[index.rows], []
-    k = 1 + np.unique(of_index[np.isin(of_index, asking)], return_counts=True)[1].max()
-    for batch in batches(len(asking), max(k, X.shape[1])):
-        distances, positions = index.kneighbors(X, np.arange(len(asking))[batch], k, threads)
-        ranks = (of_index[positions] != asking[batch, None]).argmax(axis=1).clip(min(1, len(of_index) - 1))
-        parts.append(
-            [np.take_along_axis(found, ranks[:, None], axis=1)[:, 0] for found in (distances, positions)]
-        )
-    distances, positions = map(np.concatenate, zip(*parts, strict=True))
-    return distances, positions
-
-
 def _first_equal(values: Array) -> Array:
     """Return for each value the position at which it first occurs."""
     _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
@@ -105,29 +74,29 @@ def _near_copies(X: Array, distinct: Labels, groups: Array, threads: int) -> Arr
     k = min(_N_NEIGHBORS, len(rows) // 2)
     if k < 4:
         return np.arange(len(X))
-    units = AutoScale()
+    units, sample = AutoScale(), X[sample_rows(rows)]
     scale = (
         sparse_column_scale(X, rows, units)
         if isinstance(X, SparseRows)
-        else sample_column_scale(X[sample_rows(rows)], units)
+        else sample_column_scale(sample, units)
     )
     # The narrowest columns may hold nothing but noise, so they are not enlarged in full.
-    index = TaskIndex(
-        StoredRows((X,)), units, rows, SearchMap([], scale.clip(max=np.quantile(scale, 0.75))), threads, X
-    )
-    pending, limit = np.random.default_rng(0).permutation(rows), None
+    search_map = SearchMap([], scale.clip(max=np.quantile(scale, 0.75)))
+    z = search_map.apply(X, rows, search_map.centre(sample), threads)
+    nearest = searcher(z, threads)
+    pending, limit = np.random.default_rng(0).permutation(len(rows)), None
     while len(pending):
         asking, pending = np.split(pending, [_BATCH_ROWS])
-        distances, positions = index.kneighbors(X, asking, k + 1, threads)
-        p_values, is_first = _gap_p_values(distances[:, 1:]), limit is None
+        sq_distances, positions = nearest(z[asking], None, k + 1, threads)
+        p_values, is_first = _gap_p_values(np.sqrt(sq_distances[:, 1:])), limit is None
         limit = _discovery_limit(p_values.min(axis=1)) if limit is None else limit
         # The copies are the neighbours before the first gap. A row is its own first neighbour.
         is_gap = p_values <= limit
         query, rank = np.nonzero(np.arange(k) < (is_gap.any(axis=1) + is_gap.argmax(axis=1))[:, None])
-        pairs.append(pair := np.array([asking[query], rows[positions[query, rank + 1]]]))
+        pairs.append(pair := rows[np.array([asking[query], positions[query, rank + 1]])])
         if is_first and len(np.unique(query[groups[pair[0]] != groups[pair[1]]])) < _MIN_SHARE * len(asking):
             break
-        pending = pending[~np.isin(pending, pair)]
+        pending = pending[~np.isin(rows[pending], pair)]
     return _connected(np.hstack(pairs), len(X))
 
 

@@ -147,7 +147,7 @@ class Blend:
             proba = fitted.scores(rule, rule_queries)
             if rule.calibration is not None:
                 priors = fitted.priors[fitted.reference.labels.column(groups[0][0])]
-                support = fitted.reference.support.of_queries(groups, rule.may_borrow, rule.pooled)
+                support = fitted.reference.supports(groups, rule.may_borrow, rule.pooled)
                 proba = rule.calibration.predict_proba(proba, priors, support)
             total = total + rule.weight / total_weight * proba
         if self.temperature != (1, 1):

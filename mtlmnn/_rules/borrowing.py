@@ -17,7 +17,6 @@ from .._metric.maps import sq_distances
 from .._metric.metric import Metric
 from .._metric.rows import ReferenceSet
 from .._metric.space import Space
-from .._metric.subjects import nearest_apart, subjects_of
 from .._utils.arrays import Array
 from .._utils.cache import Cache
 from .._utils.runtime import serial_blas
@@ -107,21 +106,22 @@ def _transfer(index: NeighborIndex, threads: int) -> float:
 
 def _gains(index: NeighborIndex, transfer: float, threads: int) -> Array:
     """Return by how much all tasks' rows raise each task's accuracy, of shape (n_tasks,)."""
-    labels, support = index.reference.distinct, index.reference.support
-    subjects, gains = subjects_of(index.reference, threads), np.zeros(len(labels.tasks))
+    labels = index.reference.distinct
+    subjects, gains = index.reference.subjects(threads), np.zeros(len(labels.tasks))
+    class_sizes = np.bincount(labels.codes, minlength=len(labels.classes[0]))
     entries = sample_by_class(labels.task_of_entry, _MAX_ROWS, 0.5)
     rows, codes = labels.rows[entries], labels.codes[entries]
     X = index.metric.space.transform.apply(index.reference.rows.take(rows))
 
     def are_right(task: int | None, asking: Array) -> Array:
         searched = index.build(None, labels.rows_of(task), threads)
-        _, positions = nearest_apart(searched, X[asking], subjects[rows[asking]], subjects, threads)
+        _, positions = searched.nearest_apart(X[asking], subjects[rows[asking]], subjects, threads)
         return labels.codes_of(task)[positions] == codes[asking]
 
     pooled, n_tried = are_right(None, np.arange(len(rows))), np.zeros(len(gains))
     for task, asking in group_rows(labels.task_of_entry[entries]):
         # A task's rows can answer only their own classes, and a class's only subject cannot be tried.
-        expected = support.of_task(task) * support.class_sizes
+        expected = index.reference.support(task) * class_sizes
         pairs = np.unique(subjects[labels.rows_of(task)] * len(expected) + labels.codes_of(task))
         n_subjects = np.bincount(pairs % len(expected), minlength=len(expected))
         tried = asking[n_subjects[codes[asking]] > 1]

@@ -47,7 +47,7 @@ class Calibrator(NamedTuple):
 
     The defaults keep the scores, apart from bending them to be positive. In both methods, `scores`, `priors`
     and `support` have the shape (n_rows, n_classes). `priors` holds each class's share of the training
-    weight, and `support` is as `ClassSupport` gives it.
+    weight, and `support` is as `ReferenceSet.supports` gives it.
     """
 
     score: float = 0.0

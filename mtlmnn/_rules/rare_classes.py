@@ -36,9 +36,7 @@ def with_rare_classes(proba: Array, queries: Queries, max_rows: int, borrows: bo
         distances, _, codes, _ = queries.neighbors(task, rows, max_rows + 1, borrows, distinct=True)
         rival = distances[np.arange(len(rows)), (codes != codes[:, :1]).argmax(axis=1)]
         ratios = np.divide(distances[:, 0], rival, out=np.ones(len(rows)), where=rival > 0)
-        shares = (1 - ratios**2).clip(max=0.95) * (is_rare * reference.support.of_task(task, borrows))[
-            codes[:, 0]
-        ]
+        shares = (1 - ratios**2).clip(max=0.95) * (is_rare * reference.support(task, borrows))[codes[:, 0]]
         proba[rows] *= 1 - shares[:, None]
         proba[rows, codes[:, 0]] += shares
     return proba

@@ -37,8 +37,8 @@ class OutOfFoldScores:
 
     A row's columns are the classes that any rule could answer for it, and its true class. Where each task has
     few of the classes, that saves most of the work. `borrows` and `pooled` say how far any rule may go, as
-    `ClassSupport` takes them. `n_independent` is the number of subjects among the rows. Tables are in Fortran
-    order, since most sums run across their few columns.
+    `ReferenceSet.support` takes them. `n_independent` is the number of subjects among the rows. Tables are in
+    Fortran order, since most sums run across their few columns.
     """
 
     def __init__(self, folds: Sequence[Fold], borrows: bool, pooled: bool, n_independent: int) -> None:
@@ -83,7 +83,7 @@ class OutOfFoldScores:
 
     def _class_supports(self, borrows: bool, pooled: bool) -> list[Array]:
         return [
-            fold.reference.support.of_queries(held.groups, borrows, pooled)
+            fold.reference.supports(held.groups, borrows, pooled)
             for fold in self._folds
             for held in fold.sets
         ]

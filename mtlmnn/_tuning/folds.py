@@ -97,10 +97,9 @@ class Fold:
         X, train, used = data.X, split.train, np.union1d(split.train.rows, split.validation.rows)
         if len(used) < len(X):  # a fit passes over all the rows that it is given
             X, train = X[used], replace(train, n_rows=len(used), rows=used.searchsorted(train.rows))
-        self._train, self.reference = Dataset(X, train), ReferenceSet(StoredRows((X,)), train, config.cleans)
-        self.reference.subjects = (
-            None if subjects is None else subjects[used if len(X) < len(data.X) else ...]
-        )
+            subjects = None if subjects is None else np.unique(subjects[used], return_inverse=True)[1]
+        self._train = Dataset(X, train)
+        self.reference = ReferenceSet(StoredRows((X,)), train, config.cleans, None, subjects)
         # Those of all rows. The training rows' own would tell which classes the validation rows have more of.
         self.priors = class_priors(data.labels)
         self._is_small = n_rows_of(train) + n_rows_of(split.validation) <= MAX_EXACT_ROWS
