@@ -37,7 +37,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     """Classify under each task's learned metric: by default, with a vote of the three nearest rows.
 
     It learns as `MultiTaskLMNN` does. A rule then turns distances into an answer. The rule's settings, from
-    `decision` to `rare_class_rows`, may be changed after the fit, apart from `diagonal`.
+    `decision` to `near_copies`, may be changed after the fit, apart from `diagonal`.
 
     Parameters
     ----------
@@ -74,6 +74,9 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         Divides the final log-probabilities. The second of a pair is for unseen tasks.
     rare_class_rows : int
         A class of at most so many rows gets the queries that lie clearly nearest to it, under any rule.
+    near_copies : pair of floats, or None
+        A radius, in median distances between rows, and a share. A query within that radius of a training
+        row gives that share of its answer to the row's class, under any rule.
     max_fetched_rows : "auto", int or None
         Of a Dask X with more rows, the model learns from a sample of about so many, and keeps those. "auto"
         is 5 million rows or 125 million cells, whichever is less. None takes all rows.
@@ -124,6 +127,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         "blend": [list, tuple, None],
         "temperature": [Real, "array-like"],
         "rare_class_rows": [Integral],
+        "near_copies": ["array-like", None],
     }
 
     def __init__(
@@ -151,6 +155,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         blend: Sequence[Mapping[str, Any]] | None = None,
         temperature: float | Sequence[float] = 1.0,
         rare_class_rows: int = 0,
+        near_copies: Sequence[float] | None = None,
         unseen_task: str = "error",
         n_components: int | None = None,
         max_anchors: int | None = MAX_ANCHORS,

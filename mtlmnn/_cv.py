@@ -224,13 +224,9 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
             if self.unseen_task == "shared" and self.cv is None and data.groups is None:
                 by_task = task_splits(labels, config.seed)
         else:
-            classes = labels.classes[0]
             # scikit-learn's stratified splitters take neither a 2-D y nor classes of just any type.
-            if (
-                y is None
-                or labels.multi_label
-                or (classes.dtype == object and not isinstance(classes[0], str))
-            ):
+            is_odd = labels.classes[0].dtype == object and not isinstance(labels.classes[0][0], str)
+            if y is None or labels.multi_label or is_odd:
                 y = labels.as_table()[0][:, 0]
             splits = given_splits(labels, check_cv(self.cv).split(data.source, y, data.groups))
             # scikit-learn's own checks list the copies of each row on the other side.

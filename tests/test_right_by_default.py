@@ -76,6 +76,16 @@ def test_repeated_measures_neither_flatter_nor_turn_new_people_away(named):
     assert np.isin(who[is_held], who[~is_held]).mean() < 0.1
 
 
+def test_further_readings_of_known_people_get_their_classes_though_new_people_cannot():
+    X, _, who = samples.repeated_measures(0, 60, 8, noise=0.1)
+    y = np.random.default_rng(0).integers(4, size=60)[who]
+    model = MultiTaskLMNNClassifierCV(**QUICK).fit(X[:360], y[:360])
+    assert model.best_score_ < -0.6 and model.score(X[360:], y[360:]) > 0.9
+    assert model.predict_proba(samples.repeated_measures(1, 500, 1)[0]).max(axis=1).mean() < 0.5
+    same = MultiTaskLMNNClassifier(**model.best_params_, scale="standard").fit(X[:360], y[:360])
+    assert_array_equal(same.predict_proba(X), model.predict_proba(X))
+
+
 def test_few_rows_give_humble_probabilities():
     (X, y), losses = load_wine(return_X_y=True), []
     for generator in map(np.random.default_rng, range(3)):

@@ -80,11 +80,12 @@ def sample_table(args: argparse.Namespace, sources: list[Source], compute: Compu
     balanced = "balanced" in getattr(args, "class_weight", ())
     get_labels = partial(_read_labels, builder=builder)
     drawn = sample_partitions(partitions, get_labels, _take, limit, balanced, compute)
-    origins, warnings = [], []
+    origins, warnings, weights = [], [], []
 
     def receive_frames() -> Iterator[pd.DataFrame]:
         """Keep what is needed of each result, so that its frame can be freed once it has been stacked."""
-        for start, rows in zip(starts, drawn, strict=True):
+        for start, (rows, own) in zip(starts, drawn, strict=True):
+            weights.append(own.copy())
             origins.append(start + rows.frame.index.to_numpy())
             warnings.extend(rows.warnings)
             yield rows.frame
@@ -99,7 +100,9 @@ def sample_table(args: argparse.Namespace, sources: list[Source], compute: Compu
             f"the model is fitted on a sample of {len(sample):,} of the {n_rows:,} rows, which it keeps; "
             "more may be more accurate: use --max-fetched-rows"
         )
-    return replace(table, origins=np.concatenate([*origins, [n_rows]]))
+    return replace(
+        table, origins=np.concatenate([*origins, [n_rows]]), sampling_weights=np.concatenate(weights)
+    )
 
 
 def _read_piece(*, piece: Source, builder: TableBuilder) -> _PieceRows:

@@ -47,17 +47,12 @@ def run(args: argparse.Namespace) -> None:
         X = preparation.transform(table.X) if preparation else table.X
         # The checkpoint must outlive the fit, until the model has been saved.
         checkpoint = args.checkpoint and Held(args.checkpoint)
-        rows = X if table.origins is None else Sample(X, table.origins)
+        rows = X if table.origins is None else Sample(X, table.origins, table.sampling_weights)
 
         def fitted(tune: bool) -> Any:
+            classifier = make_classifier(settings, tune).set_params(client=client, checkpoint=checkpoint)
             # Nothing else holds the rows, so they need no copy.
-            running = {
-                "client": client,
-                "checkpoint": checkpoint,
-                "copy_X": False,
-                "verbose": sys.stderr.isatty(),
-            }
-            classifier = make_classifier(settings, tune).set_params(**running)
+            classifier.set_params(copy_X=False, verbose=sys.stderr.isatty())
             classifier.fit(rows, table.named_y, task=table.task, sample_weight=table.weights)
             return classifier.set_params(verbose=False, copy_X=True)
 

@@ -243,6 +243,12 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
     add(
         "--rare-class-rows", int, "N", "classes of so few rows get the rows clearly nearest them (default: 0)"
     )
+    add(
+        "--near-copies",
+        _numbers,
+        "R,S",
+        "a row within R median distances of a training row gives it the share S",
+    )
     add("--unseen-task", str, None, "what a new task gets (default: error)", choices=["error", "shared"])
     add("--max-anchors", _count_or_none, "N", "the most rows that pull on the fit, or none (default: 40000)")
     add("--max-memory", _size, "SIZE", "budget of the working set (default: 1G)")

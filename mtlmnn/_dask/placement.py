@@ -32,6 +32,7 @@ class Sample(NamedTuple):
 
     rows: Any
     origins: Array  # as in `Labels`
+    weights: Array | None = None  # those of `sample_partitions`
 
 
 class Placement:
@@ -72,14 +73,18 @@ class Placement:
         if self.connection is not None and lazy.is_lazy(X) and not fetch:
             return read_remote(estimator, values | {"groups": None}, reset, self.compute)
         if isinstance(X, Sample):
-            values["X"], origins = X
+            values["X"], origins, weights = X
         elif lazy.is_lazy_table(X) and not whole and getattr(estimator, "max_fetched_rows", None) is not None:
-            values, origins = _fetch_within_limit(estimator, values, self.compute)
+            values, origins, weights = _fetch_within_limit(estimator, values, self.compute)
         else:
-            values, origins = lazy.compute_together(values, self.compute), None
+            values, origins, weights = lazy.compute_together(values, self.compute), None, None
         X, y, task = values["X"], values["y"], values["task"]
         data = read_dataset(estimator, X, y, task, reset=reset, known_tasks=known_tasks, keep_sparse=True)
         labels = with_sample_weights(replace(data.labels, origins=origins), values["sample_weight"])
+        # Calibration needs the classes in their true shares. A plain vote would only be slowed by weights.
+        if weights is not None and weights.min() < 1 and hasattr(estimator, "cv"):
+            given = 1 if labels.sample_weights is None else labels.sample_weights
+            labels = replace(labels, sample_weights=given * weights[labels.rows])
         if (groups := values["groups"]) is not None and len(groups) != labels.n_rows:
             raise ValueError(f"X has {labels.n_rows} rows, but groups has {len(groups)}.")
         return replace(data, labels=labels, groups=groups)
@@ -99,23 +104,26 @@ def placement(client: Any) -> Iterator[Placement]:
         yield Placement(connection)
 
 
-def _fetch_within_limit(estimator: Any, values: Bundle, compute: Compute) -> tuple[Bundle, Any]:
+def _fetch_within_limit(estimator: Any, values: Bundle, compute: Compute) -> tuple[Bundle, Any, Any]:
     """Return the `values` computed, or a sample of their rows if X passes `max_fetched_rows`.
 
-    Also return the sample's `Labels.origins`, or None if all rows were fetched.
+    Also return the sample's `Labels.origins` and weights, which are None if all rows were fetched.
     """
     table = Partitioned(values, compute)
     n_rows, n_cells = table.measure()
     if (limit := row_limit(estimator.max_fetched_rows, n_rows, n_cells)) == n_rows:
-        return table.whole(), None
+        return table.whole(), None, None
     read = partial(_read_bundle, task_column=task_column_of(estimator, values["task"]))
     balanced = estimator.class_weight == "balanced"
-    drawn, others = [], []
+    drawn, others, weights = [], [], []
 
     def parts_of_x() -> Iterator[Any]:
-        for rows, bundle in sample_partitions(table.bundles(), read, _take_rows, limit, balanced, compute):
+        for (rows, bundle), own in sample_partitions(
+            table.bundles(), read, _take_rows, limit, balanced, compute
+        ):
             yield bundle.pop("X")
             drawn.append(rows.copy())
+            weights.append(own.copy())
             others.append(lazy.detach(bundle))
 
     X = lazy.concat_incrementally(parts_of_x())
@@ -126,7 +134,7 @@ def _fetch_within_limit(estimator: Any, values: Bundle, compute: Compute) -> tup
             stacklevel=2,
         )
     origins = np.concatenate([*map(np.add, drawn, table.starts["X"]), [n_rows]])
-    return _concat_results(others) | {"X": X}, origins
+    return _concat_results(others) | {"X": X}, origins, np.concatenate(weights)
 
 
 def _read_bundle(bundle: Bundle, number: int, task_column: Any) -> Labels | None:

@@ -44,7 +44,9 @@ def row_limit(setting: int | str | None, n_rows: int, n_cells: int) -> int:
 def sample_partitions(
     partitions: Sequence[Any], read: ReadLabels, take: TakeRows, limit: int, balanced: bool, compute: Compute
 ) -> Iterable[Any]:
-    """Draw about `limit` rows from delayed partitions, and yield `take(partition, rows)` for each in order.
+    """Draw about `limit` rows from delayed partitions, and yield a pair for each in order.
+
+    A pair holds `take(partition, rows)`, and weights for those rows that undo rare classes' higher rate.
 
     `read` and `take` run on the workers. `balanced` says that the fit will weight its classes equally. The
     draw is the same for the same partitions.
@@ -60,6 +62,7 @@ class _SamplePlan:
     """How to draw from each stratum. It is a class because Dask would search a plain dict for tasks."""
 
     rates: dict[Stratum, float]  # the probability that a row is drawn
+    weights: dict[Stratum, float]  # the rate of its task's common classes, over its own
     first_partitions: dict[Stratum, int]  # the first that has the stratum, which always gives a row of it
 
 
@@ -106,14 +109,16 @@ def _plan_sample(counts: Iterable[tuple[int, dict[Stratum, int]]], limit: int, b
         """Return by how many rows the sample is expected to pass the limit, at this common rate."""
         return rate * n_rows + (min_rates - rate).clip(0) @ sizes - limit
 
-    rates = min_rates.clip(1 if n_rows <= limit else brentq(excess, 0, 1))
-    return _SamplePlan(dict(zip(totals, rates.tolist(), strict=True)), firsts)
+    common = 1 if n_rows <= limit else brentq(excess, 0, 1)
+    rates = min_rates.clip(common)
+    weights = task_rates.clip(common, 1) / rates
+    return _SamplePlan(dict(zip(totals, rates, strict=True)), dict(zip(totals, weights, strict=True)), firsts)
 
 
 def _draw(partition: Any, plan: _SamplePlan, *, number: int, read: ReadLabels, take: TakeRows) -> Any:
-    """Return `take(partition, rows)` for the rows that the plan draws from the partition of this `number`."""
+    """Return the pair of `sample_partitions` for the partition of this `number`."""
     if (labels := read(partition, number)) is None:
-        return take(partition, np.empty(0, np.intp))
+        return take(partition, np.empty(0, np.intp)), np.empty(0)
     strata, of_entry, _ = _strata(labels)
     # The plan lacks a stratum only if the partition has changed since it was counted.
     rates = np.array([plan.rates.get(stratum, 0) for stratum in strata])
@@ -122,4 +127,6 @@ def _draw(partition: Any, plan: _SamplePlan, *, number: int, read: ReadLabels, t
     lowest = np.ones(len(strata))
     np.minimum.at(lowest, of_entry, uniform)
     drawn = (uniform < rates[of_entry]) | (is_first[of_entry] & (uniform == lowest[of_entry]))
-    return take(partition, np.unique(labels.rows[drawn]))
+    rows, weights = np.unique(labels.rows[drawn]), np.ones(labels.n_rows)
+    np.minimum.at(weights, labels.rows, np.array([plan.weights.get(own, 1) for own in strata])[of_entry])
+    return take(partition, rows), weights[rows]

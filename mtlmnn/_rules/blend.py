@@ -15,7 +15,7 @@ from .._utils.runtime import serial_blas
 from .base import Rule, RuleKey, ScalingParams
 from .calibration import apply_temperature, class_priors
 from .column_weights import fit_scaling
-from .rare_classes import SCALING, with_rare_classes
+from .nearest_row import SCALING, with_nearest_rows
 
 
 class FittedRules:
@@ -90,6 +90,7 @@ class Blend:
     rules: tuple[Rule, ...]
     temperature: tuple[float, ...] = (1.0, 1.0)  # for a task that has rows, and for one that has none
     rare_class_rows: int = 0
+    near_copies: tuple[float, ...] = (0.0, 0.0)
 
     @property
     def is_calibrated(self) -> bool:
@@ -97,9 +98,9 @@ class Blend:
         return any(rule.calibration is not None for rule in self.rules)
 
     def scalings(self, fitted: FittedRules) -> list[ScalingParams | None]:
-        """Return the metric of each rule, followed by that for rare classes if there are any."""
+        """Return the metric of each rule, followed by that of the nearest rows if those have a say."""
         has_rare = self.rare_class_rows > 0 and fitted.smallest_class <= self.rare_class_rows
-        return [rule.scaling for rule in self.rules] + [SCALING] * has_rare
+        return [rule.scaling for rule in self.rules] + [SCALING] * (has_rare or self.near_copies[1] > 0)
 
     def predict_proba(self, fitted: FittedRules, X: Array, groups: RowsByTask, threads: int) -> Array:
         """Return the class probabilities, of shape (n_queries, n_classes)."""
@@ -157,9 +158,8 @@ class Blend:
             total = apply_temperature(total, temperature)
         if len(queries) == len(self.rules):
             return total
-        return with_rare_classes(
-            total, queries[-1], self.rare_class_rows, any(rule.may_borrow for rule in self.rules)
-        )
+        borrows = any(rule.may_borrow for rule in self.rules)
+        return with_nearest_rows(total, queries[-1], self.rare_class_rows, self.near_copies, borrows)
 
 
 def _split(X: Array, groups: RowsByTask, size: int) -> Iterator[tuple[Array, Array, RowsByTask]]:

@@ -61,10 +61,8 @@ def _make_plan(index: NeighborIndex, threads: int) -> _Plan:
     metrics = [learned, unlearned] if learned.shared.size else [learned]
     reference = index.reference
     if labels.sizes.max() > _MAX_TASK_ROWS:
-        is_kept = (
-            np.random.default_rng(0).random(len(labels.rows)) * labels.sizes[labels.task_of_entry]
-            < _MAX_TASK_ROWS
-        )
+        draws = np.random.default_rng(0).permutation(len(labels.rows)) / len(labels.rows)
+        is_kept = draws * labels.sizes[labels.task_of_entry] < _MAX_TASK_ROWS
         reference = ReferenceSet(reference.rows, labels.subset(is_kept), reference.cleaned, reference.groups)
     trials = [NeighborIndex(metric, reference, Cache()) for metric in metrics]
     with serial_blas():
@@ -109,7 +107,7 @@ def _gains(index: NeighborIndex, transfer: float, threads: int) -> Array:
     labels = index.reference.distinct
     subjects, gains = index.reference.subjects(threads), np.zeros(len(labels.tasks))
     class_sizes = np.bincount(labels.codes, minlength=len(labels.classes[0]))
-    entries = sample_by_class(labels.task_of_entry, _MAX_ROWS, 0.5)
+    entries = sample_by_class(labels.task_of_entry, max(_MAX_ROWS, len(gains)), 0.5)
     rows, codes = labels.rows[entries], labels.codes[entries]
     X = index.metric.space.transform.apply(index.reference.rows.take(rows))
 
@@ -126,8 +124,9 @@ def _gains(index: NeighborIndex, transfer: float, threads: int) -> Array:
         n_subjects = np.bincount(pairs % len(expected), minlength=len(expected))
         tried = asking[n_subjects[codes[asking]] > 1]
         n_right = are_right(task, tried).sum() if len(tried) else 0
-        own = (n_right + _PSEUDO_ROWS / 2) / (len(tried) + _PSEUDO_ROWS)
-        gains[task] = (pooled[asking].sum() + _PSEUDO_ROWS * transfer) / (len(asking) + _PSEUDO_ROWS)
+        pseudo_rows = _PSEUDO_ROWS * len(asking) / len(labels.rows_of(task))  # thinned as the real ones are
+        own = (n_right + pseudo_rows / 2) / (len(tried) + pseudo_rows)
+        gains[task] = (pooled[asking].sum() + pseudo_rows * transfer) / (len(asking) + pseudo_rows)
         gains[task] -= own * expected[n_subjects > 0].sum() / expected.sum()
         n_tried[task] = len(asking)
     peers = np.log2(1 + labels.sizes).round().astype(np.intp)

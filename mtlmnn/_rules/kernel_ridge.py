@@ -32,6 +32,8 @@ MAX_EXACT_ROWS, _MAX_FITTED_ROWS = 4096, 40_000
 _SUMMARY_WORK, _TASK_WORK = 6e10, 2e11
 # A summary takes a task's rows in chunks of this size, and no task's system has to be smaller.
 _CHUNK_ROWS = 512
+# Over its number of rows, this is added to a later task's ridge. Tuned on the data of `bench.rivals`.
+_ADDED_TASK_RIDGE = 20
 # The parameters that all kernel rules have. Their grids were tuned on the cases of `bench.rivals`.
 RIDGE = Hyperparameter(1e-8, 1e8, (0.0003, 0.003, 0.03, 0.2, 1.0, 4.0, 16.0), start=0.2)
 BORROW = Hyperparameter(0, 1, (0.0, 0.5, 0.9, 1.0), start=0.9)
@@ -291,13 +293,15 @@ class Fitter:
                 self.index.reference.rows, labels.subset(is_new[labels.task_of_entry]), False
             )
             # The shared term cannot move towards a later task, so that task needs some kernel of its own.
-            tasks = self._task_terms(LabelledRows.of(added.distinct), earlier.shared, max(1 - borrow, 0.1))
+            rows = LabelledRows.of(added.distinct)
+            fitter = replace(self, rule=self.rule.for_added_task(len(rows))) if earlier.shared else self
+            tasks = fitter.task_terms(rows, earlier.shared, max(1 - borrow, 0.1))
             return replace(earlier, tasks=earlier.tasks | tasks)
         rows = LabelledRows.of(self.index.reference.distinct)
         if borrow and len(rows) <= MAX_EXACT_ROWS:
             return self._all_terms(rows)
         shared = self._shared_term(rows) if borrow else None
-        return KernelRidge(shared, self._task_terms(rows, shared, 1 - borrow), self.intercept)
+        return KernelRidge(shared, self.task_terms(rows, shared, 1 - borrow), self.intercept)
 
     def _as_queries(self, rows: LabelledRows) -> Queries:
         return self.index.queries(self.index.reference.rows.take(rows.numbers), [], self.threads)
@@ -321,7 +325,7 @@ class Fitter:
         term, solution = self._solve_large(None, rows, targets, self.rule.borrow, MAX_EXACT_ROWS, n_landmarks)
         return term.dual_coefs(solution, classes, means)
 
-    def _task_terms(self, rows: LabelledRows, shared: DualCoefs | None, share: float) -> dict[Any, DualCoefs]:
+    def task_terms(self, rows: LabelledRows, shared: DualCoefs | None, share: float) -> dict[Any, DualCoefs]:
         """Fit each task alone to what the shared term leaves, and return its term by its key."""
         sizes, limits = np.bincount(rows.tasks), np.arange(_CHUNK_ROWS, MAX_EXACT_ROWS + 1, 64)
         n_exact = max(
@@ -455,6 +459,13 @@ class KernelRule(Rule):
 
     def fit(self, index: NeighborIndex, threads: int, earlier: Any = None) -> KernelRidge:
         return Fitter(self, index, threads).fit(earlier)
+
+    def for_added_task(self, n_rows: int) -> "KernelRule":
+        """Return the settings under which a later task's rows correct the shared term.
+
+        What that term leaves at a few rows is mostly its own error there, and must not move all the scores.
+        """
+        return replace(self, ridge=self.ridge + _ADDED_TASK_RIDGE / n_rows)
 
     def _for_task(self, queries: Queries, task: int | None) -> "KernelRule":
         """A task that lacks rows needs the others' rows, even if those keep to their own."""

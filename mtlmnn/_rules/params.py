@@ -28,6 +28,7 @@ _PARAMETERS = (
     "blend",
     "temperature",
     "rare_class_rows",
+    "near_copies",
     *_INHERITED,
 )
 _NOT_FOR_2D_Y = "has no meaning for a 2-D y, whose columns label the same rows."
@@ -58,14 +59,12 @@ def _read_blend(multi_label: bool, *values: Any) -> Blend:
         raise ValueError("All the weights in blend are zero.")
     temperature = 1.0 if params["temperature"] is None else params["temperature"]
     pair = (temperature, temperature) if isinstance(temperature, Real) else temperature
+    near_copies = (0, 0) if params["near_copies"] is None else params["near_copies"]
     return Blend(
         tuple(rule for rule in rules if rule.weight),
         _check_numbers(pair, 2, "temperature", Hyperparameter(0.01, 100)),
-        int(
-            _check_number(
-                params["rare_class_rows"] or 0, "rare_class_rows", Hyperparameter(0, 100, is_integer=True)
-            )
-        ),
+        int(_check_number(params["rare_class_rows"] or 0, "rare_class_rows", Hyperparameter(0, 100))),
+        _check_numbers(near_copies, 2, "near_copies", Hyperparameter(0, 1)),
     )
 
 

@@ -4,7 +4,7 @@ Below, r is the distance divided by `bandwidth` times the median distance betwee
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from .. import _kernels
@@ -41,6 +41,10 @@ class Gaussian(KernelRule):
     @property
     def height(self) -> float:
         return -1 / math.expm1(-(self.bandwidth**-self.power))
+
+    def for_added_task(self, n_rows: int) -> KernelRule:
+        """A narrow kernel keeps each row's correction near that row."""
+        return KernelRule.for_added_task(replace(self, bandwidth=min(self.bandwidth, 0.5)), n_rows)
 
     def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
         return _kernels.decay(pairwise, self.power == 1, rate, height, threads)

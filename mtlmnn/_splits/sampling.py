@@ -59,10 +59,8 @@ def subsample(split: Split, max_rows: int, max_validation_rows: int) -> Split:
         is_drawn = _draw(chances * has_task[tasks], classes, rng)
         return labels.subset(is_drawn), (chances * task_chance)[is_drawn]
 
-    (train, _), (held, chances) = (
-        sample(train, _rows_per_column(train, max_rows)),
-        sample(held, max_validation_rows),
-    )
+    train, _ = sample(train, _rows_per_column(train, max_rows))
+    held, chances = sample(held, max_validation_rows)
     if len(chances) and np.ptp(chances) > 1e-9:
         weights = 1 if held.sample_weights is None else held.sample_weights
         held = replace(held, sample_weights=weights / chances * chances.mean())

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from .._data.copies import merge_copies
 from .._data.dataset import Dataset
 from .._data.sparse_rows import SparseRows
 from .._data.values import object_array
@@ -18,14 +17,19 @@ from .._fit.checkpoint import Checkpoint, fingerprint
 from .._fit.config import FitConfig
 from .._fit.monitors import ProgressBar
 from .._fit.problem import require_room
+from .._metric.index import NeighborIndex
+from .._metric.metric import Metric
+from .._metric.rows import ReferenceSet, StoredRows
 from .._model.fitted import Tuning
 from .._rules import RULES
 from .._rules.base import ScalingParams
+from .._rules.column_weights import fit_scaling
 from .._rules.kernel_ridge import MAX_EXACT_ROWS
-from .._rules.rare_classes import rare_class_rows
+from .._rules.nearest_row import SCALING, choose_near_copies, choose_rare_class_rows
 from .._splits.sampling import is_within, subsample
 from .._splits.splitter import Split, n_rows_of
 from .._utils.arrays import Array
+from .._utils.cache import Cache
 from .candidates import Candidate, MetricParams, SearchOptions
 from .coordinate_search import Budget, CoordinateSearch
 from .evaluator import Evaluator, OutOfFoldScores, Result
@@ -72,10 +76,22 @@ class Search:
                 evaluator = self._evaluator(folds, final)
         results = self._results(evaluator, pool)
         self.bar.reach(0.85)
-        distinct, _ = merge_copies(self.data.labels.without_zero_weights, self.subjects.astype(np.uint64))
-        rare = {"rare_class_rows": rare_class_rows(distinct)}
-        params = [self.options.to_params(result.choice) | rare for result in results]
-        return _report(params, np.transpose([result.scores for result in results]), self._best(results))
+        best = self._best(results)
+        nearest_rows = self._nearest_row_params(results[best].brier)
+        params = [self.options.to_params(result.choice) | nearest_rows for result in results]
+        return _report(params, np.transpose([result.scores for result in results]), best)
+
+    def _nearest_row_params(self, brier: float) -> dict[str, Any]:
+        """Return the settings for the queries that no validation row is like."""
+        threads, rows = self.config.threads, StoredRows((self.data.X,))
+        reference = ReferenceSet(rows, self.data.labels, self.config.cleans, None, self.subjects)
+        params: dict[str, Any] = {"rare_class_rows": choose_rare_class_rows(reference, threads)}
+        if np.mean(np.bincount(self.subjects)[self.subjects] > 1) > 0.5:
+            index = NeighborIndex(
+                Metric.of_columns(fit_scaling(reference, SCALING, threads)), reference, Cache()
+            )
+            params["near_copies"] = choose_near_copies(index, brier, threads)
+        return params
 
     def _checked_grid(self) -> list[FitConfig]:
         """Return a configuration for each pair of given penalties, and refuse any that cannot be fitted."""

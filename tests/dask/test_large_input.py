@@ -147,3 +147,14 @@ def test_a_worker_dies_while_it_predicts(client):
     client.run(die_once, workers=[doomed := max(client.nthreads())])
     while doomed in client.nthreads():  # Dask may give it no partition at first
         np.testing.assert_array_equal(model.predict(da.from_array(X, (10, -1))), model.predict(X))
+
+
+def test_the_cv_class_weighs_a_sample_back_to_the_base_rate():
+    generator = np.random.default_rng(100)  # the partitions' own draws use the first seeds
+    y, task = generator.random(40_000) < 0.02, np.arange(40_000) % 40
+    X = generator.normal(size=(40_000, 2)) + y[:, None]
+    model = MultiTaskLMNNClassifierCV(gamma0s=[np.inf], gammas=[np.inf], diagonal=0, scale="standard")
+    model.set_params(decision="soft", max_fetched_rows=2000).fit(da.from_array(X, 10_000), y, task=task)
+    assert y[model.fetched_rows_].mean() > 0.08
+    new = generator.normal(size=(4000, 2)) + y[:4000, None]
+    assert model.predict_proba(new, task=task[:4000])[:, 1].mean() == pytest.approx(0.02, abs=0.006)

@@ -36,6 +36,7 @@ class TrainingTable:
     # Each row's position among the files' records, followed by the number of records, so that `explain` can
     # cite rows as the user counts them. None if every record is a row.
     origins: np.ndarray | None = None
+    sampling_weights: np.ndarray | None = None  # if the rows are a sample, those of `sample_partitions`
 
     @property
     def named_y(self) -> np.ndarray | pd.DataFrame:
