@@ -32,8 +32,8 @@ MAX_EXACT_ROWS, _MAX_FITTED_ROWS = 4096, 40_000
 _SUMMARY_WORK, _TASK_WORK = 6e10, 2e11
 # A summary takes a task's rows in chunks of this size, and no task's system has to be smaller.
 _CHUNK_ROWS = 512
-# Over its number of rows, this is added to a later task's ridge. Tuned on the data of `bench.rivals`.
-_ADDED_TASK_RIDGE = 20
+# A later task with so many rows has its ridge doubled. Tuned on the data of `bench.rivals`.
+_ADDED_TASK_ROWS = 20
 # The parameters that all kernel rules have. Their grids were tuned on the cases of `bench.rivals`.
 RIDGE = Hyperparameter(1e-8, 1e8, (0.0003, 0.003, 0.03, 0.2, 1.0, 4.0, 16.0), start=0.2)
 BORROW = Hyperparameter(0, 1, (0.0, 0.5, 0.9, 1.0), start=0.9)
@@ -294,7 +294,10 @@ class Fitter:
             )
             # The shared term cannot move towards a later task, so that task needs some kernel of its own.
             rows = LabelledRows.of(added.distinct)
-            fitter = replace(self, rule=self.rule.for_added_task(len(rows))) if earlier.shared else self
+            missed = 1 - len(np.unique(rows.codes)) / self.index.reference.n_classes(int(rows.tasks[0]))
+            fitter = (
+                replace(self, rule=self.rule.for_added_task(len(rows), missed)) if earlier.shared else self
+            )
             tasks = fitter.task_terms(rows, earlier.shared, max(1 - borrow, 0.1))
             return replace(earlier, tasks=earlier.tasks | tasks)
         rows = LabelledRows.of(self.index.reference.distinct)
@@ -460,12 +463,13 @@ class KernelRule(Rule):
     def fit(self, index: NeighborIndex, threads: int, earlier: Any = None) -> KernelRidge:
         return Fitter(self, index, threads).fit(earlier)
 
-    def for_added_task(self, n_rows: int) -> "KernelRule":
+    def for_added_task(self, n_rows: int, missed: float) -> "KernelRule":
         """Return the settings under which a later task's rows correct the shared term.
 
-        What that term leaves at a few rows is mostly its own error there, and must not move all the scores.
+        What that term leaves at a few rows is mostly its own error there, and must not move all the scores,
+        least of all if they lack many of the classes. `missed` is the share of those.
         """
-        return replace(self, ridge=self.ridge + _ADDED_TASK_RIDGE / n_rows)
+        return replace(self, ridge=self.ridge * (1 + _ADDED_TASK_ROWS / n_rows) + missed**2)
 
     def _for_task(self, queries: Queries, task: int | None) -> "KernelRule":
         """A task that lacks rows needs the others' rows, even if those keep to their own."""

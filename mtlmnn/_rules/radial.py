@@ -42,9 +42,9 @@ class Gaussian(KernelRule):
     def height(self) -> float:
         return -1 / math.expm1(-(self.bandwidth**-self.power))
 
-    def for_added_task(self, n_rows: int) -> KernelRule:
+    def for_added_task(self, n_rows: int, missed: float) -> KernelRule:
         """A narrow kernel keeps each row's correction near that row."""
-        return KernelRule.for_added_task(replace(self, bandwidth=min(self.bandwidth, 0.5)), n_rows)
+        return KernelRule.for_added_task(replace(self, bandwidth=min(self.bandwidth, 0.5)), n_rows, missed)
 
     def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
         return _kernels.decay(pairwise, self.power == 1, rate, height, threads)
