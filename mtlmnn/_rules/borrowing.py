@@ -80,7 +80,10 @@ def _make_plan(index: NeighborIndex, threads: int) -> _Plan:
 
 
 def _mean_metric(index: NeighborIndex) -> Metric:
-    """Return the mean of the tasks' metrics. The shared block alone may lack what each task adds to it."""
+    """Return the mean of the tasks' metrics. The shared block alone may lack what each task adds to it.
+
+    A task's groups still add their blocks. Its own block is left out, since it flatters the task's rows most.
+    """
     metric, labels = index.metric, index.reference.distinct
     tasks = np.argsort(-labels.sizes, kind="stable")[:_MAX_TASKS]
     added = [
@@ -88,7 +91,7 @@ def _mean_metric(index: NeighborIndex) -> Metric:
         for task in tasks
         for factor in metric.added_factors(labels.key_at(task))
     ]
-    return replace(metric, shared=np.hstack([metric.shared, *added]), task_factors={}, groups={})
+    return replace(metric, shared=np.hstack([metric.shared, *added]), task_factors={})
 
 
 def _transfer(index: NeighborIndex, threads: int) -> float:
@@ -112,7 +115,7 @@ def _gains(index: NeighborIndex, transfer: float, threads: int) -> Array:
     X = index.metric.space.transform.apply(index.reference.rows.take(rows))
 
     def are_right(task: int | None, asking: Array) -> Array:
-        searched = index.build(None, labels.rows_of(task), threads)
+        searched = index.build(task, labels.rows_of(task), threads)
         _, positions = searched.nearest_apart(X[asking], subjects[rows[asking]], subjects, threads)
         return labels.codes_of(task)[positions] == codes[asking]
 
