@@ -201,10 +201,8 @@ class MultiTaskLMNN(MetricLearner):
             train, validate = None, None
             if self.early_stopping:
                 if split is None:
-                    subjects, scorer = (
-                        find_subjects(data.X, data.labels, data.group_codes, config.threads),
-                        make_scorer(self, data),
-                    )
+                    subjects = find_subjects(data.X, data.labels, data.group_codes, config.threads)
+                    scorer = make_scorer(self, data)
                     (split,) = hold_out(data.labels, subjects, self.validation_fraction, 1, config.seed)
                 blend = self._blend(None, data.labels)
                 train = split.train

@@ -195,13 +195,8 @@ class Problem:
         samples = [self.rows.in_x(sample_rows(task.rows)) for task in self.rows.tasks]
         rows = np.unique(np.concatenate(samples))
         tasks = [TaskRows(rows.searchsorted(own), np.array([0, len(own)])) for own in samples]
-        return dict(
-            zip(
-                structure.keys,
-                self.data.summarise(rows, partial(self.cleaner.means, tasks=tasks)),
-                strict=True,
-            )
-        )
+        means = self.data.summarise(rows, partial(self.cleaner.means, tasks=tasks))
+        return dict(zip(structure.keys, means, strict=True))
 
     def metric(self, state: Round | None) -> Metric:
         """Return the metric on the columns of X after the round `state`, or for None the initial one."""

@@ -131,10 +131,8 @@ class TaskIndex:
         k = 1 + np.unique(own[np.isin(own, asking)], return_counts=True)[1].max()
         for batch in batches(len(asking), max(k, X.size // len(X))):
             found, places = self.kneighbors(X, np.arange(len(asking))[batch], k, threads)
-            cells = (
-                np.arange(len(found)),
-                (own[places] != asking[batch, None]).argmax(axis=1).clip(min(1, len(own) - 1)),
-            )
+            ranks = (own[places] != asking[batch, None]).argmax(axis=1).clip(min(1, len(own) - 1))
+            cells = np.arange(len(found)), ranks
             distances[batch], positions[batch] = found[cells], places[cells]
         return distances, positions
 

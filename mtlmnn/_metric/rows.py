@@ -148,11 +148,8 @@ class ReferenceSet:
         """Return queries with their far cells clipped, so that no one cell decides an answer."""
         if not self.cleaned or sparse.issparse(X) or self._bounds is None:
             return X
-        return (
-            X
-            if ((self._bounds[0] <= X) & (self._bounds[1] >= X)).all()
-            else X.clip(*self._bounds).astype(X.dtype)
-        )
+        low, high = self._bounds
+        return X if ((low <= X) & (high >= X)).all() else X.clip(low, high).astype(X.dtype)
 
     @cached_property
     def _bounds(self) -> tuple[Array, Array] | None:

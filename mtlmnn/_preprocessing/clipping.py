@@ -98,11 +98,8 @@ def _fit_cleaner(sample: Array, extremes: Array, transform: TransformOrClass, cl
     if not transform.is_identity:
         profile = ColumnStats.of(transform.apply(sample))
     # What lies next to a sentinel is not known, so the extremes keep them.
-    extremes, median, radius = (
-        replace(transform, sentinels=None).apply(extremes),
-        profile.median,
-        profile.clip_radius,
-    )
+    extremes = replace(transform, sentinels=None).apply(extremes)
+    median, radius = profile.median, profile.clip_radius
     # Clipping costs a copy of X, so it is worth it only once some cell is at twice the radius.
     if clips and (np.abs(extremes - median) > 2 * radius).any():
         return Cleaner(transform, profile, sentinels, np.clip([median - radius, median + radius], *extremes))

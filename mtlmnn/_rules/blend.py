@@ -98,7 +98,7 @@ class Blend:
         return any(rule.calibration is not None for rule in self.rules)
 
     def scalings(self, fitted: FittedRules) -> list[ScalingParams | None]:
-        """Return the metric of each rule, followed by that of the nearest rows if those have a say."""
+        """Return the metric of each rule, followed by that of the nearest rows if those are used."""
         has_rare = self.rare_class_rows > 0 and fitted.smallest_class <= self.rare_class_rows
         return [rule.scaling for rule in self.rules] + [SCALING] * (has_rare or self.near_copies[1] > 0)
 

@@ -1,4 +1,4 @@
-"""Two kinds of query that validation never sees, and for which the nearest training row speaks first.
+"""Two kinds of query that validation never sees, and which the nearest training row partly decides.
 
 One belongs to a *rare class*, which has too few rows to be held out. The other is a near copy of training
 rows, which are held out together. A rule that was tuned without them may smooth both away.
@@ -48,11 +48,10 @@ def choose_near_copies(index: NeighborIndex, brier: float, threads: int) -> list
     # A new subject may lie as near by chance. Those are taken to be ten times as common as known ones.
     chance = np.mean(searched.nearest_apart(X, own, subjects, threads)[0] <= radius)
     share = min((1 - copy_brier / max(brier, 1e-9)) / (1 + 10 * chance), _MAX_SHARE)
-    return (
-        [float(f"{min(radius / searched.median_sq_distance**0.5, 1):.3g}"), round(float(share), 2)]
-        if share > 0
-        else None
-    )
+    if share <= 0:
+        return None
+    relative_radius = min(radius / searched.median_sq_distance**0.5, 1)
+    return [float(f"{relative_radius:.3g}"), round(float(share), 2)]
 
 
 def with_nearest_rows(
@@ -60,18 +59,18 @@ def with_nearest_rows(
 ) -> Array:
     """Return the probabilities with a share of each given to the class of the query's nearest row."""
     index, reference, proba = queries.index, queries.index.reference, proba.copy()
+    radius, copy_share = near_copies
     entries = reference.distinct.entries_in(reference.labels.column(queries.groups[0][0]))
     is_rare = np.bincount(reference.distinct.codes[entries], minlength=proba.shape[1]) <= rare_class_rows
     for task, rows in queries.groups:
         distances, _, codes, _ = queries.neighbors(task, rows, rare_class_rows + 1, borrows, distinct=True)
-        nearest, rival = (
-            distances[:, 0],
-            distances[np.arange(len(rows)), (codes != codes[:, :1]).argmax(axis=1)],
-        )
-        ratios = np.divide(nearest, rival, out=np.ones(len(rows)), where=rival > 0)
+        nearest = distances[:, 0]
+        next_class = distances[np.arange(len(rows)), (codes != codes[:, :1]).argmax(axis=1)]
+        ratios = np.divide(nearest, next_class, out=np.ones(len(rows)), where=next_class > 0)
         shares = (1 - ratios**2).clip(max=_MAX_SHARE) * is_rare[codes[:, 0]]
-        unit = index.of_task(task, borrows, queries.threads, queries.call, True).median_sq_distance ** 0.5
-        shares = np.maximum(shares, near_copies[1] * (nearest <= near_copies[0] * unit))
+        if copy_share:
+            searched = index.of_task(task, borrows, queries.threads, queries.call, distinct=True)
+            shares = np.maximum(shares, copy_share * (nearest <= radius * searched.median_sq_distance**0.5))
         shares *= reference.support(task, borrows)[codes[:, 0]]
         proba[rows] *= 1 - shares[:, None]
         proba[rows, codes[:, 0]] += shares
