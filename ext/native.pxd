@@ -105,6 +105,8 @@ cdef extern from "dense.h" nogil:
 cdef extern from "similarity.h" nogil:
     void squared_distances(const Build *build, Team *team, const double *left, idx n, const double *right,
                            idx m, idx d, double *out)
+    void manhattan_distances(const Build *build, Team *team, const double *left, idx n, const double *right,
+                             idx m, idx d, double *out)
     void decay_all(const Build *build, Team *team, const double *squares, idx n, int root, double rate,
                    double height, double *out)
 

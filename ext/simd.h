@@ -163,6 +163,7 @@ typedef struct {
     uint64_t (*survey)(const double *row, idx d, double *low, double *high);
     void (*squares_from_products)(const double *row, const double *others, const double *norms, idx n, idx d,
                                   const double *products, double *out);
+    void (*manhattan)(const double *row, const double *columns, idx stride, idx n, idx d, double *out);
     void (*decay)(const double *squares, idx n, int root, double rate, double height, double *out);
     void (*update_tile)(const double *band, const double *strip, const double *next, double *tile);
     void (*solve_tile)(const double *upper, double *tile);

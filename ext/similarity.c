@@ -71,6 +71,35 @@ void squared_distances(const Build *build, Team *team, const double *left, idx n
     release(all.packed);
 }
 
+/* So many of the right rows are transposed at a time, and stay in the cache for all left rows of an item. */
+#define STRIP_ROWS 32
+
+static void manhattan_item(Team *team, void *context, idx job, idx item, void *scratch)
+{
+    Distances *all = context;
+    idx d = all->left.d, first = item * ITEM_COLUMNS, last = smaller(first + ITEM_COLUMNS, all->left.n);
+    idx column = job * STRIP_ROWS, m = smaller(STRIP_ROWS, all->right.n - column);
+    double *columns = scratch;
+    for (idx j = 0; j < m; j++) {
+        const double *row = (const double *)row_address(&all->right, column + j);
+        for (idx c = 0; c < d; c++)
+            columns[c * STRIP_ROWS + j] = row[c];
+    }
+    for (idx i = first; i < last; i++)
+        all->build->manhattan((const double *)row_address(&all->left, i), columns, STRIP_ROWS, m, d,
+                              all->out + i * all->right.n + column);
+}
+
+static idx count_bands(void *context, idx job) { return parts_of(((Distances *)context)->left.n, ITEM_COLUMNS); }
+
+void manhattan_distances(const Build *build, Team *team, const double *left, idx n, const double *right, idx m, idx d,
+                         double *out)
+{
+    Distances all = {build, contiguous(left, n, d), contiguous(right, m, d), NULL, NULL, out};
+    run_items(team, &all, parts_of(m, STRIP_ROWS), count_bands, manhattan_item, STRIP_ROWS * d * sizeof(double),
+              2.0 * n * m * d);
+}
+
 typedef struct {
     const Build *build;
     const double *squares;

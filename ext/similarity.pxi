@@ -4,6 +4,15 @@ def squared_distances(left, right, int threads):
     Both matrices are contiguous float64. Centred rows are quicker, because a distance that is small beside
     the rows' norms has to be computed again from their differences.
     """
+    return all_distances(left, right, False, threads)
+
+
+def manhattan_distances(left, right, int threads):
+    """Return the sum of absolute differences between every two rows. All else is as for the squares."""
+    return all_distances(left, right, True, threads)
+
+
+cdef all_distances(left, right, bint manhattan, int threads):
     cdef c.Team team = new_team(threads)
     cdef idx n = len(left), m = len(right), d = left.shape[1]
     cdef const double *rows = <const double *>address(left, np.float64, (n, d))
@@ -11,7 +20,10 @@ def squared_distances(left, right, int threads):
     result = np.empty((n, m))
     cdef double *out = <double *>address(result, np.float64, (n, m))
     with nogil:
-        c.squared_distances(build, &team, rows, n, columns, m, d, out)
+        if manhattan:
+            c.manhattan_distances(build, &team, rows, n, columns, m, d, out)
+        else:
+            c.squared_distances(build, &team, rows, n, columns, m, d, out)
     check(&team)
     return result
 

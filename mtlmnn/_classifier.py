@@ -14,13 +14,15 @@ from ._base.classifier_mixin import TaskClassifierMixin, decision_values
 from ._base.docstrings import documented
 from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._dask.collections import computed
-from ._dask.placement import call_on_rows
+from ._dask.placement import Placement, call_on_rows
+from ._data.dataset import Dataset
 from ._data.labels import RowsByTask
-from ._data.reading import feature_columns, read_tasks, task_position
+from ._data.reading import encoder_of, feature_columns, read_tasks, task_position
 from ._fit.config import GAMMA, GAMMA0
 from ._inspection.explain import Explanation, Reasons, as_tables, explain, or_none
-from ._inspection.importances import column_importances
+from ._inspection.importances import permutation_importances
 from ._inspection.novelty import calibrate_novelty, familiarity
+from ._inspection.similarity import answer_correlations
 from ._learner import MultiTaskLMNN
 from ._model.fitted import FittedModel
 from ._preprocessing.scalers import TRANSFORMS, BendingAutoScale
@@ -84,7 +86,9 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     Attributes
     ----------
     feature_importances_ : array of shape (n_features_in_,)
-        Each column's share of the squared distances that the model has learned. A task column has 0.
+        Each column's share in how much the Brier score of held-out rows worsens when one column is shuffled.
+        A task column has 0, and so have all if none matters. The first use takes some seconds, since it
+        fits the model's settings again on folds.
     fetched_rows_ : array or None
         The numbers of the rows that were kept of a Dask X, or of the files of `mtlmnn fit`; None if all were.
     tasks_, classes_, task_classes_, shared_metric_, task_metrics_, group_metrics_
@@ -143,6 +147,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         tol: float = TOL,
         max_iter: int = 100,
         task_column: str | int | None = None,
+        categorical_features: str | Sequence[str | int] | None = "from_dtype",
         task_groups: Mapping[Any, Any] | None = None,
         decision: str = "vote",
         n_voters: int | None = None,
@@ -156,7 +161,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         temperature: float | Sequence[float] = 1.0,
         rare_class_rows: int = 0,
         near_copies: Sequence[float] | None = None,
-        unseen_task: str = "error",
+        unseen_task: str = "auto",
         n_components: int | None = None,
         max_anchors: int | None = MAX_ANCHORS,
         max_memory: int = MAX_MEMORY,
@@ -274,8 +279,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         neighbors : pandas.DataFrame
             Each training `row` by its position in the fitted X, with its `task`, `label` and `share`.
         columns : pandas.DataFrame
-            Each `column` with its `contribution`, the row's `value`, and the means among the two classes'
-            nearest rows: `prediction_value` and `runner_up_value`.
+            Each `column` with its `contribution`, the row's `value`, and the mean value or commonest category
+            among the two classes' nearest rows: `prediction_value` and `runner_up_value`.
 
         Notes
         -----
@@ -293,9 +298,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         return as_tables(Reasons(*reasons), labels.tasks, labels.classes[column], feature_columns(estimator))
 
     def _reasons(self, X: Array, groups: RowsByTask, n_rows: int, n_columns: int) -> Reasons:
-        return explain(
-            self._model, self._fitted_blend, X, groups, n_rows, n_columns, thread_count(self.n_jobs)
-        )
+        blend, threads = self._fitted_blend, thread_count(self.n_jobs)
+        return explain(self._model, blend, encoder_of(self), X, groups, n_rows, n_columns, threads)
 
     @documented
     def predict_proba(self, X: Any, *, task: Any = None) -> Array | list[Array]:
@@ -334,9 +338,21 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     @property
     def feature_importances_(self) -> Array:
         estimator = snapshot(self)
-        shares = column_importances(estimator._model, estimator._fitted_blend, thread_count(self.n_jobs))
-        position = task_position(estimator)
+        shares, position = task_importances(estimator).sum(axis=0), task_position(estimator)
         return shares if position is None else np.insert(shares, position, 0)
+
+    @documented
+    def task_similarity(self) -> Array:
+        """Say how alike the tasks' answers are, by asking each task about the same stored rows.
+
+        Returns
+        -------
+        array of shape (n_tasks, n_tasks)
+            Correlations between their probabilities, in the order of `tasks_`. 1 means that these rise and
+            fall together, whatever their base rates, 0 that they are unrelated, and -1 that they are opposed.
+        """
+        estimator = snapshot(self)
+        return answer_correlations(estimator._model, estimator._class_scores)
 
     @documented
     def kneighbors(
@@ -382,6 +398,17 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         pooled = is_pooled(settings["reference"], labels.multi_label)
         distances, rows = self._model.index.kneighbors(X, groups, k, pooled, thread_count(self.n_jobs))
         return distances, labels.original_rows(rows)
+
+
+def task_importances(classifier: MultiTaskLMNNClassifier) -> Array:
+    """Return each task's part in `feature_importances_`, of shape (n_tasks, n_feature_columns)."""
+    estimator = snapshot(classifier)
+    model, blend = estimator._model, estimator._fitted_blend
+    if (key := f"importances {blend}") not in model.derived:
+        data = Dataset(model.index.reference.rows.whole(), model.labels)
+        config = estimator._task_config(data, Placement(), model.metric, model.tuning, model.task_gammas)
+        model.derived[key] = permutation_importances(model, blend, encoder_of(estimator), config)
+    return model.derived[key]
 
 
 def _as_columns(columns: list[Array]) -> Array:

@@ -1,6 +1,6 @@
 """The multi-task metric learner."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -20,7 +20,7 @@ from ._dask.placement import Placement, call_on_rows
 from ._data.constraints import check_given_targets
 from ._data.dataset import Dataset
 from ._data.labels import Labels, RowsByTask
-from ._data.reading import read_rows, read_tasks
+from ._data.reading import read_rows, read_tasks, unseen_task_of
 from ._data.values import ByName, require_like_labels
 from ._fit.config import GAMMA, GAMMA0, FitConfig, Start, check_penalty, read_penalties
 from ._metric.metric import Metric
@@ -101,7 +101,8 @@ class MultiTaskLMNN(MetricLearner):
         "push_weight": [Interval(Real, 0, 1e12, closed="right")],
         "task_column": [str, Integral, None],
         "task_groups": [Mapping, None],
-        "unseen_task": [StrOptions({"error", "shared"})],
+        "categorical_features": [StrOptions({"from_dtype"}), "array-like", None],
+        "unseen_task": [StrOptions({"auto", "error", "shared"})],
         "early_stopping": ["boolean"],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "scoring": [str, callable, None],
@@ -122,8 +123,9 @@ class MultiTaskLMNN(MetricLearner):
         tol: float = TOL,
         max_iter: int = 100,
         task_column: str | int | None = None,
+        categorical_features: str | Sequence[str | int] | None = "from_dtype",
         task_groups: Mapping[Any, Any] | None = None,
-        unseen_task: str = "error",
+        unseen_task: str = "auto",
         n_components: int | None = None,
         max_anchors: int | None = MAX_ANCHORS,
         max_memory: int = MAX_MEMORY,
@@ -143,6 +145,7 @@ class MultiTaskLMNN(MetricLearner):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
         tags.target_tags.multi_output = True
         return tags
 
@@ -181,6 +184,7 @@ class MultiTaskLMNN(MetricLearner):
                 task,
                 sample_weight,
                 reset=previous is None,
+                extend=True,
                 fetch=fetch,
                 whole=whole,
                 groups=groups,
@@ -246,7 +250,9 @@ class MultiTaskLMNN(MetricLearner):
                     "Call fit on all the rows with warm_start=True."
                 )
             known_tasks = old.labels.tasks if old else None
-            data = place.read(self, X, y, task, sample_weight, reset=old is None, known_tasks=known_tasks)
+            data = place.read(
+                self, X, y, task, sample_weight, reset=old is None, extend=True, known_tasks=known_tasks
+            )
             tuning, gammas = (old.tuning, old.task_gammas) if old else (self._first_tuning(data, place), {})
             data = data if classes is None else data.with_classes(classes)
             previous = None
@@ -284,7 +290,9 @@ class MultiTaskLMNN(MetricLearner):
         with self._placed_fit() as place:
             if task is None and self.task_column is None:
                 raise ValueError("add_task needs the new task's name: pass task=.")
-            data = place.read(self, X, y, task, sample_weight, reset=False, fetch=self._needs_rows)
+            data = place.read(
+                self, X, y, task, sample_weight, reset=False, extend=True, fetch=self._needs_rows
+            )
             if len(data.labels.tasks) != 1:
                 raise ValueError(f"add_task takes one task at a time, got {data.labels.listing()}.")
             (key,), (name,) = data.labels.task_keys, data.labels.listing()
@@ -356,7 +364,7 @@ class MultiTaskLMNN(MetricLearner):
 
     def _read_queries(self, X: Any, task: Any) -> tuple[Array, RowsByTask]:
         X, tasks = read_rows(self, X, task, reset=False, keep_sparse=True)
-        return X, self._model.labels.groups(tasks, len(X), self.unseen_task)
+        return X, self._model.labels.groups(tasks, len(X), unseen_task_of(self))
 
     def _chosen_task(self, labels: Labels, task: Any, shared: bool) -> int | None:
         """Return the position of the task whose metric is asked for, or None for the shared one."""
@@ -424,7 +432,7 @@ class MultiTaskLMNN(MetricLearner):
 
     @documented
     def task_similarity(self) -> Array:
-        """Compare what the tasks add to the shared metric.
+        """Compare what the tasks add to the shared metric. That says nothing of whether their labels agree.
 
         Returns
         -------

@@ -1,6 +1,6 @@
 """The multi-task linear support vector machine of Evgeniou and Pontil."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -75,7 +75,8 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
         "gamma0": [Real],
         "gamma": [Real, Mapping],
         "task_column": [str, Integral, None],
-        "unseen_task": [StrOptions({"error", "shared"})],
+        "categorical_features": [StrOptions({"from_dtype"}), "array-like", None],
+        "unseen_task": [StrOptions({"auto", "error", "shared"})],
         "tol": [Interval(Real, 0, None, closed="neither")],
         "max_iter": [Interval(Integral, 1, 2**31 - 1, closed="both")],
         "random_state": ["random_state"],
@@ -87,7 +88,8 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
         gamma0: float = 1.0,
         gamma: float | Mapping[Any, float] = 1.0,
         task_column: str | int | None = None,
-        unseen_task: str = "error",
+        categorical_features: str | Sequence[str | int] | None = "from_dtype",
+        unseen_task: str = "auto",
         tol: float = 1e-2,
         max_iter: int = 10_000,
         random_state: Any = None,
@@ -97,6 +99,7 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
         tags.target_tags.multi_output = True
         return tags
 

@@ -1,22 +1,27 @@
 """Pictures of a model and its answers. They need matplotlib: `pip install 'mtlmnn[plot]'`.
 
-Each function draws into the `figure` that it is given, or else into a new one that needs no display.
+Each function draws into the `figure` that it is given, or else into a new one that needs no display. A
+`model` may also be a pipeline that ends in one.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
 from ._base.base import fitted_model
 from ._base.docstrings import documented
+from ._classifier import MultiTaskLMNNClassifier, task_importances
 from ._dask.collections import compute_together, computed
 from ._data.dataset import Dataset
-from ._data.reading import feature_columns, read_dataset, read_rows, read_tasks
+from ._data.reading import encoder_of, feature_columns, read_dataset, read_rows, read_tasks
 from ._data.sparse_rows import as_dense
 from ._data.values import names_of
+from ._utils.text import as_text
 
 __all__ = ["column_weights", "convergence", "embedding", "errors", "explanation", "task_similarity"]
 
@@ -41,7 +46,7 @@ def convergence(model: Any, *, figure: Any = None) -> Any:
     matplotlib.figure.Figure
         The picture.
     """
-    check_is_fitted(model)
+    check_is_fitted(model := _unpack(model)[0])
     figure = _get_figure(figure, 8, 3)
     left, right = figure.subplots(1, 2, sharex=True)
     # A round that did not see every impostor proves nothing.
@@ -91,6 +96,7 @@ def embedding(
     matplotlib.figure.Figure
         The picture.
     """
+    model, X = _unpack(model, X)
     fitted = fitted_model(model)
     known = fitted.labels
     if X is None:
@@ -137,57 +143,68 @@ def embedding(
 
 @documented
 def column_weights(model: Any, X: Any = None, *, figure: Any = None) -> Any:
-    """Draw the weight of each column in the shared metric, and what each task adds to it.
+    """Draw how much each of your columns counts, in percent, and how that varies with the task.
 
-    A weight is the metric's diagonal entry times the column's variance, so it does not depend on the column's
-    units. The mean task's weights sum to 100.
+    For a classifier these are its `feature_importances_`. For a metric learner they are the metric's diagonal
+    entries times the columns' variances, which do not depend on the columns' units.
 
     Parameters
     ----------
     model : estimator
         A fitted `LMNN`, `MultiTaskLMNN`, or either classifier.
     X : array, sparse matrix, table or None
-        The rows that give the variances. None is the fitted ones, which `LMNN` does not keep.
+        The rows that give a metric learner's variances. None is the fitted ones, which `LMNN` does not keep.
 
     Returns
     -------
     matplotlib.figure.Figure
         The picture.
     """
-    fitted = fitted_model(model)
-    rows = (
-        as_dense(_get_training_rows(model).X)
-        if X is None
-        else read_rows(model, computed(X), None, reset=False)[0]
-    )
-    metric, labels = fitted.metric, fitted.labels
-    variance, tasks = metric.space.transform.apply(rows).var(axis=0, dtype=np.float64), names_of(labels.tasks)
-    shared = metric.matrix([], with_shared=True).diagonal() * variance
-    factors = map(metric.added_factors, labels.task_keys)
-    added = variance * [metric.matrix(of_task, with_shared=False).diagonal() for of_task in factors]
-    if len(tasks) == 1:  # nothing is shared with another task, so one bar shows the whole metric
-        shared, added = shared + added[0], 0 * added
-    average = shared + added.mean(axis=0)
-    percent = 100 / (average.sum() or 1)
-    columns = np.sort(np.argsort(-average, kind="stable")[:_MAX_NAMES])
-    shown = tasks[:_MAX_NAMES] if added.any() else []
+    model, X = _unpack(model, X)
+    tasks = names_of(fitted_model(model).labels.tasks)
+    if isinstance(model, MultiTaskLMNNClassifier):
+        parts, sizes = 100 * task_importances(model), fitted_model(model).labels.sizes
+        bars, by_task = {"": parts.sum(axis=0)}, parts * (sizes.sum() / sizes.clip(1))[:, None]
+        quantity, within = "importance", "within the task"
+    else:
+        shared, by_task = _metric_weights(model, X)
+        bars = {"shared": shared, "added by the mean task": by_task.mean(axis=0)}
+        quantity, within = "weight", "added by the task"
+    totals = np.sum(list(bars.values()), axis=0)
+    columns = np.sort(np.argsort(-totals, kind="stable")[:_MAX_NAMES])
+    shown = tasks[:_MAX_NAMES] if len(tasks) > 1 and by_task.any() else []
+    bars = bars if shown else {"": totals}
     figure = _get_figure(figure, max(6, 2 + 0.25 * len(columns)), 3 + (0.8 + 0.17 * len(shown)) * bool(shown))
     panels = figure.subplots(1 + bool(shown), sharex=True, squeeze=False)[:, 0]
-    places, base = range(len(columns)), percent * shared[columns]
-    panels[0].bar(places, base, color="C1", label="shared")
-    heaviest = f": the {len(columns)} heaviest of {len(shared)}" if len(columns) < len(shared) else ""
-    panels[0].set(title=f"Weight of each column{heaviest}", ylabel="weight, %")
-    if shown:
-        panels[0].bar(places, percent * average[columns] - base, bottom=base, label="added by the mean task")
-        panels[0].set_ylim(0, 1.3 * percent * average.max())
+    bottom = np.zeros(len(columns))
+    for (label, heights), colour in zip(bars.items(), ("C1", "C0"), strict=False):
+        panels[0].bar(range(len(columns)), heights[columns], bottom=bottom, color=colour, label=label)
+        bottom = bottom + heights[columns]
+    heaviest = f": the {len(columns)} heaviest of {len(totals)}" if len(columns) < len(totals) else ""
+    panels[0].set(title=f"{quantity.title()} of each column{heaviest}", ylabel=f"{quantity}, %")
+    if len(bars) > 1:
+        panels[0].set_ylim(0, 1.3 * totals.max())
         panels[0].legend(frameon=False, ncols=2)
-        image = panels[1].imshow(percent * added[: len(shown), columns], aspect="auto", cmap="Blues", vmin=0)
+    if shown:
+        image = panels[1].imshow(by_task[: len(shown), columns], aspect="auto", cmap="Blues", vmin=0)
         panels[1].set_yticks(range(len(shown)), map(_plain, shown), fontsize="small")
         panels[1].set_ylabel("task" if len(shown) == len(tasks) else f"task ({len(shown)} of {len(tasks)})")
-        figure.colorbar(image, ax=panels[1], label="added by the task, %")
+        figure.colorbar(image, ax=panels[1], label=f"{within}, %")
     names = feature_columns(model)
     _label_columns(panels[-1], [names[column] for column in columns])
     return figure
+
+
+def _metric_weights(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns' weights in the shared metric, and what each task adds. The mean task has 100."""
+    fitted = fitted_model(model)
+    rows = _get_training_rows(model).X if X is None else read_rows(model, computed(X), None, reset=False)[0]
+    metric = fitted.metric
+    variance = metric.space.transform.apply(as_dense(rows)).var(axis=0, dtype=np.float64)
+    diagonals = [metric.column_weights([task]) for task in (None, *fitted.labels.task_keys)]
+    shared, *whole = encoder_of(model).sum_by_column(variance * diagonals)
+    percent = 100 / (np.mean(whole, axis=0).sum() or 1)
+    return percent * shared, percent * (whole - shared).clip(0)
 
 
 @documented
@@ -204,16 +221,17 @@ def task_similarity(model: Any, *, figure: Any = None) -> Any:
     matplotlib.figure.Figure
         The picture.
     """
-    similarity = model.task_similarity()
+    model, _ = _unpack(model)
+    similarity, answers = model.task_similarity(), isinstance(model, MultiTaskLMNNClassifier)
     figure = _get_figure(figure, 5, 4.2)
     axes = figure.subplots()
-    image = axes.imshow(similarity, vmin=0, vmax=1, cmap="viridis")
-    figure.colorbar(image, ax=axes, label="cosine", shrink=0.8)
+    image = axes.imshow(similarity, vmin=-1 if answers else 0, vmax=1, cmap="RdBu" if answers else "viridis")
+    figure.colorbar(image, ax=axes, label="correlation" if answers else "cosine", shrink=0.8)
     step = 1 + (len(similarity) - 1) // _MAX_NAMES
     names = names_of(model.tasks_[::step])
     _label_columns(axes, names, step, room=32)
     axes.set_yticks(range(0, len(similarity), step), map(_plain, names), fontsize="small")
-    axes.set_title("Similarity of the tasks' own metrics")
+    axes.set_title(f"Similarity of the tasks' {'answers' if answers else 'own metrics'}")
     return figure
 
 
@@ -284,8 +302,8 @@ def explanation(explained: Any, query: int = 0, *, figure: Any = None) -> Any:
 
     contributions = [column["contribution"] for column in columns]
     names = [
-        f"{_plain(column['column'])} = {_format_number(column['value'])}\n"
-        f"({_format_number(column['prediction_value'])} against {_format_number(column['runner_up_value'])})"
+        f"{_plain(column['column'])} = {_format_cell(column['value'])}\n"
+        f"({_format_cell(column['prediction_value'])} against {_format_cell(column['runner_up_value'])})"
         for column in columns
     ]
     _draw_bars(right, names, contributions, ["C0" if amount >= 0 else "C1" for amount in contributions])
@@ -297,8 +315,10 @@ def explanation(explained: Any, query: int = 0, *, figure: Any = None) -> Any:
     return figure
 
 
-def _format_number(value: float) -> str:
-    """Return a number in about three digits, but without an exponent where people would not write one."""
+def _format_cell(value: Any) -> str:
+    """Return a cell as a label. A number gets about three digits, and no exponent where people write none."""
+    if pd.isna(value) or not isinstance(value, float):
+        return _plain(as_text(value)) or "none"
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
@@ -318,6 +338,13 @@ def _get_figure(figure: Any, width: float, height: float) -> Any:
     except ImportError as error:
         raise ImportError("Pictures need matplotlib: pip install 'mtlmnn[plot]'") from error
     return Figure(figsize=(width, height), layout="constrained")
+
+
+def _unpack(model: Any, X: Any = None) -> tuple[Any, Any]:
+    """Return an estimator and its input, which for a pipeline are the last step and what reaches it."""
+    if not isinstance(model, Pipeline):
+        return model, X
+    return model[-1], X if X is None or len(model) == 1 else model[:-1].transform(X)
 
 
 def _get_training_rows(model: Any) -> Dataset:

@@ -62,7 +62,7 @@ PRAGMA(GCC target(TARGET))
 const Build JOIN(build, BUILD) = {
     QUOTE(BUILD), BLOCK_ROWS, 2 * VECTOR_BYTES / sizeof(float), BYTE_LEVELS, {TYPED_TABLE(float), TYPED_TABLE(double)},
     reach_children, nearest_child, pick, sift, sift_coarsely, round_query, round_panel, squared_distance, cholesky,
-    dots, combine, energies, survey, squares_from_products, decay, update_tile, solve_tile,
+    dots, combine, energies, survey, squares_from_products, manhattan, decay, update_tile, solve_tile,
 };
 
 #if defined(TARGET) && defined(__clang__)

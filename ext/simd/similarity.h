@@ -1,4 +1,4 @@
-/* What kernel machines need: squared distances from products, and their exponential decay. */
+/* What kernel machines need: squared distances from products, Manhattan distances, and their exponential decay. */
 
 /* A square below this share of the two squared norms has lost too many digits, and is measured again. */
 #define CANCELLED 1e-5
@@ -27,6 +27,25 @@ static void squares_from_products(const double *row, const double *others, const
     for (j = first_to_check; j < n; j++) {
         if (!(out[j] > CANCELLED * (row_norm + norms[j])))
             out[j] = squared_distance(row, others + j * d, d);
+    }
+}
+
+/* The Manhattan distances from `row` to n others, whose values in column c start at `columns + c * stride`. */
+static void manhattan(const double *row, const double *columns, idx stride, idx n, idx d, double *restrict out)
+{
+    idx j = 0;
+    for (; j + 4 * LANES <= n; j += 4 * LANES) {
+        vec sums[4] = {{0}};
+        for (idx c = 0; c < d; c++) {
+            UNROLLED for (int v = 0; v < 4; v++)
+                sums[v] += (vec)((bits)(row[c] - AT(columns + c * stride + j + v * LANES)) & INT64_MAX);
+        }
+        memcpy(out + j, sums, sizeof sums);
+    }
+    for (; j < n; j++) {
+        out[j] = 0;
+        for (idx c = 0; c < d; c++)
+            out[j] += fabs(row[c] - columns[c * stride + j]);
     }
 }
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from .._data.encoder import Encoder
 from . import migrations
 
 # Of model files and pickles alike.
@@ -66,6 +67,8 @@ class Estimator(BaseEstimator):
         state = BaseEstimator.__getstate__(_copy(self)) | {"_format_version": FORMAT_VERSION}
         if (model := state.get("_model")) is None:
             return state
+        if "_encoder" in state:
+            state["_encoder"] = state["_encoder"].to_state()
         shown = self._attributes(model)
         return {name: value for name, value in state.items() if name not in shown} | {
             "_model": model.to_state()
@@ -80,6 +83,8 @@ class Estimator(BaseEstimator):
             state, model = migrations.upgrade_format_1(state)
         elif "_model" in state:
             model = self._model_type.from_state(state.pop("_model"))
+        if "_encoder" in state:
+            state["_encoder"] = Encoder.from_state(state["_encoder"])
         if version == 2:
             state = migrations.upgrade_format_2(state)
         # A parameter that is newer than the state takes its default.

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from .._dask.placement import call_on_rows
 from .._data.containers import as_table
 from .._data.labels import RowsByTask, RowTasks, Vocabulary
-from .._data.reading import encode_labels, label_columns, read_rows
+from .._data.reading import encode_labels, label_columns, read_rows, unseen_task_of
 from .._data.values import ByName, names_of, places_in, require_like_labels, unify_dtypes
 from .._utils.arrays import Array
 from .base import snapshot
@@ -59,7 +59,7 @@ class TaskClassifierMixin(ClassifierMixin):
         labels = self._vocabulary
         if labels.multi_label and tasks is None:
             return [[(task, np.arange(len(X)))] for task in range(len(labels.tasks))]
-        groups = labels.groups(tasks, len(X), self.unseen_task)
+        groups = labels.groups(tasks, len(X), unseen_task_of(self))
         if labels.multi_label and (len(groups) > 1 or groups[0][0] is None):
             raise ValueError(
                 f"For a model of a 2-D y, task picks one column of y for all rows, from {labels.listing()}."

@@ -26,11 +26,15 @@ max_iter : int
     The most rounds of the solver. Running out gives a `ConvergenceWarning`.
 task_column : str, int or None
     The column of X that holds each row's task, by name or by position from 0. It takes the place of `task=`.
+categorical_features : "from_dtype", sequence of str, int or bool, or None
+    Further columns that hold categories, such as number codes: by name, by position from 0, or as a mask.
+    Columns of text, or of a category type, always do.
 task_groups : mapping or None
     Leads from names of groups to lists of tasks that share a further metric. Its penalty is the least of
     their `gamma`, unless a mapping in `gamma` names the group.
-unseen_task : {"error", "shared"}
-    Refuse a task that the fit did not see, or answer for it with what all tasks share.
+unseen_task : {"auto", "error", "shared"}
+    Refuse a task that the fit did not see, or answer for it with what all tasks share. "auto" refuses one
+    that is given by `task=`, and answers one in the `task_column` with a warning.
 n_components : int or None
     Reduce the data to so many columns first. Fitting and predicting do without it, but on very wide data
     `transform` and the matrices need it.

@@ -15,7 +15,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from .._dask.placement import Placement, call_on_rows, placement
 from .._data.dataset import Dataset
 from .._data.labels import Labels
-from .._data.reading import feature_columns, read_rows
+from .._data.reading import encoder_of, read_rows
 from .._data.row_weights import require_known_classes, with_class_weights
 from .._fit.checkpoint import Checkpoint
 from .._fit.config import FitConfig, Penalties, Start
@@ -115,7 +115,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         Returns
         -------
         array of shape (n_samples, n_features)
-            Those of X without any task column, bent as `scale` says, and with codes for gaps filled in.
+            Those of X without any task column, encoded as numbers, and bent as `scale` says.
         """
         return call_on_rows(snapshot(self), "_transform_columns_here", {"X": X})[0]
 
@@ -132,6 +132,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             )
         # Without a random_state, fits are still repeatable.
         seed = 0 if self.random_state is None else check_random_state(self.random_state).randint(2**31 - 1)
+        encoder = encoder_of(self)
         return FitConfig(
             penalties=penalties,
             n_neighbors=settings["n_neighbors"],
@@ -149,7 +150,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             threads=thread_count(self.n_jobs),
             cluster=place.connection,
             copy_rows=settings.get("copy_X", False),
-            columns=feature_columns(self),
+            columns=encoder.encoded_names,
+            bundles=encoder.bundle_widths,
             diagonal=settings.get("diagonal", 0),
         )
 

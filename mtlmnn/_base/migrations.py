@@ -1,7 +1,7 @@
 """Opening the model files and pickles of earlier formats. `mtlmnn._moved` has the modules that they name.
 
 Format 1 held an estimator's `__dict__` under the names of that time. Format 2 differs from the present one
-only in what one parameter means.
+in what one parameter means, and in the first step of a pipeline.
 """
 
 import math
@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from .._data.column_types import Categories
+from .._data.encoder import Encoder
 from .._data.labels import Labels, Vocabulary
 from .._data.values import key_among
 from .._metric.metric import Group, Metric
@@ -57,6 +59,25 @@ def upgrade_format_2(state: State) -> State:
         for entry in entries
     ]
     return state | {"blend": bent}
+
+
+def upgrade_preparation(state: State) -> State:
+    """Return the attributes of a pipeline's first step from formats 1 and 2, with an encoder in their place.
+
+    That encoder fills and one-hot encodes as the step did, with no flags for gaps.
+    """
+    state = {"task_column": None, "keep_task": True} | state
+    del state["fill"]
+    if "categories_" not in state:
+        return state
+    numbers, categories, modes = (state.pop(f"{name}_") for name in ("number_columns", "categories", "modes"))
+    bundles = {}
+    for at, (name, levels) in enumerate(categories.items(), len(numbers)):
+        gap = levels.index(modes.get(name, "")) if modes.get(name, "") in levels else -1
+        bundles[at] = Categories(levels, 1.0, np.zeros(len(levels)), gap)
+    encoder = Encoder([*numbers, *categories], {}, bundles, state.pop("medians_"))
+    names = state.get("names_") or encoder.names
+    return {"task_": None, "named_": True} | state | {"names_": names, "encoder_": encoder.to_state()}
 
 
 def respell_format_1(content: State) -> State:

@@ -14,7 +14,7 @@ from sklearn.metrics import average_precision_score, get_scorer, roc_auc_score
 from .._data.containers import as_table
 from .._data.dataset import Dataset
 from .._data.labels import RowsByTask, RowTasks, Vocabulary
-from .._data.reading import take_rows
+from .._data.reading import encoder_of, take_rows
 from .._data.sparse_rows import as_dense
 from .._rules.calibration import normalise
 from .._tuning.folds import PredictProba, Scorer, ValidationSet
@@ -32,7 +32,7 @@ class FoldClassifier(TaskClassifierMixin, BaseEstimator):
     def of(cls, estimator: Any, held: ValidationSet, proba: Array, predict_proba: PredictProba) -> Any:
         """Return one that reads its input as `estimator` does. `proba` is its answer for `held`."""
         model = cls()
-        for name in ("task_column", "unseen_task", "n_features_in_", "feature_names_in_"):
+        for name in ("task_column", "unseen_task", "n_features_in_", "feature_names_in_", "_encoder"):
             if hasattr(estimator, name):
                 setattr(model, name, getattr(estimator, name))
         model.tasks_, model.classes_ = held.train.tasks, held.train.classes[held.column]
@@ -96,6 +96,7 @@ def make_scorer(estimator: Any, data: Dataset, first_row: int = 0) -> Scorer | N
         return None
     scorer = get_scorer(estimator.scoring)
     is_bare_array = estimator.task_column is None and as_table(data.source) is None
+    is_bare_array &= encoder_of(estimator).is_plain
     # What scikit-learn's make_scorer returns takes weights whether or not the function in it does.
     parameters = inspect.signature(function := getattr(scorer, "_score_func", scorer)).parameters
     takes_weights = "sample_weight" in parameters

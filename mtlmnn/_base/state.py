@@ -6,7 +6,7 @@ from sklearn import config_context
 
 from .base import Estimator
 
-_INPUT = {"n_features": "n_features_in_", "feature_names": "feature_names_in_"}
+_INPUT = {"n_features": "n_features_in_", "feature_names": "feature_names_in_", "encoder": "_encoder"}
 
 
 def to_state(estimator: Estimator) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def to_state(estimator: Estimator) -> dict[str, Any]:
 
 def from_state(kind: type[Estimator], state: dict[str, Any], version: int) -> Estimator:
     """Return the estimator that `to_state` has described, in a file of this format version."""
-    recorded = {name: state["input"][key] for key, name in _INPUT.items() if state["input"][key] is not None}
+    recorded = {_INPUT[key]: value for key, value in state["input"].items() if value is not None}
     model = {"_model": state["model"], "_format_version": version}
     estimator = restored(kind, state["attributes"] | state["parameters"] | recorded | model)
     with config_context(enable_metadata_routing=True):

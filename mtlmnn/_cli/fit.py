@@ -17,7 +17,7 @@ from .._cv import MultiTaskLMNNClassifierCV
 from .._dask.placement import Sample
 from .._fit.checkpoint import Held
 from .._persistence.model_file import is_model_file, write_model
-from .._pipeline import ColumnPreparation, TableModel
+from .._pipeline import TableModel
 from .._splits.splitter import NoValidationRows
 from .._utils.files import is_stream, remove
 from .._utils.text import quote_names
@@ -42,9 +42,7 @@ def run(args: argparse.Namespace) -> None:
         sources = find_sources(args.files)
         sample = compute and sample_table(args, sources, compute)
         table = sample or read_training_table(sources, options)
-        settings = read_settings(args, table)
-        preparation = fit_preparation(args, table.categorical, table.X)
-        X = preparation.transform(table.X) if preparation else table.X
+        settings, X = read_settings(args, table), table.X
         # The checkpoint must outlive the fit, until the model has been saved.
         checkpoint = args.checkpoint and Held(args.checkpoint)
         rows = X if table.origins is None else Sample(X, table.origins, table.sampling_weights)
@@ -64,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
                 raise
             warn("no class has enough different rows to validate on, so the model is not tuned")
             classifier = fitted(False)
-    model = TableModel(classifier, preparation, table.columns)
+    model = TableModel(classifier, None, table.columns)
     write_model(model, args.output, [source.path for source in sources])
     if args.checkpoint:
         remove(args.checkpoint)
@@ -86,6 +84,10 @@ def read_settings(args: argparse.Namespace, table: TrainingTable) -> dict[str, A
         tasks = table.columns.labels
     else:
         tasks = [] if table.task is None else np.unique(table.task).tolist()
+    if table.categorical:
+        settings["categorical_features"] = table.categorical
+    if args.standardize and settings.get("scale") not in ("asinh", "rank"):  # those standardise too
+        settings["scale"] = "standard"
     if settings.get("scale") == "none":
         settings["scale"] = None
     if "gamma" in settings:
@@ -140,13 +142,6 @@ def make_tuned_classifier(settings: dict[str, Any]) -> tuple[MultiTaskLMNNClassi
         else:
             refused.append(name)
     return classifier, refused
-
-
-def fit_preparation(args: argparse.Namespace, categorical: list[str], X: Any) -> ColumnPreparation | None:
-    """Return the step that fills, encodes and scales the columns, fitted to X, or None if none is needed."""
-    if not (categorical or args.standardize or args.missing == "median"):
-        return None
-    return ColumnPreparation(categorical, args.missing == "median", args.standardize).fit(X)
 
 
 def _format_as_flags(settings: dict[str, Any]) -> str:

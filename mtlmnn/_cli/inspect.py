@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _describe(model: TableModel) -> dict[str, Any]:
     """Return the text of each line by its title, with a false value where the line does not apply."""
-    estimator, preparation = model.estimator, model.preparation
+    estimator, encoder = model.estimator, model.encoder
     columns = model.columns or model.infer_columns()
     has_names, task_column = model.columns or columns.named, model.columns and columns.task
     layout_flags = ("sheet", "sep", "decimal", "skip_rows", "header", "na_values", "as_typed")
@@ -55,9 +55,9 @@ def _describe(model: TableModel) -> dict[str, Any]:
         "task from": "file name" if columns.task_per_file else task_column and repr(task_column),
         "layout": ", ".join(f"{n}={columns.layout[n]!r}" for n in layout_flags if n in columns.layout),
         "classes": not model.has_several_labels and quote_names(getattr(estimator, "classes_", ())),
-        "categorical": preparation and quote_names(preparation.categories_),
-        "standardized": preparation and preparation.standardize and "yes",
-        "gaps": preparation and preparation.fill and "filled with the median",
+        "categorical": quote_names(encoder.names[at] for at in encoder.categories),
+        "gaps": quote_names(encoder.names[at] for at in encoder.sources[encoder.flagged]),
+        "standardized": model.preparation and model.preparation.standardize and "yes",
         "scale": hasattr(estimator, "scale_") and _SCALES.get(estimator.scale_, estimator.scale_),
         "settings": _format_parameters(estimator.get_params()),
         "tuned": _format_parameters(getattr(estimator, "best_params_", {})),

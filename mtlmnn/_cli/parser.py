@@ -185,10 +185,10 @@ def _add_training_flags(parser: argparse.ArgumentParser) -> None:
         parser,
         label="the column to predict",
         ignore="a column to leave out, such as an id",
-        categorical="a column to one-hot encode, as columns of words are anyway",
+        categorical="a column of categories, such as number codes; columns of words are anyway",
     )
     add("--sample-weight", metavar="COLUMN", help="the column that says how many rows each counts for")
-    add("--standardize", action="store_true", help="give number columns mean 0 and variance 1")
+    add("--standardize", action="store_true", help="the same as --scale standard")
     _add_input_flags(parser)
     parser.set_defaults(settings=_add_settings(parser), random_state=0)
 
@@ -298,7 +298,11 @@ def _add_column_flags(parser: argparse.ArgumentParser, **lists: str) -> Callable
         add(to_flag(name), action="append", default=[], metavar="COLUMN", help=f"{purpose}; repeatable")
     add("--task", metavar="COLUMN", help="the column that says which task a row belongs to")
     add("--task-per-file", action="store_true", help="name each row's task after its file")
-    add("--missing", choices=["error", "drop", "median"], help="what to do about cells that are not numbers")
+    add(
+        "--missing",
+        choices=["error", "drop", "median"],
+        help="what to do about unusable cells; gaps in features need no flag",
+    )
     return add
 
 

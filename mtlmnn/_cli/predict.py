@@ -148,8 +148,8 @@ def _explain(model: TableModel, X: pd.DataFrame, task: Any, classes: np.ndarray)
     for fields in (row_types | {"share": float}, {"column": "string", "contribution": float}):
         types |= {f"{name}_{rank + 1}": fields[name] for rank in range(_N_REASONS) for name in fields}
 
-    # The one-hot columns of a category are added up, for which every column's contribution is needed.
-    origins = model.preparation.source_columns if model.preparation else list(X)
+    # A pipeline's encoded columns are added up, for which every column's contribution is needed.
+    origins = [model.encoder.names[at] for at in model.encoder.sources] if model.preparation else list(X)
     origin_of = dict(zip(feature_columns(estimator), origins, strict=True))
     n_columns = _N_REASONS if len(origins) == X.shape[1] else len(origins)
     frames = []

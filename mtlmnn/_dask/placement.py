@@ -15,7 +15,7 @@ import numpy as np
 
 from .._data.dataset import Dataset
 from .._data.labels import Labels
-from .._data.reading import read_dataset, read_labels, read_rows, task_column_of
+from .._data.reading import read_dataset, read_labels
 from .._data.row_weights import read_sample_weights, with_sample_weights
 from .._utils.arrays import Array
 from . import collections as lazy
@@ -54,6 +54,7 @@ class Placement:
         sample_weight: Any = None,
         *,
         reset: bool,
+        extend: bool = False,
         fetch: bool = True,
         whole: bool = False,
         known_tasks: Array | None = None,
@@ -61,7 +62,7 @@ class Placement:
     ) -> Dataset:
         """Return the arguments of a fit as a `Dataset` with sample weights. Any may be Dask collections.
 
-        `reset` and `known_tasks` are as in `read_dataset`. What happens to a Dask X depends on the rest:
+        `reset`, `extend` and `known_tasks` are as in `read_dataset`. The rest decide about a Dask X:
 
         - With a cluster and without `fetch`, its rows stay on the workers.
         - With `whole`, all its rows are used, in a stable order, because the user refers to them by number.
@@ -79,7 +80,9 @@ class Placement:
         else:
             values, origins, weights = lazy.compute_together(values, self.compute), None, None
         X, y, task = values["X"], values["y"], values["task"]
-        data = read_dataset(estimator, X, y, task, reset=reset, known_tasks=known_tasks, keep_sparse=True)
+        data = read_dataset(
+            estimator, X, y, task, reset=reset, extend=extend, known_tasks=known_tasks, keep_sparse=True
+        )
         labels = with_sample_weights(replace(data.labels, origins=origins), values["sample_weight"])
         # Calibration needs the classes in their true shares. A plain vote would only be slowed by weights.
         if weights is not None and weights.min() < 1 and hasattr(estimator, "cv"):
@@ -113,7 +116,7 @@ def _fetch_within_limit(estimator: Any, values: Bundle, compute: Compute) -> tup
     n_rows, n_cells = table.measure()
     if (limit := row_limit(estimator.max_fetched_rows, n_rows, n_cells)) == n_rows:
         return table.whole(), None, None
-    read = partial(_read_bundle, task_column=task_column_of(estimator, values["task"]))
+    read = partial(_read_bundle, reader=PartitionReader.of(estimator, is_fitted=False))
     balanced = estimator.class_weight == "balanced"
     drawn, others, weights = [], [], []
 
@@ -137,13 +140,12 @@ def _fetch_within_limit(estimator: Any, values: Bundle, compute: Compute) -> tup
     return _concat_results(others) | {"X": X}, origins, np.concatenate(weights)
 
 
-def _read_bundle(bundle: Bundle, number: int, task_column: Any) -> Labels | None:
+def _read_bundle(bundle: Bundle, number: int, reader: PartitionReader) -> Labels | None:
     """Check all rows of a partition, sampled or not, and return their labels, or None if it is empty."""
     if not (n_rows := bundle["X"].shape[0]):
         return None
     with lazy.in_partition(number):
-        reader = PartitionReader(task_column)
-        _, tasks = read_rows(reader, bundle["X"], bundle["task"], reset=True, keep_sparse=True)
+        _, tasks, _ = reader.read(bundle["X"], bundle["task"], keep_sparse=True)
         if bundle["sample_weight"] is not None:
             read_sample_weights(bundle["sample_weight"], n_rows)
         return read_labels(bundle["y"], tasks, n_rows)

@@ -7,37 +7,73 @@ client can work out from the survey.
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
 
 from .. import _kernels
 from .._data.copies import row_checksums
 from .._data.dataset import Dataset
+from .._data.encoder import Encoder
 from .._data.labels import RowTasks
-from .._data.reading import read_labels, read_rows, read_tasks, task_column_of
+from .._data.reading import (
+    encoder_of,
+    read_labels,
+    read_rows,
+    read_tasks,
+    record_plain_columns,
+    task_column_of,
+)
 from .._data.row_weights import with_sample_weights
 from .._data.sparse_rows import row_hashes
 from .._data.values import unify_dtypes
+from .._preprocessing.column_stats import sample_rows
 from .._utils.arrays import Array
-from .collections import Compute, Partitioned, delayed_call, in_partition, is_lazy_table
+from .collections import (
+    Compute,
+    Partitioned,
+    concat_rows,
+    delayed_call,
+    detach,
+    in_partition,
+    is_lazy_table,
+    rows_of,
+)
+
+# The rows that an encoder is fitted to, over all partitions. A limit on memory.
+_ENCODER_ROWS = 50_000
 
 
 class PartitionReader(BaseEstimator):
     """Stands in for the estimator in `read_rows` on a worker, so that the estimator need not be sent."""
 
-    def __init__(self, task_column: Any = None) -> None:
-        self.task_column = task_column
+    @classmethod
+    def of(cls, estimator: Any, is_fitted: bool) -> "PartitionReader":
+        """Return one that reads as the estimator does, and if `is_fitted` has its columns and its encoder."""
+        reader, names = cls(), ["task_column", "categorical_features"]
+        names += ["n_features_in_", "feature_names_in_", "_encoder"] * is_fitted
+        vars(reader).update({name: value for name, value in vars(estimator).items() if name in names})
+        return reader
+
+    def read(
+        self, partition: Any, task: Any = None, **options: Any
+    ) -> tuple[Array, RowTasks | None, Encoder]:
+        """Return what `read_rows` does, and the encoder. If it has none yet, one is fitted to these rows."""
+        reader, reset = copy(self), not hasattr(self, "n_features_in_")
+        X, tasks = read_rows(reader, partition, task, reset=reset, check=False, **options)
+        return X, tasks, encoder_of(reader)
 
 
 class _Survey(NamedTuple):
     """What the client learns about the partition with this `number`."""
 
     number: int
-    heading: Any  # the partition without its rows, from which the estimator records the columns
+    # The partition without its rows, from which the estimator records the columns. If they are not all finite
+    # numbers, it has a sample of the rows, to which the encoder is fitted.
+    heading: Any
+    fills: Array | None  # of the partition's own encoder
     dtype: Any  # of the feature matrix
     tasks: RowTasks | None  # from the task column, if there is one
     checksums: Array  # (n_rows,)
@@ -45,16 +81,16 @@ class _Survey(NamedTuple):
     extremes: Array  # (2, n_features)
 
 
-def _survey(partition: Any, *, number: int, task_column: Any) -> _Survey | None:
+def _survey(partition: Any, *, number: int, reader: PartitionReader, n_sampled: int) -> _Survey | None:
     """Check a partition of X and describe it, or return None if it has no rows. It runs on a worker."""
     if partition.shape[0] == 0:
         return None
     with in_partition(number):
-        X, tasks = read_rows(PartitionReader(task_column), partition, None, reset=True)
-    is_frame = isinstance(partition, pd.DataFrame)
-    heading = pd.DataFrame(columns=partition.columns) if is_frame else np.empty((0, partition.shape[1]))
+        X, tasks, encoder = reader.read(partition)
+    sample = sample_rows(np.arange(len(X)), 0 if encoder.is_plain else n_sampled)
+    heading = detach(rows_of(partition, sample))
     hashes, extremes = _kernels.survey_rows(_kernels.Rows(X), 1)
-    return _Survey(number, heading, X.dtype, tasks, row_checksums(X), hashes, extremes)
+    return _Survey(number, heading, encoder.fills, X.dtype, tasks, row_checksums(X), hashes, extremes)
 
 
 def _checksum(hashes: Array, in_order: bool) -> int:
@@ -62,10 +98,12 @@ def _checksum(hashes: Array, in_order: bool) -> int:
     return zlib.crc32((hashes if in_order else np.sort(hashes)).tobytes())
 
 
-def _read_sorted(partition: Any, *, number: int, task_column: Any, checksum: int, in_order: bool) -> Array:
+def _read_sorted(
+    partition: Any, *, number: int, reader: PartitionReader, checksum: int, in_order: bool
+) -> Array:
     """Return a partition's feature matrix sorted by row hash, after checking that it is the one surveyed."""
     with in_partition(number):
-        X, _ = read_rows(PartitionReader(task_column), partition, None, reset=True)
+        X, _, _ = reader.read(partition)
     hashes = row_hashes(X)
     if _checksum(hashes, in_order) != checksum:
         raise ValueError(
@@ -100,14 +138,14 @@ class RemoteRows:
     what `row_checksums` would. Rows are numbered in the order in which the surveys saw them.
     """
 
-    def __init__(self, table: Partitioned, surveys: list[_Survey], task_column: Any) -> None:
+    def __init__(self, table: Partitioned, surveys: list[_Survey], reader: PartitionReader) -> None:
         # Labels that were computed with the surveys are tied to their rows' hashes, so a partition may later
         # come in another order. Labels from memory are matched by position, so then the order must hold.
         in_order = not table.is_all_lazy
         self._compute, self._partitions, ranks = table.compute, [], []
         for survey in surveys:
             part, checksum = table.partitions["X"][survey.number], _checksum(survey.hashes, in_order)
-            constants = {"number": survey.number, "task_column": task_column, "in_order": in_order}
+            constants = {"number": survey.number, "reader": reader, "in_order": in_order}
             self._partitions.append(delayed_call(_read_sorted, part, checksum=checksum, **constants))
             ranks.append(np.argsort(np.argsort(survey.hashes, kind="stable")).astype(np.int32))
         self._ranks = np.concatenate(ranks)  # each row's position in its sorted partition
@@ -163,16 +201,29 @@ def read_remote(estimator: Any, values: Mapping[str, Any], reset: bool, compute:
     if not is_lazy_table(values["X"]):
         raise ValueError("X must be a Dask DataFrame, or a Dask array with rows and columns.")
     task_column, table = task_column_of(estimator, values["task"]), Partitioned(values, compute)
-    parts = enumerate(table.partitions["X"])
-    found = table.whole([delayed_call(_survey, part, number=p, task_column=task_column) for p, part in parts])
-    surveys, task = [survey for survey in found["X"] if survey is not None], found["task"]
-    if not surveys:
-        raise ValueError("X has no rows.")
-    validate_data(estimator, surveys[0].heading, reset=reset, skip_check_array=True)
+
+    def survey(reader: PartitionReader, n_sampled: int) -> tuple[list[_Survey], Any]:
+        parts = enumerate(table.partitions["X"])
+        calls = [delayed_call(_survey, x, number=p, reader=reader, n_sampled=n_sampled) for p, x in parts]
+        found = table.whole(calls)
+        if not (surveys := list(filter(None, found["X"]))):
+            raise ValueError("X has no rows.")
+        return surveys, found
+
+    reader = PartitionReader.of(estimator, not reset)
+    surveys, found = survey(reader, -(-_ENCODER_ROWS // len(table.partitions["X"])))
+    if (sample := concat_rows([own.heading for own in surveys])).shape[0]:
+        # All partitions must be encoded alike, which takes another pass.
+        read_rows(estimator, sample, None, reset=reset, extend=True)
+        surveys, found = survey(reader := PartitionReader.of(estimator, True), 0)
+    elif reset:
+        fills = None if surveys[0].fills is None else np.median([own.fills for own in surveys], axis=0)
+        record_plain_columns(estimator, sample, fills)
+    task = found["task"]
     if task_column is not None:
         names, codes = zip(*(survey.tasks for survey in surveys), strict=True)
         task = np.concatenate(list(map(np.take, unify_dtypes(names), codes)))
-    X = RemoteRows(table, surveys, task_column)
+    X = RemoteRows(table, surveys, reader)
     labels = read_labels(found["y"], None if task is None else read_tasks(task, len(X)), len(X))
     labels = with_sample_weights(labels, found["sample_weight"])
     # With fewer rows than columns, X is smaller than one d x d matrix, and the fit works in its span.

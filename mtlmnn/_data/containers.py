@@ -1,9 +1,10 @@
 """Turning lists, arrays, sparse matrices and the tables of pandas, polars and Arrow into NumPy arrays.
 
-`as_values` is for labels and tasks, which must keep their exact values. `as_matrix` is for features, which
-become floats. `as_table` gives all the libraries' data frames one small interface.
+`as_values` is for labels, tasks and categories, which must keep their exact values. `as_matrix` is for
+numbers, which become floats. `as_table` gives all the libraries' data frames one small interface.
 """
 
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -15,11 +16,13 @@ from scipy import sparse
 from sklearn.utils.validation import check_array
 
 from .._utils.arrays import Array
-from .sparse_rows import SparseRows, densify, stays_sparse
+from .sparse_rows import SparseRows, densify
 from .values import object_array
 
 # The largest magnitude allowed in X. A limit of arithmetic: sums of squares of larger numbers could overflow.
 _MAX_VALUE = np.float64(1e100)
+# What pandas, Arrow and Dask call an index without a name, once it has been written to a file.
+STORED_INDEX = re.compile(r"Unnamed: 0|__index_level_\d+__|__null_dask_index__")
 
 
 def as_values(values: Any) -> Array:
@@ -48,9 +51,11 @@ def as_values(values: Any) -> Array:
 def _from_python(values: Any) -> Array:
     """Convert a scalar, list or tuple."""
     array = np.asarray(values)
-    if array.dtype.kind in "US":  # NumPy would turn a NaN or a number among strings into a string
+    if array.dtype.kind in "US":  # NumPy would make plain text of a NaN, a number or an Enum among strings
         cells = np.asarray(values, dtype=object)
-        return array if all(isinstance(value, str | bytes) for value in cells.flat) else cells
+        return (
+            array if set(map(type, cells.flat)) <= {type(array.flat[0].item()), array.dtype.type} else cells
+        )
     if array.dtype.kind == "f" and (np.abs(array) >= np.float64(2**53)).any():  # integers may be rounded
         return np.asarray(values, dtype=object)
     return array
@@ -61,7 +66,10 @@ def _from_series(series: Any) -> Array:
     dtype = series.dtype
     if zone := getattr(dtype, "time_zone", None):
         return np.asarray(pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(zone))
-    if dtype in (nw.Int128, nw.Decimal) or (series.null_count() and not dtype.is_temporal()):
+    if dtype in (nw.List, nw.Array):
+        cells = series.to_numpy()
+        return object_array(series.to_list() if series.null_count() else list(cells))
+    if dtype in (nw.Int128, nw.Decimal, nw.Time) or (series.null_count() and not dtype.is_temporal()):
         return object_array(series.to_list())
     return np.asarray(series.to_native())
 
@@ -73,7 +81,7 @@ class _PandasTable:
     """
 
     def __init__(self, frame: pd.DataFrame) -> None:
-        self._frame, self.names = frame, frame.columns.tolist()
+        self._frame, self.names, self.n_rows = frame, frame.columns.tolist(), len(frame)
 
     def column(self, position: int) -> Array:
         """Return one column as by `as_values`, in shape (n_rows,)."""
@@ -91,9 +99,17 @@ class _PandasTable:
         """Return a pandas frame with these column names, for scikit-learn to record or check them."""
         return self._frame
 
-    def is_temporal(self) -> list[bool]:
-        """Return for each column whether it holds dates or durations."""
-        return [dtype.kind in "mM" for dtype in self._frame.dtypes.tolist()]
+    def declared_kinds(self) -> list[str | None]:
+        """Return for each column what its type says that it holds, or None if only its values can tell."""
+        kinds = dict.fromkeys("biuf", "number") | {"M": "date", "m": "duration"}
+        return [
+            "category" if isinstance(dtype, pd.CategoricalDtype) else kinds.get(dtype.kind)
+            for dtype in self._frame.dtypes.tolist()
+        ]
+
+    def index_columns(self) -> list[Any]:
+        """Return the names of the columns that hold the index of a pandas frame which was once stored."""
+        return [name for name in self.names if isinstance(name, str) and STORED_INDEX.fullmatch(name)]
 
     def cells(self, name: str) -> Any:
         """Return all cells in a form that `check_array` takes. `name` is what an error calls the table."""
@@ -108,7 +124,7 @@ class _OtherTable:
     """A polars or Arrow table, read through narwhals. Its methods do what those of `_PandasTable` do."""
 
     def __init__(self, frame: Any) -> None:
-        self._frame, self.names = frame, list(frame.columns)
+        self._frame, self.names, self.n_rows = frame, list(frame.columns), len(frame)
 
     def column(self, position: int) -> Array:
         return _from_series(self._frame.get_column(self.names[position]))
@@ -122,8 +138,15 @@ class _OtherTable:
     def heading(self) -> Any:
         return pd.DataFrame(np.empty((0, len(self.names))), columns=self.names)
 
-    def is_temporal(self) -> list[bool]:
-        return [dtype.is_temporal() for dtype in self._frame.schema.values()]
+    def declared_kinds(self) -> list[str | None]:
+        kinds = {nw.Boolean: "number", nw.Categorical: "category", nw.Enum: "category"}
+        kinds |= {nw.Date: "date", nw.Datetime: "date", nw.Duration: "duration", nw.Time: "duration"}
+        return ["number" if t.is_numeric() else kinds.get(type(t)) for t in self._frame.schema.dtypes()]
+
+    def index_columns(self) -> list[Any]:
+        metadata = getattr(self._frame.to_native().schema, "pandas_metadata", None) or {}
+        stored = metadata.get("index_columns", ())
+        return [name for name in self.names if name in stored or STORED_INDEX.fullmatch(name)]
 
     def cells(self, name: str) -> Any:
         return self._frame.to_numpy()
@@ -158,35 +181,28 @@ def may_be_shared(matrix: Array, source: Any) -> bool:
     return not isinstance(source, np.ndarray) or np.may_share_memory(matrix, source)
 
 
-def as_matrix(
-    X: Any,
-    name: str = "X",
-    columns: Sequence[Any] | None = None,
-    min_rows: int = 1,
-    keep_sparse: bool = False,
-) -> Array:
+def as_matrix(X: Any, name: str = "X", min_rows: int = 1) -> Array:
     """Return X as a finite float32 or float64 matrix of shape (n_rows, n_features), or raise a ValueError.
 
-    An array that is such a matrix already is not copied, whatever its layout. With `keep_sparse`, wide sparse
-    input is returned as `SparseRows`. Error messages call the argument `name`, and the columns of an array by
-    their entries in `columns`.
+    An array that is such a matrix already is not copied, whatever its layout. Messages call it `name`.
     """
-    matrix: Any
-    if keep_sparse and stays_sparse(X):
-        matrix = SparseRows.of(X)
-    elif (table := as_table(X)) is not None:
-        matrix, columns = _from_table(table, name, min_rows), table.names
-    else:
-        matrix = _as_floats(densify(X, name) if sparse.issparse(X) else X, name, min_rows)
-    _require_finite(matrix, name, columns)
+    table = as_table(X)
+    matrix = as_floats(X if table is None else table, name, min_rows)
+    require_finite(matrix, name, None if table is None else table.names)
     return matrix
 
 
-def _require_finite(matrix: Any, name: str, columns: Sequence[Any] | None) -> None:
-    """Raise a ValueError that names the first cell which is NaN, infinite or too large."""
+def is_finite(matrix: Any) -> bool:
+    """Return whether no cell of a dense or sparse matrix is NaN, infinite or too large."""
     cells = matrix.data if isinstance(matrix, SparseRows) else matrix
-    if not cells.size or max(-float(cells.min()), float(cells.max())) <= _MAX_VALUE:  # false for NaN
+    return not cells.size or bool(max(-float(cells.min()), float(cells.max())) <= _MAX_VALUE)
+
+
+def require_finite(matrix: Any, name: str, columns: Sequence[Any] | None) -> None:
+    """Raise a ValueError that names the first cell which is NaN, infinite or too large."""
+    if is_finite(matrix):
         return
+    cells = matrix.data if isinstance(matrix, SparseRows) else matrix
     first = np.argmin(np.abs(cells) <= _MAX_VALUE)
     if isinstance(matrix, SparseRows):
         row, column = np.searchsorted(matrix.indptr, first, side="right") - 1, matrix.indices[first]
@@ -198,12 +214,14 @@ def _require_finite(matrix: Any, name: str, columns: Sequence[Any] | None) -> No
     raise ValueError(f"{name} contains {what} in row {row}, column {label}.")
 
 
-def _as_floats(X: Any, name: str, min_rows: int) -> Array:
-    """Return X as a 2-D float array with at least `min_rows` rows. Its values are not checked."""
+def as_floats(X: Any, name: str = "X", min_rows: int = 1) -> Array:
+    """Return an array, a sparse matrix or a `Table` as a dense matrix of floats, with NaN for any gaps."""
     # Arrays that need no conversion skip check_array, which would be a third of a one-row prediction.
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
         return X
-    floats = [np.float64, np.float32]
+    if isinstance(X, Table):
+        return _from_table(X, name, min_rows)
+    X, floats = densify(X, name) if sparse.issparse(X) else X, [np.float64, np.float32]
     return np.asarray(
         check_array(X, dtype=floats, ensure_all_finite=False, input_name=name, ensure_min_samples=min_rows)
     )
@@ -213,20 +231,16 @@ def _from_table(table: Table, name: str, min_rows: int) -> Array:
     """Return a table's cells as floats, or raise a ValueError that names a column which is not numeric."""
     if not table.names:
         raise ValueError(f"{name} has no feature columns.")
-    advice = "Encode it as numbers, or name it as task_column."
-    # Some libraries would quietly count dates in whatever unit the column has.
-    if any(dated := table.is_temporal()):
-        raise ValueError(
-            f"Column {table.names[dated.index(True)]!r} of {name} holds dates or times. {advice}"
-        )
-    try:
-        return _as_floats(table.cells(name), name, min_rows)
-    except MemoryError:
-        raise
-    except Exception:  # each library has its own errors, and none names the column
-        for position, column in enumerate(table.names):
-            try:
-                table.column(position).astype(np.float64)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"Column {column!r} of {name} is not numeric ({error}). {advice}") from None
-        raise
+    kinds = table.declared_kinds()
+    if set(kinds) == {"number"}:
+        return as_floats(table.cells(name), name, min_rows)
+    columns = []
+    for position, (column, kind) in enumerate(zip(table.names, kinds, strict=True)):
+        if kind in ("date", "duration"):  # NumPy would count them in whatever unit the column has
+            raise ValueError(f"Column {column!r} of {name} holds dates or times, where numbers are needed.")
+        values = table.column(position)
+        try:
+            columns.append(np.where(pd.isna(values), np.nan, values).astype(np.float64))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"Column {column!r} of {name} is not numeric ({error}).") from None
+    return as_floats(np.column_stack(columns), name, min_rows)

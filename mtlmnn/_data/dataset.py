@@ -1,5 +1,6 @@
 """Rows with their labels, as a fit takes them."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -75,3 +76,11 @@ class Dataset:
         if max(len(classes) for classes in labels.classes) < 2:
             rows = "1 sample" if labels.n_rows == 1 else f"{labels.n_rows} samples"
             raise ValueError(f"y has only one class, in {rows}; at least two classes are needed.")
+        n_classes, are_numbers = len(labels.classes[0]), labels.classes[0].dtype.kind in "iuf"
+        # Labels that count from 0 or 1 without a break are classes, however few rows each has.
+        if are_numbers and 2 * n_classes > labels.n_rows > 20 and labels.classes[0][-1] > n_classes:
+            warnings.warn(
+                f"y has {n_classes:,} different numbers in {labels.n_rows:,} rows. If they are amounts, they "
+                "need a regressor, since here each is a class of its own.",
+                stacklevel=2,
+            )

@@ -7,6 +7,7 @@ Users know tasks and classes by their names. Inside the package a task is its *n
 `Vocabulary.tasks`, and a class is its *code*, an index into the classes of its column of y.
 """
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -16,6 +17,7 @@ import numpy as np
 
 from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
+from .._utils.text import as_text, value_key
 from .values import key_among, keys_of, names_of, places_in, unify_dtypes, union
 
 # The distinct tasks of some rows, and each row's index among them.
@@ -64,7 +66,7 @@ class Vocabulary:
         """Return `n_rows` query rows grouped by task, given their `tasks` as from `read_tasks`.
 
         `tasks` may be None only if there is a single task. Rows of unseen tasks form one group if
-        `unseen_task` is "shared", and otherwise raise a ValueError.
+        `unseen_task` is "shared" or "warn", and otherwise raise a ValueError.
         """
         if tasks is None:
             if self.multi_label:
@@ -75,13 +77,20 @@ class Vocabulary:
         names, codes = names_of(tasks[0]), tasks[1]
         places = list(map(self.place_of, names))
         if None in places and unseen_task != "shared":
-            raise ValueError(
-                f"Task {names[places.index(None)]!r} was not seen in training, which had {self.listing()}. "
-                "Set unseen_task='shared' to use what all tasks share."
-            )
+            new = [name for name, place in zip(names, places, strict=True) if place is None]
+            found = f"Task {new[0]!r} was not seen in training, which had {self.listing()}."
+            if unseen_task != "warn" or self._has_like(new):
+                raise ValueError(f"{found} Set unseen_task='shared' to use what all tasks share.")
+            warnings.warn(f"{found} It gets what all tasks share, as by unseen_task='shared'.", stacklevel=2)
         if len(places) == 1:
             return [(places[0], np.arange(n_rows))]
         return group_rows(np.array([-1 if place is None else place for place in places], np.int32)[codes])
+
+    def _has_like(self, names: list[Any]) -> bool:
+        """Return whether any of these differs from a task only in its type, its case or its spelling."""
+        known = {value_key(as_text(task).casefold()) for task in names_of(self.tasks)}
+        # A zero is no slip, since MAPIE asks about a row of those.
+        return any(name != 0 and value_key(as_text(name).casefold()) in known for name in names)
 
     def to_state(self) -> dict[str, Any]:
         """Return the fields as a dict, for a model file."""

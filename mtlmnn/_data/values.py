@@ -8,6 +8,7 @@ plain hashable Python value that is the same for all spellings of the name.
 import datetime
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from enum import Enum
 from numbers import Number
 from typing import Any
 
@@ -114,7 +115,7 @@ def _sort_objects(values: Array) -> tuple[Array, Array]:
     """
     keys = keys_of(values)
     try:
-        ordered = sorted(dict.fromkeys(keys), key=lambda key: (_kind(key) is str, _kind(key).__name__, key))
+        ordered = sorted(dict.fromkeys(keys), key=_sort_key)
     except TypeError as error:
         raise ValueError(f"Labels and tasks must be values that can be sorted: {error}.") from None
     place_of = {key: place for place, key in enumerate(ordered)}
@@ -122,6 +123,12 @@ def _sort_objects(values: Array) -> tuple[Array, Array]:
     if pd.api.types.infer_dtype(ordered) in ("integer", "floating", "mixed-integer-float", "boolean"):
         return exact_array(ordered), places
     return values[np.unique(places, return_index=True)[1]], places
+
+
+def _sort_key(key: Any) -> tuple[Any, ...]:
+    """The members of an Enum have no order of their own, unless they are numbers or text."""
+    kind = _kind(key)
+    return kind is str, kind.__name__, key.name if issubclass(kind, Enum) else key
 
 
 def unify_dtypes(arrays: Sequence[Array]) -> list[Array]:

@@ -22,6 +22,8 @@ from .config import FitConfig
 
 _KIND = "mtlmnn checkpoint"
 _VERSION = 3
+# Parameters whose defaults have become "auto" since an earlier release.
+_NOW_AUTO = ("reference", "unseen_task")
 # These parameters change how a fit runs, but not what it solves. The preprocessor's rows count as data.
 _IGNORED_PARAMETERS = {
     "callback",
@@ -128,13 +130,12 @@ class Checkpoint:
         version, content, arrays = read_archive(self._path, _KIND, _VERSION)
         try:
             is_earlier_search = version < _VERSION and bool(content["scores"])
-            # A setting that a later release adds is not in the file, and so is not compared. Some
-            # defaults have since become "auto".
+            # A setting that a later release adds is not in the file, and so is not compared.
             differences = [
                 f"{name}={str(old)[:60]}, not {str(self._settings.get(name))[:60]}"
                 for name, old in content["settings"].items()
                 if self._settings.get(name) != old
-                and not (self._settings.get(name) == "auto" and (is_earlier_search or name == "reference"))
+                and not (self._settings.get(name) == "auto" and (is_earlier_search or name in _NOW_AUTO))
             ] + ["other data"] * (content["data"] != self._data)
             self._scores = {key: arrays[f"scores_{key}"] for key in content["scores"]}
             columns = {name: arrays[f"history_{name}"].tolist() for name in content["history"]}

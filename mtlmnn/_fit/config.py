@@ -68,6 +68,7 @@ class FitConfig:
     cluster: "Connection | None"  # None to fit in this process
     copy_rows: bool  # whether the model copies rows that the caller could change after the fit
     columns: Sequence[Any]  # what messages call the columns of X
+    bundles: Array | None = None  # as in `ColumnTransform`
     diagonal: int = 0  # rounds of learning column weights first, which needs the rows in this process
     thin: bool | None = None  # forces thin or square factors, to match those in a checkpoint
 

@@ -46,7 +46,8 @@ def _solve(problem: Problem, monitors: Sequence[Monitor]) -> FittedModel:
     """Give the warnings about the data, run the rounds, and return the model."""
     if problem.cleaner is not None:
         _warn_of_sentinels(problem, problem.cleaner.sentinels)
-        _warn_of_tails(problem, problem.cleaner.profile.long_tailed)
+        n_scalars = problem.cleaner.transform.n_scalars(problem.data.X.shape[1])
+        _warn_of_tails(problem, problem.cleaner.profile.long_tailed[:n_scalars])
     progress = run_rounds(Progress(problem), monitors)
     final = progress.best
     if problem.solver is not None and final is not None:
@@ -59,7 +60,7 @@ def _solve(problem: Problem, monitors: Sequence[Monitor]) -> FittedModel:
 def _warn_of_tails(problem: Problem, long_tailed: Array) -> None:
     """Warn a metric learner, whose default map is linear, if a quarter of the columns have long tails."""
     is_auto = problem.config.transform is AutoScale and problem.start.metric is None
-    if is_auto and problem.solver is not None and long_tailed.mean() >= 1 / 4:
+    if is_auto and problem.solver is not None and 4 * long_tailed.sum() >= len(long_tailed) > 0:
         warnings.warn(
             f"{long_tailed.sum()} of the {len(long_tailed)} columns have long tails, such as "
             f"{problem.config.columns[int(long_tailed.argmax())]!r}, so a linear metric may do worse than "

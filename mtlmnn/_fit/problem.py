@@ -105,12 +105,14 @@ class Problem:
             data = replace(data, X=as_dense(data.X))
             _, extremes = data.survey(config.threads)
         transform = known.transform if known else config.transform
-        self.cleaner = cleaner = choose_cleaner(data, rows.used(), extremes, transform, config.cleans)
+        self.cleaner = cleaner = choose_cleaner(
+            data, rows.used(), extremes, transform, config.bundles, config.cleans
+        )
         known = known and replace(known, transform=cleaner.transform)
         require_workable_spreads(cleaner.profile.spread, config)
 
         def column_scale(deviations: Array) -> Array:
-            scale, rounds = cleaner.transform.column_scale(deviations, cleaner.profile), config.diagonal
+            scale, rounds = cleaner.column_scale(deviations), config.diagonal
             if not rounds:
                 return scale
             return scale * diagonal_weights(data.X, rows.labels, cleaner, scale, rounds, config.threads)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .._data.encoder import Encoder
 from .._data.labels import RowsByTask, group_rows
 from .._data.sparse_rows import as_dense
 from .._data.values import names_of, object_array
@@ -34,13 +35,23 @@ class Reasons(NamedTuple):
     shares: Array
     columns: Array  # of shape (n_queries, n_columns), the largest contribution first
     contributions: Array
-    values: Array  # of shape (n_queries, n_columns, 3): the query's, and the means of the two classes' rows
+    values: Array  # of shape (n_queries, n_columns, 3): the query's, and typical ones of the two classes
 
 
 def explain(
-    model: FittedModel, blend: Blend, X: Array, groups: RowsByTask, n_rows: int, n_columns: int, threads: int
+    model: FittedModel,
+    blend: Blend,
+    encoder: Encoder,
+    X: Array,
+    groups: RowsByTask,
+    n_rows: int,
+    n_columns: int,
+    threads: int,
 ) -> Reasons:
-    """Return at most so many rows and columns for each query. All the tasks belong to one column of y."""
+    """Return at most so many rows and columns for each query. All the tasks belong to one column of y.
+
+    X holds encoded rows, while the columns of the result are the user's.
+    """
     proba, parts = blend.predict_proba(model.rules, X, groups, threads), []
     column, (table, tasks) = model.labels.column(groups[0][0]), model.labels.as_table()
     row_codes, row_tasks = table[:, column], np.full(len(table), column) if tasks is None else tasks
@@ -68,11 +79,12 @@ def explain(
             if len(contested):
                 by_column[:, contested] += weight * explainer.contrast(contested, classes[contested])
         rows, row_shares = _largest(shares, n_rows)
-        columns = np.argsort(-by_column[0], axis=1, kind="stable")[:, :n_columns]
-        contributions, *means = (np.take_along_axis(values, columns, axis=1) for values in by_column)
-        values = np.stack([np.take_along_axis(as_dense(X), columns, axis=1), *means], axis=2)
+        sums = encoder.sum_by_column(by_column[0])
+        columns = np.argsort(-sums, axis=1, kind="stable")[:, :n_columns]
+        cells = map(encoder.decode, (as_dense(X), *by_column[1:]))
+        contributions, *values = (np.take_along_axis(table, columns, axis=1) for table in (sums, *cells))
         listed_rows = model.labels.original_rows(rows), row_tasks[rows], row_codes[rows], row_shares
-        listed_columns = np.where(classes[:, 1:] < 0, -1, columns), contributions, values
+        listed_columns = np.where(classes[:, 1:] < 0, -1, columns), contributions, np.stack(values, axis=2)
         return Reasons(classes, probabilities, exact, *listed_rows, *listed_columns)
 
     with serial_blas():

@@ -1,40 +1,112 @@
-"""`feature_importances_`: how much each column counts in a model's metrics."""
+"""`feature_importances_`: permutation importances, on rows that a refit of the model has not seen.
+
+Shuffling a column of the model's own rows would flatter any column by which it recognises them, even noise.
+"""
+
+from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
-from .._data.labels import sample_by_class
+from .._data.dataset import Dataset
+from .._data.encoder import Encoder
+from .._data.labels import RowsByTask
 from .._data.sparse_rows import SparseRows, standard_deviations
+from .._fit.config import FitConfig
 from .._model.fitted import FittedModel
-from .._preprocessing.column_stats import ColumnStats
+from .._preprocessing.column_stats import ColumnStats, sample_rows
 from .._rules.blend import Blend
+from .._splits.sampling import subsample
+from .._splits.splitter import NoValidationRows, Split, cv_splits
+from .._tuning.folds import Fold, PredictProba, ValidationSet
 from .._utils.arrays import Array
+from .._utils.runtime import serial_blas
 
-# The columns' variances are estimated from this many rows. A limit on cost.
-_SAMPLE_ROWS = 1000
+# Limits on cost: the training rows of a refit, the shuffled rows that are answered for each column, and the
+# number of columns that are shuffled one at a time.
+_MAX_TRAINING_ROWS, _N_QUERIES, _MAX_SHUFFLES = 10_000, 2000, 64
 
 
-def column_importances(model: FittedModel, blend: Blend, threads: int) -> Array:
-    """Return each column's share of the squared distances, of shape (n_features,).
+def permutation_importances(model: FittedModel, blend: Blend, encoder: Encoder, config: FitConfig) -> Array:
+    """Return each task's part in the importances of the user's columns, of shape (n_tasks, n_columns).
 
-    It is the weighted mean over the rules, without those whose diagonal metrics have learned nothing.
+    `config` is that of the model's fit. The parts add up to 1, unless no column matters.
     """
+    reference, config = model.index.reference, replace(config, cluster=None)
+    data = Dataset(reference.rows.whole(), reference.labels)
+    subjects = reference.subjects(config.threads)
+    try:
+        splits = cv_splits(data.labels, subjects, None, config.seed, has_scorer=False)
+    except NoValidationRows:
+        splits = [Split(data.labels, data.labels)]
+    weights = _metric_weights(model, blend, encoder, config.threads)
+    batch_of = _batch_columns(weights)
+    losses, n_queries = np.zeros((len(data.labels.tasks), batch_of.max() + 1)), _N_QUERIES // len(splits)
+    with serial_blas():
+        for split in splits:
+            fold = Fold(data, subsample(split, _MAX_TRAINING_ROWS, n_queries), config, None, subjects)
+            predict_proba = fold.predictor(fold.fit_metric(config), blend)
+            for held in fold.sets:
+                for task, rises in _loss_rises(held, predict_proba, batch_of[encoder.sources], n_queries):
+                    losses[task] += rises
+    losses[:, losses.sum(axis=0) <= 1e-12] = 0
+    parts = losses[:, batch_of] * weights / np.bincount(batch_of, weights)[batch_of]
+    return parts / (parts.sum() or 1)
+
+
+def _loss_rises(
+    held: ValidationSet, predict_proba: PredictProba, batch_of: Array, n_queries: int
+) -> list[tuple[int | None, Array]]:
+    """Return each task's part in how far the Brier score rises as each batch of encoded columns is shuffled.
+
+    Few rows are shuffled several times, to make about `n_queries`.
+    """
+    n_rows, rng = len(held.rows), np.random.default_rng(0)
+    n_repeats = max(1, min(n_queries // n_rows, n_rows - 1))
+    # Each row takes its values from another one in turn, and never from itself.
+    order, shifts = rng.permutation(n_rows), 1 + np.arange(n_repeats)[:, None]
+    donors = held.X[order[(order.argsort() + shifts) % n_rows].ravel()]
+    repeated = np.tile(np.arange(n_rows), n_repeats)
+    groups: RowsByTask = [(task, np.flatnonzero(np.isin(repeated, rows))) for task, rows in held.groups]
+    X, weights = held.X[repeated], np.ones(n_rows) if held.weights is None else held.weights
+
+    def brier_losses(is_shuffled: Array) -> Array:
+        if sparse.issparse(X):
+            rows = SparseRows.of(X.multiply(~is_shuffled) + donors.multiply(is_shuffled))
+        else:
+            rows = np.where(is_shuffled, donors, X)
+        errors = predict_proba(rows, groups)
+        errors[np.arange(len(errors)), held.truth[repeated]] -= 1
+        return np.square(errors).sum(axis=1).reshape(n_repeats, n_rows).mean(axis=0)
+
+    before, *after = (brier_losses(batch_of == batch) for batch in range(-1, batch_of.max() + 1))
+    rises = (after - before) * weights / weights.sum()
+    return [(task, rises[:, rows].sum(axis=1)) for task, rows in held.groups]
+
+
+def _batch_columns(weights: Array) -> Array:
+    """Return for each column the number of the batch with which it is shuffled.
+
+    In a wide table, the heaviest are alone, and batches grow as the weights fall. A batch's importance is
+    then divided by the weights.
+    """
+    ranks = np.argsort(np.argsort(-weights, kind="stable"))
+    if len(weights) <= _MAX_SHUFFLES:
+        return ranks
+    n_alone = _MAX_SHUFFLES // 2
+    ends = np.unique(np.r_[1:n_alone, np.geomspace(n_alone, len(weights), n_alone + 1).round()])
+    return np.searchsorted(ends, ranks, side="right")
+
+
+def _metric_weights(model: FittedModel, blend: Blend, encoder: Encoder, threads: int) -> Array:
+    """Return each of the user's columns' positive share of the squared distances, over the blend's rules."""
     reference = model.index.reference
-    rows = reference.labels.labelled_rows
-    X = reference.rows.take(rows[sample_by_class(np.zeros(len(rows)), _SAMPLE_ROWS)])
-    total = np.zeros(X.shape[1])
-    for rule in [
-        rule for rule in blend.rules if rule.scaling is None or rule.scaling.diagonal
-    ] or blend.rules:
+    X = reference.rows.take(sample_rows(reference.labels.labelled_rows))
+    total = np.full(X.shape[1], 1e-12)
+    for rule in blend.rules:
         metric = model.rules.index(rule.scaling, threads).metric
         sample = metric.space.transform.apply(X)
-        deviations = (
-            standard_deviations(sample)
-            if isinstance(sample, SparseRows)
-            else ColumnStats.of(sample).deviation
-        )
-        total += rule.weight * _as_shares(metric.column_weights(reference.labels.task_keys) * deviations**2)
-    return _as_shares(total)
-
-
-def _as_shares(values: Array) -> Array:
-    return values / values.sum() if values.any() else np.full(len(values), 1 / len(values))
+        deviations = standard_deviations(sample) if sparse.issparse(X) else ColumnStats.of(sample).deviation
+        weights = metric.column_weights(reference.labels.task_keys) * deviations**2
+        total += rule.weight * weights / (weights.sum() or 1)
+    return encoder.sum_by_column(total[None])[0]

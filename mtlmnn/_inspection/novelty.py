@@ -78,6 +78,7 @@ def _fit_config(model: FittedModel, max_memory: float, threads: int) -> FitConfi
         cluster=None,
         copy_rows=False,
         columns=range(len(metric.space.column_scale)),
+        bundles=metric.space.transform.bundles,
     )
 
 

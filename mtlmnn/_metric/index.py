@@ -32,10 +32,10 @@ from .rows import ReferenceSet, StoredRows
 _FAR = 1e5
 
 
-def median_sq_distance(points: Any, threads: int) -> float:
-    """Return the median non-zero squared distance among at most 128 of the points, or 1 if all are equal."""
+def median_distance(points: Any, measure: Callable[[Any, Any, int], Array], threads: int) -> float:
+    """Return the median non-zero `measure` among at most 128 of the points, or 1 if all are equal."""
     sample = points[sample_rows(np.arange(len(points)), 128)]
-    values = sq_distances(sample, sample, threads)
+    values = measure(sample, sample, threads)
     apart = values[values > 1e-290]  # the reciprocal of less would overflow
     return float(np.partition(apart, len(apart) // 2)[len(apart) // 2]) if len(apart) else 1.0
 
@@ -86,7 +86,7 @@ class TaskIndex:
     @cached_property
     def median_sq_distance(self) -> float:
         """The typical squared distance between two of the rows."""
-        return median_sq_distance(self.z, self._threads)
+        return median_distance(self.z, sq_distances, self._threads)
 
     @cached_property
     def _nearest(self) -> Callable[..., tuple[Array, Array]]:

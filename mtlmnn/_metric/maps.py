@@ -26,6 +26,15 @@ def sq_distances(queries: Any, rows: Points, threads: int) -> Array:
     return _kernels.squared_distances(queries, rows, threads)
 
 
+def manhattan_distances(queries: Any, rows: Points, threads: int) -> Array:
+    """Return the sums of absolute differences between points of one kind, of shape (n_queries, n_rows)."""
+    if not isinstance(rows, SparsePoints):
+        return _kernels.manhattan_distances(queries, rows, threads)
+    from sklearn.metrics import pairwise
+
+    return pairwise.manhattan_distances(*(sparse.hstack([p.dense, p.rest], "csr") for p in (queries, rows)))
+
+
 def searcher(rows: Points, threads: int) -> Callable[[Any, Array | None, int, int], tuple[Array, Array]]:
     """Return a function from queries, spans, k and threads to the nearest squared distances and positions."""
     if isinstance(rows, SparsePoints):

@@ -67,7 +67,7 @@ class FittedModel:
     scalings: dict[ScalingParams, Space] = field(default_factory=dict)  # the diagonal metrics of a blend
     rule_states: dict[RuleKey, Any] = field(default_factory=dict)
     cache: Cache = field(default_factory=Cache)  # every copy of the rows, under one budget
-    derived: dict[str, Any] = field(default_factory=dict, init=False)  # the calibration of `score_samples`
+    derived: dict[str, Any] = field(default_factory=dict, init=False)  # for `score_samples` and importances
 
     @cached_property
     def index(self) -> NeighborIndex:

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from .._base.base import check_parameters, fitted_model
+from .._data.encoder import Encoder
 from .._data.labels import Labels, Vocabulary
+from .._data.reading import task_position
 from .._data.sparse_rows import SparseRows
 from .._metric.metric import Metric
 from .._model.fitted import FittedModel
@@ -24,10 +26,14 @@ def check_model(whole: TableModel) -> None:
         _require(set(columns.features + columns.labels) <= set(columns.names), "the table")
     if preparation is not None:
         _require(len(preparation.get_feature_names_out()) == width, "the prepared columns")
-        count = len(preparation.number_columns_)
-        for learned in (preparation.medians_, preparation.means_, preparation.scales_):
+        count = _check_encoder(preparation.encoder_)
+        for learned in (preparation.means_, preparation.scales_):
             _require(learned is None or _is_matrix(learned[None], 1, count), "the prepared columns")
-    model, d = fitted_model(estimator), width - (whole.task_position is not None)
+    model, d = fitted_model(estimator), width - (task_position(estimator) is not None)
+    if encoder := vars(estimator).get("_encoder"):
+        _require(len(encoder.names) == d, "the encoder")
+        _check_encoder(encoder)
+        d = len(encoder.sources)
     if isinstance(model, IdealizedModel):
         _check_idealized(model, d, estimator.kernel == "precomputed")
     elif isinstance(model, LinearModel):
@@ -52,6 +58,16 @@ def _is_matrix(array: np.ndarray, rows: int | None, columns: int | None) -> bool
 def _are_codes(array: np.ndarray, least: int, count: int) -> bool:
     """Whether `array` holds integers from `least` up to, but not including, `count`."""
     return array.dtype.kind == "i" and (array.size == 0 or least <= array.min() <= array.max() < count)
+
+
+def _check_encoder(encoder: Encoder) -> int:
+    """Check an encoder, and return the number of its scalars."""
+    count, special = len(encoder.names) - len(encoder.bundles), [*encoder.times, *encoder.bundles]
+    _require(len(set(special) & set(range(len(encoder.names)))) == len(special), "the encoder")
+    _require(encoder.fills is None or _is_matrix(encoder.fills[None], 1, count), "the encoder")
+    _require(encoder.flagged.ndim == 1 and _are_codes(encoder.flagged, 0, count), "the encoder")
+    _require(all(bundle.is_valid() for bundle in encoder.bundles.values()), "the encoder")
+    return count
 
 
 def _check_idealized(model: IdealizedModel, d: int, precomputed: bool) -> None:
@@ -103,6 +119,8 @@ def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
 def _check_metric(metric: Metric, d: int) -> None:
     space = metric.space
     _require(d > 0 and _is_matrix(space.column_scale[None], 1, d), "the column scales")
+    bundles = space.transform.bundles
+    _require(bundles is None or (_are_codes(bundles, 1, d + 1) and bundles.sum() <= d), "the bundles")
     _require(space.transform.apply(np.zeros((1, d))).shape == (1, d), "the column transform")
     _require(space.projection is None or _is_matrix(space.projection, None, d), "the projection")
     _require(

@@ -5,6 +5,7 @@ import math
 import uuid
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from enum import Enum
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -89,6 +90,8 @@ class Encoder:
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
+        if isinstance(value, Enum) and value == value.value:  # text or a number, which finds it again
+            return self.encode(value.value)
         if kind in (list, range):
             return [self.encode(item) for item in value]
         if kind is dict and all(type(key) is str and not key.startswith("$") for key in value):

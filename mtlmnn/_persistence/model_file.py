@@ -105,7 +105,7 @@ def load(path: StrPath) -> Any:
     Returns
     -------
     estimator
-        A pipeline, if the model fills, encodes or standardises its columns.
+        A pipeline, if one was saved.
     """
     archive = read_archive(path, _KIND, FORMAT_VERSION)
     try:

@@ -17,7 +17,7 @@ from .._data.sparse_rows import as_dense
 from .._knn.task_rows import TaskRows
 from .._utils.arrays import Array
 from .column_stats import ColumnStats, sample_rows
-from .scalers import ColumnTransform
+from .scalers import ColumnTransform, Uniform
 
 # Runs of one digit, huge powers of ten, the ends of integer types, and the fill values of floats.
 _CODE_PATTERN = re.compile(
@@ -58,6 +58,20 @@ class Cleaner:
                     clipped[rows] = np.clip(X[rows], *self._widen(self.bounds, X[sample_rows(rows)]))
         return clipped
 
+    def column_scale(self, deviations: Array) -> Array:
+        """Return the transform's factor for each column, given the `column_deviations` of cleaned rows.
+
+        All bundles get one factor: the typical standard deviation of the other columns, once scaled.
+        """
+        n = self.transform.n_scalars(width := deviations.shape[1])
+        profile = self.profile.first(n)
+        scale = self.transform.column_scale(deviations[:, :n], profile) if n else np.empty(0)
+        if n == width:
+            return scale
+        sizes = (scale * profile.deviation)[profile.deviation > 0]
+        unit = np.median(sizes) if len(sizes) and self.transform.sets_size else 1
+        return np.r_[scale, np.full(width - n, unit)]
+
     def means(self, X: Array, tasks: Sequence[TaskRows]) -> list[Array]:
         """Return the mean of each task's cleaned rows."""
         cleaned = self(as_dense(X), tasks)
@@ -72,25 +86,37 @@ class Cleaner:
 
 
 def choose_cleaner(
-    data: Dataset, rows: Array, extremes: Array, transform: TransformOrClass, clips: bool
+    data: Dataset,
+    rows: Array,
+    extremes: Array,
+    transform: TransformOrClass,
+    bundles: Array | None,
+    clips: bool,
 ) -> Cleaner:
     """Fit a `Cleaner` on a sample of these ascending `rows` of dense data, which may be on a cluster.
 
     `extremes` has each column's minimum and maximum over all rows, in shape (2, n_features). Unless `clips`,
-    the cleaner only applies the transform, and neither replaces sentinels nor clips.
+    the cleaner only applies the transform, and neither replaces sentinels nor clips. `bundles` is as in
+    `ColumnTransform`.
     """
-    fit_cleaner = partial(_fit_cleaner, extremes=extremes, transform=transform, clips=clips)
+    fit_cleaner = partial(_fit_cleaner, extremes=extremes, transform=transform, bundles=bundles, clips=clips)
     cleaner = data.summarise(sample_rows(rows), fit_cleaner)
     return replace(cleaner, by_task=len(data.labels.tasks) > 1 and not data.labels.multi_label)
 
 
-def _fit_cleaner(sample: Array, extremes: Array, transform: TransformOrClass, clips: bool) -> Cleaner:
+def _fit_cleaner(
+    sample: Array, extremes: Array, transform: TransformOrClass, bundles: Array | None, clips: bool
+) -> Cleaner:
     """Return the cleaner for this sample of rows. It runs wherever the rows are."""
-    profile = ColumnStats.of(sample)
-    sentinels = _find_sentinels(sample, extremes, profile) if clips else {}
+    profile, n = ColumnStats.of(sample), ColumnTransform(bundles=bundles).n_scalars(sample.shape[1])
+    sentinels = _find_sentinels(sample, extremes[:, :n], profile.first(n)) if clips else {}
     table = np.array([(*key, value) for key, value in sentinels.items()]) if sentinels else None
     if isinstance(transform, type):
-        transform = transform.fit(ColumnTransform(sentinels=table).apply(sample))
+        if n:
+            transform = transform.fit(ColumnTransform(sentinels=table).apply(sample[:, :n]))
+        else:  # there is nothing to bend or to even out
+            transform = Uniform() if transform.sets_size else transform()
+        transform = replace(transform, bundles=bundles)
     if table is not None:
         known = table[:0] if transform.sentinels is None else transform.sentinels
         new = [row for row in table if not (known[:, :2] == row[:2]).all(axis=1).any()]

@@ -6,7 +6,7 @@ judged by the size of its changes and not by how seldom they occur.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,10 @@ class ColumnStats:
         unit = np.where(n_varying, spread, 1)  # in this unit no square underflows
         deviation = spread * ((values - median[:, None]) / unit[:, None]).std(axis=1)
         return cls(median, radius, n_outliers > 0, len(sample), n_varying, n_values, spread, deviation, *ends)
+
+    def first(self, count: int) -> "ColumnStats":
+        """Return the statistics of the first `count` columns."""
+        return replace(self, **{name: own[:count] for name, own in vars(self).items() if name != "n_rows"})
 
     @property
     def long_tailed(self) -> Array:

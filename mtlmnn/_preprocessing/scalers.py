@@ -54,11 +54,18 @@ class ColumnTransform:
 
     # Of shape (n_sentinels, 3): a column, a number that stands for a gap in it, and what replaces that.
     sentinels: Array | None = field(default=None, kw_only=True)
+    # The widths of the encoder's bundles, which are the last columns. They are never bent, and their sizes
+    # are relative to the others. So `fit`, `bend` and `column_scale` get only the other columns.
+    bundles: Array | None = field(default=None, kw_only=True)
+
+    def n_scalars(self, width: int) -> int:
+        """Return how many of so many columns are in no bundle."""
+        return width if self.bundles is None else width - int(self.bundles.sum())
 
     @property
     def is_identity(self) -> bool:
         """Whether `apply` changes nothing."""
-        return self.is_linear and all(value is None for value in vars(self).values())
+        return self.is_linear and all(value is None or value is self.bundles for value in vars(self).values())
 
     @classmethod
     def fit(cls, sample: Array) -> "ColumnTransform":
@@ -74,7 +81,8 @@ class ColumnTransform:
             X = X.copy()
             for column, sentinel, replacement in self.sentinels.tolist():
                 X[X[:, int(column)] == sentinel, int(column)] = replacement
-        return self.bend(X)
+        n = self.n_scalars(X.shape[1])
+        return self.bend(X) if n == X.shape[1] else np.hstack([self.bend(X[:, :n]), X[:, n:]])
 
     def bend(self, X: Array) -> Array:
         """Return dense rows under a function that keeps the order within each column."""

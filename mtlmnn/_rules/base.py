@@ -58,6 +58,8 @@ class Rule:
     proxy: ClassVar["type[Rule] | None"] = None
     # The kinds of metric that the search judges by this rule's answers: "diagonal", "lmnn" or neither.
     judges: ClassVar[tuple[str, ...]] = ()
+    # The value of `scale` under which a blend tries the rule, and without which it does not. None is the best.
+    best_scale: ClassVar[str | None] = None
 
     n_neighbors: int  # the model's
     push_weight: float  # the model's

@@ -59,8 +59,9 @@ class FittedRules:
     def index(self, scaling: ScalingParams | None, threads: int) -> NeighborIndex:
         """Return the index of a diagonal metric, or for None of the model's learned metric."""
         if scaling is not None and scaling not in self._indexes:
+            bundles = self._indexes[None].metric.space.transform.bundles
             with serial_blas():
-                space = self._scalings.get(scaling) or fit_scaling(self.reference, scaling, threads)
+                space = self._scalings.get(scaling) or fit_scaling(self.reference, scaling, bundles, threads)
             self._indexes[scaling] = self._indexes[None].under(Metric.of_columns(space), scaling)
         return self._indexes[scaling]
 

@@ -10,7 +10,7 @@ from .._data.dataset import Dataset
 from .._data.labels import Labels, sample_by_class
 from .._data.sparse_rows import SparseRows, as_dense
 from .._knn.task_rows import TaskRows
-from .._metric.index import median_sq_distance
+from .._metric.index import median_distance
 from .._metric.maps import sq_distances
 from .._metric.rows import ReferenceSet, StoredRows
 from .._metric.space import Space
@@ -28,7 +28,7 @@ _MAX_ROWS, _MAX_GRADIENT_ROWS, _MAX_OUTPUTS = 1000, 400, 8
 _BANDWIDTH, _RIDGE = 2.0, 0.05
 
 
-def fit_scaling(reference: ReferenceSet, params: ScalingParams, threads: int) -> Space:
+def fit_scaling(reference: ReferenceSet, params: ScalingParams, bundles: Array | None, threads: int) -> Space:
     """Return the space in which a fit with this `scale` and `diagonal` would start, up to one factor."""
     X, labels, transform = reference.rows.whole(), reference.distinct, TRANSFORMS[params.scale]
     rows = labels.labelled_rows
@@ -36,9 +36,9 @@ def fit_scaling(reference: ReferenceSet, params: ScalingParams, threads: int) ->
         return Space(sparse_column_scale(X, rows, transform()), None, transform())
     X = as_dense(X, "Keep scale linear and diagonal at 0")
     _, extremes = _kernels.survey_rows(_kernels.Rows(X), threads)
-    cleaner = choose_cleaner(Dataset(X, labels), rows, extremes, transform, reference.cleaned)
+    cleaner = choose_cleaner(Dataset(X, labels), rows, extremes, transform, bundles, reference.cleaned)
     sample = _Sample(X, labels, cleaner)
-    scale = cleaner.transform.column_scale(column_deviations(sample.X, sample.tasks), cleaner.profile)
+    scale = cleaner.column_scale(column_deviations(sample.X, sample.tasks))
     if params.diagonal:
         scale = scale * sample.column_weights(scale, params.diagonal, threads)
     return Space(scale, None, cleaner.transform)
@@ -50,6 +50,11 @@ def diagonal_weights(
     """Return the learned factors that follow `scale` on the cleaned columns, of shape (n_features,)."""
     distinct = ReferenceSet(StoredRows((X,)), labels, cleaned=True).distinct
     return _Sample(X, distinct, cleaner).column_weights(scale, rounds, threads)
+
+
+def _POOL(g, units, X):
+    v = X.var(axis=0) + 1e-300
+    return (np.bincount(units, g * v) / np.bincount(units, v))[units] if units[-1] + 1 < len(g) else g
 
 
 class _Sample:
@@ -68,6 +73,10 @@ class _Sample:
             for task in np.flatnonzero(labels.sizes).tolist()
         ]
         self.X = cleaner(X[rows], self.tasks).astype(np.float64)
+        # For each column, a number that those of one bundle share.
+        widths = [1] * cleaner.transform.n_scalars(X.shape[1])
+        widths += [] if cleaner.transform.bundles is None else cleaner.transform.bundles.tolist()
+        self._units = np.repeat(np.arange(len(widths)), widths)
 
     def _targets(self) -> Array:
         """Return centred one-hot labels, with the columns of y side by side and 0 for a gap."""
@@ -95,7 +104,7 @@ class _Sample:
         weights, probed = np.ones(X.shape[1]), sample_by_class(tasks, _MAX_GRADIENT_ROWS)
         for _ in range(rounds):
             z = X * weights
-            squared, unit = sq_distances(z, z, threads), median_sq_distance(z, threads)
+            squared, unit = sq_distances(z, z, threads), median_distance(z, sq_distances, threads)
             kernel = _kernels.decay(squared, True, 1 / (unit * _BANDWIDTH**2), 1, threads)
             kernel *= task_kernel
             # The kernel's gradient is its value over the distance, times the difference. At a row it has
@@ -108,7 +117,7 @@ class _Sample:
             for dual_coefs in KernelSystem(kernel, [], _RIDGE / row_weights, threads).solve(targets).T:
                 terms = slopes * dual_coefs
                 sq_gradients += np.square(terms @ z - terms.sum(axis=1)[:, None] * z[probed]).sum(axis=0)
-            sq_gradients *= weights**2
+            sq_gradients = _POOL(sq_gradients * weights**2, self._units, X)
             if sq_gradients.any():
                 # No weight may vanish, since the factors of a metric are divided by it.
                 weights = np.maximum(np.sqrt(sq_gradients / sq_gradients.mean()), 1e-3)

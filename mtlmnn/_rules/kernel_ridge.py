@@ -197,7 +197,7 @@ class _KernelTerm:
         if share:
             make_index = self._index.of_rows if fitter.is_cached else self._index.build
             self._reference = make_index(task, rows, fitter.threads)
-            self.rate = self._rule.rate(self._reference.median_sq_distance) if rate is None else rate
+            self.rate = self._rule.rate(self._reference) if rate is None else rate
 
     def gram(self) -> Array:
         """Return the kernel among the rows, as a new array of shape (n_rows, n_rows)."""
@@ -447,9 +447,9 @@ class KernelRule(Rule):
         rows of a `TaskIndex`. It must not depend on the rule's parameters."""
         raise NotImplementedError
 
-    def rate(self, median_sq_distance: float) -> float:
-        """Return the factor for the `pairwise` values that suits rows at this typical squared distance."""
-        return 1 / median_sq_distance
+    def rate(self, reference: TaskIndex) -> float:
+        """Return the factor for the `pairwise` values that suits the typical distance among these rows."""
+        return 1 / reference.median_sq_distance
 
     @property
     def height(self) -> float:

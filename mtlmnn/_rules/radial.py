@@ -1,4 +1,4 @@
-"""`decision="gaussian"` and `"laplace"`: kernel ridge regression with a kernel that falls with distance.
+"""`decision="gaussian"`, `"laplace"` and `"manhattan"`: kernel ridge regression with a decaying kernel.
 
 Below, r is the distance divided by `bandwidth` times the median distance between reference rows.
 """
@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from .. import _kernels
-from .._metric.index import TaskIndex
-from .._metric.maps import sq_distances
+from .._metric.index import TaskIndex, median_distance
+from .._metric.maps import manhattan_distances, sq_distances
 from .._utils.arrays import Array
 from .base import Hyperparameter
 from .kernel_ridge import BORROW, RIDGE, KernelRule
@@ -35,8 +35,8 @@ class Gaussian(KernelRule):
     def pairwise(z: Any, reference: TaskIndex, threads: int) -> Array:
         return sq_distances(z, reference.z, threads)
 
-    def rate(self, median_sq_distance: float) -> float:
-        return 1 / (median_sq_distance * self.bandwidth**2)
+    def rate(self, reference: TaskIndex) -> float:
+        return 1 / (reference.median_sq_distance * self.bandwidth**2)
 
     @property
     def height(self) -> float:
@@ -61,3 +61,26 @@ class Laplace(Gaussian):
     }
     judges = ("diagonal",)
     power = 1
+
+
+class Manhattan(Laplace):
+    """The kernel is exp(-r), for the sum of the mapped columns' absolute differences.
+
+    It is a product over the columns. On ranks it is thus the limit of a forest of random cuts, and suits
+    tables in which each column has an effect of its own.
+    """
+
+    name = "manhattan"
+    judges = ()
+    best_scale = "rank"
+    pairwise_name = "Manhattan distances"
+
+    @staticmethod
+    def pairwise(z: Any, reference: TaskIndex, threads: int) -> Array:
+        return manhattan_distances(z, reference.z, threads)
+
+    def rate(self, reference: TaskIndex) -> float:
+        return 1 / (median_distance(reference.z, manhattan_distances, 1) * self.bandwidth)
+
+    def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
+        return _kernels.decay(pairwise, False, rate, height, threads)

@@ -37,6 +37,9 @@ _SECONDS = (8.0, 3.0), (30.0, 12.0)
 _MAX_MAPPED_VALUES, _MAX_BLOCK_VALUES = 2e8, 5e6
 
 
+_DIAG = 1
+
+
 class CoordinateSearch:
     """Finds the *finalists*: the candidates of which the final blend is made.
 
@@ -138,11 +141,9 @@ class CoordinateSearch:
         for rule_type in rule_types[1:]:
             # A rule of the same family as the first starts from its settings.
             settings = best.rule.params if rule_type.state_type is best.rule.state_type else {}
-            tuned.append(self._climb(self._first(rule_type, best.metric, settings)))
+            if metric := metrics.get(rule_type.best_scale) if rule_type.best_scale else best.metric:
+                tuned.append(self._climb(self._first(rule_type, metric, settings)))
         self._pool += tuned
-        if self._blends and "scale" in options.free and "rank" in metrics:
-            # A sharp kernel on ranks is the nearest thing here to a forest.
-            self._pool.append(_judges("diagonal", tuned)[0].under(metrics["rank"]))
         linear = [metric for scale, metric in metrics.items() if TRANSFORMS[scale].is_linear]
         return tuned, self._best(map(lead.under, linear or metrics.values())).metric.scaling
 
@@ -155,6 +156,7 @@ class CoordinateSearch:
         tried = [judge.under(self._diagonal(scale, few)) for scale in scales]
         best = self._best(tried)
         self._pool += tried
+        if _DIAG: self._pool += [self._retune(c.under(self._diagonal(c.rule.best_scale, few))) for c in self._pool if c.rule.best_scale]
         if self._evaluator.result(best).brier > _HOPELESS_RATIO * self._evaluator.result(judge).brier:
             return []
         metric = self._best([best, best.under(self._diagonal(best.metric.scaling.scale, many))]).metric

@@ -110,7 +110,9 @@ class Fold:
 
     def _scaling(self, params: ScalingParams) -> Space:
         if params not in self._scalings:
-            self._scalings[params] = fit_scaling(self.reference, params, self._config.threads)
+            self._scalings[params] = fit_scaling(
+                self.reference, params, self._config.bundles, self._config.threads
+            )
         return self._scalings[params]
 
     def metric(self, params: MetricParams) -> Metric:
@@ -119,7 +121,7 @@ class Fold:
             return Metric.of_columns(self._scaling(params.scaling))
         if params not in self._metrics:
             config = params.fit_config(self._config, self._task_groups, self._train.labels)
-            self._metrics[params] = fit_metric(self._train, config)
+            self._metrics[params] = self.fit_metric(config)
         return self._metrics[params]
 
     def rule_scores(self, candidate: Candidate) -> Array:
@@ -150,6 +152,16 @@ class Fold:
         """Free the distances that are kept."""
         self._latest = None
 
+    def predictor(self, metric: Metric, blend: Blend, priors: list[Array] | None = None) -> PredictProba:
+        """Return the blend's `predict_proba` under this metric, from the training rows."""
+        scalings = {rule.scaling: self._scaling(rule.scaling) for rule in blend.rules if rule.scaling}
+        fitted = FittedRules(NeighborIndex(metric, self.reference, Cache(CACHE_BYTES)), scalings, {}, priors)
+        return partial(blend.predict_proba, fitted, threads=self._config.threads)
+
+    def fit_metric(self, config: FitConfig) -> Metric:
+        """Return the metric of a fresh fit to the training rows."""
+        return fit_metric(self._train, config)
+
     def score(
         self, metric: Metric, blend: Blend, scorer: Scorer | None, probas: list[Array] | None = None
     ) -> float:
@@ -157,10 +169,7 @@ class Fold:
 
         A search passes each set's probabilities, which it has worked out with `priors`.
         """
-        scalings = {rule.scaling: self._scaling(rule.scaling) for rule in blend.rules if rule.scaling}
-        index = NeighborIndex(metric, self.reference, Cache(CACHE_BYTES))
-        fitted = FittedRules(index, scalings, {}, self.priors if probas else None)
-        predict_proba = partial(blend.predict_proba, fitted, threads=self._config.threads)
+        predict_proba = self.predictor(metric, blend, self.priors if probas else None)
         pairs = zip(
             self.sets, probas or (predict_proba(held.X, held.groups) for held in self.sets), strict=True
         )

@@ -88,7 +88,9 @@ class Search:
         params: dict[str, Any] = {"rare_class_rows": choose_rare_class_rows(reference, threads)}
         if np.mean(np.bincount(self.subjects)[self.subjects] > 1) > 0.5:
             index = NeighborIndex(
-                Metric.of_columns(fit_scaling(reference, SCALING, threads)), reference, Cache()
+                Metric.of_columns(fit_scaling(reference, SCALING, self.config.bundles, threads)),
+                reference,
+                Cache(),
             )
             params["near_copies"] = choose_near_copies(index, brier, threads)
         return params

@@ -1,7 +1,7 @@
 """Cells of a table as text: which are numbers or words, and which spellings stand for one value.
 
-The table pipeline and the command line's readers share these rules, so that a category learned by one is
-recognised by the other.
+The encoder and the command line's readers share these rules, so that a category learned by one is recognised
+by the other.
 """
 
 import datetime
@@ -81,10 +81,11 @@ def as_text(value: object) -> str:
     return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else str(value)
 
 
-def as_texts(column: pd.Series, gap: str = "") -> np.ndarray:
+def as_texts(column: pd.Series | np.ndarray, gap: str = "") -> np.ndarray:
     """Return `as_text` of each cell, as objects of shape (n_rows,), with None where that is "" or `gap`."""
+    cells = (pd.Series(column) if column.dtype.kind in "mM" else column).astype(object)
     try:
-        codes, distinct = pd.factorize(column.to_numpy(object))
+        codes, distinct = pd.factorize(np.asarray(cells))
     except TypeError:  # lists and the like have no hash
         codes, distinct = np.arange(len(column)), column
     spellings = [None if text in ("", gap) else text for text in map(as_text, distinct.tolist())]
@@ -95,23 +96,28 @@ def as_texts(column: pd.Series, gap: str = "") -> np.ndarray:
 def value_key(text: str) -> Decimal | str:
     """Return a key that is equal for all spellings that programs give to one value.
 
-    Saving a table may turn 3 into 3.0, True into TRUE, or a day into its midnight. Numbers give a Decimal.
+    Saving a table may turn 3 into 3.0, 0.1 into its float32, True into TRUE, or a day into its midnight.
+    Numbers give a Decimal.
     """
     if _PLAIN_NUMBER.fullmatch(text) and not is_grouped(text, "."):
-        return Decimal(text.replace(",", ".").replace("−", "-"))
+        number = Decimal(text.replace(",", ".").replace("−", "-"))
+        is_float32 = abs(number) < 2**23 and float(np.float32(number)) == float(number)
+        return Decimal(str(np.float32(number))) if is_float32 else number
     return text.title() if text.lower() in ("true", "false") else re.sub(r"[ T]00:00:00$", "", text)
 
 
-def find_values(known: Iterable[str], cells: np.ndarray) -> np.ndarray:
-    """Return the position of each cell among the `known` values, or -1, with shape (n_cells,).
+class ValueIndex:
+    """Finds cells among the `known` values. One that matches none exactly may match by its `value_key`."""
 
-    A cell that matches none of them exactly may still match one by its `value_key`.
-    """
-    by_text = {text: position for position, text in enumerate(known)}
-    by_key = {value_key(text): position for text, position in by_text.items()}
-    codes, distinct = pd.factorize(cells)
-    positions = [by_text.get(text, by_key.get(value_key(text), -1)) for text in distinct]
-    return np.array([*positions, -1])[codes]
+    def __init__(self, known: Iterable[str]) -> None:
+        self._by_text = {text: position for position, text in enumerate(known)}
+        self._by_key = {value_key(text): position for text, position in self._by_text.items()}
+
+    def find(self, cells: np.ndarray) -> np.ndarray:
+        """Return the position of each cell, or -1 for an unknown one and for None, with shape (n_cells,)."""
+        codes, distinct = pd.factorize(cells)
+        positions = [self._by_text.get(text, self._by_key.get(value_key(text), -1)) for text in distinct]
+        return np.array([*positions, -1])[codes]
 
 
 def quote_names(names: Iterable[object], limit: int = 12) -> str:

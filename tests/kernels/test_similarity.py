@@ -20,10 +20,11 @@ pytestmark = pytest.mark.usefixtures("build")
     awkward.widths,
     st.sampled_from(["normal", "grid", "duplicates", "offset"]),
 )
-def test_squared_distances(generator, n, m, d, kind):
+def test_squared_and_manhattan_distances(generator, n, m, d, kind):
     both = awkward.values(generator, n + m, d, kind)
     left, right = both[:n], both[n // 2 : n // 2 + m]
     assert_allclose(_kernels.squared_distances(left, right, 2), cdist(left, right, "sqeuclidean"), 1e-9)
+    assert_allclose(_kernels.manhattan_distances(left, right, 2), cdist(left, right, "cityblock"), 1e-9)
 
 
 def test_rows_whose_products_overflow_are_still_measured():

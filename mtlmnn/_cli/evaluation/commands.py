@@ -3,7 +3,6 @@
 import argparse
 import json
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -13,7 +12,7 @@ from ..._classifier import MultiTaskLMNNClassifier
 from ..._cv import MultiTaskLMNNClassifierCV
 from ..._pipeline import TableColumns
 from ...datasets import load_isolet
-from ..fit import fit_preparation, make_classifier, make_tuned_classifier, read_settings
+from ..fit import make_classifier, make_tuned_classifier, read_settings
 from ..output import check_picture, save_picture, show, show_table
 from ..tables.base import InputError, ReadOptions
 from ..tables.read import find_sources
@@ -38,10 +37,8 @@ def run(args: argparse.Namespace) -> None:
         table = replace(table, **{name: rows[kept] for name, rows in by_row.items() if rows is not None})
     kinds = {"tasks": args.hold_out_tasks, "groups": args.group, "last rows": args.in_order}
     kind = next((kind for kind, is_asked in kinds.items() if is_asked), "rows")
-    prepare = partial(fit_preparation, args, table.categorical)
-    X = preparation.transform(table.X) if (preparation := prepare(table.X)) else table.X
-    holdout = draw_holdout(table, X, kind, args.test_fraction, args.splits, args.random_state)
-    report = compare(table, holdout, args.methods or METHODS, classifier, tuned, prepare)
+    holdout = draw_holdout(table, kind, args.test_fraction, args.splits, args.random_state)
+    report = compare(table, holdout, args.methods or METHODS, classifier, tuned)
     if args.json:
         print(json.dumps(report, indent=2))
     else:
@@ -57,7 +54,7 @@ def demo(args: argparse.Namespace) -> None:
     show(f"Isolet: {n_rows:,} spoken letters in {n_columns} columns. Each group of speakers is a task.")
     columns = TableColumns(names=[], features=[], labels=["letter"])
     table = TrainingTable(columns, [], pd.DataFrame(isolet.data), isolet.target, isolet.task)
-    holdout = draw_holdout(table, table.X, "rows", fraction=0.8, n_splits=1, seed=0)
+    holdout = draw_holdout(table, "rows", fraction=0.8, n_splits=1, seed=0)
     plain, tuned = MultiTaskLMNNClassifier(random_state=0), MultiTaskLMNNClassifierCV(random_state=0)
     _show_report(compare(table, holdout, METHODS.keys() - {"majority"}, plain, tuned))
     print(

@@ -8,7 +8,7 @@ the probability that the method gave to the second.
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,6 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from ..._base.base import check_parameters
-from ..._data.containers import as_matrix
 from ..._data.reading import read_labels
 from ..._data.values import encode
 from ..._metric.subjects import find_subjects
@@ -51,23 +50,18 @@ class Holdout(NamedTuple):
     units: np.ndarray
 
 
-def draw_holdout(
-    table: TrainingTable, X: Any, kind: str, fraction: float, n_splits: int, seed: int
-) -> Holdout:
-    """Return up to `n_splits` splits, each of which holds out this `fraction` of what `kind` names.
-
-    X holds the table's rows as numbers without gaps, among which copies and near copies are looked for.
-    """
-    task = np.zeros(len(X), int) if table.task is None else pd.factorize(table.task)[0]
+def draw_holdout(table: TrainingTable, kind: str, fraction: float, n_splits: int, seed: int) -> Holdout:
+    """Return up to `n_splits` splits, each of which holds out this `fraction` of what `kind` names."""
+    task = np.zeros(len(table.X), int) if table.task is None else pd.factorize(table.task)[0]
     if kind == "last rows":
         position, size = pd.Series(task).groupby(task).cumcount().to_numpy(), np.bincount(task)[task]
         # Neighbours in a series are alike, so each twentieth of a task is one unit.
         units = 20 * task + 20 * position // size
         tests = [position >= np.maximum(np.round((1 - fraction) * size), 1)]
     else:
-        labels = read_labels(table.named_y, None if table.task is None else encode(task), len(X), None)
+        labels = read_labels(table.named_y, None if table.task is None else encode(task), len(task), None)
         groups = None if table.groups is None else pd.factorize(table.groups)[0]
-        units = task if kind == "tasks" else find_subjects(as_matrix(X), labels, groups, thread_count(-1))
+        units = task if kind == "tasks" else find_subjects(table.encode(), labels, groups, thread_count(-1))
         if kind != "rows":
             if (count := len(np.unique(units))) < 2:
                 flag = "--hold-out-tasks" if kind == "tasks" else "--group"
@@ -85,12 +79,10 @@ def compare(
     wanted: Collection[str],
     classifier: Any,
     tuned: Any,
-    fit_preparation: Callable[[pd.DataFrame], Any] = lambda X: None,
 ) -> dict[str, Any]:
     """Run those of the `wanted` methods that suit the table, and return the report.
 
     `classifier` and `tuned` are the estimators of the methods "mt_lmnn" and "tuned", and may be one object.
-    `fit_preparation` takes a split's training rows, and returns a transformer for all rows, or None.
     docs/command-line.md lists the keys of the report.
     """
     check_parameters(classifier)
@@ -102,9 +94,7 @@ def compare(
     gaps: dict[str, list[float]] = defaultdict(list)
     with progress("fits", len(holdout.tests) * len(methods)) as bar:
         for number, test in enumerate(holdout.tests):
-            preparation = fit_preparation(table.X[~test])
-            X = preparation.transform(table.X) if preparation else table.X
-            runner = SplitRunner(replace(table, X=X, groups=groups), test, classifier, gaps)
+            runner = SplitRunner(replace(table, groups=groups), test, classifier, gaps)
             _check_classes(runner.labels, test, holdout.kind)
             frames.append(frame := _list_test_rows(runner.labels, holdout.units).assign(split=number))
             for method in sorted(methods, key=lambda name: name != "mt_lmnn"):

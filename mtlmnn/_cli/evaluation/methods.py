@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ class SplitRunner:
     Parameters
     ----------
     table : TrainingTable
-        Its X is ready to fit: filled in and encoded as this split's training rows decide.
+        Our multi-task models get its X as it is. The others get it encoded as the training rows decide.
     test : ndarray of bool, shape (n_rows,)
         The rows to test on.
     classifier : estimator
@@ -45,7 +45,7 @@ class SplitRunner:
 
     def __init__(self, table: TrainingTable, test: np.ndarray, classifier: Any, gaps: dict[str, Any]) -> None:
         self.table, self.test, self.classifier, self.scale = table, test, classifier, classifier.scale
-        self.X, self.gaps, n_rows = table.X.to_numpy(), gaps, len(test)
+        self.X, self.gaps, n_rows = table.encode(~test), gaps, len(test)
         self.task = np.zeros(n_rows, int) if table.task is None else pd.factorize(table.task, sort=True)[0]
         weights = np.ones(n_rows) if table.weights is None else table.weights
         self.labels = []
@@ -73,11 +73,11 @@ class SplitRunner:
         of_second = [p[:, 1] if p.shape[1] == 2 else np.full(len(p), np.nan) for p in probas]
         return answers != truth, np.concatenate(of_second)
 
-    def _fit(self, model: Any, X: Any, **keywords: Any) -> Any:
-        """Fit one of our multi-task classifiers to the training rows of X, with their tasks and weights."""
+    def _fit(self, model: Any, **keywords: Any) -> Any:
+        """Fit one of our multi-task classifiers to the training rows, with their tasks and weights."""
         table, train = self.table, ~self.test
         task, weights = (None if values is None else values[train] for values in (table.task, table.weights))
-        return model.fit(X[train], table.named_y[train], task=task, sample_weight=weights, **keywords)
+        return model.fit(table.X[train], table.named_y[train], task=task, sample_weight=weights, **keywords)
 
     def _predict_jointly(self, method: str, model: Any) -> list[np.ndarray]:
         """Fit one model to all tasks, as `mtlmnn fit` would. Returns (n_test, n_classes) for each label."""
@@ -86,9 +86,9 @@ class SplitRunner:
             model.set_params(unseen_task="shared")
         # A search, or early stopping, must keep the groups together too.
         if table.groups is not None and np.ptp(table.groups[train]) > 0:
-            self._fit(model, table.X, groups=table.groups[train])
+            self._fit(model, groups=table.groups[train])
         else:
-            self._fit(model, table.X)
+            self._fit(model)
         self.gaps[method].append(float(model.dual_gap_))
         if method == "mt_lmnn":
             self.scale = getattr(model, "best_params_", {}).get("scale", self.scale)
@@ -109,13 +109,13 @@ class SplitRunner:
         if method == "forest":
             forest = RandomForestClassifier(n_jobs=self.classifier.n_jobs, random_state=seed)
             return predict_pooled(forest, label)
-        return predict_logistic(replace(label, X=self._euclidean.transform_columns(self.X)), seed)
+        return predict_logistic(replace(label, X=self._euclidean.transform_columns(self.table.X)), seed)
 
     @cached_property
     def _euclidean(self) -> Any:
         """A fitted classifier that has learned nothing. Its map gives the units that mt-LMNN starts from."""
         model = _make_euclidean(self.scale).set_params(n_jobs=self.classifier.n_jobs, unseen_task="shared")
-        return self._fit(model, self.X)
+        return self._fit(model.set_params(categorical_features=self.table.categorical))
 
     def _predict_by_neighbors(self, method: str, label: LabelSplit) -> np.ndarray:
         """Answer each task by the classifier's rule, under the Euclidean, per-task or union metric."""
@@ -130,21 +130,21 @@ class SplitRunner:
             return model.fit(features, y[rows], sample_weight=weights, **tasks)
 
         def learn_map(rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-            """Return the function that maps X under this method's metric, learned from these `rows`."""
+            """Return the function that maps any masked rows by this method's metric, learned from these."""
             if method == "euclidean" or np.ptp(y[rows]) == 0:
-                return partial(self._euclidean.transform, task=self._euclidean.tasks_[0])
+                return lambda mask: self._euclidean.transform(
+                    self.table.X[mask], task=self._euclidean.tasks_[0]
+                )
             model = LMNN(regularization=1 / (1 + classifier.push_weight), scale=self.scale)
             self.gaps[method].append(float(fit(model, _SOLVER_SETTINGS, rows, X[rows]).dual_gap_))
-            return model.transform
+            return lambda mask: model.transform(X[mask])
 
         def answer(
             transform: Callable[[np.ndarray], np.ndarray], known: np.ndarray, asked: np.ndarray
         ) -> np.ndarray:
             voter = _make_euclidean(None).set_params(reference=classifier.reference, unseen_task="shared")
-            fit(voter, _RULE_SETTINGS, known, transform(X[known]), task=self.task[known])
-            return _widen(
-                voter.predict_proba(transform(X[asked]), task=self.task[asked]), voter.classes_, label
-            )
+            fit(voter, _RULE_SETTINGS, known, transform(known), task=self.task[known])
+            return _widen(voter.predict_proba(transform(asked), task=self.task[asked]), voter.classes_, label)
 
         if method != "per_task" and np.ptp(y[label.train]) > 0:
             return answer(learn_map(label.train), label.train, label.test)

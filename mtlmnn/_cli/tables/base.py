@@ -66,7 +66,7 @@ class ReadOptions:
     format: str | None = None
 
     # The treatment of cells.
-    missing: str | None = None  # None is "error", or "median" for a model that was fitted with that
+    missing: str | None = None  # None takes gaps in features, and refuses all other unusable cells
     na_values: Sequence[str] = ()  # the user's codes for a missing value, in any column
     as_typed: bool = False  # whether NA, Subtotal and each spelling are taken as ordinary values
     n_jobs: int = -1

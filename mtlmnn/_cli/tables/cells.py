@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from ..._utils.text import (
+    NO_VALUE,
     OTHER_MARK,
+    ValueIndex,
     as_text,
     as_texts,
-    find_values,
     is_grouped,
     looks_numeric,
     parse_number,
@@ -42,14 +43,19 @@ class QuotedNA(str):
 
 
 def read_columns(
-    chunk: Chunk, names: Sequence[str], text: Collection[str], labels: Collection[str] = ()
+    chunk: Chunk,
+    names: Sequence[str],
+    text: Collection[str],
+    stored: Collection[str],
+    labels: Collection[str] = (),
 ) -> pd.DataFrame:
     """Return the named columns, with a row for each of the chunk's, indexed from 0.
 
-    Those in `text` hold strings, with None for a gap. The others hold floats, with NaN for a gap. `labels`
-    names the columns of labels and tasks among the text, in which a word such as NA is a gap too.
+    Those in `text` hold strings, with None for a gap. Those in `stored`, of times or vectors, keep any type
+    that the file gives them. The others hold floats, with NaN for a gap. `labels` names the columns of labels
+    and tasks among the text, in which a word such as NA is a gap too.
     """
-    number_names = [name for name in names if name not in text]
+    number_names = [name for name in names if name not in text and name not in stored]
     values = _read_numbers(chunk, number_names)
     if not (finite := np.isfinite(values)).all():
         values = np.where(finite, values, np.nan)
@@ -58,6 +64,9 @@ def read_columns(
                 _refuse_misspelt_numbers(chunk, cells, np.flatnonzero(~finite[:, at]))
     table = pd.DataFrame(values, columns=number_names, copy=False)
     words = {name: read_texts(chunk, name, chunk.na_words if name in labels else ()) for name in text}
+    for name in stored:
+        is_typed = chunk.typed and not pd.api.types.is_string_dtype(chunk.cells[name].dtype)
+        words[name] = chunk.cells[name].to_numpy(object) if is_typed else read_texts(chunk, name, NA_WORDS)
     return table.join(pd.DataFrame(words, dtype=object))[names] if words else table
 
 
@@ -69,7 +78,7 @@ def read_texts(chunk: Chunk, name: str, na_words: Collection[str] = ()) -> np.nd
     column = chunk.take_as_typed(name)
     cells = as_texts(column, chunk.gap)
     if chunk.na_values:
-        cells[find_values(chunk.na_values, cells) >= 0] = None
+        cells[ValueIndex(chunk.na_values).find(cells) >= 0] = None
     if na_words and len(rows := np.flatnonzero(pd.Series(cells, dtype=object).isin(na_words))):
         is_unquoted = [type(cell) is not QuotedNA for cell in column.to_numpy(object)[rows]]
         cells[rows[is_unquoted]] = None
@@ -88,6 +97,17 @@ def count_gaps(chunk: Chunk, gaps: pd.DataFrame, tally: Tally | None, advice: st
         by_column = gaps.sum()
         tally.add(int(rows.sum()), _describe_first_gap(chunk, gaps), by_column[by_column > 0].to_dict())
     return rows
+
+
+def refuse_stray_cells(chunk: Chunk, gaps: pd.DataFrame, advice: str) -> None:
+    """Raise if a cell that `gaps` marks is no usual sign for a gap, but a word or infinity among numbers."""
+    is_stray = gaps.loc[:, gaps.any()].copy()
+    for name in is_stray:
+        texts = as_texts(chunk.cells[name][gaps[name].to_numpy()], chunk.gap)
+        strays = [text for text in set(texts) - {None} if text.casefold() not in NO_VALUE]
+        strays = [text for text in strays if not (ERROR_VALUE.fullmatch(text) or _is_na_code(chunk, text))]
+        is_stray.loc[gaps[name], name] = pd.Series(texts, dtype=object).isin(strays).to_numpy()
+    count_gaps(chunk, is_stray, None, advice)
 
 
 def is_blank(cells: pd.DataFrame) -> np.ndarray:

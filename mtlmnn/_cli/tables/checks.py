@@ -1,7 +1,7 @@
 """Notice columns and values that can be read, but are unlikely to be what the user meant.
 
 They are ids among the features, lines of totals, marks for a gap among the labels, and values that are
-spelt in two ways. The thresholds are rules of thumb. `--as-typed` turns off all but the check for ids.
+spelt in two ways. The thresholds are rules of thumb. `--as-typed` turns off all but the warning of ids.
 
 Where a function takes a `role`, that is the word for the column in a message: "label", "task", "group", or
 for a column of categories "column".
@@ -30,43 +30,52 @@ _AS_TYPED = "Otherwise --as-typed takes every value as it is typed"
 _SPELL_ALIKE = f"if they are one, spell them alike. {_AS_TYPED}"
 
 
-def drop_ids(X: pd.DataFrame, categorical: Collection[str]) -> pd.DataFrame:
-    """Return X without the columns that both their name and their values show to be ids.
+def drop_ids(X: pd.DataFrame, categorical: Collection[str], as_typed: bool) -> pd.DataFrame:
+    """Return X without the columns that only number the rows, unless the user wants them `as_typed`.
 
-    Columns that only look like ids draw a warning, and empty ones are refused. In a file that is sorted by
-    class, an id would seem to be the best feature of all.
+    In a file that is sorted by class, such a column would seem to be the best feature of all. Columns that
+    only may be ids draw a warning, and empty ones are refused.
     """
     if empty := quote_names(X.columns[X.isna().all()]):
         raise InputError(f"there are no usable values in {empty}; use --ignore, or for text --categorical")
     for at, name in enumerate(X):
-        values, is_text = X[name].dropna().to_numpy(), name in categorical
-        if len(values) < _MIN_ROWS or not _looks_like_id(name, values, is_text, is_first=at == 0):
+        if len(values := X[name].dropna().to_numpy()) < _MIN_ROWS:
             continue
-        # An index may also be a measurement, such as a price index, so being distinct is not enough for it.
-        is_distinct = len(pd.unique(values)) == len(values) and "index" not in name.lower()
-        is_named_as_id = not is_text and _ID_NAME.fullmatch(name)
-        if is_named_as_id and (is_distinct or _counts_up(values)) and X.shape[1] > 1:
-            warn(f"column {name!r} is left out, since it is a row number or an id; to use it, rename it")
-            X = X.drop(columns=name)
+        if name in categorical:
+            is_id, may_be_id = False, len(pd.unique(values)) == len(values)
+        elif values.dtype.kind == "f" and (values == np.round(values)).all():
+            is_id, may_be_id = _is_id(name, values), _may_be_id(name, values, is_first=at == 0)
         else:
+            continue
+        if is_id and not as_typed:
+            if X.shape[1] == 1:
+                raise InputError(f"the only feature, {name!r}, is a row number or an id. {_AS_TYPED}")
+            warn(f"column {name!r} is left out, since it is a row number or an id; --as-typed keeps it")
+            X = X.drop(columns=name)
+        elif is_id or may_be_id:
             warn(f"column {name!r} looks like a row number or an id; if it is, leave it out with --ignore")
     return X
 
 
-def _looks_like_id(name: str, values: np.ndarray, is_text: bool, is_first: bool) -> bool:
-    """Return whether a column, given without its gaps, may identify the rows instead of describing them."""
-    if not is_text and (values != np.round(values)).any():
-        return False
+def _is_id(name: str, values: np.ndarray) -> bool:
+    """Return whether whole numbers count the rows, in any order, or all differ under the name of an id."""
+    # An index may also be a measurement, such as a price index, so its name is not enough.
+    is_named_as_id = bool(_ID_NAME.fullmatch(name)) and "index" not in name.lower()
+    is_distinct = len(pd.unique(values)) == len(values)
+    # A few measurements may fill their range by chance, and are then in no order.
+    fills_range = np.ptp(values) < 2 * len(values) and (len(values) > 30 or (np.diff(values) > 0).all())
+    return _counts_up(values) or bool(is_distinct and (is_named_as_id or fills_range))
+
+
+def _may_be_id(name: str, values: np.ndarray, is_first: bool) -> bool:
+    """Return whether whole numbers may identify the rows instead of describing them."""
     n_distinct = len(pd.unique(values))
-    if is_text:
-        return n_distinct == len(values)
     # Record numbers are long and seldom repeat, and they stand first or lie in a narrow range.
     is_long = np.median(values) >= 1e5 and (is_first or values.max() < 2 * values.min())
     is_record_number = is_long and n_distinct > 0.85 * len(values)
-    if _counts_up(values) or is_record_number or (_ID_NAME.fullmatch(name) and n_distinct > 2):
-        return True
-    # Otherwise the values must all differ, and either rise or fill most of their range.
-    return n_distinct == len(values) and bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
+    return bool(
+        is_record_number or (_ID_NAME.fullmatch(name) and n_distinct > 2) or (np.diff(values) > 0).all()
+    )
 
 
 def _counts_up(values: np.ndarray) -> bool:

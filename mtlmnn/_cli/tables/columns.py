@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..._data.column_types import infer_kind
 from ..._pipeline import TableColumns
 from ..._utils.text import NO_VALUE, clean, is_word, looks_numeric, quote_names
 from .base import Chunk, InputError, ReadOptions, warn
 from .cells import ACCOUNTING_NEGATIVE, read_texts
 from .checks import refuse_single_quotes
+from .layout import HEAD_ROWS
 
 # A position such as 3 or -1, or a range such as 3-7.
 _POSITIONS = re.compile(r"(-?\d+)(?:-(-?\d+))?")
@@ -20,6 +23,7 @@ class ColumnRoles(NamedTuple):
 
     features: list[str]
     categorical: list[str]  # these are among the features too
+    stored: list[str]  # and so are these, which hold dates, durations or vectors
     labels: list[str]
     task: list[str]
     weight: list[str]
@@ -62,15 +66,26 @@ def assign_roles(chunk: Chunk, options: ReadOptions) -> ColumnRoles:
     categorical = chosen["--categorical"] + [name for name in declared["--categorical"] if name not in taken]
     if not (chunk.typed or options.as_typed):
         refuse_single_quotes(chunk, [*features, *labels, *task])
-    categorical += _find_categorical(chunk, [name for name in features if name not in categorical])
+    dtypes = chunk.cells.dtypes
+    others = [name for name in features if name not in categorical and dtypes[name].kind not in "biuf"]
+    stored = [name for name in others if _holds_times_or_vectors(chunk, name)]
+    categorical += _find_categorical(chunk, [name for name in others if name not in stored])
     weight = chosen["--sample-weight"] or declared["--sample-weight"]
-    return ColumnRoles(features, categorical, labels, task, weight, group)
+    return ColumnRoles(features, categorical, stored, labels, task, weight, group)
+
+
+def _holds_times_or_vectors(chunk: Chunk, name: str) -> bool:
+    """Return whether the encoder would take the column's first rows for those."""
+    with suppress(ValueError):  # it is text of amounts
+        values = chunk.cells[name].dropna().iloc[:HEAD_ROWS].to_numpy(object)
+        return infer_kind(values, name) in ("date", "duration", "vector")
+    return False
 
 
 def _find_categorical(chunk: Chunk, names: Sequence[str]) -> list[str]:
     """Return those of the columns that plainly hold categories, and refuse any others that hold words."""
     categorical, doubtful, dtypes = [], {}, chunk.cells.dtypes
-    for name in (name for name in names if dtypes[name].kind not in "biuf"):
+    for name in names:
         # The first 10,000 rows decide. Ten numbers spread among them spare a look at the rest.
         column, is_stored_as_text = chunk.cells[name].iloc[:10_000], "string" in dtypes[name].name
         sample = column.iloc[:: len(column) // 10 + 1].tolist()
@@ -82,7 +97,7 @@ def _find_categorical(chunk: Chunk, names: Sequence[str]) -> list[str]:
         values_repeat = 2 * len(set(values)) <= len(values)
         has_amounts = any(looks_numeric(cell) and not cell.isdecimal() for cell in values)
         if 2 * len(words) > len(values):
-            # Amounts with units, dates and ids would lose their meaning as categories.
+            # Amounts with units, ambiguous dates and ids would lose their meaning as categories.
             start_with_letters = 2 * sum(word[0].isalpha() for word in words) > len(words)
             if values_repeat and start_with_letters and not has_amounts:
                 categorical.append(name)

@@ -11,6 +11,7 @@ from uuid import UUID
 
 import pandas as pd
 
+from ..._data.containers import STORED_INDEX
 from ..._utils.arrays import batched_by_size
 from ..._utils.text import clean, quote_names
 from .base import Chunk, InputError, Source, import_extra, rows_per_chunk, warn
@@ -45,7 +46,7 @@ def read_parquet(source: Source) -> Iterator[Chunk]:
         # pandas records which columns were its index, and which had its category type.
         names, metadata = file.schema_arrow.names, file.schema_arrow.pandas_metadata or {}
         stored = metadata.get("index_columns", [])
-        index = [clean(n) for n in names if n in stored or re.match("__(index_level_|null_dask_index)", n)]
+        index = [clean(n) for n in names if n in stored or STORED_INDEX.fullmatch(n)]
         pandas_types = {column["field_name"]: column["pandas_type"] for column in metadata.get("columns", [])}
         roles = {"--categorical": [clean(name) for name in names if pandas_types.get(name) == "categorical"]}
         uuid_columns = [column.path for column in file.schema if column.logical_type.type == "UUID"]

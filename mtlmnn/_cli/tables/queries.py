@@ -9,9 +9,9 @@ import pandas as pd
 
 from ..._data.values import object_array
 from ..._pipeline import TableColumns, TableModel
-from ..._utils.text import as_text, clean, find_values, quote_names
+from ..._utils.text import ValueIndex, as_text, clean, quote_names
 from .base import Chunk, InputError, ReadOptions, Source, Tally, warn
-from .cells import count_gaps, read_columns, read_texts
+from .cells import count_gaps, read_columns, read_texts, refuse_stray_cells
 from .checks import refuse_near_matches
 from .columns import align, choose_columns, pick_names
 from .read import name_task_after, read_chunks
@@ -20,11 +20,11 @@ _TASK_FLAGS = "use --task, --task-name or --task-per-file"
 
 
 class QueryChunk(NamedTuple):
-    """One chunk of records, of which those without gaps are rows for the model."""
+    """One chunk of records, of which the usable ones are rows for the model."""
 
     kept: pd.DataFrame  # the columns of `--keep`, with a row for every record
     usable: np.ndarray  # (n_records,): the mask of the records that X and task hold
-    X: pd.DataFrame  # the features under their training names, not yet filled in or encoded
+    X: pd.DataFrame  # the features under their training names, not yet encoded
     task: np.ndarray | None  # (len(X),)
 
 
@@ -36,12 +36,18 @@ class QueryReader:
 
     def __init__(self, model: TableModel, options: ReadOptions, needs_task: bool) -> None:
         self.model, self.needs_task = model, needs_task
-        can_fill = model.preparation is not None and model.preparation.fill
-        self.missing = options.missing or ("median" if can_fill else "error")
+        encoder = model.encoder
+        can_fill = encoder.fills is not None
+        self.missing = options.missing or (None if can_fill else "error")
         if self.missing == "median" and not can_fill:
-            raise InputError("the model has no medians; fit it with --missing median, or use --missing drop")
-        self.categories = model.preparation.categories_ if model.preparation else {}
+            raise InputError("the model cannot take gaps; fit it again, or use --missing drop")
         self.columns = columns = model.columns or model.infer_columns()
+        # The encoder of a model without names knows its columns by their positions.
+        names = columns.features if model.preparation is None else encoder.names
+        self.categories = {
+            names[at]: list(filter(None, own.levels)) for at, own in encoder.categories.items()
+        }
+        self.stored = [names[at] for at in {*encoder.times, *encoder.bundles} - set(encoder.categories)]
         self.known_tasks = list(map(as_text, model.tasks))
         self.flagged_names = pick_names([options.task, *options.keep])
         self.options = replace(
@@ -53,13 +59,18 @@ class QueryReader:
             exact=False,
             remembered=columns.layout,
         )
-        self.emptied = None if self.missing == "error" else Tally("have gaps, so their results are empty")
+        self.emptied = (
+            None if self.missing in (None, "error") else Tally("have gaps, so their results are empty")
+        )
         self.columns_with_new_categories: set[str] = set()
 
     def read(self, sources: Sequence[Source]) -> Iterator[QueryChunk]:
         """Yield the queries of each chunk in turn, and at the end warn of the rows that had gaps."""
-        options, fills = self.options, self.missing == "median"
-        filled, void = Tally("had gaps filled in"), Tally("hold no data, so their results are empty")
+        options, fills = self.options, self.missing in (None, "median")
+        filled, void = (
+            Tally("have gaps, which the model takes into account"),
+            Tally("hold no data, so their results are empty"),
+        )
         task_is_flagged = options.task or options.task_name or options.task_per_file
         # `in_file` names the model's columns as the file does. The two differ only for a model without names.
         in_file = self.columns
@@ -72,8 +83,10 @@ class QueryReader:
             chunk = align(chunk, in_file, needed, f"; to give the task, {_TASK_FLAGS}")
             name_in_file = dict(zip(self.columns.features, in_file.features, strict=True))
             categories = {name_in_file[name]: known for name, known in self.categories.items()}
-            X = read_columns(chunk, in_file.features, categories)
-            has_gaps = count_gaps(chunk, X.isna(), filled if fills else self.emptied, " or --missing median")
+            X = read_columns(chunk, in_file.features, categories, [name_in_file[n] for n in self.stored])
+            if self.missing is None:
+                refuse_stray_cells(chunk, X.isna(), " or --missing median")
+            has_gaps = count_gaps(chunk, X.isna(), filled if fills else self.emptied)
             usable, task = ~has_gaps | fills, None
             if self.needs_task:
                 task = self._read_tasks(chunk, in_file)
@@ -98,7 +111,7 @@ class QueryReader:
 
     def _check_categories(self, chunk: Chunk, column: pd.Series, known: list[str]) -> None:
         """Refuse a slip for a known category, and warn of the first truly new one in each column."""
-        if not (is_new := (find_values(known, column.to_numpy()) < 0) & column.notna()).any():
+        if not (is_new := (ValueIndex(known).find(column.to_numpy()) < 0) & column.notna()).any():
             return
         if not self.options.as_typed:
             refuse_near_matches(chunk.path, f"column {column.name!r}", column[is_new].unique(), known)
@@ -147,9 +160,9 @@ class QueryReader:
             advice = "use --task-name" if model.has_several_labels else _TASK_FLAGS
             raise InputError(f"the model has the tasks {quote_names(known)}; {advice}")
 
-        positions = find_values(known, cells)
+        positions = ValueIndex(known).find(cells)
         is_new = (positions < 0) & pd.notna(cells)
-        if is_new.any() and getattr(model.estimator, "unseen_task", "error") == "error":
+        if is_new.any() and getattr(model.estimator, "unseen_task", "error") != "shared":
             row = int(is_new.argmax())
             origin = "--task-name" if options.task_name else chunk.path
             place = chunk.locate(row, column) if column else origin

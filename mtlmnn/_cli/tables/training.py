@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..._data.containers import as_table
+from ..._data.encoder import Encoder
 from ..._pipeline import TableColumns
 from ..._utils.text import quote_names
 from .base import Chunk, InputError, ReadOptions, Source, Tally, warn
-from .cells import count_gaps, read_columns
+from .cells import count_gaps, read_columns, refuse_stray_cells
 from .checks import check_values, drop_ids, unify_spellings
 from .columns import align, assign_roles, pick_names
 from .read import name_task_after, read_chunks
@@ -28,7 +30,7 @@ class TrainingTable:
 
     columns: TableColumns
     categorical: list[str]
-    X: pd.DataFrame  # NaN marks the cells to fill in
+    X: pd.DataFrame  # not yet encoded
     y: np.ndarray  # (n_rows,), or with several labels (n_rows, n_labels), with None where one is missing
     task: np.ndarray | None
     weights: np.ndarray | None = None
@@ -37,6 +39,12 @@ class TrainingTable:
     # cite rows as the user counts them. None if every record is a row.
     origins: np.ndarray | None = None
     sampling_weights: np.ndarray | None = None  # if the rows are a sample, those of `sample_partitions`
+
+    def encode(self, fitted_on: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return all rows as finite numbers, under the encoder of the rows that a mask marks."""
+        names, categorical = list(self.X), np.flatnonzero(self.X.columns.isin(self.categorical)).tolist()
+        encoder, _ = Encoder.fit_transform(as_table(self.X[fitted_on]), names, categorical)
+        return encoder.transform(as_table(self.X))
 
     @property
     def named_y(self) -> np.ndarray | pd.DataFrame:
@@ -103,12 +111,12 @@ class TableBuilder:
         is_strict = missing in (None, "error")
         needed = list(dict.fromkeys(chain(*roles)))
         text = roles.categorical + roles.labels + roles.task + roles.group
-        # A gap in a required column costs the row. A feature can be filled in, and one of several labels can
+        # A gap in a required column costs the row. A feature may have gaps, and one of several labels can
         # be left out of its task alone.
         optional = set(roles.labels if len(roles.labels) > 1 else ())
         optional.update(roles.features if missing != "drop" else ())
         required = [name for name in needed if name not in optional or name in roles.group]
-        dropped, filled = Tally("were dropped"), Tally("had gaps filled in")
+        dropped, filled = Tally("were dropped"), Tally("have gaps, which the model takes into account")
         unlabelled = Tally("lack a label, and are left out of that label's task")
         advice = " or --missing median, or for a column of categories --categorical"
         frames, files, n_records, known_names = [], [], 0, set(self.columns.names)
@@ -116,14 +124,16 @@ class TableBuilder:
             chunk = align(chunk, self.columns, needed)
             if extra := [name for name in chunk.positional if name not in known_names]:
                 warn(f"{chunk.path}: left out {quote_names(extra)}, which {self.first_path} does not have")
-            frame = read_columns(chunk, needed, text, roles.labels + roles.task)
+            frame = read_columns(chunk, needed, text, roles.stored, roles.labels + roles.task)
             for name in roles.weight:
                 if len(negative := np.flatnonzero(frame[name] < 0)):
                     place, weight = chunk.locate(negative[0], name), frame[name][negative[0]]
                     raise InputError(f"{place} is {weight:g}, but a weight cannot be negative")
             gaps = frame.isna()
             keep = ~count_gaps(chunk, gaps[required], None if is_strict else dropped)
-            count_gaps(chunk, gaps[roles.features] & keep[:, None], None if is_strict else filled, advice)
+            if missing is None:
+                refuse_stray_cells(chunk, gaps[roles.features], advice)
+            count_gaps(chunk, gaps[roles.features] & keep[:, None], None if missing == "error" else filled)
             count_gaps(chunk, gaps[roles.labels] & keep[:, None], unlabelled)
             frames.append(frame.set_axis(n_records + chunk.records.get_indexer(chunk.cells.index))[keep])
             files.append(chunk.path)
@@ -139,7 +149,7 @@ class TableBuilder:
         roles, options = self.roles, self.options
         if not options.as_typed:
             file_of_row = np.repeat(pd.factorize(np.array(files, object))[0], sizes)
-            numbers = rows[[name for name in roles.features if name not in roles.categorical]]
+            numbers = rows[[name for name in roles.features if name not in roles.categorical + roles.stored]]
             for role, names in (("label", roles.labels), ("task", roles.task), ("column", roles.categorical)):
                 for name in names:
                     rows[name] = unify_spellings(rows[name], role, file_of_row)
@@ -149,7 +159,7 @@ class TableBuilder:
         task = _as_names(rows[roles.task[0]]) if roles.task else None
         if options.task_per_file:
             task = np.repeat(_name_tasks_after(files), sizes)
-        X = drop_ids(rows[roles.features], roles.categorical)
+        X = drop_ids(rows[roles.features], roles.categorical, options.as_typed)
         labels = [_as_names(rows[name], keep_text=name in self.text_labels) for name in roles.labels]
         y = labels[0] if len(labels) == 1 else np.column_stack(labels)
         weights = rows[roles.weight[0]].to_numpy(float) if roles.weight else None

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtlmnn._cli.tables.base import InputError, InputWarning
-from mtlmnn._utils.text import find_values
+from mtlmnn._utils.text import ValueIndex
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_leading_zeros_count_only_within_a_file(read):
 @given(st.integers(-(10**30), 10**30), st.sampled_from(["{}", "{}.0", "{}.000", "{:+}", "{}e+00"]))
 def test_a_number_matches_itself_in_any_spelling_and_no_other(number, form):
     known = [str(number + step) for step in (-1, 0, 1)]
-    assert find_values(known, np.array([form.format(number)], object)).tolist() == [1]
+    assert ValueIndex(known).find(np.array([form.format(number)], object)).tolist() == [1]
 
 
 @each_part

@@ -1,0 +1,237 @@
+"""The columns of a table that are not plain numbers: how each is recognised, and what numbers it becomes.
+
+Dates and durations become one number. `Categories` and `Vectors` become a *bundle*: several columns that have
+one unit and one weight. A bundle is sized against a number column of standard deviation 1.
+"""
+
+import datetime
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._utils.arrays import Array
+from .._utils.text import NO_VALUE, ValueIndex, as_texts
+from .values import object_array
+
+# The most columns that a column of categories becomes. Random codes of this width are nearly orthogonal.
+MAX_CODE_WIDTH = 64
+# Text with at most so many values holds categories whatever they look like, as grades and age bands do.
+_MAX_GRADES = 10
+
+# A number with a sign or a unit beside it, a date, or a list of numbers.
+_AMOUNT = re.compile(r"[\W]*\d[\d\WeET]*\D{0,8}")
+_PADDED_CODE = re.compile(r"0\d+")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T].*)?")
+# What `pandas.api.types.infer_dtype` calls the columns of each kind.
+_INFERRED = {
+    **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal", "boolean"), "number"),
+    **dict.fromkeys(("datetime64", "datetime", "date", "period"), "date"),
+    **dict.fromkeys(("timedelta64", "timedelta", "time"), "duration"),
+}
+
+
+def infer_kind(values: Array, name: Any) -> str:
+    """Return "number", "date", "duration", "vector" or "category" for a column that is not declared numeric.
+
+    Raise a ValueError for text that is mostly amounts, since as categories they would lose their order.
+    """
+    present = values[~pd.isna(values)]
+    if len(present) and isinstance(present[0], list | np.ndarray):
+        return "vector"
+    if kind := _INFERRED.get(pd.api.types.infer_dtype(present)):
+        return kind
+    texts = [text for text in pd.unique(as_texts(present)) if text and text.casefold() not in NO_VALUE]
+    if texts and all(map(_ISO_DATE.fullmatch, texts)):
+        return "date"
+    amounts = list(filter(_AMOUNT.fullmatch, texts))
+    if 2 * len(amounts) > len(texts) > _MAX_GRADES and not any(map(_PADDED_CODE.fullmatch, texts)):
+        raise ValueError(
+            f"Column {name!r} is text that mostly holds amounts or dates, such as {amounts[0][:40]!r}. "
+            "Convert it, as with pandas.to_numeric or to_datetime, or if these are codes, declare it "
+            "categorical."
+        )
+    return "category"
+
+
+def read_times(values: Array, kind: str) -> Array:
+    """Return dates as days since 1970 in UTC, or durations as seconds, with NaN for a gap.
+
+    A time of day is a duration, and a period is its start. Text must be as ISO 8601 spells it.
+    """
+    if values.dtype.kind not in "mM":
+        codes, distinct = pd.factorize(values)
+        cells = list(map(_as_time, distinct.tolist()))
+        if kind == "date":
+            times = pd.to_datetime(cells, utc=True, format="ISO8601").tz_localize(None)
+        else:
+            times = pd.to_timedelta(cells)
+        values = times.array.take(codes, allow_fill=True).to_numpy()
+    if kind == "date":
+        return (values - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+    return values / np.timedelta64(1, "s")
+
+
+def _as_time(cell: Any) -> Any:
+    """Return a cell in a form that pandas converts. It would take a bare number for nanoseconds."""
+    if isinstance(cell, int | float):
+        raise ValueError(f"{cell!r} has no unit")
+    if isinstance(cell, str):
+        return None if cell.strip().casefold() in NO_VALUE else cell.strip()
+    if isinstance(cell, datetime.time):
+        return str(cell.replace(tzinfo=None))
+    return cell.to_timestamp() if isinstance(cell, pd.Period) else cell
+
+
+def as_times(numbers: Array, kind: str) -> Array:
+    """Return what `read_times` gave as pandas' dates or durations, in an array of objects."""
+    times = pd.to_datetime(numbers, unit="D") if kind == "date" else pd.to_timedelta(numbers, unit="s")
+    return np.asarray(times.round("ms").astype(object))
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Gives each category a code: one-hot while the `width` lasts, and after that a random direction.
+
+    Any two codes are thus about equally far apart, however many there are. The fields are part of the model
+    file's format.
+    """
+
+    levels: list[str]  # as `as_text` spells them, with "" for a gap
+    size: float  # the length of a code
+    unknown: Array  # (width,) the code of any other value
+    gap: int  # the position of the level that a gap has, or -1
+    # The share of the training rows whose value no other had, which is the chance that a value is new.
+    novelty: float = 0.0
+
+    @classmethod
+    def fit(cls, values: Array) -> "Categories":
+        """Return the codes for a column. Its variances then add up to 1."""
+        counts = _count_levels(values)
+        n_single, n_gaps = (counts.drop("", errors="ignore") == 1).sum(), counts.get("", 0)
+        novelty = float((n_single + 1) / (len(values) - n_gaps + 1))
+        if len(counts) > MAX_CODE_WIDTH:
+            # The commonest come first, to be one-hot. A code that a single row has would only add noise.
+            counts = counts[counts > 1].sort_values(ascending=False, kind="stable")
+        levels, shares = counts.index.tolist(), counts.to_numpy() / len(values)
+        codes = _codes(len(levels), min(max(len(levels), 1), MAX_CODE_WIDTH))
+        mean = shares @ codes
+        size = _SIZE(float(shares @ np.square(codes).sum(axis=1) - mean @ mean))
+        return cls(levels, size, size * mean, levels.index("") if "" in levels else -1, novelty)
+
+    def extended(self, values: Array) -> "Categories":
+        """Return the same codes, and further ones of the same width for the new levels among `values`."""
+        texts = _count_levels(values).index.to_numpy(object)
+        levels = self.levels + texts[self._index.find(texts) < 0].tolist()
+        return replace(self, levels=levels, gap=levels.index("") if "" in levels else self.gap)
+
+    @property
+    def suffixes(self) -> list[str]:
+        """What follows the column's name in the name of each encoded column."""
+        return [f"={level}" for level in self.levels[: len(self.unknown)] or ["?"]]
+
+    def is_valid(self) -> bool:
+        """Return whether values from a file fit together."""
+        fits = self.unknown.ndim == 1 and 0 < len(self.unknown) == len(self.suffixes)
+        is_text = all(type(level) is str for level in self.levels)
+        return (
+            fits and is_text and -1 <= self.gap < len(self.levels) and np.isfinite(self.size + self.novelty)
+        )
+
+    @cached_property
+    def _index(self) -> ValueIndex:
+        return ValueIndex(self.levels)
+
+    @cached_property
+    def _table(self) -> Array:
+        return np.vstack([self.size * _codes(len(self.levels), len(self.unknown)), self.unknown])
+
+    def encode(self, values: Array) -> Array:
+        """Return the codes, of shape (n_rows, width)."""
+        texts = as_texts(values)
+        return self._table[np.where(pd.isna(texts), self.gap, self._index.find(texts))]
+
+    def unmatched(self, values: Array) -> list[str]:
+        """Return the distinct values if none is known, and if new categories are too unlikely a cause."""
+        texts = as_texts(values)
+        texts = texts[pd.notna(texts)]
+        # Any category may be new once in a while, so up to three rows always pass.
+        if max(self.novelty, 0.1) ** len(texts) > 5e-4 or (self._index.find(texts) >= 0).any():
+            return []
+        return pd.unique(texts).tolist()
+
+    def decode(self, codes: Array) -> Array:
+        """Return the level that is nearest to each code, with None for a gap and for an unknown one."""
+        from sklearn.metrics import pairwise_distances_argmin
+
+        levels = object_array([level or None for level in self.levels] + [None])
+        return levels[pairwise_distances_argmin(codes, self._table)]
+
+
+def _SIZE(variance):
+    return variance**-0.5 if variance > 1e-12 else 1.0
+
+
+def _count_levels(values: Array) -> pd.Series:
+    """Return the number of cells by their text, in its order."""
+    return pd.Series(as_texts(values), dtype=object).fillna("").value_counts().sort_index()
+
+
+def _codes(count: int, width: int) -> Array:
+    """Return the first codes of an endless list: the axes, their opposites, and then random directions."""
+    # Stored models depend on these numbers. NumPy promises that RandomState will always give the same.
+    random = np.random.RandomState(0).standard_normal((max(count - 2 * width, 0), width))
+    return np.vstack([np.eye(width), -np.eye(width), random / np.sqrt(width)])[:count]
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """A column of embeddings. A missing one is read as the mean. The fields are part of the file's format."""
+
+    mean: Array  # (width,)
+    size: float  # the factor for all entries
+
+    @classmethod
+    def fit(cls, values: Array) -> "Vectors":
+        """Return the scale for a column. It counts for more than one number, but for less than all of its."""
+        vectors = _stack(values[~pd.isna(values)])
+        mean = np.nan_to_num(np.ma.masked_invalid(vectors).mean(axis=0, dtype=np.float64).filled(0))
+        variance = np.nanmean(np.square(vectors - mean)) * np.sqrt(len(mean))
+        return cls(mean, float(variance**-0.5) if variance > 0 else 1.0)
+
+    @property
+    def suffixes(self) -> list[str]:
+        """What follows the column's name in the name of each encoded column."""
+        return [f"[{at}]" for at in range(len(self.mean))]
+
+    def is_valid(self) -> bool:
+        """Return whether values from a file fit together."""
+        return self.mean.ndim == 1 and bool(np.isfinite(self.size * self.mean).all())
+
+    def encode(self, values: Array) -> Array:
+        """Return the scaled vectors, of shape (n_rows, width). float32 stays float32."""
+        is_present = ~pd.isna(values)
+        given = _stack(values[is_present]) if is_present.any() else np.empty((0, len(self.mean)))
+        if given.shape[1] != len(self.mean):
+            raise ValueError(f"these have {given.shape[1]} entries, and the fitted ones had {len(self.mean)}")
+        vectors = np.full((len(values), len(self.mean)), np.nan, given.dtype)
+        vectors[is_present] = given
+        np.copyto(vectors, self.mean, where=np.isnan(vectors))
+        return np.multiply(vectors, self.size, out=vectors)
+
+    def decode(self, vectors: Array) -> Array:
+        """Return None for each row, since no one value could stand for a vector."""
+        return np.full(len(vectors), None)
+
+
+def _stack(cells: Array) -> Array:
+    """Return vectors as the rows of a matrix of floats."""
+    with suppress(TypeError, ValueError):
+        matrix = np.array(cells.tolist())
+        if matrix.ndim == 2 and matrix.size and matrix.dtype.kind not in "US":
+            return matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
+    raise ValueError("its cells are not all lists of numbers of one length")

@@ -1,0 +1,250 @@
+"""The one encoder, which turns the feature columns of a user's X into a finite matrix.
+
+The *encoded columns* are, in this order: the numbers, the dates and durations, a flag for each column that
+had gaps, and the bundles of `column_types`. So a matrix of finite numbers passes through as it is.
+"""
+
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._utils.arrays import Array
+from .._utils.text import quote_names
+from .column_types import Categories, Vectors, as_times, infer_kind, read_times
+from .containers import Table, as_floats, as_table, is_finite, require_finite
+
+# What a gap adds to a distance, in standard deviations of a number column. Tuned on `bench.rivals`.
+_FLAG_SIZE = 1.0
+# The medians that fill gaps come from at most this many cells, or 64 rows. A limit on cost.
+_SAMPLE_CELLS = 1 << 16
+
+_BUNDLE_TYPES: dict[str, Any] = {"category": Categories, "vector": Vectors}
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A fitted encoder. It knows the feature columns by their positions, which leave out any task column.
+
+    In the methods, X is a `Table` or a 2-D array of those columns. The *scalars* are the numbers followed by
+    the dates and durations.
+    """
+
+    names: Sequence[Any]  # of the feature columns, for messages
+    times: dict[int, str] = field(default_factory=dict)  # "date" or "duration"
+    bundles: dict[int, Any] = field(default_factory=dict)  # `Categories` or `Vectors`
+    fills: Array | None = None  # (n_scalars,) what each one's gaps are read as. With None, gaps are refused.
+    flagged: Array = field(default_factory=lambda: np.empty(0, np.intp))  # the scalars that have a flag
+
+    @classmethod
+    def fit_transform(
+        cls, X: Any, names: Sequence[Any], categorical: Collection[int] = ()
+    ) -> tuple["Encoder", Array]:
+        """Return the encoder for X and the encoded rows. `categorical` has the positions of further ones."""
+        times, bundles = {}, {}
+        if (table := _as_cells(X, bool(categorical))) is not None:
+            X = table
+            for at, kind in enumerate(table.declared_kinds()):
+                kind = "category" if at in categorical else kind or infer_kind(table.column(at), names[at])
+                if kind in _BUNDLE_TYPES:
+                    with _reading(names[at], kind):
+                        bundles[at] = _BUNDLE_TYPES[kind].fit(table.column(at))
+                elif kind != "number":
+                    times[at] = kind
+        encoder = cls(names, times, bundles)
+        scalars = encoder._read_scalars(X)
+        is_complete = is_finite(scalars)
+        flagged = encoder.flagged if is_complete else np.flatnonzero(np.isnan(scalars).any(axis=0))
+        encoder = replace(encoder, fills=_medians(scalars, flagged), flagged=flagged)
+        return encoder, encoder._join(X, scalars, is_complete)
+
+    def transform(self, X: Any) -> Array:
+        """Return the encoded rows, of shape (n_rows, width). Finite floats are not copied."""
+        X = _as_cells(X, bool(self.times or self.bundles)) or X
+        scalars = self._read_scalars(X)
+        return self._join(X, scalars, is_finite(scalars))
+
+    def extended(self, X: Any) -> "Encoder":
+        """Return an encoder that also knows the new categories in X, and encodes all else as before."""
+        grown = {at: own.extended(_as_cells(X, True).column(at)) for at, own in self.categories.items()}
+        return replace(self, bundles=self.bundles | grown)
+
+    def require_matches(self, X: Any, are_new_tasks: bool) -> None:
+        """Raise a ValueError if a column of categories has none that is known, which suggests a slip.
+
+        New tasks may have categories of their own, as a new hospital has its wards, and so only draw a
+        warning.
+        """
+        for at, categories in self.categories.items():
+            if unmatched := categories.unmatched(_as_cells(X, True).column(at)):
+                found = (
+                    f"No value of column {self.names[at]!r} is a category that the model knows. It has "
+                    f"{quote_names(unmatched, 5)}, where the fit had {quote_names(categories.levels, 5)}."
+                )
+                if not are_new_tasks:
+                    raise ValueError(f"{found} Spell them alike, or if they are all new, make them None.")
+                warnings.warn(f"{found} The column plays no part in these answers.", stacklevel=2)
+
+    @cached_property
+    def categories(self) -> dict[int, Categories]:
+        """The columns of categories."""
+        return {at: bundle for at, bundle in self.bundles.items() if isinstance(bundle, Categories)}
+
+    @cached_property
+    def _numbers(self) -> list[int]:
+        return [at for at in range(len(self.names)) if at not in self.times and at not in self.bundles]
+
+    @cached_property
+    def _scalars(self) -> Array:
+        return np.array(self._numbers + list(self.times), np.intp)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the encoded columns are just those of X."""
+        return not (self.times or self.bundles or len(self.flagged))
+
+    @cached_property
+    def sources(self) -> Array:
+        """The position of the feature column that each encoded column comes from, in shape (width,)."""
+        bundled = (np.full(len(bundle.suffixes), at) for at, bundle in self.bundles.items())
+        return np.concatenate([self._scalars, self._scalars[self.flagged], *bundled])
+
+    @property
+    def bundle_widths(self) -> Array | None:
+        """The widths of the bundles that end the encoded columns, or None. Each flag counts as one."""
+        widths = [1] * len(self.flagged) + [len(bundle.suffixes) for bundle in self.bundles.values()]
+        return np.array(widths) if widths else None
+
+    @property
+    def encoded_names(self) -> Sequence[Any]:
+        """Names for the encoded columns, such as "mass", "mass is missing", "coat=dark" and "image[0]"."""
+        if self.is_plain:
+            return self.names
+        names = [self.names[at] for at in self._scalars]
+        names += [f"{names[scalar]} is missing" for scalar in self.flagged]
+        return names + [f"{self.names[at]}{end}" for at, own in self.bundles.items() for end in own.suffixes]
+
+    def sum_by_column(self, values: Array) -> Array:
+        """Add up values of shape (n, width) over each feature column's encoded ones, to (n, n_columns)."""
+        if self.is_plain:
+            return values
+        totals = np.zeros((len(self.names), len(values)))
+        np.add.at(totals, self.sources, values.T)
+        return totals.T
+
+    def decode(self, rows: Array) -> Array:
+        """Return the cells that encoded rows, or means of those, stand for, in shape (n_rows, n_columns).
+
+        They are objects if there are any but numbers. A gap is NaN, NaT or None.
+        """
+        if self.is_plain:
+            return rows
+        n_scalars = len(self._scalars)
+        scalars, start = rows[:, :n_scalars].astype(np.float64), n_scalars + len(self.flagged)
+        scalars[:, self.flagged] += np.where(rows[:, n_scalars:start] > _FLAG_SIZE / 2, np.nan, 0)
+        cells = np.empty((len(rows), len(self.names)), object if self.times or self.bundles else np.float64)
+        for at, values in zip(self._scalars.tolist(), scalars.T, strict=True):
+            cells[:, at] = as_times(values, self.times[at]) if at in self.times else values
+        for at, bundle in self.bundles.items():
+            cells[:, at] = bundle.decode(rows[:, self.sources == at])
+        return cells
+
+    def _read_scalars(self, X: Any) -> Array:
+        """Return the scalars with NaN for their gaps, in shape (n_rows, n_scalars)."""
+        if not (self.times or self.bundles):
+            return as_floats(X)
+        if not (n_rows := X.n_rows):
+            raise ValueError("X has no rows.")
+        parts = [as_floats(X.columns(self._numbers)) if self._numbers else np.empty((n_rows, 0), np.float32)]
+        for at, kind in self.times.items():
+            with _reading(self.names[at], kind):
+                parts.append(read_times(_without_probe(X.column(at)), kind)[:, None])
+        return np.hstack(parts) if self.times else parts[0]
+
+    def _join(self, X: Any, scalars: Array, is_complete: bool) -> Array:
+        """Return the encoded rows, given their scalars and whether those are known to be finite."""
+        if is_complete and self.is_plain:
+            return scalars
+        is_gap, vectors = np.isnan(scalars), {}
+        for at, bundle in self.bundles.items():
+            if at not in self.categories:
+                with _reading(self.names[at], "vector"):
+                    vectors[at] = bundle.encode(_without_probe(X.column(at)))
+        rows = np.empty((len(scalars), len(self.sources)), np.result_type(scalars, *vectors.values()))
+        n_scalars = len(self._scalars)
+        rows[:, :n_scalars] = scalars
+        if self.fills is not None:
+            np.copyto(rows[:, :n_scalars], self.fills, where=is_gap)
+        start = n_scalars + len(self.flagged)
+        rows[:, n_scalars:start] = _FLAG_SIZE * is_gap[:, self.flagged]
+        for at, bundle in self.bundles.items():
+            part = vectors.pop(at) if at in vectors else bundle.encode(X.column(at))
+            rows[:, start : start + part.shape[1]] = part
+            start += part.shape[1]
+        if not is_finite(rows):
+            require_finite(rows, "X", [self.names[at] for at in self.sources])
+        return rows
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the plain values of a model file."""
+        kinds = {kind: name for name, kind in _BUNDLE_TYPES.items()}
+        columns = [{"position": at, "kind": kind} for at, kind in self.times.items()]
+        columns += [{"position": at, "kind": kinds[type(b)], **asdict(b)} for at, b in self.bundles.items()]
+        return {"names": list(self.names), "columns": columns, "fills": self.fills, "flagged": self.flagged}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Encoder":
+        """Return the encoder that `to_state` has described."""
+        times, bundles = {}, {}
+        for column in map(dict, state["columns"]):
+            at, kind = column.pop("position"), column.pop("kind")
+            if kind in ("date", "duration"):
+                times[at] = kind
+            else:
+                bundles[at] = _BUNDLE_TYPES[kind](**column)
+        return cls(state["names"], times, bundles, state["fills"], state["flagged"])
+
+
+def _as_cells(X: Any, is_needed: bool) -> Any:
+    """Return X as a `Table` if it is one, if one `is_needed`, or if it holds text. Otherwise return None."""
+    if isinstance(X, Table):
+        return X
+    if not is_needed and X.dtype.kind in "OUS":
+        try:
+            X.astype(np.float64)
+        except (TypeError, ValueError):
+            is_needed = not any(isinstance(cell, dict) for cell in X.flat)
+    return as_table(pd.DataFrame(X)) if is_needed or X.dtype.kind in "mM" else None
+
+
+def _without_probe(values: Array) -> Array:
+    """Read a lone zero as a gap. MAPIE asks about a row of zeros, to learn whether a model is fitted."""
+    is_probe = values.dtype.kind == "f" and values.tolist() == [0]
+    return np.array([None]) if is_probe else values
+
+
+def _medians(scalars: Array, flagged: Array) -> Array:
+    """Return each column's median, or 0 if it has no value. Only the `flagged` columns have gaps."""
+    n_rows, width = scalars.shape
+    step = max(1, min(n_rows * width // _SAMPLE_CELLS, n_rows // 64))
+    sample = np.sort(scalars[::step], axis=0)
+    medians = sample[len(sample) // 2].astype(np.float64)
+    for column in flagged:
+        present = scalars[~np.isnan(scalars[:, column]), column]
+        medians[column] = np.median(present) if len(present) else 0
+    return medians
+
+
+@contextmanager
+def _reading(name: Any, kind: str) -> Iterator[None]:
+    """Name the column in any error, which the libraries do not."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        cause = str(error).partition("\n")[0].partition(". You might")[0]
+        raise ValueError(f"Column {name!r} should hold {kind}s, but {cause}.") from None
