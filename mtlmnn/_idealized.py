@@ -16,6 +16,7 @@ from ._base.docstrings import documented
 from ._dask.collections import compute_together, computed, require_stable_order
 from ._dask.placement import call_on_rows
 from ._data.constraints import check_pairs
+from ._data.containers import as_matrix
 from ._data.reading import read_dataset, read_rows
 from ._fit.idealized import PairConfig, fit_pairs
 from ._model.idealized import FeatureMap, IdealizedModel
@@ -256,6 +257,8 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
 
     def _transform_here(self, X: Any) -> Array:
         """Transform rows in this process. For Dask input, `call_on_rows` calls it on each partition."""
+        if isinstance(X, np.ndarray):  # scikit-learn expects NaN to be named before a wrong width
+            X = as_matrix(X)
         rows, _ = read_rows(self, X, None, reset=False)
         return self._apply(self._model.factor()[0], rows, rows.dtype)
 

@@ -9,9 +9,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mtlmnn
-from mtlmnn import MultiTaskLMNNClassifier, make_table_pipeline
+from mtlmnn import MultiTaskLMNNClassifier, make_table_pipeline, plot
 from mtlmnn._cli import main
-from mtlmnn._pipeline import ColumnPreparation
 
 LEVEL = np.arange(60) % 2
 TABLE = pd.DataFrame(
@@ -23,7 +22,7 @@ TABLE = pd.DataFrame(
     }
 )
 Y = np.where(TABLE["site"] == "north", LEVEL, 1 - LEVEL)
-PREPARED = ["a", "code=0", "code=1", "code=2", "hue=blue", "hue=red"]
+PREPARED = ["a", "a is missing", "hue=", "hue=blue", "hue=red", "code=0", "code=1", "code=2"]
 
 
 def pipeline_of(estimator=None, **keywords):
@@ -73,37 +72,29 @@ def test_any_table_is_prepared_alike(form, keywords):
     assert found.iloc[:, -1].tolist() == TABLE["site"].tolist()
 
 
-def test_gaps_get_the_median_and_the_commonest_category():
-    pipeline = make_table_pipeline(MultiTaskLMNNClassifier(task_column="site")).fit(TABLE, Y)
-    new = pd.DataFrame({"code": [1, 1], "hue": [None, "pink"], "site": "north", "a": [None, 2], "id": 0})
-    assert pipeline[0].transform(new).to_numpy().tolist() == [
-        [TABLE["a"].median(), 1, 0, 1, "north"],
-        [2, 1, 0, 0, "north"],
-    ]
+def test_the_step_encodes_as_the_estimators_do_and_finds_its_columns_by_name():
+    model = MultiTaskLMNNClassifier(task_column="site", categorical_features=["code"], scale="standard")
+    prepared = pipeline_of().fit(TABLE, Y)[0].transform(TABLE.iloc[:, ::-1].assign(id=0))
+    np.testing.assert_array_equal(prepared[PREPARED], model.fit(TABLE, Y).transform_columns(TABLE))
 
 
 @pytest.mark.parametrize("named", [True, False])
-def test_the_command_line_takes_the_same_steps(tmp_path, monkeypatch, named):
+def test_the_command_line_takes_a_saved_pipeline(tmp_path, monkeypatch, named):
     monkeypatch.chdir(tmp_path)
     X = TABLE if named else TABLE.to_numpy()
     pipeline = pipeline_of(task_column=1, categorical=[3]).fit(X, Y)
     mtlmnn.save(pipeline, "python.npz")
-    TABLE.assign(y=Y).to_csv("train.csv", index=False)
     TABLE.to_csv("new.csv", index=False)
-    line = "fit train.csv --label y --task site --categorical code --missing median --no-tune -o cli.npz"
-    assert main(line.split()) == 0
-    for model in ("python.npz", "cli.npz"):
-        assert main(["transform", model, "new.csv", "-o", "out.parquet"]) == 0
-        np.testing.assert_allclose(pd.read_parquet("out.parquet"), pipeline.transform(X), atol=1e-9)
+    assert main(["transform", "python.npz", "new.csv", "-o", "out.parquet"]) == 0
+    np.testing.assert_allclose(pd.read_parquet("out.parquet"), pipeline.transform(X), atol=1e-9)
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda X: X.drop(columns="site"), "task_column names the column 'site'"),
-        (lambda X: X.assign(day=pd.Timestamp(0)), "'day' holds times"),
+        (lambda X: X.drop(columns="site"), "task_column='site' must name one column"),
         (lambda X: X.assign(a=X["a"].astype(str)), "'a' is text that mostly holds amounts"),
-        (lambda X: X.assign(a=np.inf), "'a' holds infinity"),
+        (lambda X: X.assign(a=np.inf), "infinity in row 0, column 'a'"),
         (lambda X: X.rename(columns={"hue": "a"}), "several columns named 'a'"),
     ],
 )
@@ -115,21 +106,23 @@ def test_a_bad_table_is_explained(change, cause):
 def test_bad_new_rows_are_explained():
     pipeline = pipeline_of().fit(TABLE, Y)
     for X, cause in (
-        (TABLE.assign(a="x"), "'a' holds numbers, but has 'x'"),
-        (TABLE[["a"]], "no column 'code'"),
+        (TABLE.assign(a="x"), "'a' of X is not numeric.*'x'"),
+        (TABLE[["a"]], "no column 'hue', 'code'"),
     ):
         with pytest.raises(ValueError, match=cause):
             pipeline.predict(X)
 
 
-def test_preparation_fills_scales_and_encodes_with_what_it_learned():
-    train = pd.DataFrame({"hue": ["red", "blue", "red", np.nan], "a": [1.0, np.nan, 2.0, 9.0]})
-    preparation = ColumnPreparation(["hue"], fill=True, standardize=True).fit(train)
-    result = preparation.transform(pd.DataFrame({"a": [np.nan, 5, 5], "hue": [np.nan, "blue", "pink"]}))
-    scaled = StandardScaler().fit([[1], [2], [2], [9]]).transform([[2], [5], [5]]).ravel().tolist()
-    assert result.to_dict("list") == {"a": scaled, "hue=blue": [0, 1, 0], "hue=red": [1, 0, 0]}
+def test_standardize_scales_the_numbers_alone():
+    plain, scaled = (
+        pipeline_of(standardize=flag).fit(TABLE, Y)[0].transform(TABLE) for flag in (False, True)
+    )
+    np.testing.assert_allclose(scaled[["a"]], StandardScaler().fit_transform(plain[["a"]]))
+    pd.testing.assert_frame_equal(scaled.drop(columns="a"), plain.drop(columns="a"))
 
 
-def test_too_many_categories_are_refused():
-    with pytest.raises(ValueError, match="limit is 1,000"):
-        ColumnPreparation(["id"]).fit(pd.DataFrame({"id": [f"p{number}" for number in range(1001)]}))
+@pytest.mark.parametrize(
+    "draw", [plot.column_weights, plot.embedding, plot.task_similarity, plot.convergence]
+)
+def test_a_pipeline_can_be_drawn(draw):
+    assert draw(pipeline_of().fit(TABLE, Y)).axes[0].has_data()

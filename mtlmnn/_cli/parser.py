@@ -249,7 +249,13 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
         "R,S",
         "a row within R median distances of a training row gives it the share S",
     )
-    add("--unseen-task", str, None, "what a new task gets (default: error)", choices=["error", "shared"])
+    add(
+        "--unseen-task",
+        str,
+        None,
+        "what a new task gets (default: auto)",
+        choices=["auto", "error", "shared"],
+    )
     add("--max-anchors", _count_or_none, "N", "the most rows that pull on the fit, or none (default: 40000)")
     add("--max-memory", _size, "SIZE", "budget of the working set (default: 1G)")
     add("--n-jobs", int, "N", "threads; -1 is every core (default: -1)")
@@ -301,7 +307,7 @@ def _add_column_flags(parser: argparse.ArgumentParser, **lists: str) -> Callable
     add(
         "--missing",
         choices=["error", "drop", "median"],
-        help="what to do about unusable cells; gaps in features need no flag",
+        help="gaps in features need no such flag",
     )
     return add
 

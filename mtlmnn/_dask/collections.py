@@ -130,7 +130,9 @@ def concat_rows(parts: Sequence[Any]) -> Any:
     if isinstance(parts[0], pd.Index):
         return parts[0].append(list(parts[1:]))
     if isinstance(parts[0], pd.DataFrame):  # categories that differ between the parts would lose their type
-        return pd.concat(parts).astype(dict.fromkeys(parts[0].select_dtypes("category"), "category"))
+        names = set.intersection(*(set(part.select_dtypes("category")) for part in parts))
+        whole = pd.concat(parts)
+        return whole.astype(dict.fromkeys(names.difference(whole.select_dtypes("category")), "category"))
     if isinstance(parts[0], pd.Series):
         return pd.concat(parts)
     return sparse.vstack(parts) if sparse.issparse(parts[0]) else np.concatenate(parts)

@@ -1,7 +1,7 @@
 """The columns of a table that are not plain numbers: how each is recognised, and what numbers it becomes.
 
 Dates and durations become one number. `Categories` and `Vectors` become a *bundle*: several columns that have
-one unit and one weight. A bundle is sized against a number column of standard deviation 1.
+one unit and one weight. That unit stands for a standard deviation of a number column.
 """
 
 import datetime
@@ -102,7 +102,6 @@ class Categories:
     """
 
     levels: list[str]  # as `as_text` spells them, with "" for a gap
-    size: float  # the length of a code
     unknown: Array  # (width,) the code of any other value
     gap: int  # the position of the level that a gap has, or -1
     # The share of the training rows whose value no other had, which is the chance that a value is new.
@@ -110,7 +109,7 @@ class Categories:
 
     @classmethod
     def fit(cls, values: Array) -> "Categories":
-        """Return the codes for a column. Its variances then add up to 1."""
+        """Return the codes for a column. An unknown value gets their mean."""
         counts = _count_levels(values)
         n_single, n_gaps = (counts.drop("", errors="ignore") == 1).sum(), counts.get("", 0)
         novelty = float((n_single + 1) / (len(values) - n_gaps + 1))
@@ -118,10 +117,8 @@ class Categories:
             # The commonest come first, to be one-hot. A code that a single row has would only add noise.
             counts = counts[counts > 1].sort_values(ascending=False, kind="stable")
         levels, shares = counts.index.tolist(), counts.to_numpy() / len(values)
-        codes = _codes(len(levels), min(max(len(levels), 1), MAX_CODE_WIDTH))
-        mean = shares @ codes
-        size = _SIZE(float(shares @ np.square(codes).sum(axis=1) - mean @ mean))
-        return cls(levels, size, size * mean, levels.index("") if "" in levels else -1, novelty)
+        mean = shares @ _codes(len(levels), min(max(len(levels), 1), MAX_CODE_WIDTH))
+        return cls(levels, mean, levels.index("") if "" in levels else -1, novelty)
 
     def extended(self, values: Array) -> "Categories":
         """Return the same codes, and further ones of the same width for the new levels among `values`."""
@@ -139,7 +136,10 @@ class Categories:
         fits = self.unknown.ndim == 1 and 0 < len(self.unknown) == len(self.suffixes)
         is_text = all(type(level) is str for level in self.levels)
         return (
-            fits and is_text and -1 <= self.gap < len(self.levels) and np.isfinite(self.size + self.novelty)
+            fits
+            and is_text
+            and -1 <= self.gap < len(self.levels)
+            and np.isfinite(self.novelty + self.unknown.sum())
         )
 
     @cached_property
@@ -148,7 +148,7 @@ class Categories:
 
     @cached_property
     def _table(self) -> Array:
-        return np.vstack([self.size * _codes(len(self.levels), len(self.unknown)), self.unknown])
+        return np.vstack([_codes(len(self.levels), len(self.unknown)), self.unknown])
 
     def encode(self, values: Array) -> Array:
         """Return the codes, of shape (n_rows, width)."""
@@ -169,11 +169,8 @@ class Categories:
         from sklearn.metrics import pairwise_distances_argmin
 
         levels = object_array([level or None for level in self.levels] + [None])
-        return levels[pairwise_distances_argmin(codes, self._table)]
-
-
-def _SIZE(variance):
-    return variance**-0.5 if variance > 1e-12 else 1.0
+        nearest = pairwise_distances_argmin(codes, self._table[:-1]) if self.levels else -1
+        return levels[np.where(np.isclose(codes, self.unknown).all(axis=1), -1, nearest)]
 
 
 def _count_levels(values: Array) -> pd.Series:
@@ -200,7 +197,7 @@ class Vectors:
         """Return the scale for a column. It counts for more than one number, but for less than all of its."""
         vectors = _stack(values[~pd.isna(values)])
         mean = np.nan_to_num(np.ma.masked_invalid(vectors).mean(axis=0, dtype=np.float64).filled(0))
-        variance = np.nanmean(np.square(vectors - mean)) * np.sqrt(len(mean))
+        variance = np.square(np.ma.masked_invalid(vectors) - mean).mean() * np.sqrt(len(mean))
         return cls(mean, float(variance**-0.5) if variance > 0 else 1.0)
 
     @property

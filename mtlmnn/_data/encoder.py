@@ -19,8 +19,6 @@ from .._utils.text import quote_names
 from .column_types import Categories, Vectors, as_times, infer_kind, read_times
 from .containers import Table, as_floats, as_table, is_finite, require_finite
 
-# What a gap adds to a distance, in standard deviations of a number column. Tuned on `bench.rivals`.
-_FLAG_SIZE = 1.0
 # The medians that fill gaps come from at most this many cells, or 64 rows. A limit on cost.
 _SAMPLE_CELLS = 1 << 16
 
@@ -146,7 +144,7 @@ class Encoder:
             return rows
         n_scalars = len(self._scalars)
         scalars, start = rows[:, :n_scalars].astype(np.float64), n_scalars + len(self.flagged)
-        scalars[:, self.flagged] += np.where(rows[:, n_scalars:start] > _FLAG_SIZE / 2, np.nan, 0)
+        scalars[:, self.flagged] += np.where(rows[:, n_scalars:start] > 0.5, np.nan, 0)
         cells = np.empty((len(rows), len(self.names)), object if self.times or self.bundles else np.float64)
         for at, values in zip(self._scalars.tolist(), scalars.T, strict=True):
             cells[:, at] = as_times(values, self.times[at]) if at in self.times else values
@@ -181,7 +179,7 @@ class Encoder:
         if self.fills is not None:
             np.copyto(rows[:, :n_scalars], self.fills, where=is_gap)
         start = n_scalars + len(self.flagged)
-        rows[:, n_scalars:start] = _FLAG_SIZE * is_gap[:, self.flagged]
+        rows[:, n_scalars:start] = is_gap[:, self.flagged]
         for at, bundle in self.bundles.items():
             part = vectors.pop(at) if at in vectors else bundle.encode(X.column(at))
             rows[:, start : start + part.shape[1]] = part

@@ -64,7 +64,7 @@ class Rule:
     n_neighbors: int  # the model's
     push_weight: float  # the model's
     pooled: bool = False  # whether equal labels mean the same class in all tasks
-    adapts: bool = False  # whether, if it borrows nothing, a task that is short of rows gets all tasks' rows
+    adapts: bool = False  # whether a task that is short of rows, or has none, gets all tasks' rows
     scaling: ScalingParams | None = None  # the metric that it measures by; None is the model's
     calibration: Calibrator | None = None  # None if the scores are taken as the probabilities
     weight: float = 1.0  # in a blend

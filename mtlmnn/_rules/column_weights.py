@@ -52,11 +52,6 @@ def diagonal_weights(
     return _Sample(X, distinct, cleaner).column_weights(scale, rounds, threads)
 
 
-def _POOL(g, units, X):
-    v = X.var(axis=0) + 1e-300
-    return (np.bincount(units, g * v) / np.bincount(units, v))[units] if units[-1] + 1 < len(g) else g
-
-
 class _Sample:
     """Some of the distinct training rows, transformed and clipped, with their labels."""
 
@@ -73,10 +68,7 @@ class _Sample:
             for task in np.flatnonzero(labels.sizes).tolist()
         ]
         self.X = cleaner(X[rows], self.tasks).astype(np.float64)
-        # For each column, a number that those of one bundle share.
-        widths = [1] * cleaner.transform.n_scalars(X.shape[1])
-        widths += [] if cleaner.transform.bundles is None else cleaner.transform.bundles.tolist()
-        self._units = np.repeat(np.arange(len(widths)), widths)
+        self._bundles = cleaner.transform.bundles
 
     def _targets(self) -> Array:
         """Return centred one-hot labels, with the columns of y side by side and 0 for a gap."""
@@ -91,6 +83,16 @@ class _Sample:
             return targets
         # A random projection keeps the mean squares of the gradients.
         return targets @ np.random.default_rng(0).standard_normal((targets.shape[1], _MAX_OUTPUTS))
+
+    def _shared_in_bundles(self, values: Array) -> Array:
+        """Return a value for each column, with those of a bundle replaced by their mean by variance."""
+        if self._bundles is None:
+            return values
+        bundle_of = np.repeat(np.arange(len(self._bundles)), self._bundles)
+        first = len(values) - len(bundle_of)
+        variances = self.X[:, first:].var(axis=0) + 1e-100
+        means = np.bincount(bundle_of, values[first:] * variances) / np.bincount(bundle_of, variances)
+        return np.r_[values[:first], means[bundle_of]]
 
     def column_weights(self, scale: Array, rounds: int, threads: int) -> Array:
         """Return the factors for the columns. Each round fits the machine under the last round's factors."""
@@ -117,7 +119,7 @@ class _Sample:
             for dual_coefs in KernelSystem(kernel, [], _RIDGE / row_weights, threads).solve(targets).T:
                 terms = slopes * dual_coefs
                 sq_gradients += np.square(terms @ z - terms.sum(axis=1)[:, None] * z[probed]).sum(axis=0)
-            sq_gradients = _POOL(sq_gradients * weights**2, self._units, X)
+            sq_gradients = self._shared_in_bundles(sq_gradients * weights**2)
             if sq_gradients.any():
                 # No weight may vanish, since the factors of a metric are divided by it.
                 weights = np.maximum(np.sqrt(sq_gradients / sq_gradients.mean()), 1e-3)

@@ -34,6 +34,8 @@ _SUMMARY_WORK, _TASK_WORK = 6e10, 2e11
 _CHUNK_ROWS = 512
 # A later task with so many rows has its ridge doubled. Tuned on the data of `bench.rivals`.
 _ADDED_TASK_ROWS = 20
+# What the ridge gains for a new task, if the tasks borrow nothing. Chosen likewise.
+_POOLING_RIDGE = 0.2
 # The parameters that all kernel rules have. Their grids were tuned on the cases of `bench.rivals`.
 RIDGE = Hyperparameter(1e-8, 1e8, (0.0003, 0.003, 0.03, 0.2, 1.0, 4.0, 16.0), start=0.2)
 BORROW = Hyperparameter(0, 1, (0.0, 0.5, 0.9, 1.0), start=0.9)
@@ -472,17 +474,20 @@ class KernelRule(Rule):
         return replace(self, ridge=self.ridge * (1 + _ADDED_TASK_ROWS / n_rows) + missed**2)
 
     def _for_task(self, queries: Queries, task: int | None) -> "KernelRule":
-        """A task that lacks rows needs the others' rows, even if those keep to their own."""
-        return (
-            replace(self, borrow=1.0) if not self.borrow and self.is_answered_as_new(queries, task) else self
-        )
+        """Return the rule that answers the task. One that lacks rows needs a machine of all tasks' rows.
+
+        A new task tends to resemble some known ones, so that machine does better than the shared term alone.
+        What the tasks' own terms would have fitted counts as noise in it.
+        """
+        if self.adapts and self.borrow < 1 and not queries.index.reference.has_rows(task):
+            return replace(self, borrow=1.0, ridge=self.ridge + _POOLING_RIDGE * (1 - self.borrow))
+        is_pooled = not self.borrow and self.is_answered_as_new(queries, task)
+        return replace(self, borrow=1.0) if is_pooled else self
 
     def scores(self, queries: Queries, state_of: StateOf) -> Array:
-        by_rule: dict[KernelRule, RowsByTask] = {self: queries.groups}
-        if not self.borrow:
-            by_rule = {}
-            for task, rows in queries.groups:
-                by_rule.setdefault(self._for_task(queries, task), []).append((task, rows))
+        by_rule: dict[KernelRule, RowsByTask] = {}
+        for task, rows in queries.groups:
+            by_rule.setdefault(self._for_task(queries, task), []).append((task, rows))
         scores = np.zeros((len(queries.X), queries.n_classes))
         for rule, groups in by_rule.items():
             fitted = state_of(rule)

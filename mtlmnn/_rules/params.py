@@ -101,7 +101,7 @@ def _read_rule(entry: Mapping[str, Any], params: Mapping[str, Any], multi_label:
         n_neighbors=params["n_neighbors"],
         push_weight=params["push_weight"],
         pooled=pooled,
-        adapts=given["reference"] == "auto" and not multi_label and given["borrow"] is None,
+        adapts=given["reference"] == "auto" and not multi_label and given["borrow"] != 0,
         weight=numbers["weight"],
         **fields,
     )

@@ -58,6 +58,13 @@ class Candidate(NamedTuple):
         return [self.metric, self.rule.name, self.rule.params, self.rule.pooled]
 
 
+class Finalists(NamedTuple):
+    """The candidates of which the final blend is made."""
+
+    tuned: list[Candidate]
+    cautious: dict[Candidate, float]  # the weights of a blend with fixed settings; it may be empty
+
+
 class BlendCandidate(NamedTuple):
     """Calibrated and weighted candidates, the heaviest first."""
 

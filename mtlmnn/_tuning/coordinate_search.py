@@ -15,7 +15,7 @@ from .._preprocessing.scalers import TRANSFORMS
 from .._rules import RULES
 from .._rules.base import Rule, ScalingParams
 from .._splits.splitter import n_rows_of
-from .candidates import Candidate, MetricParams, SearchOptions
+from .candidates import Candidate, Finalists, MetricParams, SearchOptions
 from .evaluator import Evaluator
 from .folds import Fold
 
@@ -27,6 +27,8 @@ _GRID: dict[str, tuple[Any, ...]] = {
     "gamma0s": (20.0, 2.0),
     "gammas": (100.0, 3.0),
 }
+# The cautious blend: two smooth kernel machines, which are hard to beat on few or noisy rows. Tuned likewise.
+_CAUTIOUS_WEIGHTS, _CAUTIOUS_RIDGE = {"manhattan": 0.7, "linear": 0.3}, 4.0
 # Tuned likewise. A diagonal metric is dropped if its first Brier score is this many times that without it.
 # LMNN's penalties and targets are tuned only if it takes this share off the blend's Brier score.
 _HOPELESS_RATIO, _WORTHWHILE_GAIN = 1.1, 0.005
@@ -37,11 +39,8 @@ _SECONDS = (8.0, 3.0), (30.0, 12.0)
 _MAX_MAPPED_VALUES, _MAX_BLOCK_VALUES = 2e8, 5e6
 
 
-_DIAG = 1
-
-
 class CoordinateSearch:
-    """Finds the *finalists*: the candidates of which the final blend is made.
+    """Finds the `Finalists`.
 
     `is_sparse` says whether X is, and `report_progress` is called with the share of the work that is done.
     """
@@ -62,7 +61,7 @@ class CoordinateSearch:
         self._n_neighbors = options.get("n_neighbors", _GRID["n_neighbors"][0])
         self._pool: list[Candidate] = []
 
-    def finalists(self) -> list[Candidate]:
+    def finalists(self) -> Finalists:
         """Run the search, and return the finalists."""
         given = RULES.get(self._options.given["decision"])
         rule_types = [given.proxy or given] if given else [rule for rule in RULES.values() if not rule.proxy]
@@ -78,7 +77,17 @@ class CoordinateSearch:
         if metric := self._try_lmnn(_judges("lmnn", tuned), list(dict.fromkeys(scalings))):
             self._pool += [self._retune(candidate.under(metric)) for candidate in tuned]
         self._report_progress(1)
-        return self._pool
+        return Finalists(self._pool, self._cautious(linear_scaling))
+
+    def _cautious(self, linear_scaling: ScalingParams) -> dict[Candidate, float]:
+        """Return the cautious blend, which learns no metric and tunes nothing, unless the user rules it out."""
+        options, blend = self._options, {}
+        if self._blends and options.allows_diagonal and not self._is_sparse:
+            for name, weight in _CAUTIOUS_WEIGHTS.items():
+                scale = options.get("scale", RULES[name].best_scale or linear_scaling.scale)
+                metric = self._diagonal(scale, linear_scaling.diagonal)
+                blend[self._first(RULES[name], metric, {"ridge": _CAUTIOUS_RIDGE})] = weight
+        return blend
 
     def _diagonal(self, scale: str | None, rounds: int) -> MetricParams:
         return MetricParams(ScalingParams(scale, rounds), self._n_neighbors)
@@ -156,7 +165,11 @@ class CoordinateSearch:
         tried = [judge.under(self._diagonal(scale, few)) for scale in scales]
         best = self._best(tried)
         self._pool += tried
-        if _DIAG: self._pool += [self._retune(c.under(self._diagonal(c.rule.best_scale, few))) for c in self._pool if c.rule.best_scale]
+        self._pool += [
+            self._retune(candidate.under(self._diagonal(scale, few)))
+            for candidate in self._pool
+            if (scale := candidate.rule.best_scale)
+        ]
         if self._evaluator.result(best).brier > _HOPELESS_RATIO * self._evaluator.result(judge).brier:
             return []
         metric = self._best([best, best.under(self._diagonal(best.metric.scaling.scale, many))]).metric

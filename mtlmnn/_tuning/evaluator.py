@@ -1,6 +1,6 @@
 """Calibrating, blending and scoring candidates on the validation rows of a set of folds."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -23,6 +23,10 @@ from .folds import CACHE_BYTES, Fold, Scorer
 _BLEND_ROWS, _BASE_BRIER = 20, 0.15
 # Each further rule slows every answer, so a blend has at most so many, and none lighter than this.
 _MAX_RULES, _MIN_WEIGHT = 6, 0.03
+# The cautious blend gets up to this share, and half of that where the tuned one leads it by the second number
+# of standard errors. That is far above the usual 2, since the same rows chose the tuned one. Both were tuned
+# on the cases of `bench.rivals`.
+_MAX_CAUTION, _CLEAR_LEAD = 0.85, 4.5
 # The prior of calibration: so many further validation rows, whose labels are drawn from the base rates.
 _GUESSED_ROWS = 2
 
@@ -122,13 +126,30 @@ class OutOfFoldScores:
         """Return each fold's Brier score for a table of probabilities, of shape (n_folds,)."""
         return np.bincount(self._fold_of, self._losses(proba, self._truth))
 
-    def fit_blend(self, probas: Sequence[Array]) -> Array:
-        """Return weights of low Brier score for these tables. Few are above 0, and they add up to 1."""
+    def fit_blend(self, probas: Sequence[Array], cautious: Array) -> Array:
+        """Return weights of low Brier score for these tables. Few are above 0, and they add up to 1.
+
+        `cautious` has the weights of the cautious blend, or zeros. The best of many candidates wins partly by
+        luck, so it displaces that blend only as far as its lead is beyond doubt.
+        """
         root_weights = np.sqrt(self._weights)[:, None]
         errors = np.array([((proba - self._targets) * root_weights).ravel("F") for proba in probas])
         products = errors @ errors.T / len(self._folds)
         penalties = _BLEND_ROWS / self._n_independent * (products.diagonal() + _BASE_BRIER)
-        return _rounded(_sparse_weights(products + np.diag(penalties)))
+        weights = _sparse_weights(products + np.diag(penalties))
+        if cautious.any():
+            lead = self._lead(*(_mix(probas, mixture) for mixture in (weights, cautious)))
+            weights += _MAX_CAUTION / (1 + (max(lead, 0) / _CLEAR_LEAD) ** 6) * (cautious - weights)
+            weights[np.argsort(-weights, kind="stable")[_MAX_RULES:]] = 0
+            weights[weights < _MIN_WEIGHT] = 0
+        return _rounded(weights / weights.sum())
+
+    def _lead(self, proba: Array, other: Array) -> float:
+        """Return by how many standard errors the first table has the lower Brier score."""
+        gains = np.square(other - self._targets).sum(axis=1) - np.square(proba - self._targets).sum(axis=1)
+        mean = np.average(gains, weights=self._weights)
+        variance = np.average(np.square(gains - mean), weights=self._weights)
+        return float(mean / np.sqrt(variance / self._n_independent + 1e-300))
 
     def fit_temperature(self, proba: Array) -> Array:
         """Return the temperatures of least Brier score for tasks with rows and for those without.
@@ -144,6 +165,10 @@ class OutOfFoldScores:
     def temper(self, proba: Array, temperature: Sequence[float]) -> Array:
         """Return a table of probabilities under such a pair of temperatures."""
         return apply_temperature(proba, np.where(self._is_unseen, temperature[1], temperature[0]))
+
+
+def _mix(probas: Sequence[Array], weights: Array) -> Array:
+    return reduce(np.add, (weights[i] * probas[i] for i in np.flatnonzero(weights)))
 
 
 def _sparse_weights(products: Array) -> Array:
@@ -233,9 +258,9 @@ class Evaluator:
             self._after_trial()
         return self.results[candidate]
 
-    def blend(self, candidates: Iterable[Candidate]) -> Result:
-        """Return how the best blend of some of these candidates does."""
-        pool = list(dict.fromkeys(candidates))
+    def blend(self, candidates: Iterable[Candidate], cautious: Mapping[Candidate, float] = {}) -> Result:
+        """Return how the best blend of some of these candidates does, with any `cautious` ones by weight."""
+        pool = list(dict.fromkeys([*candidates, *cautious]))
         calibrated = [self.result(candidate).choice.candidates[0] for candidate in pool]
 
         def choice(weights: Array, temperature: Array) -> BlendCandidate:
@@ -245,13 +270,16 @@ class Evaluator:
 
         def compute() -> Array:
             probas = list(map(self._proba, pool))
-            weights = self._table.fit_blend(probas)
-            mixed = reduce(np.add, (weights[i] * probas[i] for i in np.flatnonzero(weights)))
+            weights = self._table.fit_blend(
+                probas, np.array([cautious.get(candidate, 0) for candidate in pool])
+            )
+            mixed = _mix(probas, weights)
             temperature = self._table.fit_temperature(mixed)
             proba = self._table.temper(mixed, temperature.tolist())
             return np.r_[weights, temperature, self._figures(choice(weights, temperature), proba)]
 
-        figures = self._through_checkpoint([candidate.describe() for candidate in pool], compute)
+        settings = [[*candidate.describe(), cautious.get(candidate)] for candidate in pool]
+        figures = self._through_checkpoint(settings, compute)
         weights, temperature, (brier,), scores = np.split(figures, len(pool) + np.array([0, 2, 3]))
         return Result(choice(weights, temperature), brier, scores)
 

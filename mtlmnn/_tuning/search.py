@@ -30,7 +30,7 @@ from .._splits.sampling import is_within, subsample
 from .._splits.splitter import Split, n_rows_of
 from .._utils.arrays import Array
 from .._utils.cache import Cache
-from .candidates import Candidate, MetricParams, SearchOptions
+from .candidates import Finalists, MetricParams, SearchOptions
 from .coordinate_search import Budget, CoordinateSearch
 from .evaluator import Evaluator, OutOfFoldScores, Result
 from .folds import Fold, Scorer
@@ -40,6 +40,9 @@ from .folds import Fold, Scorer
 _SEARCH_ROWS, _SEARCH_VALIDATION_ROWS = 2000, 500
 # They are calibrated and blended on folds of at most these sizes.
 _FINAL_ROWS, _FINAL_VALIDATION_ROWS = 200_000, 5000
+# The rows of one task say little about other tasks. So where whole tasks are held out, each counts as at most
+# so many independent rows, and few tasks lead to the cautious blend. Chosen on the data of `bench.rivals`.
+_ROWS_PER_NEW_TASK = 100
 
 
 @dataclass(frozen=True)
@@ -128,11 +131,13 @@ class Search:
         n_subjects = len(
             np.unique(self.subjects[np.concatenate([split.validation.rows for split in splits])])
         )
+        if any(not split.train.sizes[split.validation.sizes > 0].any() for split in splits):
+            n_subjects = min(n_subjects, _ROWS_PER_NEW_TASK * len(self.data.labels.tasks))
         table = OutOfFoldScores(folds, options.may_borrow, options.may_borrow and may_pool, n_subjects)
         threads = self.config.threads if are_small else 1
         return Evaluator(folds, table, self.scorer, through_checkpoint, self.bar.count_trial, threads)
 
-    def _finalists(self, evaluator: Evaluator, is_sampled: bool, progress: float) -> list[Candidate]:
+    def _finalists(self, evaluator: Evaluator, is_sampled: bool, progress: float) -> Finalists:
         """`progress` is how far along the bar is once they are known."""
         budget = Budget(self.data, evaluator.folds, self.config.n_components, is_sampled)
         is_sparse = isinstance(self.data.X, SparseRows)
@@ -141,7 +146,7 @@ class Search:
         )
         return search.finalists()
 
-    def _shortlist(self, evaluator: Evaluator) -> list[Candidate]:
+    def _shortlist(self, evaluator: Evaluator) -> Finalists:
         """Return the few finalists from a sample that are worth fitting on all the rows.
 
         Votes and LMNN gain most from more rows, so they go on even if the best blend has no use for them.
@@ -151,26 +156,29 @@ class Search:
         best = results[self._best(results)].choice
         ranked = [
             candidate
-            for candidate in sorted(finalists, key=lambda candidate: -evaluator.result(candidate).score)
+            for candidate in sorted(finalists.tuned, key=lambda candidate: -evaluator.result(candidate).score)
             if candidate.metric.is_diagonal or best.metric.is_diagonal or candidate.metric == best.metric
         ]
         as_tried = {
             evaluator.result(candidate).choice.candidates[0]: candidate for candidate in evaluator.results
         }
         pool = [as_tried[candidate.with_settings(weight=1.0)] for candidate in best.candidates]
+        cautious = finalists.cautious if finalists.cautious.keys() <= set(pool) else {}
         pool += [candidate for candidate in ranked if not candidate.rule.state_type][:1]
         pool += [c for c in ranked if not c.metric.is_diagonal and "diagonal" not in c.rule.judges]
         pool = list(dict.fromkeys(pool))
         if len(self.data.labels.rows) > 2 * MAX_EXACT_ROWS:  # kernel machines are then most of the time
-            too_many = [candidate for candidate in pool if candidate.rule.state_type][3:]
+            machines = [c for c in pool if c.rule.state_type and c not in cautious]
+            too_many = machines[2 if cautious else 3 :]
             pool = [candidate for candidate in pool if candidate not in too_many]
-        return pool
+        return Finalists(pool, cautious)
 
-    def _results(self, evaluator: Evaluator, pool: list[Candidate]) -> list[Result]:
+    def _results(self, evaluator: Evaluator, pool: Finalists) -> list[Result]:
         """Return all that may be chosen. Any blend comes first."""
-        for candidate in sorted(pool, key=lambda c: repr(c.metric)):  # a fold keeps one metric's distances
+        # A fold keeps one metric's distances at a time.
+        for candidate in sorted([*pool.tuned, *pool.cautious], key=lambda candidate: repr(candidate.metric)):
             evaluator.result(candidate)
-        blends = [evaluator.blend(pool)] if "decision" in self.options.free else []
+        blends = [evaluator.blend(*pool)] if "decision" in self.options.free else []
         return blends + [result for key, result in evaluator.results.items() if self.options.allows(key)]
 
     def _best(self, results: list[Result]) -> int:

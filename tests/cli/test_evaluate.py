@@ -159,10 +159,10 @@ def test_rows_that_belong_together_stay_on_one_side(run, flags):
 
 
 def test_each_task_takes_its_turn_and_the_last_rows_are_each_task_s():
-    table = TrainingTable(None, [], None, np.zeros(12), np.tile(list("abc"), 4))
-    tests = draw_holdout(table, np.eye(12), "tasks", 0.3, 5, 0).tests
+    table = TrainingTable(None, [], pd.DataFrame(np.eye(12)), np.zeros(12), np.tile(list("abc"), 4))
+    tests = draw_holdout(table, "tasks", 0.3, 5, 0).tests
     assert sorted("".join(table.task[test]) for test in tests) == ["aaaa", "bbbb", "cccc"]
-    assert np.flatnonzero(*draw_holdout(table, np.eye(12), "last rows", 0.3, 5, 0).tests).tolist() == [
+    assert np.flatnonzero(*draw_holdout(table, "last rows", 0.3, 5, 0).tests).tolist() == [
         9,
         10,
         11,
@@ -172,7 +172,7 @@ def test_each_task_takes_its_turn_and_the_last_rows_are_each_task_s():
 def test_each_class_gives_its_share():
     y, task = np.repeat([0, 1, 0, 1], [10, 20, 30, 10]), np.repeat(["a", "b"], [30, 40])
     X = np.random.default_rng(0).normal(size=(70, 8))
-    for test in draw_holdout(TrainingTable(None, [], None, y, task), X, "rows", 0.3, 3, 0).tests:
+    for test in draw_holdout(TrainingTable(None, [], pd.DataFrame(X), y, task), "rows", 0.3, 3, 0).tests:
         assert np.bincount(y[test]).tolist() == [12, 9]
 
 

@@ -1,5 +1,6 @@
 import shlex
 import tracemalloc
+import io
 from pathlib import Path
 
 import numpy as np
@@ -74,18 +75,19 @@ def test_several_labels(run, frame):
     assert "'kind', 'high'; use --task-name" in run("transform model.npz two.csv").err
 
 
-def test_preparation_is_stored_in_the_model(run, frame):
+def test_the_encoder_is_stored_in_the_model(run, frame):
     frame["hue"] = ["red", "blue"] * 75
     frame.loc[3, "b"] = np.nan
     frame.to_csv("train.csv", index=False)
-    assert "row 5, column 'b'" in run(f"{FIT} --categorical hue --standardize --missing median").err
-    Path("new.csv").write_text(f"site,a,b,hue\n1,2,?,red\n1,2,{frame['b'].median()},red\n1,2,0,pink\n")
+    assert "row 5, column 'b'" in run(f"{FIT} --categorical hue --standardize").err
+    Path("new.csv").write_text("site,a,b,hue\n1,2,?,red\n1,2,NA,red\n1,2,0,pink\n")
     result = run("transform model.npz new.csv")
     assert result.out.splitlines()[1] == result.out.splitlines()[2]
     assert "row 4, column 'hue': 'pink' is a new category" in result.err
-    pipeline = mtlmnn.load("model.npz")
-    assert list(pipeline.predict(frame, task=frame["site"])) == list(frame["kind"])
-    mtlmnn.save(pipeline, "again.npz")
+    model = mtlmnn.load("model.npz")
+    assert model.scale_ == "standard"
+    assert list(model.predict(frame[["a", "b", "hue"]], task=frame["site"])) == list(frame["kind"])
+    mtlmnn.save(model, "again.npz")
     assert run("transform again.npz new.csv").out == result.out
 
 
@@ -211,3 +213,40 @@ def test_rows_too_few_to_tune_on_get_the_plain_fit(run, frame):
     status, _, message = run("fit five.csv --label kind --ignore site -o model.npz")
     assert status == 0 and "not tuned" in message
     assert run("fit five.csv --label kind --ignore site --tune -o other.npz").status
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_the_command_line_reads_a_table_as_python_does(run, frame, suffix):
+    table = frame.assign(b=frame["b"].mask(frame.index % 9 == 0), ticked=["yes", None] * 75)
+    table["day"] = pd.to_datetime(np.arange(150) * 7 % 31, unit="D").where(frame.index != 3)
+    if suffix == "parquet":
+        table["wait"] = pd.to_timedelta(np.arange(150) % 11, unit="h")
+        table["image"] = [None, *np.random.default_rng(0).normal(size=(149, 3))]
+    getattr(table, f"to_{suffix}")(f"t.{suffix}", index=False)
+    assert run(f"fit t.{suffix} --label kind --task site --no-tune -o cli.npz").status == 0
+    X = table.drop(columns="kind")
+    model = mtlmnn.MultiTaskLMNNClassifier(task_column="site", random_state=0).fit(X, table["kind"])
+    mtlmnn.save(model, "python.npz")
+    for name in ("cli", "python"):
+        found = pd.read_csv(io.StringIO(run(f"transform {name}.npz t.{suffix}").out))
+        np.testing.assert_allclose(found, model.transform(X), atol=1e-6)
+    reasons = pd.read_csv(io.StringIO(run(f"predict cli.npz t.{suffix} --explain").out))
+    assert set(reasons["column_3"]) <= set(X)
+    assert run(f"evaluate t.{suffix} --label kind --task site --splits 1").status == 0
+    assert "'b', 'day'" in run("inspect cli.npz").out
+
+
+def test_a_word_among_numbers_is_no_gap_unless_a_flag_says_so(run, frame):
+    frame.astype({"b": object}).assign(b=["high", *frame["b"][1:]]).to_csv("train.csv", index=False)
+    assert "column 'b' is 'high'" in (result := run(FIT)).err and result.status == 1
+    assert run(f"{FIT} --missing median").status == 0
+    assert run("predict model.npz train.csv").status == 1
+
+
+@pytest.mark.parametrize("order", [np.arange(150), np.random.default_rng(0).permutation(150)])
+def test_a_column_that_only_numbers_the_rows_is_left_out_whatever_its_name(run, frame, order):
+    frame.assign(n=order + 1).to_csv("train.csv", index=False)
+    assert "'n' is left out" in run(FIT).err
+    assert list(mtlmnn.load("model.npz").feature_names_in_) == ["a", "b"]
+    run(f"{FIT} --as-typed")
+    assert list(mtlmnn.load("model.npz").feature_names_in_) == ["a", "b", "n"]

@@ -39,7 +39,6 @@ FIT = "fit train.csv --no-tune --label kind --task site -o other.npz"
         ("predict model.npz train.csv -o model.npz", "also an input"),
         ("predict model.npz train.csv --keep nothing", "no column 'nothing'"),
         ("predict model.npz train.csv --task-name 9", "no task '9'"),
-        ("predict model.npz train.csv --missing median", "no medians"),
         ("evaluate train.csv --label kind --test-fraction 2", "between 0 and 1"),
         ("evaluate train.csv --label kind --hold-out-tasks", "two or more tasks"),
         ("evaluate train.csv --label kind --group site --in-order", "not allowed with"),

@@ -32,9 +32,9 @@ def test_a_column_of_categories_counts_as_one_and_names_stay_text(run, frame):
         {"b"},
         False,
     )
-    pipeline, rows = mtlmnn.load("model.npz"), pd.read_csv("words.csv")[["b", "=tone"]]
-    columns = pipeline[-1].explain(pipeline[0].transform(rows), n_columns=6).columns
-    wanted = columns[columns["column"] != "b"].groupby("query")["contribution"].sum()
+    model, rows = mtlmnn.load("model.npz"), pd.read_csv("words.csv")[["b", "=tone"]]
+    columns = model.explain(rows).columns
+    wanted = columns.loc[columns["column"] == "=tone", "contribution"]
     np.testing.assert_allclose(result["contribution_1"].map(float), wanted)
 
 

@@ -240,7 +240,7 @@ def test_no_class_of_any_column_goes_missing(seed):
 @pytest.mark.parametrize(
     ("column", "value", "message"),
     [
-        ("a", np.nan, "partition 2 of X.*NaN in row 50, column 'a'"),
+        ("a", np.inf, "partition 2 of X.*infinity in row 50, column 'a'"),
         ("kind", np.nan, "partition 2 of X.*y is missing.*row 50"),
         ("weight", -1, "partition 2 of X.*sample_weight is -1 in row 50"),
     ],

@@ -124,13 +124,13 @@ def test_a_checkpoint_moves_from_a_cluster_to_one_process(client, frame, tmp_pat
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        ("x2", "partition 1 of X.*NaN in row 10, column 'x2'"),
+        ("x2", "partition 1 of X.*infinity in row 10, column 'x2'"),
         ("site", "partition 1.*task is missing"),
         ("kind", "row 130"),
     ],
 )
-def test_a_gap_is_located(client, frame, column, message):
-    frame.loc[130, column] = None
+def test_a_bad_cell_is_located(client, frame, column, message):
+    frame.loc[130, column] = np.inf if column == "x2" else None
     with pytest.raises(ValueError, match=message):
         learner(client=client).fit(*split(dd.from_pandas(frame, 2)))
 
@@ -165,3 +165,15 @@ def test_weights_copies_and_far_cells(client, frame, scale, lazy):
             fits.append(clone(model).set_params(client=where).fit(X, y, sample_weight=table["weight"]))
     assert_agree(*fits)
     assert fits[0].n_anchors_ == 161  # two thirds of 240 rows, and the former copy of row 7
+
+
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_rows_that_stay_on_the_cluster_are_encoded_as_local_ones(client, frame, is_plain):
+    X, y = split(frame)[:2]
+    if not is_plain:
+        X = X.assign(hue=np.repeat(["red", "blue", "pink"], len(X) // 3), x2=X["x2"].mask(X.index == 130))
+    remote = MultiTaskLMNN(task_column="site", client=client).fit(dd.from_pandas(X, 2), y)
+    local, gappy = MultiTaskLMNN(task_column="site").fit(X, y), X.assign(x1=np.nan)
+    np.testing.assert_allclose(remote.transform_columns(X), local.transform_columns(X))
+    np.testing.assert_allclose(remote.objective_, local.objective_, 1e-3)
+    np.testing.assert_allclose(remote.transform_columns(gappy), local.transform_columns(gappy), atol=0.3)

@@ -63,12 +63,12 @@ def test_gaps_categories_and_tasks_from_folder_names(run):
     )
     table.loc[[3, 400, 599], "b"] = np.nan
     table.to_parquet("rows", partition_cols=["site"], index=False)
-    status, messages = run(f"{FIT} --max-fetched-rows 300 --missing median --categorical coat")
+    status, messages = run(f"{FIT} --max-fetched-rows 300 --categorical coat")
     assert (status, messages.count("warning")) == (0, 1)
-    assert "3 row(s) had gaps filled in" in messages
-    assert load("model.npz")[-1].tasks_.tolist() == ["north", "south"]
+    assert "3 row(s) have gaps" in messages
+    assert load("model.npz").tasks_.tolist() == ["north", "south"]
     status, messages = run("predict model.npz rows --keep kind -o answers")
-    assert (status, "3 row(s) had gaps filled in" in messages) == (0, True)
+    assert (status, "3 row(s) have gaps" in messages) == (0, True)
     answers = pd.read_parquet("answers")
     assert len(answers) == 600
     assert np.mean(answers["prediction"] == answers["kind"]) > 0.85

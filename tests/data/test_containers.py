@@ -81,9 +81,9 @@ def test_a_gap_rounds_no_long_label(table):
     ],
     ids=["text", "lists", "times", "durations", "dates", "gap"],
 )
-def test_a_column_that_is_no_feature_is_named(table, column, message):
+def test_a_column_that_lmnn_cannot_take_is_named(table, column, message):
     with pytest.raises(ValueError, match=message):
-        MultiTaskLMNN().fit(table(COLUMNS | {"odd": column}), Y)
+        LMNN().fit(table(COLUMNS | {"odd": column}), Y)
 
 
 @each_library

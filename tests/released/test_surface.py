@@ -12,7 +12,7 @@ SURFACES = {
     for path in sorted(Path(__file__).parent.glob("*/surface.json"))
 }
 CALLS = [(release, name) for release, old in SURFACES.items() for name in old if name.startswith("mtlmnn.")]
-# Defaults that are now chosen from the data. CHANGELOG.md says how to get the earlier ones.
+# Defaults that are now "auto", as every `unseen_task` is. CHANGELOG.md says how to get the earlier ones.
 NOW_CHOSEN = {
     "mtlmnn.MultiTaskLMNNClassifierCV": ("n_neighbors", "gamma0s", "gammas", "reference"),
     "mtlmnn.MultiTaskLMNNClassifier": ("reference",),
@@ -28,7 +28,9 @@ def surface():
 def test_a_released_call_keeps_its_meaning(release, name, surface):
     """Parameters may be added only with a default, and after every positional one."""
     old, new = SURFACES[release][name], surface[name]
-    old = [[*own[:2], "'auto'"] if own[0] in NOW_CHOSEN.get(name, ()) else own for own in old]
+    old = [
+        [*own[:2], "'auto'"] if own[0] in (*NOW_CHOSEN.get(name, ()), "unseen_task") else own for own in old
+    ]
     positional = [own for own in old if own[1] == "POSITIONAL_OR_KEYWORD"]
     assert new[: len(positional)] == positional
     assert [own for own in old if own not in new] == []

@@ -72,30 +72,16 @@ def test_a_diagonal_metric_finds_the_telling_column(n):
         for rounds in (0, 4)
     )
     assert weighted.score(X[n:], y[n:]) > 0.98 > equal.score(X[n:], y[n:])
-    assert_allclose(equal.feature_importances_, 1 / 50, 0.3)
     assert weighted.feature_importances_[7] > 0.8
 
 
-@pytest.mark.parametrize("d", [4, 200])
-def test_importances_are_the_columns_shares_of_the_mean_metric(d):
-    X, y, task = samples.tasks(d=d)
-    table = pd.DataFrame(X).add_prefix("x")
-    table.insert(1, "site", task)
-    model = MultiTaskLMNNClassifier(task_column="site", gamma=1).fit(table, y)
-    weights = sum(model.get_mahalanobis_matrix(own).diagonal() for own in (0, 1)) * X.var(axis=0)
-    assert_allclose(model.feature_importances_, np.insert(weights / weights.sum(), 1, 0), 1e-6)
-
-
-def test_a_blends_importances_leave_out_members_that_learn_nothing():
-    X, y = samples.one_telling_column(0, 100, 2)
-    blend = [{"decision": "soft"}, {"decision": "soft", "scale": "standard", "weight": 9}]
-    blend.append({"decision": "laplace", "scale": "rank", "diagonal": 2, "weight": 3})
-    own, diagonal, both = (
-        MultiTaskLMNNClassifier(**settings).fit(X, y).feature_importances_
-        for settings in (
-            {},
-            {"scale": "rank", "diagonal": 2, **UNLEARNED},
-            {"decision": "blend", "blend": blend},
-        )
-    )
-    assert_allclose(both, (own + 3 * diagonal) / 4)
+def test_a_column_of_categories_has_one_weight_and_a_vector_one_unit():
+    X, y = samples.one_telling_column(0, 300, 0)
+    table = pd.DataFrame({"a": X[:, 0], "kind": np.array(list("pqrs"))[y + (X[:, 1] > 1) * 2]})
+    table["vector"] = list(X[:, :3] * [1, 10, 100])
+    for scale in ("standard", "rank", "asinh", "auto"):
+        model = MultiTaskLMNNClassifier(scale=scale, diagonal=2, **UNLEARNED).fit(table, y)
+        weights = model.shared_metric_.diagonal()
+        assert (np.ptp(weights[1:5]), np.ptp(weights[5:]), len(set(weights))) == (0, 0, 3)
+        vectors = model.transform_columns(table)[:, 5:]
+        assert_allclose(vectors / vectors[0, 0] * X[0, 0], X[:, :3] * [1, 10, 100])

@@ -104,7 +104,7 @@ def answers(name, model):
         for method in (method for method in methods if hasattr(estimator, method)):
             keywords = {} if task is None else {"task": task}
             found[f"{method} {task}"] = getattr(estimator, method)(rows, **keywords)
-    for attribute in (*ATTRIBUTES, "scale_", "fetched_rows_", "feature_importances_"):
+    for attribute in (*ATTRIBUTES, "scale_", "fetched_rows_"):
         is_huge = name.startswith("sparse") and "metric" in attribute
         if not is_huge and hasattr(estimator, attribute):
             found[attribute] = getattr(estimator, attribute)

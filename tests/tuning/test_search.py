@@ -60,7 +60,13 @@ def test_the_default_search_tries_every_kind_of_setting():
     X, y = X @ np.linalg.qr(generator.normal(size=(6, 6)))[0], (stripe + task) % 2
     results = MultiTaskLMNNClassifierCV(cv=2).fit(X, y, task=task).cv_results_
     assert set(results["param_scale"]) == {"standard", "uniform", "rank", "asinh"}
-    assert set(results["param_decision"]) - {"blend"} == {"soft", "gaussian", "laplace", "linear"}
+    assert set(results["param_decision"]) - {"blend"} == {
+        "soft",
+        "gaussian",
+        "laplace",
+        "manhattan",
+        "linear",
+    }
     for name, values in {"gamma0": {2, 20, np.inf}, "gamma": {100, np.inf}, "n_neighbors": {3, 10}}.items():
         assert set(results[f"param_{name}"]) >= values
     assert set(results["param_diagonal"]) >= {0, 2}

@@ -132,9 +132,8 @@ class SplitRunner:
         def learn_map(rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
             """Return the function that maps any masked rows by this method's metric, learned from these."""
             if method == "euclidean" or np.ptp(y[rows]) == 0:
-                return lambda mask: self._euclidean.transform(
-                    self.table.X[mask], task=self._euclidean.tasks_[0]
-                )
+                unlearned = self._euclidean
+                return lambda mask: unlearned.transform(self.table.X[mask], task=unlearned.tasks_[0])
             model = LMNN(regularization=1 / (1 + classifier.push_weight), scale=self.scale)
             self.gaps[method].append(float(fit(model, _SOLVER_SETTINGS, rows, X[rows]).dual_gap_))
             return lambda mask: model.transform(X[mask])

@@ -100,12 +100,12 @@ def count_gaps(chunk: Chunk, gaps: pd.DataFrame, tally: Tally | None, advice: st
 
 
 def refuse_stray_cells(chunk: Chunk, gaps: pd.DataFrame, advice: str) -> None:
-    """Raise if a cell that `gaps` marks is no usual sign for a gap, but a word or infinity among numbers."""
+    """Raise if a cell that `gaps` marks is no usual sign for a gap, but a word, an error or infinity."""
     is_stray = gaps.loc[:, gaps.any()].copy()
     for name in is_stray:
         texts = as_texts(chunk.cells[name][gaps[name].to_numpy()], chunk.gap)
-        strays = [text for text in set(texts) - {None} if text.casefold() not in NO_VALUE]
-        strays = [text for text in strays if not (ERROR_VALUE.fullmatch(text) or _is_na_code(chunk, text))]
+        words = (text for text in set(texts) - {None} if text.casefold() not in NO_VALUE)
+        strays = [text for text in words if not _is_na_code(chunk, text)]
         is_stray.loc[gaps[name], name] = pd.Series(texts, dtype=object).isin(strays).to_numpy()
     count_gaps(chunk, is_stray, None, advice)
 

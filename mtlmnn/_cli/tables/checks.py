@@ -73,9 +73,10 @@ def _may_be_id(name: str, values: np.ndarray, is_first: bool) -> bool:
     # Record numbers are long and seldom repeat, and they stand first or lie in a narrow range.
     is_long = np.median(values) >= 1e5 and (is_first or values.max() < 2 * values.min())
     is_record_number = is_long and n_distinct > 0.85 * len(values)
-    return bool(
-        is_record_number or (_ID_NAME.fullmatch(name) and n_distinct > 2) or (np.diff(values) > 0).all()
-    )
+    if is_record_number or (_ID_NAME.fullmatch(name) and n_distinct > 2):
+        return True
+    # Otherwise the values must all differ, and either rise or fill most of their range.
+    return n_distinct == len(values) and bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
 
 
 def _counts_up(values: np.ndarray) -> bool:

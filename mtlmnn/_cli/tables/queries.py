@@ -68,7 +68,7 @@ class QueryReader:
         """Yield the queries of each chunk in turn, and at the end warn of the rows that had gaps."""
         options, fills = self.options, self.missing in (None, "median")
         filled, void = (
-            Tally("have gaps, which the model takes into account"),
+            Tally("have gaps, and are used with them"),
             Tally("hold no data, so their results are empty"),
         )
         task_is_flagged = options.task or options.task_name or options.task_per_file

@@ -116,7 +116,7 @@ class TableBuilder:
         optional = set(roles.labels if len(roles.labels) > 1 else ())
         optional.update(roles.features if missing != "drop" else ())
         required = [name for name in needed if name not in optional or name in roles.group]
-        dropped, filled = Tally("were dropped"), Tally("have gaps, which the model takes into account")
+        dropped, filled = Tally("were dropped"), Tally("have gaps, and are used with them")
         unlabelled = Tally("lack a label, and are left out of that label's task")
         advice = " or --missing median, or for a column of categories --categorical"
         frames, files, n_records, known_names = [], [], 0, set(self.columns.names)

@@ -142,8 +142,7 @@ def test_parquet_types(tmp_path, table_of):
         found = table_of(tmp_path / "t.parquet")
     assert (found.categorical, found.y.tolist()) == (["code", "zip"], ["?", "q"] * 2)
     FRAME.assign(vector=[[1, 2]] * 4).to_parquet(tmp_path / "t.parquet")
-    with pytest.raises(InputError, match="make numbers of 'vector'"):
-        table_of(tmp_path / "t.parquet")
+    assert np.stack(table_of(tmp_path / "t.parquet").X["vector"]).tolist() == [[1, 2]] * 4
 
 
 def test_no_part_of_a_parquet_folder_is_skipped(tmp_path, table_of):
@@ -228,7 +227,7 @@ def test_error_cells_are_named_and_counted(tmp_path, table_of):
     rows = [["a", "b", "y"], [1, "#NAME?", "p"], [None, "#DIV/0!", "p"], [3, 4, "q"]]
     path = workbook(tmp_path / "t.xlsx", Data=rows)
     with pytest.raises(InputError, match="row 2, column 'b' is empty, or has an error"):
-        table_of(path)
+        table_of(path, missing="error")
     with pytest.warns(InputWarning, match="the most gaps: 2 in 'b', 1 in 'a'"):
         table_of(path, missing="median")
 

@@ -41,7 +41,7 @@ def test_a_line_that_is_not_data_is_skipped_aloud(saved, table_of, line, place, 
     assert found.X.equals(TABLE[["a", "b", "c"]]) and found.y.tolist() == TABLE["y"].tolist()
 
 
-@pytest.mark.filterwarnings("ignore:.*had gaps filled in")
+@pytest.mark.filterwarnings("ignore:.*have gaps")
 @pytest.mark.parametrize(
     "lines",
     [
@@ -114,7 +114,7 @@ def test_a_hash_may_start_a_value(saved, table_of):
 def test_a_fault_in_the_bulk_is_located(saved, table_of, monkeypatch, line, cause, chunk_cells):
     monkeypatch.setattr("mtlmnn._utils.arrays.BATCH_VALUES", 2 * chunk_cells)
     with pytest.raises(InputError, match=cause):
-        table_of(saved("".join([HEADER, *ROWS[:250], line, *ROWS[250:]])))
+        table_of(saved("".join([HEADER, *ROWS[:250], line, *ROWS[250:]])), missing="error")
 
 
 @pytest.mark.parametrize(

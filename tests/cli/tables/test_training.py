@@ -54,7 +54,7 @@ def test_missing_cells(read):
         assert read(content, missing="drop").X.to_numpy().tolist() == [[2, 5]]
     with (
         pytest.warns(InputWarning, match="1 row.*dropped"),
-        pytest.warns(InputWarning, match="2 row.*filled"),
+        pytest.warns(InputWarning, match="2 row.*have gaps"),
     ):
         np.testing.assert_array_equal(read(content, missing="median").X["b"], [np.nan, 5, np.nan])
 
@@ -113,7 +113,7 @@ def test_columns_of_words_are_categories(read):
 
 
 def test_all_doubtful_text_is_named_at_once(read):
-    lines = "".join(f"${n % 2},{n % 2} kg,2024-01-0{n % 2 + 1},name{n},1,p\n" for n in range(6))
+    lines = "".join(f"${n % 2},{n % 2} kg,0{n % 2 + 1}/01/2024,name{n},1,p\n" for n in range(6))
     with pytest.raises(InputError, match=r"'price', 'mass', 'day', 'who', or name each after --categorical"):
         read("price,mass,day,who,a,y\n" + lines, missing="median")
 
@@ -141,7 +141,7 @@ def test_amounts_among_words_are_no_categories(read):
     content = "a,b,y\n" + "unknown,1,p\n" * 9 + "1.5,1,q\n2.5,1,q\n"
     with pytest.raises(InputError, match=r"'unknown', which is text.*--na-values"):
         read(content, missing="median")
-    with pytest.warns(InputWarning, match="9 row.*filled"):
+    with pytest.warns(InputWarning, match="9 row.*have gaps"):
         assert read(content, missing="median", options={"na_values": ["unknown"]}).X["a"].sum() == 4
 
 
