@@ -15,9 +15,10 @@ from ._base.docstrings import documented
 from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._dask.collections import computed
 from ._dask.placement import Placement, call_on_rows
+from ._data.columns import encoder_of, feature_columns, task_position
 from ._data.dataset import Dataset
 from ._data.labels import RowsByTask
-from ._data.reading import encoder_of, feature_columns, read_tasks, task_position
+from ._data.reading import read_tasks
 from ._fit.config import GAMMA, GAMMA0
 from ._inspection.explain import Explanation, Reasons, as_tables, explain, or_none
 from ._inspection.importances import permutation_importances
@@ -93,7 +94,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         The numbers of the rows that were kept of a Dask X, or of the files of `mtlmnn fit`; None if all were.
     tasks_, classes_, task_classes_, shared_metric_, task_metrics_, group_metrics_
     scale_, target_neighbors_, objective_, dual_gap_, n_iter_, best_iteration_, history_, n_anchors_, sampled_
-    n_features_in_, feature_names_in_
+    n_features_in_, feature_names_in_, encoded_features_
 
     See Also
     --------

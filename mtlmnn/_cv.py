@@ -88,7 +88,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     feature_importances_, fetched_rows_
     tasks_, classes_, task_classes_, shared_metric_, task_metrics_, group_metrics_
     scale_, target_neighbors_, objective_, dual_gap_, n_iter_, best_iteration_, history_, n_anchors_, sampled_
-    n_features_in_, feature_names_in_
+    n_features_in_, feature_names_in_, encoded_features_
 
     Examples
     --------

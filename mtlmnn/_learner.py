@@ -17,6 +17,7 @@ from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
 from ._base.scoring import make_scorer
 from ._dask.collections import computed
 from ._dask.placement import Placement, call_on_rows
+from ._data.columns import encoder_of
 from ._data.constraints import check_given_targets
 from ._data.dataset import Dataset
 from ._data.labels import Labels, RowsByTask
@@ -66,13 +67,13 @@ class MultiTaskLMNN(MetricLearner):
     ----------
     tasks_, classes_, task_classes_
     shared_metric_ : array of shape (n_features, n_features)
-        The metric that all tasks share, in the units of X.
+        The metric that all tasks share, in the units of X, for the `encoded_features_`.
     task_metrics_ : mapping from task to array
         What each task's own metric adds to that.
     group_metrics_ : mapping from group to array
         What each of `task_groups` adds.
     scale_, target_neighbors_, objective_, dual_gap_, n_iter_, best_iteration_, history_, n_anchors_, sampled_
-    n_features_in_, feature_names_in_
+    n_features_in_, feature_names_in_, encoded_features_
 
     See Also
     --------
@@ -184,7 +185,7 @@ class MultiTaskLMNN(MetricLearner):
                 task,
                 sample_weight,
                 reset=previous is None,
-                extend=True,
+                new_levels="learn",
                 fetch=fetch,
                 whole=whole,
                 groups=groups,
@@ -227,7 +228,7 @@ class MultiTaskLMNN(MetricLearner):
         Returns
         -------
         array of shape (n_samples, n_components)
-            As many columns as X has features, unless `n_components` is set. float32 stays float32.
+            As many columns as `encoded_features_`, unless `n_components` is set. float32 stays float32.
         """
         return self.fit(X, y, task=task, **fit_params).transform(X, task=task)
 
@@ -251,7 +252,14 @@ class MultiTaskLMNN(MetricLearner):
                 )
             known_tasks = old.labels.tasks if old else None
             data = place.read(
-                self, X, y, task, sample_weight, reset=old is None, extend=True, known_tasks=known_tasks
+                self,
+                X,
+                y,
+                task,
+                sample_weight,
+                reset=old is None,
+                new_levels="learn",
+                known_tasks=known_tasks,
             )
             tuning, gammas = (old.tuning, old.task_gammas) if old else (self._first_tuning(data, place), {})
             data = data if classes is None else data.with_classes(classes)
@@ -291,7 +299,7 @@ class MultiTaskLMNN(MetricLearner):
             if task is None and self.task_column is None:
                 raise ValueError("add_task needs the new task's name: pass task=.")
             data = place.read(
-                self, X, y, task, sample_weight, reset=False, extend=True, fetch=self._needs_rows
+                self, X, y, task, sample_weight, reset=False, new_levels="learn", fetch=self._needs_rows
             )
             if len(data.labels.tasks) != 1:
                 raise ValueError(f"add_task takes one task at a time, got {data.labels.listing()}.")
@@ -385,7 +393,7 @@ class MultiTaskLMNN(MetricLearner):
         Returns
         -------
         array of shape (n_samples, n_components)
-            As many columns as X has features, unless `n_components` is set. float32 stays float32.
+            As many columns as `encoded_features_`, unless `n_components` is set. float32 stays float32.
         """
         return call_on_rows(snapshot(self), "_transform_here", {"X": X, "task": task})[0]
 
@@ -442,6 +450,10 @@ class MultiTaskLMNN(MetricLearner):
         """
         model = fitted_model(self)
         return model.metric.similarity(model.labels.task_keys)
+
+    @property
+    def encoded_features_(self) -> Array:
+        return np.array(encoder_of(snapshot(self)).encoded_names, object)
 
     @property
     def shared_metric_(self) -> Array:

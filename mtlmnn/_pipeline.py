@@ -21,9 +21,9 @@ from ._base.migrations import upgrade_preparation
 from ._base.state import output_setting, with_output_setting
 from ._dask.collections import computed, is_lazy_table, require_stable_order
 from ._dask.sampling import row_limit
+from ._data.columns import encoder_of, find_column, task_position
 from ._data.containers import as_table, as_values
 from ._data.encoder import Encoder
-from ._data.reading import encoder_of, find_column, task_position
 from ._data.sparse_rows import as_dense
 from ._data.values import names_of
 from ._utils.text import quote_names
@@ -78,7 +78,7 @@ def make_table_pipeline(
 
 
 class ColumnPreparation(TransformerMixin, BaseEstimator):
-    """The first step of `make_table_pipeline`. It gives the encoded columns, and last the task if `keep_task`.
+    """The first step of `make_table_pipeline`. It gives the encoded columns, then the task if `keep_task`.
 
     Attributes
     ----------

@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from ._base.base import Estimator
+from ._base.base import Estimator, snapshot
 from ._base.classifier_mixin import TaskClassifierMixin, label_attributes
 from ._base.docstrings import documented
 from ._dask.collections import compute_together
+from ._data.columns import encoder_of
 from ._data.labels import RowsByTask
 from ._data.reading import read_dataset
 from ._fit.config import read_penalties
@@ -25,7 +27,7 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
     """A linear support vector machine in which task t has the weights w0 + wt, with w0 shared by all tasks.
 
     It minimises gamma0 |w0|² + Σ gamma_t |wt|² + Σ max(0, 1 - y (w0 + wt)·x), where x ends in a constant 1,
-    so intercepts are penalised too. X is taken as given: standardise it first. Each class is set against the
+    so intercepts are penalised too. Numbers are not scaled: standardise them. Each class is set against the
     rest, within the tasks that have it. Equal labels in different tasks, or in different columns of a 2-D y,
     share their w0. A task predicts only its own classes. Unlike the metric learners, it proves no gap.
 
@@ -55,7 +57,7 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
         Its intercepts.
     n_iter_ : int
         The most iterations that any label took.
-    n_features_in_, feature_names_in_
+    n_features_in_, feature_names_in_, encoded_features_
 
     Examples
     --------
@@ -127,6 +129,10 @@ class MultiTaskSVC(TaskClassifierMixin, Estimator):
             "labels_": model.all_classes,
             **{f"{name}_": getattr(model, name) for name in shown},
         }
+
+    @property
+    def encoded_features_(self) -> Array:
+        return np.array(encoder_of(snapshot(self)).encoded_names, object)
 
     def _class_scores(self, X: Array, groups: RowsByTask) -> Array:
         return fill_rows(len(X), [(rows, self._model.scores(X[rows], task)) for task, rows in groups])

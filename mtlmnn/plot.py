@@ -17,8 +17,9 @@ from ._base.base import fitted_model
 from ._base.docstrings import documented
 from ._classifier import MultiTaskLMNNClassifier, task_importances
 from ._dask.collections import compute_together, computed
+from ._data.columns import encoder_of, feature_columns
 from ._data.dataset import Dataset
-from ._data.reading import encoder_of, feature_columns, read_dataset, read_rows, read_tasks
+from ._data.reading import read_dataset, read_rows, read_tasks
 from ._data.sparse_rows import as_dense
 from ._data.values import names_of
 from ._utils.text import as_text

@@ -106,7 +106,7 @@ def test_task_similarity_of_several_labels_and_of_tasks_with_one_class():
 
 @pytest.mark.parametrize("kind", [MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, MultiTaskSVC])
 def test_each_task_can_be_left_out_in_turn(kind):
-    table = X.drop(columns="day").assign(age=(X["age"] - 50) / 10)
+    table = X.assign(age=(X["age"] - 50) / 10)
     with pytest.warns(UserWarning, match="was not seen in training|No value of column 'ward'"):
         scores = cross_val_score(
             kind(task_column="site"), table, Y, groups=X["site"], cv=LeaveOneGroupOut(), scoring="roc_auc"

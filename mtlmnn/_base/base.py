@@ -67,7 +67,7 @@ class Estimator(BaseEstimator):
         state = BaseEstimator.__getstate__(_copy(self)) | {"_format_version": FORMAT_VERSION}
         if (model := state.get("_model")) is None:
             return state
-        if "_encoder" in state:
+        if state.get("_encoder"):
             state["_encoder"] = state["_encoder"].to_state()
         shown = self._attributes(model)
         return {name: value for name, value in state.items() if name not in shown} | {
@@ -83,7 +83,7 @@ class Estimator(BaseEstimator):
             state, model = migrations.upgrade_format_1(state)
         elif "_model" in state:
             model = self._model_type.from_state(state.pop("_model"))
-        if "_encoder" in state:
+        if state.get("_encoder"):
             state["_encoder"] = Encoder.from_state(state["_encoder"])
         if version == 2:
             state = migrations.upgrade_format_2(state)

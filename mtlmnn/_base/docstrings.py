@@ -67,7 +67,8 @@ callback : callable or None
 random_state : int, RandomState or None
     Seeds all sampling and splitting. None is a fixed seed, so fits are repeatable without it.
 X : array, sparse matrix or table of shape (n_samples, n_features)
-    The rows. A pandas, polars, Arrow or Dask table must have the same columns in every call.
+    The rows. A pandas, polars, Arrow or Dask table must have the same columns in every call. The multi-task
+    estimators also take gaps, categories, dates, durations, and columns of vectors.
 y : array of shape (n_samples,) or (n_samples, n_tasks)
     Each row's class. Each column of a 2-D y is a task, and NaN or None leaves a row out of that task.
 task : array of shape (n_samples,), one value, or None
@@ -106,6 +107,9 @@ classes_ : array of shape (n_classes,)
     All tasks' classes, sorted. After a 2-D y, a list with an array for each column.
 task_classes_ : mapping from task to array
     The classes of which each task has rows.
+encoded_features_ : array of shape (n_features,)
+    The names of the columns that X is encoded as, to which all matrices apply. For finite numbers they are
+    those of X, without any task column.
 scale_ : str or None
     The value of `scale`, or what "auto" came to: "per column" or "uniform".
 target_neighbors_ : array of shape (n_samples, n_neighbors)

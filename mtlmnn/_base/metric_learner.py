@@ -13,9 +13,10 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._dask.placement import Placement, call_on_rows, placement
+from .._data.columns import encoder_of
 from .._data.dataset import Dataset
 from .._data.labels import Labels
-from .._data.reading import encoder_of, read_rows
+from .._data.reading import read_rows
 from .._data.row_weights import require_known_classes, with_class_weights
 from .._fit.checkpoint import Checkpoint
 from .._fit.config import FitConfig, Penalties, Start

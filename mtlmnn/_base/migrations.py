@@ -74,8 +74,8 @@ def upgrade_preparation(state: State) -> State:
     bundles = {}
     for at, (name, levels) in enumerate(categories.items(), len(numbers)):
         gap = levels.index(modes.get(name, "")) if modes.get(name, "") in levels else -1
-        bundles[at] = Categories(levels, np.zeros(len(levels)), gap)
-    encoder = Encoder([*numbers, *categories], {}, bundles, state.pop("medians_"))
+        bundles[at] = Categories("category", levels, np.zeros(len(levels)), gap)
+    encoder = Encoder([*numbers, *categories], bundles, state.pop("medians_"))
     names = state.get("names_") or encoder.names
     return {"task_": None, "named_": True} | state | {"names_": names, "encoder_": encoder.to_state()}
 

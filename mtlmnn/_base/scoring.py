@@ -11,10 +11,11 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.metrics import average_precision_score, get_scorer, roc_auc_score
 
+from .._data.columns import encoder_of
 from .._data.containers import as_table
 from .._data.dataset import Dataset
 from .._data.labels import RowsByTask, RowTasks, Vocabulary
-from .._data.reading import encoder_of, take_rows
+from .._data.reading import take_rows
 from .._data.sparse_rows import as_dense
 from .._rules.calibration import normalise
 from .._tuning.folds import PredictProba, Scorer, ValidationSet

@@ -17,7 +17,7 @@ import pandas as pd
 
 from .._base.base import fitted_model
 from .._dask.placement import copy_for_workers
-from .._data.reading import feature_columns
+from .._data.columns import feature_columns
 from .._inspection.novelty import calibrate_novelty
 from .._persistence.model_file import load
 from .._pipeline import TableModel

@@ -54,7 +54,7 @@ class Placement:
         sample_weight: Any = None,
         *,
         reset: bool,
-        extend: bool = False,
+        new_levels: str = "check",
         fetch: bool = True,
         whole: bool = False,
         known_tasks: Array | None = None,
@@ -62,7 +62,7 @@ class Placement:
     ) -> Dataset:
         """Return the arguments of a fit as a `Dataset` with sample weights. Any may be Dask collections.
 
-        `reset`, `extend` and `known_tasks` are as in `read_dataset`. The rest decide about a Dask X:
+        `reset`, `new_levels` and `known_tasks` are as in `read_dataset`. The rest decide about a Dask X:
 
         - With a cluster and without `fetch`, its rows stay on the workers.
         - With `whole`, all its rows are used, in a stable order, because the user refers to them by number.
@@ -81,7 +81,14 @@ class Placement:
             values, origins, weights = lazy.compute_together(values, self.compute), None, None
         X, y, task = values["X"], values["y"], values["task"]
         data = read_dataset(
-            estimator, X, y, task, reset=reset, extend=extend, known_tasks=known_tasks, keep_sparse=True
+            estimator,
+            X,
+            y,
+            task,
+            reset=reset,
+            new_levels=new_levels,
+            known_tasks=known_tasks,
+            keep_sparse=True,
         )
         labels = with_sample_weights(replace(data.labels, origins=origins), values["sample_weight"])
         # Calibration needs the classes in their true shares. A plain vote would only be slowed by weights.

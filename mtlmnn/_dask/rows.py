@@ -14,18 +14,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from .. import _kernels
+from .._data.columns import check_columns, encoder_of, feature_columns, set_encoder
 from .._data.copies import row_checksums
 from .._data.dataset import Dataset
 from .._data.encoder import Encoder
 from .._data.labels import RowTasks
-from .._data.reading import (
-    encoder_of,
-    read_labels,
-    read_rows,
-    read_tasks,
-    record_plain_columns,
-    task_column_of,
-)
+from .._data.reading import read_labels, read_rows, read_tasks, require_one_source
 from .._data.row_weights import with_sample_weights
 from .._data.sparse_rows import row_hashes
 from .._data.values import unify_dtypes
@@ -54,7 +48,7 @@ class PartitionReader(BaseEstimator):
         """Return one that reads as the estimator does, and if `is_fitted` has its columns and its encoder."""
         reader, names = cls(), ["task_column", "categorical_features"]
         names += ["n_features_in_", "feature_names_in_", "_encoder"] * is_fitted
-        vars(reader).update({name: value for name, value in vars(estimator).items() if name in names})
+        reader.__dict__.update({name: value for name, value in vars(estimator).items() if name in names})
         return reader
 
     def read(
@@ -62,7 +56,7 @@ class PartitionReader(BaseEstimator):
     ) -> tuple[Array, RowTasks | None, Encoder]:
         """Return what `read_rows` does, and the encoder. If it has none yet, one is fitted to these rows."""
         reader, reset = copy(self), not hasattr(self, "n_features_in_")
-        X, tasks = read_rows(reader, partition, task, reset=reset, check=False, **options)
+        X, tasks = read_rows(reader, partition, task, reset=reset, new_levels="ignore", **options)
         return X, tasks, encoder_of(reader)
 
 
@@ -200,7 +194,8 @@ def read_remote(estimator: Any, values: Mapping[str, Any], reset: bool, compute:
     """
     if not is_lazy_table(values["X"]):
         raise ValueError("X must be a Dask DataFrame, or a Dask array with rows and columns.")
-    task_column, table = task_column_of(estimator, values["task"]), Partitioned(values, compute)
+    require_one_source(estimator, values["task"])
+    table = Partitioned(values, compute)
 
     def survey(reader: PartitionReader, n_sampled: int) -> tuple[list[_Survey], Any]:
         parts = enumerate(table.partitions["X"])
@@ -214,13 +209,14 @@ def read_remote(estimator: Any, values: Mapping[str, Any], reset: bool, compute:
     surveys, found = survey(reader, -(-_ENCODER_ROWS // len(table.partitions["X"])))
     if (sample := concat_rows([own.heading for own in surveys])).shape[0]:
         # All partitions must be encoded alike, which takes another pass.
-        read_rows(estimator, sample, None, reset=reset, extend=True)
+        read_rows(estimator, sample, None, reset=reset, new_levels="learn")
         surveys, found = survey(reader := PartitionReader.of(estimator, True), 0)
     elif reset:
-        fills = None if surveys[0].fills is None else np.median([own.fills for own in surveys], axis=0)
-        record_plain_columns(estimator, sample, fills)
+        check_columns(estimator, sample, reset=True)
+        if fills := [own.fills for own in surveys if own.fills is not None]:
+            set_encoder(estimator, Encoder(feature_columns(estimator), fills=np.median(fills, axis=0)))
     task = found["task"]
-    if task_column is not None:
+    if surveys[0].tasks is not None:
         names, codes = zip(*(survey.tasks for survey in surveys), strict=True)
         task = np.concatenate(list(map(np.take, unify_dtypes(names), codes)))
     X = RemoteRows(table, surveys, reader)

@@ -1,7 +1,8 @@
 """The columns of a table that are not plain numbers: how each is recognised, and what numbers it becomes.
 
-Dates and durations become one number. `Categories` and `Vectors` become a *bundle*: several columns that have
-one unit and one weight. That unit stands for a standard deviation of a number column.
+`Times` become one number. `Categories` and `Vectors` become a *bundle*: several columns with one unit and
+one weight. That unit stands for a standard deviation of a number column. The fields of all three are part of
+the model file's format.
 """
 
 import datetime
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import pairwise_distances_argmin
 
 from .._utils.arrays import Array
 from .._utils.text import NO_VALUE, ValueIndex, as_texts
@@ -41,7 +43,15 @@ def infer_kind(values: Array, name: Any) -> str:
     Raise a ValueError for text that is mostly amounts, since as categories they would lose their order.
     """
     present = values[~pd.isna(values)]
-    if len(present) and isinstance(present[0], list | np.ndarray):
+    first = present[0] if len(present) else None
+    if isinstance(first, dict | set):
+        raise TypeError(
+            "Each cell of the X argument must be a string, a number, a time or a vector, but column "
+            f"{name!r} holds a {type(first).__name__}."
+        )
+    if pd.api.types.is_list_like(first) and (
+        not isinstance(first, tuple) or any(map(pd.api.types.is_float, first))
+    ):
         return "vector"
     if kind := _INFERRED.get(pd.api.types.infer_dtype(present)):
         return kind
@@ -58,22 +68,49 @@ def infer_kind(values: Array, name: Any) -> str:
     return "category"
 
 
-def read_times(values: Array, kind: str) -> Array:
-    """Return dates as days since 1970 in UTC, or durations as seconds, with NaN for a gap.
+@dataclass(frozen=True)
+class Times:
+    """A column of dates or durations. Seconds are no natural unit, so it is centred and scaled.
 
-    A time of day is a duration, and a period is its start. Text must be as ISO 8601 spells it.
+    A time of day is a duration, a period is its start, and a date without a zone is in UTC. Text must be as
+    ISO 8601 spells it.
     """
-    if values.dtype.kind not in "mM":
-        codes, distinct = pd.factorize(values)
-        cells = list(map(_as_time, distinct.tolist()))
-        if kind == "date":
-            times = pd.to_datetime(cells, utc=True, format="ISO8601").tz_localize(None)
-        else:
-            times = pd.to_timedelta(cells)
-        values = times.array.take(codes, allow_fill=True).to_numpy()
-    if kind == "date":
-        return (values - np.datetime64(0, "s")) / np.timedelta64(1, "D")
-    return values / np.timedelta64(1, "s")
+
+    kind: str  # "date" or "duration"
+    centre: float  # in seconds, which for dates count from 1970
+    unit: float
+
+    @classmethod
+    def fit(cls, values: Array, kind: str) -> "Times":
+        """Return the scale for a column. It goes by medians, since the year 9999 often stands for "never"."""
+        seconds = cls(kind, 0, 1).encode(values)
+        centre = float(np.nanmedian(seconds)) if not np.isnan(seconds).all() else 0.0
+        deviations = np.abs(seconds - centre)
+        return cls(
+            kind, centre, float(np.median(deviations[deviations > 0])) if np.any(deviations > 0) else 1.0
+        )
+
+    def is_valid(self) -> bool:
+        """Return whether values from a file fit together."""
+        return bool(np.isfinite(self.centre) and self.unit > 0)
+
+    def encode(self, values: Array) -> Array:
+        """Return the numbers, of shape (n_rows, 1), with NaN for a gap."""
+        if values.dtype.kind not in "mM":
+            codes, distinct = pd.factorize(values)
+            cells = list(map(_as_time, distinct.tolist()))
+            if self.kind == "date":
+                times = pd.to_datetime(cells, utc=True, format="ISO8601").tz_localize(None)
+            else:
+                times = pd.to_timedelta(cells)
+            values = times.array.take(codes, allow_fill=True).to_numpy()
+        spans = values - np.datetime64(0, "s") if self.kind == "date" else values
+        return (spans[:, None] / np.timedelta64(1, "s") - self.centre) / self.unit
+
+    def decode(self, numbers: Array) -> Array:
+        """Return pandas' dates or durations for numbers of shape (n_rows,), in an array of objects."""
+        spans = (1000 * (self.centre + self.unit * numbers)).round().astype("m8[ms]")
+        return pd.Series(spans + np.datetime64(0, "s") if self.kind == "date" else spans).to_numpy(object)
 
 
 def _as_time(cell: Any) -> Any:
@@ -87,20 +124,14 @@ def _as_time(cell: Any) -> Any:
     return cell.to_timestamp() if isinstance(cell, pd.Period) else cell
 
 
-def as_times(numbers: Array, kind: str) -> Array:
-    """Return what `read_times` gave as pandas' dates or durations, in an array of objects."""
-    times = pd.to_datetime(numbers, unit="D") if kind == "date" else pd.to_timedelta(numbers, unit="s")
-    return np.asarray(times.round("ms").astype(object))
-
-
 @dataclass(frozen=True)
 class Categories:
     """Gives each category a code: one-hot while the `width` lasts, and after that a random direction.
 
-    Any two codes are thus about equally far apart, however many there are. The fields are part of the model
-    file's format.
+    Any two codes are thus about equally far apart, however many there are.
     """
 
+    kind: str  # "category"
     levels: list[str]  # as `as_text` spells them, with "" for a gap
     unknown: Array  # (width,) the code of any other value
     gap: int  # the position of the level that a gap has, or -1
@@ -108,7 +139,7 @@ class Categories:
     novelty: float = 0.0
 
     @classmethod
-    def fit(cls, values: Array) -> "Categories":
+    def fit(cls, values: Array, kind: str) -> "Categories":
         """Return the codes for a column. An unknown value gets their mean."""
         counts = _count_levels(values)
         n_single, n_gaps = (counts.drop("", errors="ignore") == 1).sum(), counts.get("", 0)
@@ -118,13 +149,19 @@ class Categories:
             counts = counts[counts > 1].sort_values(ascending=False, kind="stable")
         levels, shares = counts.index.tolist(), counts.to_numpy() / len(values)
         mean = shares @ _codes(len(levels), min(max(len(levels), 1), MAX_CODE_WIDTH))
-        return cls(levels, mean, levels.index("") if "" in levels else -1, novelty)
+        return cls(kind, levels, mean, levels.index("") if "" in levels else -1, novelty)
 
     def extended(self, values: Array) -> "Categories":
         """Return the same codes, and further ones of the same width for the new levels among `values`."""
-        texts = _count_levels(values).index.to_numpy(object)
+        counts = _count_levels(values)
+        texts = counts.index[counts > (self.novelty > 0.5)].to_numpy(object)  # ids would only add noise
         levels = self.levels + texts[self._index.find(texts) < 0].tolist()
         return replace(self, levels=levels, gap=levels.index("") if "" in levels else self.gap)
+
+    @property
+    def is_void(self) -> bool:
+        """Whether all values were left without a code, as names and free text are."""
+        return not any(self.levels) and self.unknown.sum() < 1
 
     @property
     def suffixes(self) -> list[str]:
@@ -148,7 +185,8 @@ class Categories:
 
     @cached_property
     def _table(self) -> Array:
-        return np.vstack([_codes(len(self.levels), len(self.unknown)), self.unknown])
+        # float32 leaves the type of the encoded rows to the other columns.
+        return np.vstack([_codes(len(self.levels), len(self.unknown)), self.unknown]).astype(np.float32)
 
     def encode(self, values: Array) -> Array:
         """Return the codes, of shape (n_rows, width)."""
@@ -165,12 +203,11 @@ class Categories:
         return pd.unique(texts).tolist()
 
     def decode(self, codes: Array) -> Array:
-        """Return the level that is nearest to each code, with None for a gap and for an unknown one."""
-        from sklearn.metrics import pairwise_distances_argmin
-
+        """Return the level that is nearest to each code, with None for a gap and for an unknown value."""
         levels = object_array([level or None for level in self.levels] + [None])
         nearest = pairwise_distances_argmin(codes, self._table[:-1]) if self.levels else -1
-        return levels[np.where(np.isclose(codes, self.unknown).all(axis=1), -1, nearest)]
+        is_unknown = np.isclose(codes, self.unknown).all(axis=1) & (self.unknown.max() < 1)
+        return levels[np.where(is_unknown, -1, nearest)]
 
 
 def _count_levels(values: Array) -> pd.Series:
@@ -187,18 +224,24 @@ def _codes(count: int, width: int) -> Array:
 
 @dataclass(frozen=True)
 class Vectors:
-    """A column of embeddings. A missing one is read as the mean. The fields are part of the file's format."""
+    """A column of embeddings. A missing one is read as the mean."""
 
+    kind: str  # "vector"
     mean: Array  # (width,)
     size: float  # the factor for all entries
 
     @classmethod
-    def fit(cls, values: Array) -> "Vectors":
-        """Return the scale for a column. It counts for more than one number, but for less than all of its."""
-        vectors = _stack(values[~pd.isna(values)])
-        mean = np.nan_to_num(np.ma.masked_invalid(vectors).mean(axis=0, dtype=np.float64).filled(0))
-        variance = np.square(np.ma.masked_invalid(vectors) - mean).mean() * np.sqrt(len(mean))
-        return cls(mean, float(variance**-0.5) if variance > 0 else 1.0)
+    def fit(cls, values: Array, kind: str) -> "Vectors":
+        """Return the scale for a column, judged by about a thousand vectors.
+
+        Their variances then add up to the root of their width. They thus count for more than one number
+        column, but do not drown out the others.
+        """
+        present = values[~pd.isna(values)]
+        vectors = np.ma.masked_invalid(_stack(present[:: 1 + len(present) // 1000]).astype(np.float64))
+        mean = vectors.mean(axis=0).filled(0)
+        variance = np.square(vectors - mean).mean() * np.sqrt(len(mean))
+        return cls(kind, mean, float(variance**-0.5) if variance > 0 else 1.0)
 
     @property
     def suffixes(self) -> list[str]:
@@ -215,8 +258,10 @@ class Vectors:
         given = _stack(values[is_present]) if is_present.any() else np.empty((0, len(self.mean)))
         if given.shape[1] != len(self.mean):
             raise ValueError(f"these have {given.shape[1]} entries, and the fitted ones had {len(self.mean)}")
-        vectors = np.full((len(values), len(self.mean)), np.nan, given.dtype)
-        vectors[is_present] = given
+        vectors = given
+        if not is_present.all():
+            vectors = np.full((len(values), len(self.mean)), np.nan, given.dtype)
+            vectors[is_present] = given
         np.copyto(vectors, self.mean, where=np.isnan(vectors))
         return np.multiply(vectors, self.size, out=vectors)
 
@@ -232,3 +277,7 @@ def _stack(cells: Array) -> Array:
         if matrix.ndim == 2 and matrix.size and matrix.dtype.kind not in "US":
             return matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
     raise ValueError("its cells are not all lists of numbers of one length")
+
+
+# The class for each result of `infer_kind` but "number".
+COLUMN_TYPES: dict[str, Any] = {"date": Times, "duration": Times, "category": Categories, "vector": Vectors}

@@ -139,7 +139,7 @@ class _OtherTable:
         return pd.DataFrame(np.empty((0, len(self.names))), columns=self.names)
 
     def declared_kinds(self) -> list[str | None]:
-        kinds = {nw.Boolean: "number", nw.Categorical: "category", nw.Enum: "category"}
+        kinds: dict[Any, str] = {nw.Boolean: "number", nw.Categorical: "category", nw.Enum: "category"}
         kinds |= {nw.Date: "date", nw.Datetime: "date", nw.Duration: "duration", nw.Time: "duration"}
         return ["number" if t.is_numeric() else kinds.get(type(t)) for t in self._frame.schema.dtypes()]
 

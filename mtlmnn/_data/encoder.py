@@ -16,13 +16,11 @@ import pandas as pd
 
 from .._utils.arrays import Array
 from .._utils.text import quote_names
-from .column_types import Categories, Vectors, as_times, infer_kind, read_times
+from .column_types import COLUMN_TYPES, Categories, Times, infer_kind
 from .containers import Table, as_floats, as_table, is_finite, require_finite
 
 # The medians that fill gaps come from at most this many cells, or 64 rows. A limit on cost.
 _SAMPLE_CELLS = 1 << 16
-
-_BUNDLE_TYPES: dict[str, Any] = {"category": Categories, "vector": Vectors}
 
 
 @dataclass(frozen=True)
@@ -34,8 +32,7 @@ class Encoder:
     """
 
     names: Sequence[Any]  # of the feature columns, for messages
-    times: dict[int, str] = field(default_factory=dict)  # "date" or "duration"
-    bundles: dict[int, Any] = field(default_factory=dict)  # `Categories` or `Vectors`
+    typed: dict[int, Any] = field(default_factory=dict)  # the `COLUMN_TYPES` of those that are no numbers
     fills: Array | None = None  # (n_scalars,) what each one's gaps are read as. With None, gaps are refused.
     flagged: Array = field(default_factory=lambda: np.empty(0, np.intp))  # the scalars that have a flag
 
@@ -44,33 +41,33 @@ class Encoder:
         cls, X: Any, names: Sequence[Any], categorical: Collection[int] = ()
     ) -> tuple["Encoder", Array]:
         """Return the encoder for X and the encoded rows. `categorical` has the positions of further ones."""
-        times, bundles = {}, {}
+        typed = {}
         if (table := _as_cells(X, bool(categorical))) is not None:
             X = table
             for at, kind in enumerate(table.declared_kinds()):
                 kind = "category" if at in categorical else kind or infer_kind(table.column(at), names[at])
-                if kind in _BUNDLE_TYPES:
+                if kind != "number":
                     with _reading(names[at], kind):
-                        bundles[at] = _BUNDLE_TYPES[kind].fit(table.column(at))
-                elif kind != "number":
-                    times[at] = kind
-        encoder = cls(names, times, bundles)
-        scalars = encoder._read_scalars(X)
+                        typed[at] = COLUMN_TYPES[kind].fit(table.column(at), kind)
+        unfilled = cls(names, typed)
+        for name in (names[at] for at, column in unfilled.categories.items() if column.is_void):
+            warnings.warn(f"No value of column {name!r} occurs twice, so it teaches nothing.", stacklevel=2)
+        scalars = cls._read_scalars(unfilled, X)
         is_complete = is_finite(scalars)
-        flagged = encoder.flagged if is_complete else np.flatnonzero(np.isnan(scalars).any(axis=0))
-        encoder = replace(encoder, fills=_medians(scalars, flagged), flagged=flagged)
-        return encoder, encoder._join(X, scalars, is_complete)
+        flagged = unfilled.flagged if is_complete else np.flatnonzero(np.isnan(scalars).any(axis=0))
+        encoder = cls(names, typed, _medians(scalars, flagged), flagged)
+        return encoder, cls._join(encoder, X, scalars, is_complete)
 
     def transform(self, X: Any) -> Array:
         """Return the encoded rows, of shape (n_rows, width). Finite floats are not copied."""
-        X = _as_cells(X, bool(self.times or self.bundles)) or X
+        X = _as_cells(X, bool(self.typed)) or X
         scalars = self._read_scalars(X)
         return self._join(X, scalars, is_finite(scalars))
 
     def extended(self, X: Any) -> "Encoder":
         """Return an encoder that also knows the new categories in X, and encodes all else as before."""
         grown = {at: own.extended(_as_cells(X, True).column(at)) for at, own in self.categories.items()}
-        return replace(self, bundles=self.bundles | grown)
+        return replace(self, typed=self.typed | grown)
 
     def require_matches(self, X: Any, are_new_tasks: bool) -> None:
         """Raise a ValueError if a column of categories has none that is known, which suggests a slip.
@@ -89,22 +86,31 @@ class Encoder:
                 warnings.warn(f"{found} The column plays no part in these answers.", stacklevel=2)
 
     @cached_property
+    def _times(self) -> dict[int, Times]:
+        return {at: column for at, column in self.typed.items() if isinstance(column, Times)}
+
+    @cached_property
+    def bundles(self) -> dict[int, Any]:
+        """The columns of categories and of vectors."""
+        return {at: column for at, column in self.typed.items() if at not in self._times}
+
+    @cached_property
     def categories(self) -> dict[int, Categories]:
         """The columns of categories."""
         return {at: bundle for at, bundle in self.bundles.items() if isinstance(bundle, Categories)}
 
     @cached_property
     def _numbers(self) -> list[int]:
-        return [at for at in range(len(self.names)) if at not in self.times and at not in self.bundles]
+        return [at for at in range(len(self.names)) if at not in self.typed]
 
     @cached_property
     def _scalars(self) -> Array:
-        return np.array(self._numbers + list(self.times), np.intp)
+        return np.array(self._numbers + list(self._times), np.intp)
 
     @property
     def is_plain(self) -> bool:
         """Whether the encoded columns are just those of X."""
-        return not (self.times or self.bundles or len(self.flagged))
+        return not (self.typed or len(self.flagged))
 
     @cached_property
     def sources(self) -> Array:
@@ -145,67 +151,57 @@ class Encoder:
         n_scalars = len(self._scalars)
         scalars, start = rows[:, :n_scalars].astype(np.float64), n_scalars + len(self.flagged)
         scalars[:, self.flagged] += np.where(rows[:, n_scalars:start] > 0.5, np.nan, 0)
-        cells = np.empty((len(rows), len(self.names)), object if self.times or self.bundles else np.float64)
+        cells = np.empty((len(rows), len(self.names)), object if self.typed else np.float64)
         for at, values in zip(self._scalars.tolist(), scalars.T, strict=True):
-            cells[:, at] = as_times(values, self.times[at]) if at in self.times else values
+            cells[:, at] = self._times[at].decode(values) if at in self._times else values
         for at, bundle in self.bundles.items():
             cells[:, at] = bundle.decode(rows[:, self.sources == at])
         return cells
 
     def _read_scalars(self, X: Any) -> Array:
         """Return the scalars with NaN for their gaps, in shape (n_rows, n_scalars)."""
-        if not (self.times or self.bundles):
+        if not self.typed:
             return as_floats(X)
         if not (n_rows := X.n_rows):
             raise ValueError("X has no rows.")
         parts = [as_floats(X.columns(self._numbers)) if self._numbers else np.empty((n_rows, 0), np.float32)]
-        for at, kind in self.times.items():
-            with _reading(self.names[at], kind):
-                parts.append(read_times(_without_probe(X.column(at)), kind)[:, None])
-        return np.hstack(parts) if self.times else parts[0]
+        return np.hstack([*parts, *(self._encode(X, at) for at in self._times)])
+
+    def _encode(self, X: Table, at: int) -> Array:
+        """Return what the typed column at this position becomes."""
+        column, values = self.typed[at], X.column(at)
+        # MAPIE asks about a bare row of zeros, to learn whether a model is fitted.
+        if values.dtype.kind == "f" and np.array_equal(values, [0]) and at not in self.categories:
+            values = np.array([None])
+        with _reading(self.names[at], column.kind):
+            return column.encode(values)
 
     def _join(self, X: Any, scalars: Array, is_complete: bool) -> Array:
         """Return the encoded rows, given their scalars and whether those are known to be finite."""
         if is_complete and self.is_plain:
             return scalars
-        is_gap, vectors = np.isnan(scalars), {}
-        for at, bundle in self.bundles.items():
-            if at not in self.categories:
-                with _reading(self.names[at], "vector"):
-                    vectors[at] = bundle.encode(_without_probe(X.column(at)))
-        rows = np.empty((len(scalars), len(self.sources)), np.result_type(scalars, *vectors.values()))
-        n_scalars = len(self._scalars)
-        rows[:, :n_scalars] = scalars
+        is_gap = np.isnan(scalars)
+        parts = [scalars, is_gap[:, self.flagged], *(self._encode(X, at) for at in self.bundles)]
+        rows = np.hstack(parts)
         if self.fills is not None:
-            np.copyto(rows[:, :n_scalars], self.fills, where=is_gap)
-        start = n_scalars + len(self.flagged)
-        rows[:, n_scalars:start] = is_gap[:, self.flagged]
-        for at, bundle in self.bundles.items():
-            part = vectors.pop(at) if at in vectors else bundle.encode(X.column(at))
-            rows[:, start : start + part.shape[1]] = part
-            start += part.shape[1]
+            np.copyto(rows[:, : len(self.fills)], self.fills, where=is_gap)
         if not is_finite(rows):
             require_finite(rows, "X", [self.names[at] for at in self.sources])
         return rows
 
     def to_state(self) -> dict[str, Any]:
         """Return the plain values of a model file."""
-        kinds = {kind: name for name, kind in _BUNDLE_TYPES.items()}
-        columns = [{"position": at, "kind": kind} for at, kind in self.times.items()]
-        columns += [{"position": at, "kind": kinds[type(b)], **asdict(b)} for at, b in self.bundles.items()]
+        columns = [{"position": at, **asdict(column)} for at, column in self.typed.items()]
         return {"names": list(self.names), "columns": columns, "fills": self.fills, "flagged": self.flagged}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Encoder":
         """Return the encoder that `to_state` has described."""
-        times, bundles = {}, {}
-        for column in map(dict, state["columns"]):
-            at, kind = column.pop("position"), column.pop("kind")
-            if kind in ("date", "duration"):
-                times[at] = kind
-            else:
-                bundles[at] = _BUNDLE_TYPES[kind](**column)
-        return cls(state["names"], times, bundles, state["fills"], state["flagged"])
+        typed = {}
+        for fields in map(dict, state["columns"]):
+            position = fields.pop("position")
+            typed[position] = COLUMN_TYPES[fields["kind"]](**fields)
+        return cls(state["names"], typed, state["fills"], state["flagged"])
 
 
 def _as_cells(X: Any, is_needed: bool) -> Any:
@@ -216,14 +212,8 @@ def _as_cells(X: Any, is_needed: bool) -> Any:
         try:
             X.astype(np.float64)
         except (TypeError, ValueError):
-            is_needed = not any(isinstance(cell, dict) for cell in X.flat)
+            is_needed = True
     return as_table(pd.DataFrame(X)) if is_needed or X.dtype.kind in "mM" else None
-
-
-def _without_probe(values: Array) -> Array:
-    """Read a lone zero as a gap. MAPIE asks about a row of zeros, to learn whether a model is fitted."""
-    is_probe = values.dtype.kind == "f" and values.tolist() == [0]
-    return np.array([None]) if is_probe else values
 
 
 def _medians(scalars: Array, flagged: Array) -> Array:
@@ -240,9 +230,9 @@ def _medians(scalars: Array, flagged: Array) -> Array:
 
 @contextmanager
 def _reading(name: Any, kind: str) -> Iterator[None]:
-    """Name the column in any error, which the libraries do not."""
+    """Name the column in any error, which the libraries do not. pandas goes on to advise its own callers."""
     try:
         yield
     except (TypeError, ValueError) as error:
         cause = str(error).partition("\n")[0].partition(". You might")[0]
-        raise ValueError(f"Column {name!r} should hold {kind}s, but {cause}.") from None
+        raise ValueError(f"Column {name!r} cannot be read as {kind} values: {cause}.") from None

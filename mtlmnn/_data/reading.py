@@ -3,16 +3,22 @@
 Dask collections do not get this far: `_dask` computes them first, or calls these functions on each partition.
 """
 
-from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import validate_data
 
 from .._utils.arrays import Array
-from .containers import Table, as_floats, as_table, as_values, require_finite
+from .columns import (
+    categorical_positions,
+    check_columns,
+    encoder_of,
+    feature_columns,
+    set_encoder,
+    split_off_column,
+    task_position,
+)
+from .containers import Table, as_table, as_values, require_finite
 from .dataset import Dataset
 from .encoder import Encoder
 from .labels import Labels, RowTasks, no_task_error
@@ -49,160 +55,60 @@ def read_tasks(task: Any, n_rows: int) -> RowTasks:
     return tasks, np.broadcast_to(codes, n_rows)
 
 
-def task_column_of(estimator: Any, task: Any) -> Any:
-    """Return the estimator's `task_column`, or None. Raise a ValueError if `task` is given as well."""
-    task_column = getattr(estimator, "task_column", None)
-    if task_column is not None and task is not None:
+def require_one_source(estimator: Any, task: Any) -> None:
+    """Raise a ValueError if the estimator has a `task_column`, and `task` is given as well."""
+    if getattr(estimator, "task_column", None) is not None and task is not None:
         raise ValueError("Give the tasks either through task_column or through task=, not both.")
-    return task_column
 
 
 def unseen_task_of(estimator: Any) -> str:
-    """Return `unseen_task` for `Vocabulary.groups`. Cross-validation by task asks for new ones in a column."""
+    """Return `unseen_task` for `Vocabulary.groups`.
+
+    Cross-validation by task asks about new tasks through the task column, so "auto" answers those.
+    """
     is_lenient = estimator.unseen_task == "auto" and estimator.task_column is not None
     return "warn" if is_lenient else estimator.unseen_task
 
 
-def find_column(column: Any, names: Sequence[Any], parameter: str = "task_column") -> int:
-    """Return the position of a column that a `parameter` gives by name or position. An array's are a range."""
-    if isinstance(column, Integral):
-        if not -len(names) <= int(column) < len(names):
-            raise ValueError(f"{parameter}={column} is out of range for the {len(names)} columns of X.")
-        return int(column) % len(names)
-    if isinstance(names, range):
-        raise ValueError(
-            f"{parameter}={column!r} is a name, but X has none. Pass a DataFrame or a position; "
-            "in a pipeline, call set_output(transform='pandas')."
-        )
-    if names.count(column) != 1:
-        raise ValueError(f"{parameter}={column!r} must name one column of X, which has {names[:20]}.")
-    return names.index(column)
-
-
-def _listed_columns(estimator: Any) -> list[Any]:
-    """Return the names or positions in the estimator's `categorical_features`, which may also be a mask."""
-    given = getattr(estimator, "categorical_features", None)
-    listed = [] if given is None or isinstance(given, str) else as_values(given).tolist()
-    return np.flatnonzero(listed).tolist() if listed and isinstance(listed[0], bool) else listed
-
-
-def _without_stored_index(estimator: Any, table: Table, reset: bool) -> Table:
-    """Return the table without any stored index, apart from one that a parameter names or the fit had."""
-    if not (stored := table.index_columns()):
-        return table
-    chosen = [getattr(estimator, "task_column", None), *_listed_columns(estimator)]
-    wanted = chosen if reset else _recorded_columns(estimator)
-    if not reset and isinstance(wanted, range) and len(wanted) == len(table.names):
-        return table
-    kept = [at for at, name in enumerate(table.names) if name not in stored or name in wanted]
-    if reset and kept != list(range(len(kept))) and any(isinstance(own, Integral) for own in chosen):
-        raise ValueError(f"X has the stored index {stored[0]!r}. Drop it, or give other columns by name.")
-    return table.columns(kept)
-
-
-def _as_table_or_array(estimator: Any, X: Any, reset: bool) -> Any:
-    """Return X as a `Table`, a sparse matrix or a 2-D array, after recording or checking its columns."""
-    if (table := as_table(X)) is not None:
-        table = _without_stored_index(estimator, table, reset)
-        validate_data(estimator, table.heading(), reset=reset, skip_check_array=True)
-        return table
-    if not sparse.issparse(X):
-        X = as_values(X)
-    if X.ndim != 2:
-        as_floats(X)  # for scikit-learn's own message
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
-    return X
-
-
-def _split_off_task(X: Any, position: int) -> tuple[Any, Array]:
-    """Return a `Table`, sparse matrix or array without this column, and that column's values."""
-    others = [at for at in range(len(X.names) if isinstance(X, Table) else X.shape[1]) if at != position]
-    if not others:
-        raise ValueError("X has no feature columns.")
-    if isinstance(X, Table):
-        return X.columns(others), X.column(position)
-    if sparse.issparse(X):
-        return X.tocsr()[:, others], X.tocsr()[:, [position]].toarray()
-    return X[:, others], X[:, position]
-
-
 def read_rows(
-    estimator: Any,
-    X: Any,
-    task: Any,
-    *,
-    reset: bool,
-    keep_sparse: bool = False,
-    extend: bool = False,
-    check: bool = True,
+    estimator: Any, X: Any, task: Any, *, reset: bool, keep_sparse: bool = False, new_levels: str = "check"
 ) -> tuple[Array, RowTasks | None]:
     """Return the encoded rows, of shape (n_rows, n_features), and the result of `read_tasks` or None.
 
     Tasks come from `task` or from the estimator's `task_column`, which is then left out of the rows. With
-    `reset`, the estimator records the number and names of the columns of X, as in scikit-learn, and gets a
-    new encoder. Otherwise they must match that record, and with `extend` the encoder learns any new
-    categories. Without `check`, rows in which none is known pass too. With `keep_sparse`, wide sparse input
-    is returned as `SparseRows`.
+    `reset`, the estimator records the columns of X, and gets a new encoder if it has `categorical_features`.
+    Otherwise `new_levels` says what its encoder does about new categories: "check" refuses a column that has
+    only those, "learn" gives them codes, and "ignore" does neither. With `keep_sparse`, wide sparse input is
+    returned as `SparseRows`.
     """
     if X is None and not reset:
         left_out = hasattr(estimator, "kneighbors")
         advice = " For the fitted rows, each leaving itself out, call kneighbors()." if left_out else ""
         raise ValueError(f"X is None, where rows are needed.{advice}")
-    X = _as_table_or_array(estimator, X, reset)
-    if task_column_of(estimator, task) is not None:
-        X, task = _split_off_task(X, task_position(estimator))
+    X = check_columns(estimator, X, reset)
+    if (position := task_position(estimator)) is not None:
+        require_one_source(estimator, task)
+        X, task = split_off_column(X, position)
     tasks = None if task is None else read_tasks(task, X.n_rows if isinstance(X, Table) else X.shape[0])
-    columns, listed = _recorded_columns(estimator), _listed_columns(estimator) if reset else []
-    stays = keep_sparse and stays_sparse(X) and not listed and (reset or encoder_of(estimator).is_plain)
-    X = as_dense(X) if not stays else SparseRows.of(X)
-    if reset and (stays or not hasattr(estimator, "categorical_features")):
-        vars(estimator).pop("_encoder", None)
-    elif reset:
-        position = task_position(estimator)
-        places = {find_column(column, columns, "categorical_features") for column in listed} - {position}
-        categorical = {at - (position is not None and at > position) for at in places}
-        vars(estimator)["_encoder"], rows = Encoder.fit_transform(X, feature_columns(estimator), categorical)
+    categorical = categorical_positions(estimator) if reset else ()
+    if reset:
+        set_encoder(estimator, None)
+    if keep_sparse and stays_sparse(X) and not categorical and encoder_of(estimator).is_plain:
+        require_finite(X := SparseRows.of(X), "X", feature_columns(estimator))
+        return X, tasks
+    X = as_dense(X)
+    if reset and hasattr(estimator, "categorical_features"):
+        encoder, rows = Encoder.fit_transform(X, feature_columns(estimator), categorical)
+        set_encoder(estimator, encoder)
         return rows, tasks
     encoder = encoder_of(estimator)
-    if stays:
-        require_finite(X, "X", encoder.names)
-        return X, tasks
-    if encoder.categories and extend:
-        vars(estimator)["_encoder"] = encoder = encoder.extended(X)
-    elif encoder.categories and check:
-        known = getattr(estimator, "tasks_", None)
-        encoder.require_matches(X, tasks is not None and (places_in(known, tasks[0]) < 0).all())
+    if encoder.categories and new_levels == "learn":
+        set_encoder(estimator, encoder := encoder.extended(X))
+    elif encoder.categories and new_levels == "check":
+        encoder.require_matches(
+            X, tasks is not None and bool(places_in(estimator.tasks_, tasks[0]).max() < 0)
+        )
     return encoder.transform(X), tasks
-
-
-def record_plain_columns(estimator: Any, heading: Any, fills: Array | None) -> None:
-    """Do what `read_rows` does on `reset`, for finite numbers that are elsewhere. `heading` has no rows."""
-    _as_table_or_array(estimator, heading, reset=True)
-    if fills is not None:
-        vars(estimator)["_encoder"] = Encoder(feature_columns(estimator), fills=fills)
-
-
-def _recorded_columns(estimator: Any) -> Sequence[Any]:
-    """Return the names of the columns that the estimator was fitted on, or else the range of positions."""
-    names = getattr(estimator, "feature_names_in_", None)
-    return range(estimator.n_features_in_) if names is None else names.tolist()
-
-
-def task_position(estimator: Any) -> Any:
-    """Return the position of the task column in the X that the estimator was fitted on, or None."""
-    task_column = task_column_of(estimator, None)
-    return None if task_column is None else find_column(task_column, _recorded_columns(estimator))
-
-
-def feature_columns(estimator: Any) -> Sequence[Any]:
-    """Return the names, or else the positions, of the fitted columns of X without the task column."""
-    columns, position = _recorded_columns(estimator), task_position(estimator)
-    return columns if position is None else [*columns[:position], *columns[position + 1 :]]
-
-
-def encoder_of(estimator: Any) -> Encoder:
-    """Return a fitted estimator's encoder. One that has stored none takes finite numbers alone."""
-    return vars(estimator).get("_encoder") or Encoder(feature_columns(estimator))
 
 
 def take_rows(X: Any, rows: Array) -> Any:
@@ -275,8 +181,8 @@ def read_dataset(
     reset: bool,
     known_tasks: Array | None = None,
     keep_sparse: bool = False,
-    extend: bool = False,
+    new_levels: str = "check",
 ) -> Dataset:
     """Return X, y and task as a `Dataset`. The options are those of `read_rows` and `read_labels`."""
-    matrix, tasks = read_rows(estimator, X, task, reset=reset, keep_sparse=keep_sparse, extend=extend)
+    matrix, tasks = read_rows(estimator, X, task, reset=reset, keep_sparse=keep_sparse, new_levels=new_levels)
     return Dataset(matrix, read_labels(y, tasks, len(matrix), known_tasks), X)

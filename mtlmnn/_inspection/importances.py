@@ -4,6 +4,7 @@ Shuffling a column of the model's own rows would flatter any column by which it 
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -71,11 +72,8 @@ def _loss_rises(
     X, weights = held.X[repeated], np.ones(n_rows) if held.weights is None else held.weights
 
     def brier_losses(is_shuffled: Array) -> Array:
-        if sparse.issparse(X):
-            rows = SparseRows.of(X.multiply(~is_shuffled) + donors.multiply(is_shuffled))
-        else:
-            rows = np.where(is_shuffled, donors, X)
-        errors = predict_proba(rows, groups)
+        rows: Any = X * ~is_shuffled + donors * is_shuffled
+        errors = predict_proba(SparseRows.of(rows) if sparse.issparse(rows) else rows, groups)
         errors[np.arange(len(errors)), held.truth[repeated]] -= 1
         return np.square(errors).sum(axis=1).reshape(n_repeats, n_rows).mean(axis=0)
 
@@ -105,7 +103,7 @@ def _metric_weights(model: FittedModel, blend: Blend, encoder: Encoder, threads:
     total = np.full(X.shape[1], 1e-12)
     for rule in blend.rules:
         metric = model.rules.index(rule.scaling, threads).metric
-        sample = metric.space.transform.apply(X)
+        sample: Any = metric.space.transform.apply(X)
         deviations = standard_deviations(sample) if sparse.issparse(X) else ColumnStats.of(sample).deviation
         weights = metric.column_weights(reference.labels.task_keys) * deviations**2
         total += rule.weight * weights / (weights.sum() or 1)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from .._base.base import check_parameters, fitted_model
+from .._data.columns import task_position
 from .._data.encoder import Encoder
 from .._data.labels import Labels, Vocabulary
-from .._data.reading import task_position
 from .._data.sparse_rows import SparseRows
 from .._metric.metric import Metric
 from .._model.fitted import FittedModel
@@ -62,11 +62,11 @@ def _are_codes(array: np.ndarray, least: int, count: int) -> bool:
 
 def _check_encoder(encoder: Encoder) -> int:
     """Check an encoder, and return the number of its scalars."""
-    count, special = len(encoder.names) - len(encoder.bundles), [*encoder.times, *encoder.bundles]
-    _require(len(set(special) & set(range(len(encoder.names)))) == len(special), "the encoder")
+    count = len(encoder.names) - len(encoder.bundles)
+    _require(encoder.typed.keys() <= set(range(len(encoder.names))), "the encoder")
     _require(encoder.fills is None or _is_matrix(encoder.fills[None], 1, count), "the encoder")
     _require(encoder.flagged.ndim == 1 and _are_codes(encoder.flagged, 0, count), "the encoder")
-    _require(all(bundle.is_valid() for bundle in encoder.bundles.values()), "the encoder")
+    _require(all(column.is_valid() for column in encoder.typed.values()), "the encoder")
     return count
 
 

@@ -58,7 +58,7 @@ class Rule:
     proxy: ClassVar["type[Rule] | None"] = None
     # The kinds of metric that the search judges by this rule's answers: "diagonal", "lmnn" or neither.
     judges: ClassVar[tuple[str, ...]] = ()
-    # The value of `scale` under which a blend tries the rule, and without which it does not. None is the best.
+    # The only value of `scale` under which a blend tries the rule. With None, it is the best for the others.
     best_scale: ClassVar[str | None] = None
 
     n_neighbors: int  # the model's

@@ -59,7 +59,7 @@ class Laplace(Gaussian):
         "bandwidth": Hyperparameter(1e-3, 100, (0.1, 0.3, 1.0, 4.0)),
         "borrow": BORROW._replace(retuned=True),
     }
-    judges = ("diagonal",)
+    judges: ClassVar[tuple[str, ...]] = ("diagonal",)
     power = 1
 
 

@@ -80,7 +80,7 @@ class CoordinateSearch:
         return Finalists(self._pool, self._cautious(linear_scaling))
 
     def _cautious(self, linear_scaling: ScalingParams) -> dict[Candidate, float]:
-        """Return the cautious blend, which learns no metric and tunes nothing, unless the user rules it out."""
+        """Return the cautious blend, which learns no metric, unless the parameters rule it out."""
         options, blend = self._options, {}
         if self._blends and options.allows_diagonal and not self._is_sparse:
             for name, weight in _CAUTIOUS_WEIGHTS.items():

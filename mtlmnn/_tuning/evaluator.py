@@ -168,7 +168,7 @@ class OutOfFoldScores:
 
 
 def _mix(probas: Sequence[Array], weights: Array) -> Array:
-    return reduce(np.add, (weights[i] * probas[i] for i in np.flatnonzero(weights)))
+    return reduce(np.add, (weights[i] * probas[i] for i in np.flatnonzero(weights).tolist()))
 
 
 def _sparse_weights(products: Array) -> Array:

@@ -1,6 +1,6 @@
+import io
 import shlex
 import tracemalloc
-import io
 from pathlib import Path
 
 import numpy as np

@@ -49,7 +49,7 @@ def encoded(table, **settings):
     "kind", [MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, MultiTaskSVC, MultiTaskLMNN]
 )
 def test_every_multi_task_estimator_takes_a_table_and_is_stored(kind, tmp_path):
-    table = TABLE.drop(columns=["seen", "wait"]) if kind is MultiTaskSVC else TABLE
+    table = TABLE
     model, method = (
         kind(task_column="site").fit(table, Y),
         "predict" if hasattr(kind, "predict") else "transform",
@@ -69,6 +69,7 @@ def test_every_multi_task_estimator_takes_a_table_and_is_stored(kind, tmp_path):
         lambda X: pl.from_arrow(pa.Table.from_pandas(X)).cast({"image": pl.Array(pl.Float64, 3)}),
         lambda X: pa.Table.from_pandas(X).to_pandas(types_mapper=pd.ArrowDtype),
         lambda X: X.convert_dtypes(),
+        lambda X: X.assign(image=X["image"].map(tuple, na_action="ignore")),
         lambda X: X.astype(object),
         lambda X: X.assign(seen=X["seen"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
         lambda X: X.assign(seen=X["seen"].dt.strftime("%Y-%m-%d")),
@@ -154,7 +155,8 @@ def test_thousands_of_levels_take_few_columns_and_are_told_apart():
 
 def test_a_name_for_each_row_changes_no_distance():
     table = NOISE.assign(name=[f"row {at}" for at in range(120)])
-    model = classifier().fit(table, Y)
+    with pytest.warns(UserWarning, match="No value of column 'name' occurs twice"):
+        model = classifier().fit(table, Y)
     assert not np.ptp(model.transform_columns(table)[:, 2:], axis=0).any()
     assert len(model.predict(table.assign(name=table["name"] + "b"))) == 120
 
@@ -174,10 +176,10 @@ def test_categorical_features_takes_names_positions_and_masks(chosen):
         ([f"${at}.50" for at in range(120)], "'odd' is text that mostly holds amounts"),
         ([f"{at} kg" for at in range(120)], "'odd' is text that mostly holds amounts"),
         ([f"{at % 28 + 1}/2/2020" for at in range(120)], "'odd' is text that mostly holds amounts"),
-        ([[1.0] * (1 + at % 2) for at in range(120)], "'odd' should hold vectors.*one length"),
-        ([["a", "b"]] * 120, "'odd' should hold vectors.*lists of numbers"),
+        ([[1.0] * (1 + at % 2) for at in range(120)], "'odd' cannot be read as vector.*one length"),
+        ([["a", "b"]] * 120, "'odd' cannot be read as vector.*lists of numbers"),
         ([[np.inf, 1.0]] * 120, "infinity in row 0, column 'odd'"),
-        (["2020-13-45"] * 120, "'odd' should hold dates"),
+        (["2020-13-45"] * 120, "'odd' cannot be read as date"),
     ],
 )
 def test_a_column_that_would_lose_its_meaning_is_refused_by_name(column, cause):
@@ -190,9 +192,9 @@ def test_a_column_that_would_lose_its_meaning_is_refused_by_name(column, cause):
     [
         ({"coat": "Dark"}, "No value of column 'coat'.*'Dark'"),
         ({"code": 1.5}, "No value of column 'code'"),
-        ({"seen": 17}, "'seen' should hold dates"),
-        ({"seen": TABLE["wait"]}, "'seen' should hold dates"),
-        ({"wait": TABLE["seen"]}, "'wait' should hold durations"),
+        ({"seen": 17}, "'seen' cannot be read as date"),
+        ({"seen": TABLE["wait"]}, "'seen' cannot be read as date"),
+        ({"wait": TABLE["seen"]}, "'wait' cannot be read as duration"),
         ({"image": [[1.0, 2.0]] * 120}, "'image'.*2 entries, and the fitted ones had 3"),
         ({"mass": "heavy"}, "'mass' of X is not numeric"),
     ],

@@ -47,7 +47,7 @@ class QueryReader:
         self.categories = {
             names[at]: list(filter(None, own.levels)) for at, own in encoder.categories.items()
         }
-        self.stored = [names[at] for at in {*encoder.times, *encoder.bundles} - set(encoder.categories)]
+        self.stored = [names[at] for at in encoder.typed if at not in encoder.categories]
         self.known_tasks = list(map(as_text, model.tasks))
         self.flagged_names = pick_names([options.task, *options.keep])
         self.options = replace(
