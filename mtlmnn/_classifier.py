@@ -260,9 +260,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         1, and a kernel machine's may be negative. For a blend they are the weighted mean over its rules.
         They do not cover `calibration` and `temperature`, so they need not add up to the probabilities.
 
-        A column's contribution is its part in how much nearer the row lies to the predicted class than to the
-        runner-up, going by the three nearest training rows of each. All columns' parts add up to a number
-        from -1 to 1. That describes the metric, and not what would happen if the cell changed.
+        A column's contribution is its Shapley value, estimated by sampling: what its cell adds to the
+        predicted class's probability less the runner-up's, compared with other training rows' cells.
 
         Parameters
         ----------

@@ -57,7 +57,8 @@ def test_explain_and_the_plots_name_the_same_columns(model):
     features = X.columns.drop("site")
     why = model.explain(NEW_X[:100], n_columns=99)
     assert sorted(why.columns.loc[0, "column"]) == sorted(features)
-    assert why.columns.groupby("column")["contribution"].mean().idxmax() == "age"
+    sizes = why.columns.set_index("column")["contribution"].abs().groupby("column").mean()
+    assert sizes.nlargest(3).index.tolist() == ["age", "smoker", "sex"]
     shown = why.columns.pivot(columns="column", values="value")
     for name in ("day", "smoker", "ward", "age"):
         assert shown[name].fillna("gap").tolist() == NEW_X[name][:100].astype(object).fillna("gap").tolist()

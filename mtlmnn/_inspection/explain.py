@@ -18,8 +18,10 @@ from .._rules.base import Rule, sum_by_class
 from .._rules.blend import Blend
 from .._utils.arrays import Array, batches, fill_rows
 from .._utils.runtime import serial_blas
+from .contributions import Paths
+from .importances import metric_weights
 
-# A query is compared with this many of the nearest rows of a class. The docstring of `explain` states it.
+# The values that are typical of a class come from so many of its rows, the nearest to the query.
 _N_NEAREST = 3
 
 
@@ -56,6 +58,10 @@ def explain(
     column, (table, tasks) = model.labels.column(groups[0][0]), model.labels.as_table()
     row_codes, row_tasks = table[:, column], np.full(len(table), column) if tasks is None else tasks
     weights = np.array([rule.weight for rule in blend.rules]) / sum(rule.weight for rule in blend.rules)
+    paths = Paths(model.index.reference, encoder, metric_weights(model, blend, encoder, threads))
+
+    def predict_proba(X: Array, task: int | None) -> Array:
+        return blend.predict_proba(model.rules, X, [(task, np.arange(len(X)))], threads)
 
     def explain_batch(X: Array, task: int | None, proba: Array) -> Reasons:
         clipped = model.index.reference.clipped(X)
@@ -69,20 +75,20 @@ def explain(
             )
             for rule in blend.rules
         ]
-        classes = explainers[weights.argmax()].two_classes(proba)
+        heaviest = explainers[weights.argmax()]
+        classes = heaviest.two_classes(proba)
         probabilities = np.where(classes < 0, np.nan, np.take_along_axis(proba, classes, axis=1))
         shares, exact = sparse.csr_array((len(X), len(row_codes))), np.ones(len(X), bool)
-        by_column, contested = np.zeros((3, *X.shape)), np.flatnonzero(classes[:, 1] >= 0)
         for weight, explainer in zip(weights, explainers, strict=True):
             rule_shares, is_exact = explainer.row_shares(row_codes)
             shares, exact = shares + weight * rule_shares, exact & is_exact
-            if len(contested):
-                by_column[:, contested] += weight * explainer.contrast(contested, classes[contested])
         rows, row_shares = _largest(shares, n_rows)
-        sums = encoder.sum_by_column(by_column[0])
-        columns = np.argsort(-sums, axis=1, kind="stable")[:, :n_columns]
-        cells = map(encoder.decode, (as_dense(X), *by_column[1:]))
-        contributions, *values = (np.take_along_axis(table, columns, axis=1) for table in (sums, *cells))
+        # A query without a runner-up is set against its own class, and its columns are not listed.
+        compared = np.where(classes < 0, classes[:, :1], classes)
+        by_column = paths.contributions(X, compared, partial(predict_proba, task=task))
+        columns = np.argsort(-by_column, axis=1, kind="stable")[:, :n_columns]
+        cells = map(encoder.decode, (as_dense(X), *map(heaviest.nearest_means, compared.T)))
+        contributions, *values = (np.take_along_axis(table, columns, axis=1) for table in (by_column, *cells))
         listed_rows = model.labels.original_rows(rows), row_tasks[rows], row_codes[rows], row_shares
         listed_columns = np.where(classes[:, 1:] < 0, -1, columns), contributions, np.stack(values, axis=2)
         return Reasons(classes, probabilities, exact, *listed_rows, *listed_columns)
@@ -136,32 +142,14 @@ class _RuleExplainer:
             )
         return np.column_stack([winners, runners_up])
 
-    def contrast(self, asking: Array, classes: Array) -> Array:
-        """Compare these queries with the nearest rows of their two classes, column by column.
-
-        Returns an array of shape (3, len(asking), n_features): the contributions, and the mean of those rows
-        for the predicted class and for the runner-up.
-        """
-        near, winning = self._against(asking, classes[:, 0])
-        far, losing = self._against(asking, classes[:, 1])
-        total = (near + far).sum(axis=1, keepdims=True)
-        return np.stack([(far - near) / np.where(total > 0, total, 1), winning, losing])
-
-    def _against(self, asking: Array, codes: Array) -> Array:
-        """Compare each query with the nearest rows of the class that has its code.
-
-        Returns an array of shape (2, len(asking), n_features): the columns' parts in the mean squared
-        distance to those rows, and the mean of the rows.
-        """
-        metric, task_key, parts = self._index.metric, self._labels.key_at(self._task), []
-        for code, places in group_rows(codes):
-            _, rows = self._nearest(asking[places], code, _N_NEAREST)
+    def nearest_means(self, codes: Array) -> Array:
+        """Return the mean of each query's nearest rows of the class with its code, as (n_queries, width)."""
+        parts = []
+        for code, asking in group_rows(codes):
+            _, rows = self._nearest(asking, code, _N_NEAREST)
             neighbors = as_dense(self._index.reference.rows.take(rows.ravel()))
-            queries = np.repeat(as_dense(self._queries.X[asking[places]]), rows.shape[1], axis=0)
-            steps = np.subtract(metric.space.transform.apply(neighbors), queries, dtype=np.float64)
-            both = np.stack([steps * metric.apply_matrix(task_key, steps), neighbors], axis=1)
-            parts.append((places, both.reshape(*rows.shape, 2, -1).mean(axis=1)))
-        return fill_rows(len(asking), parts).swapaxes(0, 1)
+            parts.append((asking, neighbors.reshape(*rows.shape, -1).mean(axis=1)))
+        return fill_rows(len(codes), parts)
 
     def _nearest(self, asking: Array, code: int | None, k: int) -> tuple[Array, Array]:
         """Return the distances and numbers of a class's nearest rows. If the task has none, any task's."""

@@ -40,7 +40,7 @@ def permutation_importances(model: FittedModel, blend: Blend, encoder: Encoder, 
         splits = cv_splits(data.labels, subjects, None, config.seed, has_scorer=False)
     except NoValidationRows:
         splits = [Split(data.labels, data.labels)]
-    weights = _metric_weights(model, blend, encoder, config.threads)
+    weights = metric_weights(model, blend, encoder, config.threads)
     batch_of = _batch_columns(weights)
     losses, n_queries = np.zeros((len(data.labels.tasks), batch_of.max() + 1)), _N_QUERIES // len(splits)
     with serial_blas():
@@ -96,7 +96,7 @@ def _batch_columns(weights: Array) -> Array:
     return np.searchsorted(ends, ranks, side="right")
 
 
-def _metric_weights(model: FittedModel, blend: Blend, encoder: Encoder, threads: int) -> Array:
+def metric_weights(model: FittedModel, blend: Blend, encoder: Encoder, threads: int) -> Array:
     """Return each of the user's columns' positive share of the squared distances, over the blend's rules."""
     reference = model.index.reference
     X = reference.rows.take(sample_rows(reference.labels.labelled_rows))

@@ -160,15 +160,6 @@ class Metric:
             total.flat[:: len(total) + 1] += (self.outside * self.space.column_scale) ** 2
         return total
 
-    def apply_matrix(self, task: Any, vectors: Array) -> Array:
-        """Return `vectors @ M`, of shape (n_vectors, n_features), without forming the task's matrix M."""
-        scaled = vectors * self.space.column_scale
-        factor = np.hstack([self.shared, *self.added_factors(task)])
-        product = self.space.unprojected(factor @ (factor.T @ self.space.projected(scaled.T))).T
-        if self.span is not None:
-            product += self.outside**2 * (scaled - scaled @ self.span @ self.span.T)
-        return product * self.space.column_scale
-
     def column_weights(self, tasks: list[Any]) -> Array:
         """Return the diagonal of these tasks' mean matrix in the units of X, of shape (n_features,)."""
 

@@ -11,6 +11,8 @@ from scipy import sparse
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, plot
 from mtlmnn._data import sparse_rows
+from mtlmnn._data.columns import encoder_of
+from mtlmnn._inspection.contributions import Paths
 from mtlmnn._rules import kernel_ridge
 
 X, Y, TASK = samples.tasks(n=90, n_tasks=3, separation=0.8)
@@ -106,23 +108,47 @@ def test_what_is_no_sum_of_shares_is_marked(monkeypatch):
     [(4, {}), (4, {"scale": "asinh"}), (6, {"n_components": 3}), (100, {}), (1100, {})],
     ids=["square", "bent", "reduced", "span", "floor"],
 )
-def test_contributions_split_the_gap_between_two_classes(d, changed):
+def test_contributions_add_up_to_the_margin_and_values_are_those_of_the_nearest_rows(d, changed):
     rows, y, task = samples.tasks(n=66, d=d, separation=2 / np.sqrt(d))
     model = MultiTaskLMNNClassifier(reference="own", **changed).fit(rows[6:], y[6:], task=task[6:])
     answers, _, columns = model.explain(rows[:6], task=task[:6], n_columns=d)
     bent = model.transform_columns(rows)
     for query, answer in answers.iterrows():
-        metric, parts, means = model.get_mahalanobis_matrix(task[query]), [], []
+        metric, means = model.get_mahalanobis_matrix(task[query]), []
         for label in answer[["prediction", "runner_up"]]:
             own = 6 + np.flatnonzero((y[6:] == label) & (task[6:] == task[query]))
             cells = (bent[own] - bent[query]) * ((bent[own] - bent[query]) @ metric)
             nearest = np.argsort(cells.sum(axis=1))[:3]
-            parts.append(cells[nearest].mean(axis=0))
             means.append(rows[own[nearest]].mean(axis=0))
         found = columns.loc[query]
         assert found["contribution"].is_monotonic_decreasing
-        wanted = np.column_stack([(parts[1] - parts[0]) / np.sum(parts), rows[query], *means])
-        assert_allclose(found.drop(columns="column"), wanted[found["column"].tolist()], atol=1e-9)
+        wanted = np.column_stack([rows[query], *means])
+        assert_allclose(found.iloc[:, 2:], wanted[found["column"].tolist()], atol=1e-9)
+        starts = Paths(model._model.index.reference, encoder_of(model), np.ones(d))._starts
+        proba = model.predict_proba(np.r_[rows[[query]], starts], task=task[query])
+        margins = proba[:, answer["prediction"]] - proba[:, answer["runner_up"]]
+        assert found["contribution"].sum() == pytest.approx(margins[0] - margins[1:].mean())
+
+
+def test_contributions_are_the_shapley_values_of_an_additive_model():
+    rows, slopes = np.random.default_rng(0).normal(size=(16, 5)), np.array([1, -2, 0, 0.5, 3])
+    model = MultiTaskLMNNClassifier().fit(rows, np.arange(16) % 2)
+    paths = Paths(model._model.index.reference, encoder_of(model), np.ones(5))
+    found = paths.contributions(
+        rows[:3] * 2, np.tile([0, 1], (3, 1)), lambda X: np.c_[X @ slopes, X[:, 2] * 0]
+    )
+    assert_allclose(found, (rows[:3] * 2 - rows.mean(axis=0)) * slopes, atol=1e-12)
+
+
+def test_a_column_of_noise_with_many_levels_contributes_little():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"smoker": random.choice(["yes", "no"], 500), "ward": random.choice(60, 500)})
+    y = random.random(500) < np.where(table["smoker"] == "yes", 0.5, 0.05)
+    model = MultiTaskLMNNClassifier(
+        decision="linear", ridge=30, categorical_features=["ward"], gamma0=np.inf, gamma=np.inf
+    )
+    sizes = model.fit(table, y).explain(table[:50]).columns.set_index("column")["contribution"].abs()
+    assert sizes["smoker"].mean() > 3 * sizes["ward"].mean()
 
 
 @pytest.mark.parametrize("kind", [MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV])

@@ -1,5 +1,7 @@
 """What `write_e86f574.py` stored with that release, and what is asked of it."""
 
+from unittest.mock import ANY
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -103,7 +105,10 @@ def answers(name, model):
     for task in tasks + ["unseen"] * (name == "blend"):
         for method in (method for method in methods if hasattr(estimator, method)):
             keywords = {} if task is None else {"task": task}
-            found[f"{method} {task}"] = getattr(estimator, method)(rows, **keywords)
+            answer = getattr(estimator, method)(rows, **keywords)
+            if method == "explain":  # the release's contributions were parts of distances, which favour noise
+                answer = (*answer[:2], [ANY] * answer.columns.size)
+            found[f"{method} {task}"] = answer
     for attribute in (*ATTRIBUTES, "scale_", "fetched_rows_"):
         is_huge = name.startswith("sparse") and "metric" in attribute
         if not is_huge and hasattr(estimator, attribute):
