@@ -186,7 +186,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         return super()._attributes(model) | {"fetched_rows_": None if origins is None else origins[:-1]}
 
     def _with_rules(self, model: FittedModel) -> FittedModel:
-        return model.with_rules(self._blend(model.tuning, model.labels), thread_count(self.n_jobs))
+        blend = self._blend(model.tuning, model.labels)
+        return model.with_rules(blend, self.unseen_task == "shared", thread_count(self.n_jobs))
 
     @property
     def _fitted_blend(self) -> Blend:

@@ -8,15 +8,17 @@ import numpy as np
 from joblib import Parallel, delayed, parallel_config
 
 from bench import report
+from bench.problems import Problem
 from bench.rivals import cases, many_rows, new_tasks, tables
 from bench.rivals.systems import systems_for
 
 PARTS = ("cases", "new-tasks", "many-rows")
 
 
-def _run(folder: Path, name: str, size: int, seed: int) -> dict[str, dict[str, float]]:
-    problem, results = cases.draw(cases.read(folder, name), size, seed), {}
-    for label, system in systems_for(name, problem).items():
+def _run(folder: Path, case: cases.Case, seed: int) -> dict[str, dict[str, float]]:
+    rows, results = cases.read(folder, case.name), {}
+    problem = Problem(*(rows[side] for side in cases.split(rows, case.size, seed, case.new)))
+    for label, system in systems_for(case, problem, cases.categorical_columns(folder, case.name)).items():
         start = time.process_time()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the rivals' grids hold settings that do not converge
@@ -27,14 +29,14 @@ def _run(folder: Path, name: str, size: int, seed: int) -> dict[str, dict[str, f
             own["within tasks"] = cases.loss_within_tasks(scores, problem.test)
         if label == "CV class":
             own |= cases.calibration(scores, problem.train, problem.test)
-    report.progress(f"{name} {size}, split {seed}: {results['CV class']['loss']:.2f}")
+    report.progress(f"{case}, split {seed}: {results['CV class']['loss']:.2f}")
     return results
 
 
 def main() -> None:
     parser = report.command_parser("rivals", __doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:1], help="by default, the cases")
-    parser.add_argument("--sets", nargs="+", choices=cases.CASES, default=list(cases.CASES))
+    parser.add_argument("--sets", nargs="+", choices=cases.SIZES, default=list(cases.SIZES))
     parser.add_argument("--splits", nargs="+", type=int, default=range(3), help="their seeds (0 to 2)")
     parser.add_argument("--problems", nargs="+", default=["generated-1000000x50x10"], help="for many-rows")
     parser.add_argument("--jobs", type=int, default=1, help="above 1, this many one-thread processes")
@@ -48,10 +50,10 @@ def main() -> None:
     compared, added = {}, {}
     with parallel_config("loky", inner_max_num_threads=1):
         run = Parallel(args.jobs, batch_size=1)
-        sized = [(name, size) for name in needed for size in cases.CASES[name]]
-        found = iter(run(delayed(_run)(args.data, *case, seed) for case in sized for seed in args.splits))
-        for name, size in sized:
-            compared[f"{name} {size}"] = [next(found) for _ in args.splits]
+        chosen = [case for case in cases.CASES if case.name in needed]
+        found = iter(run(delayed(_run)(args.data, case, seed) for case in chosen for seed in args.splits))
+        for case in chosen:
+            compared[str(case)] = [next(found) for _ in args.splits]
         for name in left_out:
             tasks = np.unique(cases.read(args.data, name).task).tolist()
             added[name] = list(

@@ -1,14 +1,26 @@
 """The data sets, how they are split, and how answers on them are scored."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from bench.problems import Problem, Rows
 
-# Each case is a data set with so many training rows for each task.
-CASES = {
+
+class Case(NamedTuple):
+    """A data set with so many training rows for each task. With `new`, a third of the tasks only test."""
+
+    name: str
+    size: int
+    new: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.size}" + " new" * self.new
+
+
+SIZES = {
     "heart": (25, 80),
     "landmine": (40, 100),
     "school": (15,),
@@ -20,7 +32,18 @@ CASES = {
     "letter": (2000,),
     "banking": (770,),
     "clinc": (150,),
+    "birdstrike": (40,),
+    "crash": (300, 3000),
+    "emg": (21,),
+    "flights": (150, 2000),
+    "jobs": (100,),
+    "omniglot": (120,),
+    "vote": (20,),
 }
+CASES = [Case(name, size) for name, sizes in SIZES.items() for size in sizes]
+CASES += [Case("emg", 60, new=True), Case("vote", 40, new=True)]
+# Standardising these would only raise their noise.
+ONE_UNIT = ("office", "isolet", "banking", "clinc", "emg", "omniglot")
 MAX_TRAINING_SHARE = 0.7
 MAX_TEST_ROWS = 4000
 PASS_MARK = 20  # of the school data's exam
@@ -42,23 +65,41 @@ def read(folder: Path, name: str) -> Rows:
     return Rows(X, *(np.searchsorted(np.unique(own), own) for own in (y, task)))
 
 
-def draw(rows: Rows, size: int, seed: int) -> Problem:
-    """Each class of each task gives its share of the training rows, and at least one."""
+def categorical_columns(folder: Path, name: str) -> list[int]:
+    """The positions of the columns whose numbers are codes for categories."""
+    with np.load(folder / f"{name}.npz") as arrays:
+        return np.flatnonzero(arrays.get("categorical", [])).tolist()
+
+
+def split(rows: Rows, size: int, seed: int, new: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of the training and test rows. Each class of each task gives its share, and at least one.
+
+    With `new`, any three seeds in a row hold out each task once.
+    """
     generator, trains = np.random.default_rng(seed), np.zeros(len(rows), bool)
     task_sizes = np.bincount(rows.task)
     for task, label in np.unique(np.c_[rows.task, rows.y], axis=0):
         members = generator.permutation(np.flatnonzero((rows.task == task) & (rows.y == label)))
         count = round(min(size / task_sizes[task], MAX_TRAINING_SHARE) * len(members))
         trains[members[: max(count, 1)]] = True
-    train, test = (generator.permutation(np.flatnonzero(side)) for side in (trains, ~trains))
-    rows = filled(rows, train)
-    return Problem(rows[train], rows[test[:MAX_TEST_ROWS]])
+    tests = ~trains
+    if new:
+        tasks = np.random.default_rng(seed // 3).permutation(len(task_sizes))
+        tests = np.isin(rows.task, tasks[seed % 3 :: 3])
+    train, test = (generator.permutation(np.flatnonzero(side)) for side in (trains & ~tests, tests))
+    return train, test[:MAX_TEST_ROWS]
 
 
-def filled(rows: Rows, known: np.ndarray) -> Rows:
+def draw(rows: Rows, size: int, seed: int) -> Problem:
+    """The rows of a `split`, with their gaps filled in."""
+    train, test = split(rows, size, seed)
+    rows = Rows(filled(rows.X, train), rows.y, rows.task)
+    return Problem(rows[train], rows[test])
+
+
+def filled(X: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Gaps get the median of the `known` rows, or 0 if those have none."""
-    medians = np.ma.median(np.ma.masked_invalid(rows.X[known]), axis=0).filled(0)
-    return Rows(np.where(np.isnan(rows.X), medians, rows.X), rows.y, rows.task)
+    return np.where(np.isnan(X), np.ma.median(np.ma.masked_invalid(X[known]), axis=0).filled(0), X)
 
 
 def loss(scores: np.ndarray, y: np.ndarray) -> float:

@@ -20,8 +20,8 @@ MIN_TEST_ROWS = 20
 def errors_on(folder: Path, name: str, task: int) -> list[float] | None:
     """With no labels, then each number of `LABELS` a class, on the rows that are never labelled."""
     rows = cases.read(folder, name)
-    rows = cases.filled(rows, np.flatnonzero(rows.task != task))
-    own, others = rows[rows.task == task], cases.draw(rows[rows.task != task], SIZES[name], 0).train
+    own, others = rows[rows.task == task], rows[rows.task != task]
+    others = others[cases.split(others, SIZES[name], 0)[0]]
     if np.maximum(np.bincount(own.y) - LABELS[-1], 0).sum() < MIN_TEST_ROWS:
         return None
     model = MultiTaskLMNNClassifierCV(unseen_task="shared").fit(others.X, others.y, task=others.task)

@@ -5,15 +5,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from catboost import CatBoostClassifier
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 
-from bench.problems import Problem
+from bench.problems import Problem, Rows
+from bench.rivals.cases import ONE_UNIT, Case, filled
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 
 System = Callable[[], np.ndarray]
@@ -23,36 +27,72 @@ OURS = {
     "no learning": MultiTaskLMNNClassifierCV(gamma0s=[np.inf], gammas=[np.inf], diagonal=0),
     "plain": MultiTaskLMNNClassifier(),
 }
-# Standardising these would only raise their noise.
-ONE_UNIT = ("office", "isolet", "banking", "clinc")
-# Boosting grows a tree for each class, and takes minutes past this many classes times columns.
-MAX_BOOSTING_SIZE = 1000
+# Boosting grows a tree for each class, and takes minutes past this many trees a round times columns.
+MAX_BOOSTING_SIZE, MAX_CATBOOST_SIZE = 1000, 250
+# Tuning an SVC takes minutes past this many rows. Tuned kNN is left out with it.
+MAX_SVC_ROWS = 4000
 
 
-def systems_for(name: str, problem: Problem) -> dict[str, System]:
+def as_frame(rows: Rows, categorical: list[int]) -> pd.DataFrame:
+    """The table as a user would have it: with its gaps, its categories as text, and the task as a column."""
+    frame = pd.DataFrame(rows.X)
+    for column in categorical:
+        frame[column] = frame[column].map("c{:.0f}".format, na_action="ignore")
+    return frame.add_prefix("x").assign(task=rows.task)
+
+
+def as_numbers(problem: Problem, categorical: list[int], has_one_unit: bool) -> list[np.ndarray]:
+    """The training and test rows filled in, scaled and one-hot encoded, as the training rows decide."""
+    X, n_train = np.vstack([problem.train.X, problem.test.X]), len(problem.train)
+    numbers = filled(np.delete(X, categorical, axis=1), np.arange(n_train))
+    known = numbers[:n_train]
+    spread = np.sqrt(known.var(axis=0).mean()) if has_one_unit else known.std(axis=0)
+    parts = [(numbers - known.mean(axis=0)) / np.where(spread, spread, 1)]
+    if categorical:
+        one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False).fit(X[:n_train, categorical])
+        parts.append(one_hot.transform(X[:, categorical]))
+    return np.split(np.hstack(parts), [n_train])
+
+
+def systems_for(case: Case, problem: Problem, categorical: list[int]) -> dict[str, System]:
     train, test = problem.train, problem.test
-    n_classes, n_tasks, d = train.y.max() + 1, train.task.max() + 1, train.X.shape[1]
-    spread = np.sqrt(train.X.var(axis=0).mean()) if name in ONE_UNIT else train.X.std(axis=0)
-    known, asked = ((rows.X - train.X.mean(axis=0)) / np.where(spread, spread, 1) for rows in (train, test))
+    known, asked = as_numbers(problem, categorical, case.name in ONE_UNIT)
+    frames = [as_frame(rows, categorical) for rows in (train, test)]
+    n_classes, n_tasks, d = train.y.max() + 1, max(train.task.max(), test.task.max()) + 1, known.shape[1]
+    uses_tasks = n_tasks > 1 and not case.new
 
     def ours(model: Any) -> np.ndarray:
-        return clone(model).fit(train.X, train.y, task=train.task).predict_proba(test.X, task=test.task)
+        model = clone(model).set_params(task_column="task", unseen_task="shared" if case.new else "error")
+        return model.fit(frames[0], train.y).predict_proba(frames[1])
 
-    def pooled(model: Any) -> np.ndarray:
-        """It sees the task as one-hot columns, and of three or more classes answers only the task's own."""
-        flags = np.eye(n_tasks)
-        scores = _scores(
-            model, np.c_[known, flags[train.task]], train.y, np.c_[asked, flags[test.task]], n_classes
-        )
-        present = np.full((n_tasks, n_classes), n_classes == 2)
+    def among_own_classes(scores: np.ndarray) -> np.ndarray:
+        """Of three or more classes, a known task answers only its own."""
+        present = np.full((n_tasks, n_classes), n_classes == 2 or case.new)
         present[train.task, train.y] = True
         return np.where(present[test.task], scores, -np.inf)
+
+    def pooled(model: Any) -> np.ndarray:
+        """It sees the task as one-hot columns."""
+        flags = np.eye(n_tasks, n_tasks * uses_tasks)
+        X, queries = np.c_[known, flags[train.task]], np.c_[asked, flags[test.task]]
+        return among_own_classes(_scores(clone(model), X, train.y, queries, n_classes))
+
+    def catboost() -> np.ndarray:
+        """It sees the table as it is, but needs text for a gap in a category."""
+        names = [f"x{column}" for column in categorical] + ["task"] * uses_tasks
+        X, queries = (
+            frame.drop(columns=[] if uses_tasks else "task").fillna(dict.fromkeys(names, "gap"))
+            for frame in frames
+        )
+        quiet = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
+        model = CatBoostClassifier(400, cat_features=names, max_ctr_complexity=1, **quiet)
+        return among_own_classes(_scores(model, X, train.y, queries, n_classes))
 
     def apart(model: Any) -> np.ndarray:
         scores = np.zeros((len(test), n_classes))
         for task in np.unique(test.task):
             own, queries = train.task == task, test.task == task
-            scores[queries] = _scores(model, known[own], train.y[own], asked[queries], n_classes)
+            scores[queries] = _scores(clone(model), known[own], train.y[own], asked[queries], n_classes)
         return scores
 
     search = partial(GridSearchCV, cv=KFold(3), scoring="roc_auc" if n_classes == 2 else "accuracy")
@@ -71,17 +111,21 @@ def systems_for(name: str, problem: Problem) -> dict[str, System]:
         "SVC": SVC(C=10),
         "forest": RandomForestClassifier(60, random_state=0),
     }
-    return {
+    systems: dict[str, System] = {
         **{label: partial(ours, model) for label, model in OURS.items()},
         **{label: partial(pooled, model) for label, model in on_all_rows.items()},
-        **{f"{label} per task": partial(apart, model) for label, model in on_own_rows.items() if n_tasks > 1},
+        **{f"{label} per task": partial(apart, model) for label, model in on_own_rows.items() if uses_tasks},
     }
+    if (n_classes if n_classes > 2 else 1) * train.X.shape[1] <= MAX_CATBOOST_SIZE:
+        systems["CatBoost"] = catboost
+    too_slow = ("SVC", "kNN") if len(train) > MAX_SVC_ROWS else ()
+    return {label: system for label, system in systems.items() if not label.startswith(too_slow)}
 
 
-def _scores(model: Any, X: np.ndarray, y: np.ndarray, queries: np.ndarray, n_classes: int) -> np.ndarray:
+def _scores(model: Any, X: Any, y: np.ndarray, queries: Any, n_classes: int) -> np.ndarray:
     if np.ptp(y) == 0:
         return np.eye(n_classes)[np.repeat(y[0], len(queries))]
-    model = clone(model).fit(X, y)
+    model.fit(X, y)
     if hasattr(model, "predict_proba"):
         own, least = model.predict_proba(queries), 0.0
     else:

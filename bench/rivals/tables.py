@@ -1,65 +1,50 @@
 """The comparison's tables, from each case's results by split and system."""
 
-import numpy as np
+from collections.abc import Iterable
+
+import pandas as pd
 
 from bench.report import table
 from bench.rivals.systems import OURS
 
 Results = dict[str, list[dict[str, dict[str, float]]]]
 
-_CALIBRATION = ("calibration error", "if calibrated", "brier", "base rate brier")
+_SHOWN = [*OURS, "SVC", "CatBoost"]
+_CALIBRATION = ["calibration error", "if calibrated", "brier", "base rate brier"]
 
 
 def sections(results: Results) -> list[str]:
     losses, within, calibration, excess, seconds = [], [], [], [], []
     for case, splits in results.items():
-        means = {
-            system: {name: np.mean([split[system][name] for split in splits]) for name in figures}
-            for system, figures in splits[0].items()
-        }
-        rivals, ours = [system for system in means if system not in OURS], means["CV class"]
-
-        def cells(figure: str, means: dict = means, rivals: list = rivals) -> list[str]:
-            best = min(rivals, key=lambda own: means[own][figure])
-            return [
-                *(f"{means[own][figure]:.1f}" for own in (*OURS, "SVC")),
-                f"{means[best][figure]:.1f}, {best}",
-            ]
-
-        excess.append(
-            [means[own]["loss"] - min(means[rival]["loss"] for rival in rivals) for own in (*OURS, "SVC")]
-        )
-        seconds.append(
-            [ours["seconds"], means["SVC"]["seconds"], sum(means[own]["seconds"] for own in rivals)]
-        )
-        losses.append([case, *cells("loss"), *(f"{own:.1f}" for own in seconds[-1])])
-        if "within tasks" in ours:
-            within.append([case, *cells("within tasks")])
-        calibration.append([case, *(f"{ours[name]:.1f}" for name in _CALIBRATION)])
+        # Each system's means. One that was left out has NaN.
+        means = pd.concat(pd.DataFrame(split).T for split in splits).groupby(level=0).mean()
+        rivals, shown = means.drop(list(OURS)), means.reindex(_SHOWN)
+        excess.append(shown["loss"] - rivals["loss"].min())
+        seconds.append([*shown["seconds"][["CV class", "SVC"]], rivals["seconds"].sum()])
+        losses.append([case, *_beside_the_best(shown["loss"], rivals["loss"]), *_cells(seconds[-1])])
+        if "within tasks" in means:
+            within.append([case, *_beside_the_best(shown["within tasks"], rivals["within tasks"])])
+        calibration.append([case, *_cells(means.loc["CV class", _CALIBRATION])])
     if results:
+        behind, times = pd.DataFrame(excess), pd.DataFrame(seconds)
+        counts = [f"{(behind[own] < 0).sum()} of {behind[own].count()}" for own in _SHOWN]
         losses += [
-            [
-                "ahead of the best rival",
-                *(f"{n} of {len(excess)}" for n in np.sum(np.less(excess, 0), axis=0)),
-                *[""] * 4,
-            ],
-            [
-                "mean excess, and mean time",
-                *(f"{own:+.2f}" for own in np.mean(excess, axis=0)),
-                "",
-                *(f"{own:.1f}" for own in np.mean(seconds, axis=0)),
-            ],
-            [
-                "worst",
-                *(f"{own:+.2f}" for own in np.max(excess, axis=0)),
-                "",
-                *(f"{own:.1f}" for own in np.max(seconds, axis=0)),
-            ],
+            ["ahead of the best rival", *counts, *[""] * 4],
+            ["mean excess, and mean time", *_cells(behind.mean(), "+.2f"), "", *_cells(times.mean())],
+            ["worst", *_cells(behind.max(), "+.2f"), "", *_cells(times.max())],
         ]
-    header = ["Case", *OURS, "tuned SVC", "best rival"]
+    header = ["Case", *OURS, "tuned SVC", "CatBoost", "best rival"]
     note = "Test error in %, or with two classes 100 (1 - AUC). Times are CPU seconds to fit and predict."
     return [
         table("Rivals", [*header, "CV class, s", "SVC, s", "all rivals, s"], losses, note),
         table("AUC within tasks", header, within, "100 (1 - AUC) of each task, weighted by its test rows."),
         table("The CV class's probabilities", ["Case", *_CALIBRATION], calibration, "All in %."),
     ]
+
+
+def _cells(values: Iterable[float], spec: str = ".1f") -> list[str]:
+    return ["" if pd.isna(value) else format(value, spec) for value in values]
+
+
+def _beside_the_best(shown: pd.Series, rivals: pd.Series) -> list[str]:
+    return [*_cells(shown), f"{rivals.min():.1f}, {rivals.idxmin()}"]

@@ -10,8 +10,8 @@ from bench.knn import prediction_errors, vote
 from bench.paper.rivals import train_net
 from bench.paper.splits import make_split
 from bench.peers import worker
-from bench.problems import Rows
-from bench.rivals import cases
+from bench.problems import Problem, Rows
+from bench.rivals import cases, systems
 
 
 def test_generating_needs_little_more_memory_than_its_result():
@@ -89,6 +89,20 @@ def test_a_rivals_split_keeps_shares_and_fills_gaps_from_training_rows():
     assert np.bincount(2 * train.task + train.y).tolist() == [16, 4] * 3
     assert sorted(np.r_[train.X[:, 1], test.X[:, 1]]) == list(range(300))
     assert set(test.X[test.X[:, 1] % 7 == 0, 0]) == {np.median(train.X[train.X[:, 1] % 7 > 0, 0])}
+
+
+def test_three_splits_for_new_tasks_hold_out_each_task_once_and_whole():
+    rows = Rows(np.zeros((140, 1)), np.arange(140) % 2, np.arange(140) // 20)
+    splits = [cases.split(rows, 10, seed, new=True) for seed in range(3)]
+    assert sorted(np.concatenate([test for _, test in splits])) == list(range(140))
+    assert not any(np.isin(rows.task[train], rows.task[test]).any() for train, test in splits)
+
+
+def test_rivals_get_columns_that_only_the_training_rows_have_shaped():
+    rows = Rows(np.array([[1, 5], [3, np.nan], [np.nan, 7], [9, np.nan]]), np.zeros(4), np.zeros(4))
+    known, asked = systems.as_numbers(Problem(rows[:2], rows[2:]), [1], has_one_unit=False)
+    assert (known.tolist(), asked.tolist()) == ([[-1, 1, 0], [1, 0, 1]], [[0, 0, 0], [7, 0, 1]])
+    assert systems.as_frame(rows, [1])["x1"].fillna("gap").tolist() == ["c5", "gap", "c7", "gap"]
 
 
 def test_knowing_only_base_rates_is_chance_within_tasks():

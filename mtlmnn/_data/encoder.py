@@ -60,7 +60,8 @@ class Encoder:
 
     def transform(self, X: Any) -> Array:
         """Return the encoded rows, of shape (n_rows, width). Finite floats are not copied."""
-        X = _as_cells(X, bool(self.typed)) or X
+        if self.fills is not None:
+            X = _as_cells(X, bool(self.typed)) or X
         scalars = self._read_scalars(X)
         return self._join(X, scalars, is_finite(scalars))
 

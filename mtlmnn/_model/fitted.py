@@ -85,13 +85,14 @@ class FittedModel:
         """Those of `score_samples`, or an empty list if it has not been called."""
         return self.derived.get("folds", [])
 
-    def with_rules(self, blend: Blend, threads: int) -> "FittedModel":
+    def with_rules(self, blend: Blend, expects_new_tasks: bool, threads: int) -> "FittedModel":
         """Return this model with all that the blend has to learn, and no other rule's state."""
         scalings = {
             scaling: self.rules.index(scaling, threads).metric.space
             for scaling in filter(None, blend.scalings(self.rules))
         }
-        states = {rule.key: self.rules.state(rule, threads) for rule in blend.rules if rule.state_type}
+        rules = [*blend.rules, *(rule.for_new_tasks() for rule in blend.rules if expects_new_tasks)]
+        states = {rule.key: self.rules.state(rule, threads) for rule in rules if rule.state_type}
         return replace(self, scalings=scalings, rule_states=states)
 
     def with_task(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":

@@ -95,6 +95,10 @@ class Rule:
             return is_short_of_rows(queries.index, task, queries.threads)
         return not queries.index.reference.has_rows(task)
 
+    def for_new_tasks(self) -> "Rule":
+        """Return the rule that answers for a task that has no rows."""
+        return self
+
     def searching(self, queries: Queries, task: int | None) -> tuple[Queries, int | None]:
         """Return the queries under the metric that the task searches by, and the task that it counts as."""
         return queries, task

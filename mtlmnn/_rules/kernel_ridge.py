@@ -473,16 +473,19 @@ class KernelRule(Rule):
         """
         return replace(self, ridge=self.ridge * (1 + _ADDED_TASK_ROWS / n_rows) + missed**2)
 
-    def _for_task(self, queries: Queries, task: int | None) -> "KernelRule":
-        """Return the rule that answers the task. One that lacks rows needs a machine of all tasks' rows.
+    def for_new_tasks(self) -> "KernelRule":
+        """A new task tends to resemble some known ones, so a machine of all rows beats the shared term alone.
 
-        A new task tends to resemble some known ones, so that machine does better than the shared term alone.
         What the tasks' own terms would have fitted counts as noise in it.
         """
-        if self.adapts and self.borrow < 1 and not queries.index.reference.has_rows(task):
-            return replace(self, borrow=1.0, ridge=self.ridge + _POOLING_RIDGE * (1 - self.borrow))
-        is_pooled = not self.borrow and self.is_answered_as_new(queries, task)
-        return replace(self, borrow=1.0) if is_pooled else self
+        ridge = self.ridge + _POOLING_RIDGE * (1 - self.borrow)
+        return replace(self, borrow=1.0, ridge=ridge) if self.adapts else self
+
+    def _for_task(self, queries: Queries, task: int | None) -> "KernelRule":
+        """A task that lacks rows needs the others' rows, even if those keep to their own."""
+        rule = self if queries.index.reference.has_rows(task) else self.for_new_tasks()
+        is_pooled = not rule.borrow and rule.is_answered_as_new(queries, task)
+        return replace(rule, borrow=1.0) if is_pooled else rule
 
     def scores(self, queries: Queries, state_of: StateOf) -> Array:
         by_rule: dict[KernelRule, RowsByTask] = {}

@@ -149,7 +149,7 @@ class OutOfFoldScores:
         gains = np.square(other - self._targets).sum(axis=1) - np.square(proba - self._targets).sum(axis=1)
         mean = np.average(gains, weights=self._weights)
         variance = np.average(np.square(gains - mean), weights=self._weights)
-        return float(mean / np.sqrt(variance / self._n_independent + 1e-300))
+        return float(mean / np.sqrt(variance / self._n_independent + 1e-12))
 
     def fit_temperature(self, proba: Array) -> Array:
         """Return the temperatures of least Brier score for tasks with rows and for those without.
