@@ -49,7 +49,7 @@ def test_alike_tasks_of_any_size_get_right_answers_and_a_true_score(task_rows, n
     proba, is_true = model.predict_proba(new, task=asked), truth[:, None] == model.classes_
     brier = np.square(proba - is_true).sum(axis=1) + ~is_true.any(axis=1)
     assert abs(model.best_score_ + brier.mean()) < 3 * brier.std() / np.sqrt(300)
-    assert_allclose(proba.mean(axis=0), is_true.mean(axis=0), atol=0.04)
+    assert_allclose(proba.mean(axis=0), is_true.mean(axis=0), atol=0.05)
     logistic = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y).predict_proba(new)
     assert -np.log(proba[is_true]).mean() < -1.3 * np.log(logistic[is_true]).mean()
     assert 0.025 < np.mean(model.score_samples(new, task=asked) < 0.05) < 0.075

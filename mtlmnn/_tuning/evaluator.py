@@ -23,10 +23,11 @@ from .folds import CACHE_BYTES, Fold, Scorer
 _BLEND_ROWS, _BASE_BRIER = 20, 0.15
 # Each further rule slows every answer, so a blend has at most so many, and none lighter than this.
 _MAX_RULES, _MIN_WEIGHT = 6, 0.03
-# The cautious blend gets up to this share, and half of that where the tuned one leads it by the second number
-# of standard errors. That is far above the usual 2, since the same rows chose the tuned one. Both were tuned
+# The cautious blend gets up to the first share, and half of that in either of two cases. The tuned one leads
+# it by so many standard errors, which is far above the usual 2, since the same rows chose it. Or the labels
+# have so little noise that the tuned one has this part of the base rates' Brier score. All three were tuned
 # on the cases of `bench.rivals`.
-_MAX_CAUTION, _CLEAR_LEAD = 0.85, 4.5
+_MAX_CAUTION, _CLEAR_LEAD, _LOW_NOISE = 0.85, 4.5, 0.3
 # The prior of calibration: so many further validation rows, whose labels are drawn from the base rates.
 _GUESSED_ROWS = 2
 
@@ -82,8 +83,8 @@ class OutOfFoldScores:
         )
         self._n_independent = n_independent
         # Whatever is fitted aims at these targets. Few rows without a mistake then give no certainty.
-        guesses = normalise(self._priors * self.to_table(supports))
-        self._targets = normalise(n_independent * self._truth + _GUESSED_ROWS * guesses)
+        self._guesses = normalise(self._priors * self.to_table(supports))
+        self._targets = normalise(n_independent * self._truth + _GUESSED_ROWS * self._guesses)
 
     def _class_supports(self, borrows: bool, pooled: bool) -> list[Array]:
         return [
@@ -130,7 +131,7 @@ class OutOfFoldScores:
         """Return weights of low Brier score for these tables. Few are above 0, and they add up to 1.
 
         `cautious` has the weights of the cautious blend, or zeros. The best of many candidates wins partly by
-        luck, so it displaces that blend only as far as its lead is beyond doubt.
+        luck, so it displaces that blend only as far as its lead is beyond doubt, or the labels are clean.
         """
         root_weights = np.sqrt(self._weights)[:, None]
         errors = np.array([((proba - self._targets) * root_weights).ravel("F") for proba in probas])
@@ -138,18 +139,18 @@ class OutOfFoldScores:
         penalties = _BLEND_ROWS / self._n_independent * (products.diagonal() + _BASE_BRIER)
         weights = _sparse_weights(products + np.diag(penalties))
         if cautious.any():
-            lead = self._lead(*(_mix(probas, mixture) for mixture in (weights, cautious)))
-            weights += _MAX_CAUTION / (1 + (max(lead, 0) / _CLEAR_LEAD) ** 6) * (cautious - weights)
+            weights += self._caution(_mix(probas, weights), _mix(probas, cautious)) * (cautious - weights)
             weights[np.argsort(-weights, kind="stable")[_MAX_RULES:]] = 0
             weights[weights < _MIN_WEIGHT] = 0
         return _rounded(weights / weights.sum())
 
-    def _lead(self, proba: Array, other: Array) -> float:
-        """Return by how many standard errors the first table has the lower Brier score."""
-        gains = np.square(other - self._targets).sum(axis=1) - np.square(proba - self._targets).sum(axis=1)
-        mean = np.average(gains, weights=self._weights)
-        variance = np.average(np.square(gains - mean), weights=self._weights)
-        return float(mean / np.sqrt(variance / self._n_independent + 1e-12))
+    def _caution(self, tuned: Array, cautious: Array) -> float:
+        """Return the share that the cautious blend deserves, given both blends' tables of probabilities."""
+        losses = np.square(np.array([tuned, cautious, self._guesses]) - self._targets).sum(axis=2)
+        of_tuned, of_cautious, of_base_rates = np.average(losses, axis=1, weights=self._weights) + 1e-12
+        variance = np.cov(losses[1] - losses[0], aweights=self._weights, bias=True) + 1e-12
+        lead = max(of_cautious - of_tuned, 0) / np.sqrt(variance / self._n_independent)
+        return _MAX_CAUTION / (1 + (lead / _CLEAR_LEAD) ** 6 + (_LOW_NOISE * of_base_rates / of_tuned) ** 6)
 
     def fit_temperature(self, proba: Array) -> Array:
         """Return the temperatures of least Brier score for tasks with rows and for those without.

@@ -146,12 +146,24 @@ def test_skewed_columns_among_noise_are_found():
 
 
 def test_probabilities_are_close_to_the_true_ones():
+    errors = []
+    for generator in map(np.random.default_rng, range(3)):
+        X, task = generator.normal(size=(1800, 3)), np.arange(1800) % 2
+        truth = expit(1.5 * X[:, 0] + task - 2.5)
+        y = generator.random(1800) < truth
+        model = MultiTaskLMNNClassifierCV(**QUICK).fit(X[:1200], y[:1200], task=task[:1200])
+        errors.append(model.predict_proba(X[1200:], task=task[1200:])[:, 1] - truth[1200:])
+    assert np.abs(errors).mean() < 0.04
+
+
+@pytest.mark.parametrize(("noise", "is_cautious"), [(1.5, True), (0.05, False)])
+def test_only_noisy_labels_get_the_cautious_blend(noise, is_cautious):
     generator = np.random.default_rng(0)
-    X, task = generator.normal(size=(1800, 3)), np.arange(1800) % 2
-    truth = expit(1.5 * X[:, 0] + task - 2.5)
-    y = generator.random(1800) < truth
-    model = MultiTaskLMNNClassifierCV(**QUICK).fit(X[:1200], y[:1200], task=task[:1200])
-    assert np.abs(model.predict_proba(X[1200:], task=task[1200:])[:, 1] - truth[1200:]).mean() < 0.04
+    X = generator.normal(size=(120, 4))
+    X[:, 0] += np.sign(X[:, 0])
+    model = MultiTaskLMNNClassifierCV().fit(X, X[:, 0] + noise * generator.logistic(size=120) > 0)
+    members = model.best_params_["blend"]
+    assert (sum(own["weight"] for own in members if own.get("ridge") == 4) > 0.7) == is_cautious
 
 
 def test_a_scorer_that_needs_every_class_gets_them():
