@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import recall_score
 
-from mtlmnn import MultiTaskLMNNClassifierCV, make_table_pipeline, plot
+from mtlmnn import MultiTaskLMNNClassifierCV, plot
 
 # Made-up pumps at three plants. Those that shake and run hot fail, above all with a rubber seal.
 random, n = np.random.default_rng(0), 4000
@@ -24,14 +24,13 @@ for column in ("temperature", "seal"):
 train, test = slice(600), slice(600, None)
 print(f"share that fails: {np.mean(state == 'fails'):.2f}")
 
-# The pipeline fills the gaps and encodes the text. The weights make a missed failure cost more.
-pipeline = make_table_pipeline(MultiTaskLMNNClassifierCV(class_weight="balanced"), task_column="plant")
-predicted = pipeline.fit(pumps[train], state[train]).predict(pumps[test])
+# The weights make a missed failure cost more.
+model = MultiTaskLMNNClassifierCV(task_column="plant", class_weight="balanced")
+predicted = model.fit(pumps[train], state[train]).predict(pumps[test])
 found, spared = recall_score(state[test], predicted, average=None)
 print(f"finds {found:.2f} of the failures, and raises an alarm on {1 - spared:.2f} of the rest")
 
-# `explain` belongs to the classifier, which is the last step, so the row passes through the first.
 pump = pd.DataFrame([{"plant": "west", "vibration": 2.6, "temperature": 71, "hours": 9000, "seal": "rubber"}])
-why = pipeline[-1].explain(pipeline[0].transform(pump), n_columns=4)
+why = model.explain(pump)
 print(f"this pump {why.answers.prediction[0]}")
 plot.explanation(why).savefig("dirty_table.png")

@@ -47,9 +47,9 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     n_neighbors : int
         The number of targets: rows of its own class and task that each row is drawn towards. It is also the
         number of neighbours that vote, unless `n_voters` is set.
-    decision : {"vote", "distance", "energy", "soft", "gaussian", "laplace", "linear", "blend"}
+    decision : {"vote", "distance", "energy", "soft", "gaussian", "laplace", "manhattan", "linear", "blend"}
         The rule: a plain vote; one weighted by inverse distance; the class that adds least to the objective;
-        a vote that fades with distance; kernel ridge regression with one of three kernels, called a kernel
+        a vote that fades with distance; kernel ridge regression with one of four kernels, called a kernel
         machine; or the weighted mean of the rules in `blend`.
     n_voters : int or None
         Neighbours in a plain or an inverse-distance vote. None is `n_neighbors`. If there are fewer rows, all
@@ -58,7 +58,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         Search the task's own rows, or all tasks' rows. Pooling says that equal labels mean the same class.
         "auto" pools for those tasks whose labels show that all rows answer better than their own.
     bandwidth : float or None
-        How far a soft vote, or a Gaussian or Laplace kernel, reaches, from 0.001 to 100. None is 0.3 for the
+        How far a soft vote, or any kernel but the linear one, reaches, from 0.001 to 100. None is 0.3 for the
         vote, and 1 for a kernel.
     ridge : float
         How smooth a kernel machine is, from 1e-8 to 1e8.

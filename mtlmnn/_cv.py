@@ -68,7 +68,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
         A scikit-learn scorer. None is the negative Brier score: the squared error of the probabilities.
     scale : {"auto", "standard", "uniform", "asinh", "rank"} or None
         The columns' units, as in `MultiTaskLMNNClassifier`. Here "auto" tries the four that follow it.
-    decision : {"auto", "vote", "distance", "energy", "soft", "gaussian", "laplace", "linear"}
+    decision : {"auto", "vote", "distance", "energy", "soft", "gaussian", "laplace", "manhattan", "linear"}
         One rule of `MultiTaskLMNNClassifier`, which answers faster, or "auto" for a blend.
     reference : {"auto", "own", "pooled"}
         With "own", no task borrows another's rows. "pooled" says that equal labels mean the same class.

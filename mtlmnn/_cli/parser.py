@@ -249,13 +249,8 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
         "R,S",
         "a row within R median distances of a training row gives it the share S",
     )
-    add(
-        "--unseen-task",
-        str,
-        None,
-        "what a new task gets (default: auto)",
-        choices=["auto", "error", "shared"],
-    )
+    unseen = ["auto", "error", "shared"]
+    add("--unseen-task", str, None, "only shared answers for a new task (default: auto)", choices=unseen)
     add("--max-anchors", _count_or_none, "N", "the most rows that pull on the fit, or none (default: 40000)")
     add("--max-memory", _size, "SIZE", "budget of the working set (default: 1G)")
     add("--n-jobs", int, "N", "threads; -1 is every core (default: -1)")
@@ -307,7 +302,7 @@ def _add_column_flags(parser: argparse.ArgumentParser, **lists: str) -> Callable
     add(
         "--missing",
         choices=["error", "drop", "median"],
-        help="gaps in features need no such flag",
+        help="refuse or drop rows with gaps, or take stray words for gaps too (default: use gaps)",
     )
     return add
 

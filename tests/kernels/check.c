@@ -277,6 +277,13 @@ static void check_similarity(Team *team)
         REQUIRE(squares[i] == square(x, i / n, i % n));
         REQUIRE(fabs(values[i] - 2 * exp(-sqrt(0.01 * squares[i]))) < 1e-14);
     }
+    manhattan_distances(build, team, x, n, x, n, d, values);
+    for (idx i = 0; i < n * n && team->status == STATUS_OK; i++) {
+        double sum = 0;
+        for (idx c = 0; c < d; c++)
+            sum += fabs(x[i / n * d + c] - x[i % n * d + c]);
+        REQUIRE(values[i] == sum);
+    }
 }
 
 static void check_factor(Team *team)
