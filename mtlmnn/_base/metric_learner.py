@@ -162,7 +162,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         """Return the checkpoint, if one is wanted, and the configuration with which its fit goes on."""
         if self.checkpoint is None:
             return None, config
-        checkpoint = Checkpoint(self.checkpoint, self.get_params(deep=False), data, others)
+        is_table = hasattr(self, "feature_names_in_")
+        checkpoint = Checkpoint(self.checkpoint, self.get_params(deep=False), data, others, is_table)
         return checkpoint, checkpoint.continued(config)
 
     def _with_rules(self, model: FittedModel) -> FittedModel:

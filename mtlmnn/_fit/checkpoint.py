@@ -98,6 +98,8 @@ class Checkpoint:
     data : Dataset
     others : list of arrays
         Any arrays beside the data that define the problem, such as given targets.
+    is_table : bool
+        Whether X had named columns, which earlier releases encoded in another way.
 
     Attributes
     ----------
@@ -108,7 +110,12 @@ class Checkpoint:
     """
 
     def __init__(
-        self, path: StrPath, parameters: Mapping[str, Any], data: Dataset, others: Sequence[Array]
+        self,
+        path: StrPath,
+        parameters: Mapping[str, Any],
+        data: Dataset,
+        others: Sequence[Array],
+        is_table: bool,
     ) -> None:
         self._path, self._held = os.path.abspath(path), isinstance(path, Held)
         self._data = _data_digest(data, others)
@@ -120,13 +127,13 @@ class Checkpoint:
         self.history: list[dict[str, Any]] = []
         self.snapshots: list[Snapshot] = []
         if os.path.exists(path):
-            self._read()
+            self._read(is_table)
         try:  # better now than after the first round
             require_writable(path)
         except OSError as error:
             raise OSError(error.errno, f"Cannot write the checkpoint: {error.strerror}", self._path) from None
 
-    def _read(self) -> None:
+    def _read(self, is_table: bool) -> None:
         version, content, arrays = read_archive(self._path, _KIND, _VERSION)
         try:
             is_earlier_search = version < _VERSION and bool(content["scores"])
@@ -159,20 +166,25 @@ class Checkpoint:
                 raise ValueError("its metrics hold NaN or infinity")
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ArchiveError(f"{self._path} is damaged: {error!r}") from error
-        if differences:
+        if version < _VERSION and is_table and "other data" in differences:
+            # The hash is of encoded rows, so it cannot tell the same table from another. The file is kept.
+            os.replace(self._path, kept := f"{self._path}.v{version}")
+            self._start_over(
+                f"is for columns as an earlier release encoded them, and has been moved to {kept}"
+            )
+        elif differences:
             raise ValueError(
                 f"The checkpoint {self._path} is from a fit with {' and '.join(differences)}. "
                 "Repeat that fit, delete the file, or choose another path."
             )
-        if is_earlier_search:
-            warnings.warn(
-                f"The checkpoint {self._path} holds the scores of an earlier release's search, which tried "
-                "other settings. The search starts over.",
-                stacklevel=2,
-            )
-            self._scores, self.history, self.snapshots = {}, [], []
+        elif is_earlier_search:
+            self._start_over("holds the scores of an earlier release's search, which tried other settings")
         else:
             self._is_uncleaned = not content.get("may_clean")
+
+    def _start_over(self, reason: str) -> None:
+        warnings.warn(f"The checkpoint {self._path} {reason}. The fit starts over.", stacklevel=2)
+        self._scores, self.history, self.snapshots = {}, [], []
 
     def _write(self) -> None:
         names = list(self.history[-1]) if self.history else []

@@ -132,5 +132,5 @@ def test_a_released_search_opens_and_starts_over(changed, tmp_path):
     expected = model.fit(*arguments, **keywords).best_params_
     with pytest.raises(ValueError, match="from a fit with gammas="):
         clone(model).set_params(checkpoint=path, gammas=[7.0]).fit(*arguments, **keywords)
-    with pytest.warns(UserWarning, match="The search starts over"):
+    with pytest.warns(UserWarning, match="other settings. The fit starts over"):
         assert model.set_params(checkpoint=path).fit(*arguments, **keywords).best_params_ == expected

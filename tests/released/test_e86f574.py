@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -91,9 +92,24 @@ def test_a_released_search_opens_and_starts_over(tmp_path):
     model, arguments, keywords = cases.INTERRUPTED["tuned"]
     model, path = clone(model), shutil.copy(FOLDER / "tuned.checkpoint", tmp_path)
     expected = model.fit(*arguments, **keywords).predict_proba(X, task=SITE)
-    with pytest.warns(UserWarning, match="The search starts over"):
+    with pytest.warns(UserWarning, match="other settings. The fit starts over"):
         model.set_params(checkpoint=path).fit(*arguments, **keywords)
     np.testing.assert_array_equal(model.predict_proba(X, task=SITE), expected)
+
+
+def test_a_released_checkpoint_of_a_table_that_is_now_encoded_otherwise_is_set_aside(tmp_path):
+    path = shutil.copy(FOLDER / "lmnn.checkpoint", tmp_path)
+    model = clone(cases.INTERRUPTED["lmnn"][0]).set_params(checkpoint=path)
+    with pytest.raises(ValueError, match="other data"):
+        model.fit(X + 1, Y)
+
+    table = pd.DataFrame(X).add_prefix("x")
+    table.loc[::7, "x0"] = np.nan
+    pipeline = mtlmnn.make_table_pipeline(model)
+    with pytest.warns(UserWarning, match="has been moved to .*lmnn.checkpoint.v2. The fit starts over"):
+        resumed = pipeline.fit(table, Y).transform(table)
+    assert Path(f"{path}.v2").read_bytes() == (FOLDER / "lmnn.checkpoint").read_bytes()
+    np.testing.assert_array_equal(resumed, pipeline.fit(table, Y).transform(table))
 
 
 @each_form
