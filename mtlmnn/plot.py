@@ -181,8 +181,8 @@ def column_weights(model: Any, X: Any = None, *, figure: Any = None) -> Any:
     for (label, heights), colour in zip(bars.items(), ("C1", "C0"), strict=False):
         panels[0].bar(range(len(columns)), heights[columns], bottom=bottom, color=colour, label=label)
         bottom = bottom + heights[columns]
-    heaviest = f": the {len(columns)} heaviest of {len(totals)}" if len(columns) < len(totals) else ""
-    panels[0].set(title=f"{quantity.title()} of each column{heaviest}", ylabel=f"{quantity}, %")
+    extent = f": the top {len(columns)} of {len(totals)}" if len(columns) < len(totals) else ""
+    panels[0].set(title=f"{quantity.title()} of each column{extent}", ylabel=f"{quantity}, %")
     if len(bars) > 1:
         panels[0].set_ylim(0, 1.3 * totals.max())
         panels[0].legend(frameon=False, ncols=2)
