@@ -102,9 +102,9 @@ def read_rows(
         set_encoder(estimator, encoder)
         return rows, tasks
     encoder = encoder_of(estimator)
-    if encoder.categories and new_levels == "learn":
+    if encoder.typed and new_levels == "learn":
         set_encoder(estimator, encoder := encoder.extended(X))
-    elif encoder.categories and new_levels == "check":
+    elif encoder.typed and new_levels == "check":
         encoder.require_matches(
             X, tasks is not None and bool(places_in(estimator.tasks_, tasks[0]).max() < 0)
         )
