@@ -83,6 +83,15 @@ def test_importances_of_a_wide_table_single_out_the_telling_columns():
     assert model.fit(rows, rows[:, 17] + rows[:, 80] > 0).feature_importances_[[17, 80]].min() > 0.3
 
 
+def test_the_chance_importances_of_many_useless_columns_do_not_add_up():
+    model, shares = MultiTaskLMNNClassifier(decision="linear", gamma0=np.inf, gamma=np.inf), []
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        rows = random.normal(size=(300, 60))
+        shares.append(model.fit(rows, rows[:, 0] + 1.5 * random.normal(size=300) > 0).feature_importances_[0])
+    assert np.mean(shares) > 0.75
+
+
 def test_importances_need_no_rows_to_spare():
     model = MultiTaskLMNNClassifier(1).fit([[0, 5], [1, 5], [2, 5]], list("abc"))
     assert model.feature_importances_.tolist() == [1, 0]

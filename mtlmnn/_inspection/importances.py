@@ -50,9 +50,20 @@ def permutation_importances(model: FittedModel, blend: Blend, encoder: Encoder, 
             for held in fold.sets:
                 for task, rises in _loss_rises(held, predict_proba, batch_of[encoder.sources], n_queries):
                     losses[task] += rises
-    losses[:, losses.sum(axis=0) <= 1e-12] = 0
+    losses *= _share_above_noise(losses.sum(axis=0))
     parts = losses[:, batch_of] * weights / np.bincount(batch_of, weights)[batch_of]
     return parts / (parts.sum() or 1)
+
+
+def _share_above_noise(rises: Array) -> Array:
+    """Return the share of each rise that is left once all are lowered alike, to no less than 0.
+
+    They are lowered until they add up to what they did with the negative ones. So useless columns' chance
+    rises and falls cancel, whereas setting the falls to 0 would let many such columns outweigh a useful one.
+    """
+    excess = np.cumsum(np.sort(rises)[::-1]) - rises.sum()
+    left = rises - np.max(excess / np.arange(1, len(rises) + 1))
+    return np.divide(left, rises, out=np.zeros(len(rises)), where=left > 1e-12)
 
 
 def _loss_rises(
