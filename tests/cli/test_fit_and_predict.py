@@ -185,6 +185,15 @@ def test_a_row_of_gaps_keeps_its_place_past_the_first_rows(run, frame, model):
     assert result.out.splitlines()[-4:] == ["007", '""', '""', "007"] and "row 302" in result.err
 
 
+@pytest.mark.parametrize("flags", ["", "--categorical notes"])
+def test_an_empty_column_is_left_out(run, frame, flags):
+    frame.assign(notes=None).to_csv("train.csv", index=False)
+    result = run(f"{FIT} {flags}")
+    assert result.status == 0 and "no usable values in 'notes'" in result.err
+    frame.assign(notes="filled in later").to_csv("new.csv", index=False)
+    assert len(run("predict model.npz new.csv").table) == 150
+
+
 def test_a_new_task_that_is_spelt_like_an_old_one_is_refused(run, frame):
     frame.assign(site=["north", "south"] * 75).to_csv("train.csv", index=False)
     run(FIT)

@@ -30,14 +30,19 @@ _AS_TYPED = "Otherwise --as-typed takes every value as it is typed"
 _SPELL_ALIKE = f"if they are one, spell them alike. {_AS_TYPED}"
 
 
-def drop_ids(X: pd.DataFrame, categorical: Collection[str], as_typed: bool) -> pd.DataFrame:
-    """Return X without the columns that only number the rows, unless the user wants them `as_typed`.
+def drop_useless(X: pd.DataFrame, categorical: Collection[str], as_typed: bool) -> pd.DataFrame:
+    """Return X without empty columns, or those that only number the rows unless they are wanted `as_typed`.
 
-    In a file that is sorted by class, such a column would seem to be the best feature of all. Columns that
-    only may be ids draw a warning, and empty ones are refused.
+    In a file that is sorted by class, a row number would seem to be the best feature of all. Columns that
+    only may be ids draw a warning.
     """
-    if empty := quote_names(X.columns[X.isna().all()]):
-        raise InputError(f"there are no usable values in {empty}; use --ignore, or for text --categorical")
+    if len(empty := X.columns[X.isna().all()]):
+        if len(empty) == X.shape[1]:
+            raise InputError(
+                f"there are no usable values in {quote_names(empty)}; for text, use --categorical"
+            )
+        warn(f"there are no usable values in {quote_names(empty)}, so the model does without")
+        X = X.drop(columns=empty)
     for at, name in enumerate(X):
         if len(values := X[name].dropna().to_numpy()) < _MIN_ROWS:
             continue

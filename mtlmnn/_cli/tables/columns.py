@@ -110,8 +110,9 @@ def _find_categorical(chunk: Chunk, names: Sequence[str]) -> list[str]:
                 warn(f"column {name!r} is stored as text, but read as numbers; see --categorical, --ignore")
     if doubtful:
         raise InputError(
-            f"{next(iter(doubtful.values()))}, which is text; make numbers of {quote_names(doubtful, 200)}, "
-            "or name each after --categorical, --ignore or --task, or a word for a gap after --na-values"
+            f"{next(iter(doubtful.values()))}, which is text; make numbers, or dates such as 2024-01-31, of "
+            f"{quote_names(doubtful, 200)}, or name each after --categorical, --ignore or --task, or a word "
+            "for a gap after --na-values"
         )
     if categorical:
         listed = quote_names(categorical, 200)

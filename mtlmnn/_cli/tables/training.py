@@ -15,7 +15,7 @@ from ..._pipeline import TableColumns
 from ..._utils.text import quote_names
 from .base import Chunk, InputError, ReadOptions, Source, Tally, warn
 from .cells import count_gaps, read_columns, refuse_stray_cells
-from .checks import check_values, drop_ids, unify_spellings
+from .checks import check_values, drop_useless, unify_spellings
 from .columns import align, assign_roles, pick_names
 from .read import name_task_after, read_chunks
 from .typed_formats import complete_sparse_chunks
@@ -159,7 +159,7 @@ class TableBuilder:
         task = _as_names(rows[roles.task[0]]) if roles.task else None
         if options.task_per_file:
             task = np.repeat(_name_tasks_after(files), sizes)
-        X = drop_ids(rows[roles.features], roles.categorical, options.as_typed)
+        X = drop_useless(rows[roles.features], roles.categorical, options.as_typed)
         labels = [_as_names(rows[name], keep_text=name in self.text_labels) for name in roles.labels]
         y = labels[0] if len(labels) == 1 else np.column_stack(labels)
         weights = rows[roles.weight[0]].to_numpy(float) if roles.weight else None
@@ -167,7 +167,8 @@ class TableBuilder:
             weights = None
         groups = rows[roles.group[0]].to_numpy() if roles.group else None
         columns = replace(self.columns, features=list(X))
-        return TrainingTable(columns, roles.categorical, X, y, task, weights, groups)
+        categorical = [name for name in roles.categorical if name in X]
+        return TrainingTable(columns, categorical, X, y, task, weights, groups)
 
 
 def _as_names(column: pd.Series, keep_text: bool = False) -> np.ndarray:
