@@ -10,6 +10,7 @@ from bench import problems, report
 from bench.report import table
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 from mtlmnn._base.base import fitted_model
+from mtlmnn._utils.cache import Cache
 
 PROBLEMS = ("generated-1000000x50x8", "letter", "isolet-tasks")
 SHARES = (4, 16)
@@ -42,7 +43,9 @@ def measure(name: str, data: Path | None) -> Result:
             model = kind(max_fetched_rows=len(train) // share).fit(X, y, task=task)
             errors[f"1 in {share}"] = error(model)
         if kind is MultiTaskLMNNClassifier:
-            vars(model)["_model"] = replace(fitted_model(model), metric=fitted_model(whole).metric)
+            # The old cache holds the rows as the sample's metric mapped them.
+            metric = fitted_model(whole).metric
+            vars(model)["_model"] = replace(fitted_model(model), metric=metric, cache=Cache())
             errors[f"1 in {share}, under the metric of all"] = error(model)
     return result
 
