@@ -177,3 +177,13 @@ def test_rows_that_stay_on_the_cluster_are_encoded_as_local_ones(client, frame, 
     np.testing.assert_allclose(remote.transform_columns(X), local.transform_columns(X))
     np.testing.assert_allclose(remote.objective_, local.objective_, 1e-3)
     np.testing.assert_allclose(remote.transform_columns(gappy), local.transform_columns(gappy), atol=0.3)
+
+
+def test_a_classifier_encodes_a_dask_frame_as_it_does_a_local_one(frame):
+    X, y = split(frame)
+    X["hue"], X["x2"] = ["red", "blue", None] * (len(X) // 3), X["x2"].mask(X.index % 7 == 0)
+    X["seen"] = pd.to_datetime(X.index % 50, unit="D")
+    lazy, local = (
+        MultiTaskLMNNClassifier(task_column="site").fit(table, y) for table in (dd.from_pandas(X, 3), X)
+    )
+    np.testing.assert_allclose(lazy.transform_columns(X), local.transform_columns(X))

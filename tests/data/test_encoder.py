@@ -5,7 +5,6 @@ import enum
 import io
 import pickle
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -88,11 +87,10 @@ def test_any_form_of_a_table_is_encoded_alike(form):
     assert_allclose(model.transform_columns(form(TABLE)), model.transform_columns(TABLE))
 
 
-def test_arrays_of_objects_and_dask_frames_are_encoded_alike():
+def test_an_array_of_objects_is_encoded_as_its_table_is():
     table = TABLE.drop(columns="image")
     wanted = encoded(table, task_column="site")
     assert_allclose(encoded(table.to_numpy(), task_column=1), wanted)
-    assert_allclose(encoded(dd.from_pandas(table, 3), task_column="site"), wanted)
 
 
 cells = st.none() | st.sampled_from(["p", "q", "r"])
