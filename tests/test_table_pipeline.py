@@ -125,4 +125,5 @@ def test_standardize_scales_the_numbers_alone():
     "draw", [plot.column_weights, plot.embedding, plot.task_similarity, plot.convergence]
 )
 def test_a_pipeline_can_be_drawn(draw):
+    pytest.importorskip("matplotlib")
     assert draw(pipeline_of().fit(TABLE, Y)).axes[0].has_data()
