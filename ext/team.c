@@ -37,8 +37,10 @@ static double work_per_thread(double time)
 static void record_wait(double start, double seconds)
 {
     double expires = start + WAIT_MEMORY * seconds;
-    if (expires > wait_expires)
-        wait_seconds = seconds, wait_expires = expires;
+    if (expires > wait_expires) {
+        wait_seconds = seconds;
+        wait_expires = expires;
+    }
 }
 
 void team_fail(Team *team, int status)
