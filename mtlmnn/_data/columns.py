@@ -27,7 +27,7 @@ def check_columns(estimator: Any, X: Any, reset: bool) -> Any:
         X = as_values(X)
     if X.ndim != 2:
         as_floats(X)  # it raises scikit-learn's own error
-    # The check is a large part of a one-row call, and has nothing to find if the fit had the same positions.
+    # validate_data is slow for a one-row call, and cannot object if the fit had as many unnamed columns.
     if reset or _recorded(estimator) != range(X.shape[1]):
         validate_data(estimator, X, reset=reset, skip_check_array=True)
     return X

@@ -56,10 +56,10 @@ def permutation_importances(model: FittedModel, blend: Blend, encoder: Encoder, 
 
 
 def _share_above_noise(rises: Array) -> Array:
-    """Return the share of each rise that is left once all are lowered alike, to no less than 0.
+    """Return the share of each rise in the loss that is left after soft thresholding.
 
-    They are lowered until they add up to what they did with the negative ones. So useless columns' chance
-    rises and falls cancel, whereas setting the falls to 0 would let many such columns outweigh a useful one.
+    The threshold keeps the sum of all rises, negative ones included, as in a projection onto the simplex. The
+    noise of useless columns thus cancels. Clipping at 0 would let many of them outweigh a useful column.
     """
     excess = np.cumsum(np.sort(rises)[::-1]) - rises.sum()
     left = rises - np.max(excess / np.arange(1, len(rises) + 1))
