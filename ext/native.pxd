@@ -103,10 +103,28 @@ cdef extern from "dense.h" nogil:
 
 
 cdef extern from "similarity.h" nogil:
-    void squared_distances(const Build *build, Team *team, const double *left, idx n, const double *right,
-                           idx m, idx d, double *out)
-    void manhattan_distances(const Build *build, Team *team, const double *left, idx n, const double *right,
-                             idx m, idx d, double *out)
+    enum: PANEL_ROWS
+    ctypedef struct Term:
+        const void *coefficients
+        const idx *classes
+        idx n_classes, first, n_rows
+        int root
+        double rate
+        double *scores
+        idx score_stride
+    ctypedef struct Measure:
+        const Typed *typed
+        Rows queries
+        const char *panels
+        idx m
+        int manhattan
+    ctypedef struct TermJob:
+        idx first, n
+        const idx *asking
+        const Term *terms
+        idx n_terms
+    void all_distances(const Measure *measure, Team *team, int symmetric, double *out)
+    void add_terms(const Measure *measure, Team *team, const TermJob *jobs, idx n_jobs)
     void decay_all(const Build *build, Team *team, const double *squares, idx n, int root, double rate,
                    double height, double *out)
 

@@ -15,6 +15,9 @@
 #define BOX_COLUMNS 16
 /* A large matrix is factored this many rows at a time. Block heights and two vectors of float64 divide it. */
 #define BAND_ROWS 96
+/* Distances are measured to panels of so many rows, and held in tiles of this width. */
+#define PANEL_ROWS 32
+#define DISTANCE_COLUMNS 256
 
 /* Anchors with their targets and other partners, as positions in `rows`. */
 typedef struct {
@@ -61,6 +64,17 @@ typedef struct {
     const void *packed;
 } Part;
 
+/* One term of a kernel machine. It adds `coefficients`, n_classes x n_rows, times a query's kernel values with the
+ * rows from `first` on to the columns `classes` of that query's scores. `root` and `rate` are as for `decay`. */
+typedef struct {
+    const void *coefficients;
+    const idx *classes;
+    idx n_classes, first, n_rows;
+    int root;
+    double rate, *scores;
+    idx score_stride;
+} Term;
+
 /* Kernels that exist in float32 and in float64. Padded buffers are 64-byte aligned. */
 typedef struct {
     idx size, lanes;
@@ -83,6 +97,10 @@ typedef struct {
     void (*outer)(const Piece *piece, idx begin, idx end, void *out);
     /* total += a row of that triangle. */
     void (*add_to)(double *total, const void *values, idx n);
+    /* The distances from n rows to m others. A panel of those has PANEL_ROWS values of each column in turn. */
+    void (*distance_tile)(int manhattan, const void *rows, idx n, idx d, const void *panels, idx m, void *tile);
+    /* Adds what m of the term's rows, from its row `first` on, give n queries, whose distances to them are in `tile`. */
+    void (*add_term)(const Term *term, idx first, idx m, const void *tile, const idx *asking, idx n);
 } Typed;
 
 /* Rows packed for the tile kernel. A panel holds, for each stage, half the squared norms of the columns
@@ -161,9 +179,6 @@ typedef struct {
                     double *out);
     void (*energies)(const Reference *reference, const double *queries, idx n, double *out, void *scratch);
     uint64_t (*survey)(const double *row, idx d, double *low, double *high);
-    void (*squares_from_products)(const double *row, const double *others, const double *norms, idx n, idx d,
-                                  const double *products, double *out);
-    void (*manhattan)(const double *row, const double *columns, idx stride, idx n, idx d, double *out);
     void (*decay)(const double *squares, idx n, int root, double rate, double height, double *out);
     void (*update_tile)(const double *band, const double *strip, const double *next, double *tile);
     void (*solve_tile)(const double *upper, double *tile);

@@ -1,103 +1,88 @@
 #include "similarity.h"
 
-#include "products.h"
+#include <string.h>
 
-/* An item's products stay in the second cache until they are turned into squares. */
-#define ITEM_ROWS (2 * ROW_PADDING)
-#define ITEM_COLUMNS 512
+/* So many queries share each pass over the rows. */
+#define TILE_ROWS (2 * ROW_PADDING)
 #define DECAY_CHUNK 16384
 
 typedef struct {
-    const Build *build;
-    Rows left, right;
-    double *packed, *norms, *out;
-} Distances;
+    Measure measure;
+    const TermJob *jobs;
+    int symmetric;
+    double *out;
+} Call;
 
-static Rows contiguous(const double *data, idx n, idx d)
+/* An item's scratch holds a tile of distances, followed by its queries. */
+static idx tile_bytes(const Measure *m) { return TILE_ROWS * DISTANCE_COLUMNS * m->typed->size; }
+static size_t scratch_bytes(const Measure *m) { return tile_bytes(m) + TILE_ROWS * m->queries.d * m->typed->size; }
+static double work(const Measure *m) { return (double)m->queries.n * m->m * (m->queries.d + 16); }
+
+static void read_queries(const Measure *m, idx first, idx n, char *scratch)
 {
-    return (Rows){(const char *)data, d * sizeof(double), sizeof(double), n, d, 1, NULL, NULL};
+    m->typed->gather(&m->queries, first, first + n, scratch + tile_bytes(m), m->queries.d);
 }
 
-static idx count_panels(void *context, idx job)
+/* Fills the tile for n queries and the rows from `column` on, and returns where those end. */
+static idx measure_tile(const Measure *m, idx n, idx column, char *scratch)
 {
-    Distances *all = context;
-    return packed_panels(&all->build->typed[1], all->right.n);
+    idx d = m->queries.d, count = smaller(DISTANCE_COLUMNS, m->m - column);
+    m->typed->distance_tile(m->manhattan, scratch + tile_bytes(m), n, d, m->panels + column * d * m->typed->size, count,
+                            scratch);
+    return column + count;
 }
 
-static void pack_item(Team *team, void *context, idx job, idx item, void *scratch)
-{
-    Distances *all = context;
-    const Typed *typed = &all->build->typed[1];
-    const double *origin = scratch;
-    pack_panel(typed, &all->right, item, all->packed);
-    for (idx j = 2 * typed->lanes * item; j < smaller(2 * typed->lanes * (item + 1), all->right.n); j++)
-        all->norms[j] = all->build->squared_distance((const double *)row_address(&all->right, j), origin, all->right.d);
-}
+static idx count_bands(void *context, idx job) { return parts_of(((Call *)context)->measure.queries.n, TILE_ROWS); }
 
-static idx count_tiles(void *context, idx job)
+static void distances_item(Team *team, void *context, idx job, idx item, void *scratch)
 {
-    Distances *all = context;
-    return parts_of(all->left.n, ITEM_ROWS) * parts_of(all->right.n, ITEM_COLUMNS);
-}
-
-static void tile_item(Team *team, void *context, idx job, idx item, void *scratch)
-{
-    Distances *all = context;
-    const Typed *typed = &all->build->typed[1];
-    idx d = all->left.d, down = parts_of(all->left.n, ITEM_ROWS);
-    idx row = item % down * ITEM_ROWS, n = smaller(ITEM_ROWS, all->left.n - row);
-    idx column = item / down * ITEM_COLUMNS, m = smaller(ITEM_COLUMNS, all->right.n - column);
-    double *products = scratch, *rows = products + ITEM_ROWS * ITEM_COLUMNS;
-    typed->gather(&all->left, row, row + n, rows, d);
-    typed->multiply(rows, d, n, d, all->packed + column * d, m, 0, products, ITEM_COLUMNS);
-    for (idx i = 0; i < n; i++)
-        all->build->squares_from_products(rows + i * d, (const double *)row_address(&all->right, column),
-                                          all->norms + column, m, d, products + i * ITEM_COLUMNS,
-                                          all->out + (row + i) * all->right.n + column);
-}
-
-void squared_distances(const Build *build, Team *team, const double *left, idx n, const double *right, idx m, idx d,
-                       double *out)
-{
-    Distances all = {build, contiguous(left, n, d), contiguous(right, m, d), NULL, NULL, out};
-    idx bytes = count_panels(&all, 0) * panel_bytes(&build->typed[1], d);
-    all.packed = allocate(team, bytes + m * sizeof(double));
-    if (!all.packed)
-        return;
-    all.norms = all.packed + bytes / sizeof(double);
-    run_items(team, &all, 1, count_panels, pack_item, d * sizeof(double), bytes);
-    run_items(team, &all, 1, count_tiles, tile_item, ITEM_ROWS * (ITEM_COLUMNS + d) * sizeof(double),
-              (double)n * m * d);
-    release(all.packed);
-}
-
-/* So many of the right rows are transposed at a time, and stay in the cache for all left rows of an item. */
-#define STRIP_ROWS 32
-
-static void manhattan_item(Team *team, void *context, idx job, idx item, void *scratch)
-{
-    Distances *all = context;
-    idx d = all->left.d, first = item * ITEM_COLUMNS, last = smaller(first + ITEM_COLUMNS, all->left.n);
-    idx column = job * STRIP_ROWS, m = smaller(STRIP_ROWS, all->right.n - column);
-    double *columns = scratch;
-    for (idx j = 0; j < m; j++) {
-        const double *row = (const double *)row_address(&all->right, column + j);
-        for (idx c = 0; c < d; c++)
-            columns[c * STRIP_ROWS + j] = row[c];
+    const Call *call = context;
+    const Measure *m = &call->measure;
+    const idx row = item * TILE_ROWS, n = smaller(TILE_ROWS, m->queries.n - row);
+    const double *tile = scratch;
+    read_queries(m, row, n, scratch);
+    /* Of a symmetric matrix, an item writes its band from the diagonal block on, and what lies below that block. */
+    const idx first = call->symmetric ? row : 0;
+    for (idx column = first - first % PANEL_ROWS; column < m->m; column += DISTANCE_COLUMNS) {
+        idx begin = larger(column, first), end = measure_tile(m, n, column, scratch);
+        for (idx i = 0; i < n; i++)
+            memcpy(call->out + (row + i) * m->m + begin, tile + i * DISTANCE_COLUMNS + begin - column, (end - begin) * sizeof(double));
+        for (idx j = larger(column, row + n); call->symmetric && j < end; j++) {
+            for (idx i = 0; i < n; i++)
+                call->out[j * m->m + row + i] = tile[i * DISTANCE_COLUMNS + j - column];
+        }
     }
-    for (idx i = first; i < last; i++)
-        all->build->manhattan((const double *)row_address(&all->left, i), columns, STRIP_ROWS, m, d,
-                              all->out + i * all->right.n + column);
 }
 
-static idx count_bands(void *context, idx job) { return parts_of(((Distances *)context)->left.n, ITEM_COLUMNS); }
-
-void manhattan_distances(const Build *build, Team *team, const double *left, idx n, const double *right, idx m, idx d,
-                         double *out)
+void all_distances(const Measure *measure, Team *team, int symmetric, double *out)
 {
-    Distances all = {build, contiguous(left, n, d), contiguous(right, m, d), NULL, NULL, out};
-    run_items(team, &all, parts_of(m, STRIP_ROWS), count_bands, manhattan_item, STRIP_ROWS * d * sizeof(double),
-              2.0 * n * m * d);
+    Call call = {*measure, NULL, symmetric, out};
+    run_items(team, &call, 1, count_bands, distances_item, scratch_bytes(measure), work(measure));
+}
+
+static idx count_job_bands(void *context, idx job) { return parts_of(((Call *)context)->jobs[job].n, TILE_ROWS); }
+
+static void terms_item(Team *team, void *context, idx number, idx item, void *scratch)
+{
+    const Measure *m = &((Call *)context)->measure;
+    const TermJob *job = ((Call *)context)->jobs + number;
+    const idx row = item * TILE_ROWS, n = smaller(TILE_ROWS, job->n - row);
+    read_queries(m, job->first + row, n, scratch);
+    for (idx column = 0; column < m->m; column += DISTANCE_COLUMNS) {
+        idx last = measure_tile(m, n, column, scratch);
+        for (const Term *term = job->terms; term < job->terms + job->n_terms; term++) {
+            idx begin = larger(column, term->first), end = smaller(last, term->first + term->n_rows);
+            if (begin < end)
+                m->typed->add_term(term, begin - term->first, end - begin,
+                                   (char *)scratch + (begin - column) * m->typed->size, job->asking + row, n);
+        }
+    }
+}
+
+void add_terms(const Measure *measure, Team *team, const TermJob *jobs, idx n_jobs)
+{
+    Call call = {*measure, jobs, 0, NULL};
+    run_items(team, &call, n_jobs, count_job_bands, terms_item, scratch_bytes(measure), work(measure));
 }
 
 typedef struct {

@@ -1,9 +1,26 @@
-def squared_distances(left, right, int threads):
-    """Return the squared distance between every two rows, of shape (len(left), len(right)).
+cdef class Panels:
+    """A copy of some rows, of shape (n_rows, d), in float32 or float64 and laid out to be measured to."""
 
-    Both matrices are contiguous float64. Centred rows are quicker, because a distance that is small beside
-    the rows' norms has to be computed again from their differences.
-    """
+    cdef readonly object values
+    cdef idx n
+
+    def __init__(self, rows, dtype):
+        self.n, d = rows.shape
+        n_whole, n_left = divmod(self.n, c.PANEL_ROWS)
+        self.values = np.zeros((n_whole + 1, d, c.PANEL_ROWS), dtype)
+        by_row = self.values.transpose(0, 2, 1)
+        by_row[:n_whole] = rows[: self.n - n_left].reshape(n_whole, c.PANEL_ROWS, d)
+        by_row[n_whole, :n_left] = rows[self.n - n_left :]
+
+    cdef c.Measure measure(self, Rows queries, bint manhattan) except *:
+        shape = len(self.values), queries.rows.d, c.PANEL_ROWS
+        cdef bint is_double = self.values.dtype == np.float64
+        cdef const char *values = <const char *>address(self.values, np.float64 if is_double else np.float32, shape)
+        return c.Measure(&build.typed[is_double], queries.rows, values, self.n, manhattan)
+
+
+def squared_distances(left, right, int threads):
+    """Return the squared distance between every two rows, in float64 and of shape (len(left), len(right))."""
     return all_distances(left, right, False, threads)
 
 
@@ -14,18 +31,48 @@ def manhattan_distances(left, right, int threads):
 
 cdef all_distances(left, right, bint manhattan, int threads):
     cdef c.Team team = new_team(threads)
-    cdef idx n = len(left), m = len(right), d = left.shape[1]
-    cdef const double *rows = <const double *>address(left, np.float64, (n, d))
-    cdef const double *columns = <const double *>address(right, np.float64, (m, d))
-    result = np.empty((n, m))
-    cdef double *out = <double *>address(result, np.float64, (n, m))
+    cdef Panels panels = Panels(right, np.float64)
+    cdef c.Measure measure = panels.measure(Rows(left), manhattan)
+    cdef bint symmetric = left is right
+    result = np.empty((len(left), len(right)))
+    cdef double *out = <double *>address(result, np.float64, result.shape)
     with nogil:
-        if manhattan:
-            c.manhattan_distances(build, &team, rows, n, columns, m, d, out)
-        else:
-            c.squared_distances(build, &team, rows, n, columns, m, d, out)
+        c.all_distances(&measure, &team, symmetric, out)
     check(&team)
     return result
+
+
+def add_terms(scores, Rows queries, Panels rows, bint manhattan, roots, jobs, int threads):
+    """Add terms of kernel machines to `scores`, of shape (n_machines, n_scored, n_classes).
+
+    Each job is a pair: rows of the scores, for which the next so many `queries` stand, and the terms that
+    they get. No row may be in two jobs. A term is (machine, first, coefs), with `coefs` like a `DualCoefs`
+    in the precision of `rows`, for the rows from `first` on. Its kernel values are the `decay` of the squared
+    or the Manhattan distances, with the machine's entry of `roots`. Offsets are not added.
+    """
+    cdef c.Team team = new_team(threads)
+    cdef c.Measure measure = rows.measure(queries, manhattan)
+    cdef double *out = <double *>address(scores, np.float64, scores.shape)
+    cdef list owner = []
+    cdef idx n_jobs = len(jobs), stride = scores.shape[2], size = scores.shape[1] * stride, done = 0
+    cdef idx number, n, machine, first, m
+    cdef c.TermJob *all_jobs = <c.TermJob *>zeroed(owner, n_jobs, sizeof(c.TermJob))
+    cdef c.Term *term = <c.Term *>zeroed(owner, sum([len(job[1]) for job in jobs]), sizeof(c.Term))
+    for number, (asking, terms) in enumerate(jobs):
+        n = len(asking)
+        all_jobs[number] = c.TermJob(done, n, <const idx *>address(asking, np.intp, (n,)), term, len(terms))
+        done += n
+        for machine, first, coefs in terms:
+            n, m = coefs.coefficients.shape
+            term[0] = c.Term(address(coefs.coefficients, rows.values.dtype, (n, m)),
+                             <const idx *>address(coefs.classes, np.intp, (n,)), n, first, m, roots[machine],
+                             coefs.rate, out + machine * size, stride)
+            term += 1
+    if done != len(queries):
+        raise TypeError(f"expected {done} queries, got {len(queries)}")
+    with nogil:
+        c.add_terms(&measure, &team, all_jobs, n_jobs)
+    check(&team)
 
 
 def decay(squares, bint root, double rate, double height, int threads, out=None):

@@ -1,87 +1,119 @@
-/* What kernel machines need: squared distances from products, Manhattan distances, and their exponential decay. */
+/* What kernel machines need, in one precision: distances, their exponential decay, and weighted sums of that. */
 
-/* A square below this share of the two squared norms has lost too many digits, and is measured again. */
-#define CANCELLED 1e-5
-/* Past this exponent a value is 0, since the subnormals that tiny ones breed slow a factorisation badly. */
-#define LAST_EXPONENT 60.0
-
-/* From the products of `row` with the n rows of `others`, whose squared norms are given. */
-static void squares_from_products(const double *row, const double *others, const double *norms, idx n, idx d,
-                                  const double *products, double *restrict out)
+/* Differences lose no digits, as products of the rows would. A subtraction also runs beside a multiply-add on
+ * many processors. */
+INLINE void TYPED(distances_with)(int manhattan, const real *rows, idx n, idx d, const real *panels, idx m, real *out)
 {
-    double row_norm = 0;
-    for (idx c = 0; c < d; c++)
-        row_norm += row[c] * row[c];
-    bits sound = ~(bits){0};
-    idx j = 0;
-    for (; j + LANES <= n; j += LANES) {
-        vec both = row_norm + AT(norms + j), square = both - 2 * AT(products + j);
-        sound &= (bits)(square > CANCELLED * both);
-        AT(out + j) = square;
-    }
-    idx first_to_check = j;
-    for (; j < n; j++)
-        out[j] = row_norm + norms[j] - 2 * products[j];
-    for (idx lane = 0; lane < LANES; lane++)
-        first_to_check = sound[lane] ? first_to_check : 0;
-    for (j = first_to_check; j < n; j++) {
-        if (!(out[j] > CANCELLED * (row_norm + norms[j])))
-            out[j] = squared_distance(row, others + j * d, d);
-    }
-}
-
-/* The Manhattan distances from `row` to n others, whose values in column c start at `columns + c * stride`. */
-static void manhattan(const double *row, const double *columns, idx stride, idx n, idx d, double *restrict out)
-{
-    idx j = 0;
-    for (; j + 4 * LANES <= n; j += 4 * LANES) {
-        vec sums[4] = {{0}};
-        for (idx c = 0; c < d; c++) {
-            UNROLLED for (int v = 0; v < 4; v++)
-                sums[v] += (vec)((bits)(row[c] - AT(columns + c * stride + j + v * LANES)) & INT64_MAX);
+    const bits magnitude = ~(bits)TYPED(splat)(-0.0);
+    for (idx j = 0; j < m; j += 2 * LANES) {
+        const real *panel = panels + (j - j % PANEL_ROWS) * d + j % PANEL_ROWS;
+        for (idx i = 0; i < n; i += BLOCK_ROWS) {
+            vec sum[BLOCK_ROWS][2];
+            UNROLLED for (int r = 0; r < BLOCK_ROWS; r++)
+                sum[r][0] = sum[r][1] = (vec){0};
+            for (idx c = 0; c < d; c++) {
+                UNROLLED for (int cell = 0; cell < 2 * BLOCK_ROWS; cell++) {
+                    int r = cell / 2, v = cell % 2;
+                    vec gap = ((const TYPED(unaligned) *)(panel + c * PANEL_ROWS))[v] - rows[(i + r) * d + c];
+                    if (manhattan)
+                        sum[r][v] += (vec)((bits)gap & magnitude);
+                    else
+                        sum[r][v] += gap * gap;
+                }
+            }
+            UNROLLED for (int cell = 0; cell < 2 * BLOCK_ROWS; cell++)
+                ((vec *)(out + (i + cell / 2) * DISTANCE_COLUMNS + j))[cell % 2] = sum[cell / 2][cell % 2];
         }
-        memcpy(out + j, sums, sizeof sums);
-    }
-    for (; j < n; j++) {
-        out[j] = 0;
-        for (idx c = 0; c < d; c++)
-            out[j] += fabs(row[c] - columns[c * stride + j]);
     }
 }
 
-/* exp(-x) for x >= 0, as 2^-k times a Taylor series in what is left of x. */
-INLINE vec falling_exp(vec x)
+static void TYPED(distance_tile)(int manhattan, const void *rows, idx n, idx d, const void *panels, idx m, void *tile)
 {
-    const double rounder = 0x1.8p52, ln2_high = 0x1.62e42fefp-1, ln2_low = 0x1.473de6af278edp-34;
-    bits counts = (bits)(x < LAST_EXPONENT);
-    x = (vec)((bits)x & counts);
-    vec shifted = x * 1.4426950408889634 + rounder, k = shifted - rounder;
-    vec rest = (k * ln2_high - x) + k * ln2_low, sum = splat_double(1.0 / 479001600);
-    static const double terms[] = {1.0 / 39916800, 1.0 / 3628800, 1.0 / 362880, 1.0 / 40320, 1.0 / 5040, 1.0 / 720,
-                                   1.0 / 120,      1.0 / 24,      1.0 / 6,      0.5,         1,          1};
-    UNROLLED for (int term = 0; term < 12; term++)
-        sum = sum * rest + terms[term];
-    return (vec)(((bits)sum - (((bits)shifted & 0xff) << 52)) & counts);
+    if (manhattan)
+        TYPED(distances_with)(1, rows, n, d, panels, m, tile);
+    else
+        TYPED(distances_with)(0, rows, n, d, panels, m, tile);
 }
 
-INLINE vec decayed(vec x, int root, double rate, double height)
+/* exp(-x) for x >= 0, as 2^-k times a Taylor series in what is left of x. From x = 60 on it is 0, since the
+ * subnormals that tiny values breed slow a factorisation badly. */
+INLINE vec TYPED(falling_exp)(vec x)
+{
+    static const real terms[] = {1.0 / 479001600, 1.0 / 39916800, 1.0 / 3628800, 1.0 / 362880, 1.0 / 40320, 1.0 / 5040,
+                                 1.0 / 720,       1.0 / 120,      1.0 / 24,      1.0 / 6,      0.5,         1, 1};
+    const int is_double = sizeof(real) == sizeof(double), first = is_double ? 0 : 6, digits = is_double ? 52 : 23;
+    const real rounder = is_double ? 0x1.8p52 : 0x1.8p23, ln2_high = 0x1.63p-1, ln2_low = -2.1219444005469058e-4;
+    bits counts = (bits)(x < 60);
+    x = (vec)((bits)x & counts);
+    vec shifted = x * (real)1.4426950408889634 + rounder, k = shifted - rounder;
+    vec rest = (k * ln2_high - x) + k * ln2_low, sum = TYPED(splat)(terms[first]);
+    UNROLLED for (int term = first + 1; term < 13; term++)
+        sum = sum * rest + terms[term];
+    return (vec)(((bits)sum - (((bits)shifted & 0xff) << digits)) & counts);
+}
+
+INLINE vec TYPED(decayed)(vec x, int root, real rate)
 {
     x *= rate;
     if (root) {
         UNROLLED for (int lane = 0; lane < LANES; lane++)
-            x[lane] = sqrt(x[lane]);
+            x[lane] = sizeof(real) == sizeof(double) ? sqrt(x[lane]) : sqrtf(x[lane]);
     }
-    return height * falling_exp(x);
+    return TYPED(falling_exp)(x);
 }
 
-/* out = height * exp(-rate * squares), or with `root` height * exp(-sqrt(rate * squares)). */
-static void decay(const double *squares, idx n, int root, double rate, double height, double *out)
+/* The first n values as a vector, filled up with zeros. */
+INLINE vec TYPED(first_values)(const real *values, idx n)
+{
+    vec some = {0};
+    memcpy(&some, values, n * sizeof(real));
+    return some;
+}
+
+/* out = height * exp(-rate * values), or with `root` height * exp(-sqrt(rate * values)). */
+static void TYPED(decay)(const real *values, idx n, int root, real rate, real height, real *out)
 {
     idx i = 0;
     for (; i + LANES <= n; i += LANES)
-        AT(out + i) = decayed(AT(squares + i), root, rate, height);
-    vec last = {0};
-    memcpy(&last, squares + i, (n - i) * sizeof(double));
-    last = decayed(last, root, rate, height);
-    memcpy(out + i, &last, (n - i) * sizeof(double));
+        *(TYPED(unaligned) *)(out + i) = height * TYPED(decayed)(*(const TYPED(unaligned) *)(values + i), root, rate);
+    if (i < n) {
+        vec last = height * TYPED(decayed)(TYPED(first_values)(values + i, n - i), root, rate);
+        memcpy(out + i, &last, (n - i) * sizeof(real));
+    }
+}
+
+/* Four queries and two classes at a time. A query's sum is the same wherever it stands among the others. */
+static void TYPED(add_term)(const Term *term, idx first, idx m, const void *tile, const idx *asking, idx n)
+{
+    const idx whole = m / LANES, left_over = m % LANES;
+    for (idx i = 0; i < n; i += 4) {
+        vec kernel[4][DISTANCE_COLUMNS / LANES];
+        for (int q = 0; q < 4; q++) {
+            kernel[q][(m - 1) / LANES] = (vec){0};
+            if (i + q < n)
+                TYPED(decay)((const real *)tile + (i + q) * DISTANCE_COLUMNS, m, term->root, term->rate, 1, (real *)kernel[q]);
+            else
+                memset(kernel[q], 0, m * sizeof(real));
+        }
+        for (idx c = 0; c < term->n_classes; c += 2) {
+            const real *coefficients[2];
+            vec sum[2][4];
+            UNROLLED for (int k = 0; k < 2; k++) {
+                coefficients[k] = (const real *)term->coefficients + smaller(c + k, term->n_classes - 1) * term->n_rows + first;
+                vec last = left_over ? TYPED(first_values)(coefficients[k] + whole * LANES, left_over) : (vec){0};
+                UNROLLED for (int q = 0; q < 4; q++)
+                    sum[k][q] = last * kernel[q][(m - 1) / LANES];
+            }
+            for (idx v = 0; v < whole; v++) {
+                UNROLLED for (int cell = 0; cell < 8; cell++)
+                    sum[cell / 4][cell % 4] += ((const TYPED(unaligned) *)coefficients[cell / 4])[v] * kernel[cell % 4][v];
+            }
+            UNROLLED for (int k = 0; k < 2; k++) {
+                real totals[4];
+                TYPED(four_totals)(sum[k], totals);
+                for (idx q = 0; c + k < term->n_classes && q < smaller(4, n - i); q++)
+                    term->scores[asking[i + q] * term->score_stride + term->classes[c + k]] += totals[q];
+            }
+        }
+    }
 }

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from .. import _kernels
 from .._data.labels import RowsByTask
 from .._data.values import names_of
 from .._knn.index import check_neighbour_count, make_spans, small_sample
@@ -76,7 +77,8 @@ class TaskIndex:
             columns, rows = transform.apply(stored.take(rows)), np.arange(len(rows))
         self._centre = search_map.centre(columns[small_sample(rows)])
         self.z = self.map(columns, rows, threads)
-        # The search tree takes half as much again as z.
+        self._panels: dict[Any, _kernels.Panels] = {}
+        # The search tree takes half as much again as z, and so do the panels of a large machine.
         self.nbytes = 3 * self.z.nbytes // 2 + rows.nbytes + search_map.nbytes
 
     def map(self, X: Array, rows: Array, threads: int) -> Any:
@@ -87,6 +89,12 @@ class TaskIndex:
     def median_sq_distance(self) -> float:
         """The typical squared distance between two of the rows."""
         return median_distance(self.z, sq_distances, self._threads)
+
+    def panels(self, dtype: Any) -> _kernels.Panels:
+        """Return the dense mapped rows as kernel machines measure to them, in this precision."""
+        if dtype not in self._panels:
+            self._panels[dtype] = _kernels.Panels(self.z, dtype)
+        return self._panels[dtype]
 
     @cached_property
     def _nearest(self) -> Callable[..., tuple[Array, Array]]:

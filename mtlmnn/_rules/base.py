@@ -52,6 +52,8 @@ class Rule:
 
     name: ClassVar[str]
     hyperparameters: ClassVar[dict[str, Hyperparameter]] = {}  # in the order in which they are tuned
+    # Rules of one family measure the same things, and so share that work under one metric.
+    family: ClassVar[str | None] = None
     # The class of what `fit` returns. It has `to_state`, `from_state`, `is_valid`, `recoded` and `nbytes`.
     state_type: ClassVar[Any] = None
     # A rule that has a proxy is searched only on request, and the proxy chooses the columns' units for it.
@@ -125,6 +127,11 @@ class Rule:
         Under a rule that is calibrated by default, they may stray below 0 or above 1.
         """
         raise NotImplementedError
+
+    @classmethod
+    def joint_scores(cls, rules: tuple[Any, ...], queries: Queries, state_of: StateOf) -> Array:
+        """Return the `scores` of rules of one `family`, of shape (n_rules, n_queries, n_classes)."""
+        return np.array([rule.scores(queries, state_of) for rule in rules])
 
     def best_classes(self, queries: Queries, state_of: StateOf) -> Array:
         """Return the code of each query's highest score, of shape (n_queries,), perhaps by a shortcut."""

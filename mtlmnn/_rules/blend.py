@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from .._metric.space import Space
 from .._utils.arrays import Array, batch_size, batched_by_size, fill_rows
 from .._utils.runtime import serial_blas
 from .base import Rule, RuleKey, ScalingParams
-from .calibration import apply_temperature, class_priors
+from .calibration import Calibrator, apply_temperature, class_priors
 from .column_weights import fit_scaling
 from .nearest_row import SCALING, with_nearest_rows
 
@@ -98,6 +99,30 @@ class Blend:
         """Whether any rule's scores pass through a calibrator."""
         return any(rule.calibration is not None for rule in self.rules)
 
+    def _places_by(self, key: Callable[[Rule], Any]) -> dict[Any, list[int]]:
+        places: dict[Any, list[int]] = {}
+        for place, rule in enumerate(self.rules):
+            places.setdefault(key(rule), []).append(place)
+        return places
+
+    @cached_property
+    def _families(self) -> list[tuple[Array, tuple[Rule, ...]]]:
+        """The rules that share their distances, with their places in the blend."""
+        by_family = self._places_by(lambda rule: (rule.scaling, rule.family))
+        return [(np.array(places), tuple(self.rules[i] for i in places)) for places in by_family.values()]
+
+    @cached_property
+    def _calibrators(self) -> list[tuple[Array, Calibrator, tuple[bool, bool]]]:
+        """One calibrator, with arrays for slopes, for all the rules that can answer the same classes."""
+        by_reach = self._places_by(lambda rule: rule.calibration and (rule.may_borrow, rule.pooled))
+        slopes = np.array([rule.calibration or Calibrator() for rule in self.rules]).T[:, :, None, None]
+        return [(np.array(own), Calibrator(*slopes[:, own]), reach) for reach, own in by_reach.items() if reach]
+
+    @cached_property
+    def _shares(self) -> Array:
+        weights = np.array([rule.weight for rule in self.rules])
+        return (weights / weights.sum())[:, None, None]
+
     def scalings(self, fitted: FittedRules) -> list[ScalingParams | None]:
         """Return the metric of each rule, followed by that of the nearest rows if those are used."""
         has_rare = self.rare_class_rows > 0 and fitted.smallest_class <= self.rare_class_rows
@@ -121,7 +146,7 @@ class Blend:
     ) -> Array:
         scalings = self.scalings(fitted)
         indexes = {scaling: fitted.index(scaling, threads) for scaling in scalings}
-        widths = [fitted.reference.n_classes(groups[0][0])]
+        widths = [len(self.rules) * fitted.reference.n_classes(groups[0][0])]
         for rule in self.rules:
             widths += [
                 indexes[rule.scaling].values_per_query(X),
@@ -143,15 +168,16 @@ class Blend:
         return self.rules[0].best_classes(queries[0], partial(fitted.state, threads=queries[0].threads))
 
     def _proba(self, fitted: FittedRules, queries: list[Queries]) -> Array:
-        groups, total_weight = queries[0].groups, sum(rule.weight for rule in self.rules)
-        total = np.zeros(())
-        for rule, rule_queries in zip(self.rules, queries, strict=False):
-            proba = fitted.scores(rule, rule_queries)
-            if rule.calibration is not None:
-                priors = fitted.priors[fitted.reference.labels.column(groups[0][0])]
-                support = fitted.reference.supports(groups, rule.may_borrow, rule.pooled)
-                proba = rule.calibration.predict_proba(proba, priors, support)
-            total = total + rule.weight / total_weight * proba
+        groups, reference = queries[0].groups, fitted.reference
+        probas = np.empty((len(self.rules), len(queries[0].X), queries[0].n_classes))
+        for places, rules in self._families:
+            own = queries[places[0]]
+            state_of = partial(fitted.state, threads=own.threads, call=own.call)
+            probas[places] = rules[0].joint_scores(rules, own, state_of)
+        priors = fitted.priors[reference.labels.column(groups[0][0])]
+        for places, calibrator, reach in self._calibrators:
+            probas[places] = calibrator.predict_proba(probas[places], priors, reference.supports(groups, *reach))
+        total = (self._shares * probas).sum(axis=0)
         if self.temperature != (1, 1):
             temperature = np.empty(len(total))
             for task, rows in groups:

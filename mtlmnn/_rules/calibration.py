@@ -34,12 +34,12 @@ def _log_support(support: Array) -> Array:
 
 def _softmax(logits: Array) -> tuple[Array, Array]:
     """Return the softmax of each row, in the memory of `logits`, and the logarithm of its normaliser."""
-    largest = logits.max(axis=1, keepdims=True)
+    largest = logits.max(axis=-1, keepdims=True)
     logits -= largest
     proba = np.exp(logits, out=logits)
-    sums = proba.sum(axis=1, keepdims=True)
+    sums = proba.sum(axis=-1, keepdims=True)
     proba /= sums
-    return proba, (largest + np.log(sums))[:, 0]
+    return proba, (largest + np.log(sums))[..., 0]
 
 
 class Calibrator(NamedTuple):

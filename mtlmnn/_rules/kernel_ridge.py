@@ -10,20 +10,23 @@ Past a limit, the further rows count through the Nyström method, on a sample of
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from .. import _kernels
-from .._data.labels import Labels, RowsByTask, sample_by_class
+from .._data.labels import Labels, sample_by_class
 from .._metric.index import NeighborIndex, Queries, TaskIndex
 from .._metric.rows import ReferenceSet
 from .._utils.arrays import Array, batched_by_size, batches
-from .base import Hyperparameter, Rule, RuleKey, StateOf
+from .base import Hyperparameter, Rule, StateOf
 from .calibration import Calibrator
 from .kernel_system import KernelSystem
+from .machine import DualCoefs, KernelRidge
+from .terms import Job, Plan, sum_terms
 
 # Limits on cost, chosen by judgement: the size of a system of equations, and the rows that a term sees.
 MAX_EXACT_ROWS, _MAX_FITTED_ROWS = 4096, 40_000
@@ -84,107 +87,6 @@ class LabelledRows:
         return targets - means, means
 
 
-@dataclass(frozen=True)
-class DualCoefs:
-    """One term of the scores of `classes`: `offsets + coefficients @ kernel values with the rows`."""
-
-    rows: Array  # of shape (n_rows,), numbers of stored rows
-    rate: float  # as `KernelRule.kernel` takes it
-    classes: Array  # of shape (n_classes,), codes
-    coefficients: Array  # of shape (n_classes, n_rows)
-    offsets: Array  # of shape (n_classes,)
-
-    def add_scores(
-        self, scores: Array, rule: "KernelRule", queries: Queries, task: int | None, asking: Array
-    ) -> None:
-        """Add the term, under the task's metric, to the rows `asking` of `scores`."""
-        reference = len(self.rows) and queries.index.of_rows(task, self.rows, queries.threads, queries.call)
-        for batch in batches(len(asking), len(self.rows)):
-            rows, sums = asking[batch], self.offsets
-            if reference:
-                values = _kernels.Rows(_kernel_values(rule, reference, queries, rows, self.rate, 1))
-                sums = sums + _kernels.map_rows([values], [self.coefficients], queries.threads)[0]
-            # Indexing by rows alone is much faster.
-            scores[rows if len(self.classes) == scores.shape[1] else (rows[:, None], self.classes)] += sums
-
-    def is_valid(self, n_stored: int, n_classes: int) -> bool:
-        """Return whether values from a file fit together, and fit so many stored rows and classes."""
-        indices = (self.rows, n_stored), (self.classes, n_classes)
-        return (
-            self.coefficients.shape
-            == self.classes.shape + self.rows.shape
-            == (len(self.offsets), len(self.rows))
-            and self.offsets.ndim == 1
-            and all(part.dtype.kind == "i" and ((part >= 0) & (part < end)).all() for part, end in indices)
-            and all(
-                part.dtype.kind == "f" and np.isfinite(part).all()
-                for part in (self.coefficients, self.offsets)
-            )
-            and 0 <= self.rate < np.inf
-        )
-
-
-@dataclass(frozen=True)
-class KernelRidge:
-    """A fitted kernel rule: a shared term, unless the tasks borrow nothing, and a term for each task."""
-
-    shared: DualCoefs | None
-    tasks: dict[Any, DualCoefs]  # by the keys of the tasks that have rows
-    intercept: float
-
-    @property
-    def nbytes(self) -> int:
-        """Its size in the cache."""
-        return sum(coefs.coefficients.nbytes for coefs in (self.shared, *self.tasks.values()) if coefs)
-
-    def recoded(self, new_codes: Array) -> "KernelRidge":
-        """Return the same machine for classes whose codes have changed to these."""
-        tasks = {key: replace(coefs, classes=new_codes[coefs.classes]) for key, coefs in self.tasks.items()}
-        shared = self.shared and replace(self.shared, classes=new_codes[self.shared.classes])
-        return replace(self, shared=shared, tasks=tasks)
-
-    def is_valid(self, key: RuleKey, labels: Labels) -> bool:
-        """Return whether a machine from a file fits its settings and the model's weighted labels."""
-        places = {name: place for place, name in enumerate(labels.task_keys) if labels.sizes[place]}
-        if not self.tasks.keys() <= places.keys() or (self.shared is None) != (
-            dict(key.params)["borrow"] == 0
-        ):
-            return False
-        return all(
-            coefs.is_valid(labels.n_rows, len(labels.classes[labels.column(places.get(name))]))
-            for name, coefs in [(None, self.shared), *self.tasks.items()]
-            if coefs
-        )
-
-    def to_state(self) -> dict[str, Any]:
-        """Return the plain values of a model file."""
-        return {
-            "shared": self.shared and dict(vars(self.shared)),
-            "task_parts": [{"task": key, "part": dict(vars(coefs))} for key, coefs in self.tasks.items()],
-            "intercept": self.intercept,
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "KernelRidge":
-        """Return the machine that `to_state` has described."""
-        tasks = {entry["task"]: DualCoefs(**entry["part"]) for entry in state["task_parts"]}
-        return cls(
-            state["shared"] and DualCoefs(**state["shared"]), tasks, float(state.get("intercept", 0.1))
-        )
-
-
-def _kernel_values(
-    rule: "KernelRule", reference: TaskIndex, queries: Queries, asking: Array, rate: float, height: float
-) -> Array:
-    """Return the kernel between some queries and the reference rows, of shape (len(asking), n_rows)."""
-
-    def measure() -> Array:
-        return rule.pairwise(reference.map(queries.X, asking, queries.threads), reference, queries.threads)
-
-    key = rule.pairwise_name, reference, queries.identity, asking.tobytes()
-    return rule.kernel(queries.index.remember(key, measure), rate, height, queries.threads)
-
-
 class _KernelTerm:
     """`share` times the rule's kernel with some stored rows, under one task's metric or the shared one.
 
@@ -195,7 +97,7 @@ class _KernelTerm:
         self, fitter: "Fitter", task: int | None, rows: Array, share: float, rate: float | None = None
     ) -> None:
         self._rule, self._index, self._threads = fitter.rule, fitter.index, fitter.threads
-        self._height, self._n_rows = share * fitter.rule.height, len(rows)
+        self._height, self._n_rows, self.rate = share * fitter.rule.height, len(rows), 0.0
         if share:
             make_index = self._index.of_rows if fitter.is_cached else self._index.build
             self._reference = make_index(task, rows, fitter.threads)
@@ -206,7 +108,7 @@ class _KernelTerm:
         if not self._height:
             return np.zeros((self._n_rows, self._n_rows))
         rule, reference, threads = self._rule, self._reference, self._threads
-        key = rule.pairwise_name, reference
+        key = rule.family, reference
         pairwise = self._index.remember(key, lambda: rule.pairwise(reference.z, reference, threads))
         return rule.kernel(pairwise, self.rate, self._height, threads)
 
@@ -214,13 +116,21 @@ class _KernelTerm:
         """Return the kernel between some queries and the rows, of shape (len(asking), n_rows)."""
         if not self._height:
             return np.zeros((len(asking), self._n_rows))
-        return _kernel_values(self._rule, self._reference, queries, asking, self.rate, self._height)
+        z = self._reference.map(queries.X, asking, self._threads)
+        pairwise = self._rule.pairwise(z, self._reference, self._threads)
+        return self._rule.kernel(pairwise, self.rate, self._height, self._threads)
 
-    def dual_coefs(self, solution: Array, classes: Array, offsets: Array) -> DualCoefs:
+    def precision(self, solution: Array, rates: Iterable[float] = ()) -> Any:
+        """Return the dtype that is enough for this solution, also for terms of these further `rates`."""
+        if not self._height:
+            return np.float64
+        return self._rule.precision(self._reference, max([self.rate, *rates]), solution)
+
+    def dual_coefs(self, solution: Array, classes: Array, offsets: Array, dtype: Any = None) -> DualCoefs:
         """Return the term of the scores for a solution of shape (n_rows, len(classes))."""
         if not self._height:
             return DualCoefs(np.empty(0, np.intp), 1.0, classes, np.empty((len(classes), 0)), offsets)
-        coefficients = np.ascontiguousarray(self._height * solution.T)
+        coefficients = (self._height * solution.T).astype(dtype or self.precision(solution))
         return DualCoefs(self._reference.rows, self.rate, classes, coefficients, offsets)
 
 
@@ -309,7 +219,8 @@ class Fitter:
         return KernelRidge(shared, self.task_terms(rows, shared, 1 - borrow), self.intercept)
 
     def _as_queries(self, rows: LabelledRows) -> Queries:
-        return self.index.queries(self.index.reference.rows.take(rows.numbers), [], self.threads)
+        everyone = [(None, np.arange(len(rows)))]
+        return self.index.queries(self.index.reference.rows.take(rows.numbers), everyone, self.threads)
 
     def _all_terms(self, rows: LabelledRows) -> KernelRidge:
         """Solve for the shared term and all tasks' terms at once, exactly."""
@@ -317,10 +228,11 @@ class Fitter:
         classes = np.unique(rows.codes)
         targets, means = rows.centred_targets(classes)
         solution, tasks = kernel.system().solve(targets), {}
+        dtype = kernel.shared.precision(solution, (term.rate for _, term in kernel.tasks.values()))
         for task, (places, term) in kernel.tasks.items():
             offsets = self.intercept * solution[places].sum(axis=0)
-            tasks[self.index.labels.key_at(task)] = term.dual_coefs(solution[places], classes, offsets)
-        return KernelRidge(kernel.shared.dual_coefs(solution, classes, means), tasks, self.intercept)
+            tasks[self.index.labels.key_at(task)] = term.dual_coefs(solution[places], classes, offsets, dtype)
+        return KernelRidge(kernel.shared.dual_coefs(solution, classes, means, dtype), tasks, self.intercept)
 
     def _shared_term(self, rows: LabelledRows) -> DualCoefs:
         """Fit the shared term alone. What the tasks' own terms can explain counts as correlated noise."""
@@ -357,8 +269,9 @@ class Fitter:
         rows = rows.sample(_MAX_FITTED_ROWS if share else n_exact)
         targets, offsets = rows.centred_targets(classes)
         if shared:
-            scores = np.zeros((len(rows), classes[-1] + 1))
-            shared.add_scores(scores, self.rule, self._as_queries(rows), None, np.arange(len(rows)))
+            queries = self._as_queries(rows)
+            plan = Plan.of([KernelRidge(shared, {}, 0)], queries, None, False)
+            (scores,) = sum_terms([plan], queries, partial(self.rule.add_terms, [self.rule], queries))
             targets, offsets = targets + offsets - scores[:, classes], np.zeros(len(classes))
         if len(rows) <= n_exact:
             kernel = MultiTaskKernel(self, rows, (0, share))
@@ -436,8 +349,8 @@ class KernelRule(Rule):
     """A class's score is a weighted sum of the query's kernel values with the reference rows."""
 
     state_type = KernelRidge
-    # Names what `pairwise` computes. Rules with the same name share those values during a search.
-    pairwise_name: ClassVar[str]
+    # Whether `pairwise` between two rows is the same whatever other rows the index has.
+    is_stationary: ClassVar[bool] = True
 
     calibration: Calibrator | None = Calibrator()
     ridge: float = 0.1
@@ -462,6 +375,25 @@ class KernelRule(Rule):
         """Return `height` times the kernel, as a new array of the shape of `pairwise`."""
         raise NotImplementedError
 
+    def precision(self, reference: TaskIndex, rate: float, solution: Array) -> Any:
+        """Return the dtype in which to compute the scores of a solution, of shape (n_rows, n_classes)."""
+        return np.float64
+
+    @classmethod
+    def add_terms(
+        cls, rules: Sequence[Any], queries: Queries, scores: Array, reference: TaskIndex, jobs: list[Job]
+    ) -> None:
+        """Add the terms of these rules' machines to their scores. Subclasses are faster for dense rows."""
+        threads = queries.threads
+        for asking, terms in jobs:
+            for rows in (asking[batch] for batch in batches(len(asking), len(reference.rows))):
+                pairwise = cls.pairwise(reference.map(queries.X, rows, threads), reference, threads)
+                for machine, first, coefs in terms:
+                    own = np.ascontiguousarray(pairwise[:, first : first + len(coefs.rows)])
+                    values = _kernels.Rows(rules[machine].kernel(own, coefs.rate, 1, threads))
+                    (sums,) = _kernels.map_rows([values], [coefs.coefficients], threads)
+                    scores[machine, rows[:, None], coefs.classes] += sums
+
     def fit(self, index: NeighborIndex, threads: int, earlier: Any = None) -> KernelRidge:
         return Fitter(self, index, threads).fit(earlier)
 
@@ -481,26 +413,26 @@ class KernelRule(Rule):
         ridge = self.ridge + _POOLING_RIDGE * (1 - self.borrow)
         return replace(self, borrow=1.0, ridge=ridge) if self.adapts else self
 
-    def _for_task(self, queries: Queries, task: int | None) -> "KernelRule":
+    def for_task(self, queries: Queries, task: int | None) -> "KernelRule":
         """A task that lacks rows needs the others' rows, even if those keep to their own."""
         rule = self if queries.index.reference.has_rows(task) else self.for_new_tasks()
         is_pooled = not rule.borrow and rule.is_answered_as_new(queries, task)
         return replace(rule, borrow=1.0) if is_pooled else rule
 
     def scores(self, queries: Queries, state_of: StateOf) -> Array:
-        by_rule: dict[KernelRule, RowsByTask] = {}
-        for task, rows in queries.groups:
-            by_rule.setdefault(self._for_task(queries, task), []).append((task, rows))
-        scores = np.zeros((len(queries.X), queries.n_classes))
-        for rule, groups in by_rule.items():
-            fitted = state_of(rule)
-            if fitted.shared:
-                asking = np.concatenate([rows for _, rows in groups])
-                fitted.shared.add_scores(scores, rule, queries, None, asking)
-            for task, rows in groups:
-                if coefs := fitted.tasks.get(queries.index.labels.key_at(task)):
-                    coefs.add_scores(scores, rule, queries, task, rows)
-        return scores
+        return self.joint_scores((self,), queries, state_of)[0]
+
+    @classmethod
+    def joint_scores(cls, rules: tuple[Any, ...], queries: Queries, state_of: StateOf) -> Array:
+        def plan(task: int | None) -> Plan:
+            machines = [state_of(rule.for_task(queries, task)) for rule in rules]
+            return Plan.of(machines, queries, task, cls.is_stationary)
+
+        plans = [
+            queries.index.cached((rules, task), task, partial(plan, task), queries.call, uses_all_tasks=True)
+            for task, _ in queries.groups
+        ]
+        return sum_terms(plans, queries, partial(cls.add_terms, rules, queries))
 
     def row_shares(self, queries: Queries, state_of: StateOf) -> tuple[Array, Array]:
         """Ridge regression is linear in the labels, so each has a share.
@@ -508,7 +440,7 @@ class KernelRule(Rule):
         A machine that was too large to solve exactly is solved again on the rows around each query.
         """
         index, threads, ((task, everyone),) = queries.index, queries.threads, queries.groups
-        rule = self._for_task(queries, task)
+        rule = self.for_task(queries, task)
         fitted, owner = state_of(rule), index.owner(task, pooled=rule.borrow > 0)
         rows, term_shares = LabelledRows.of(index.reference.distinct), (rule.borrow, 1 - rule.borrow)
         rows = rows if owner is None else rows[rows.tasks == owner]

@@ -1,5 +1,7 @@
 """`decision="linear"`: kernel ridge regression with a linear kernel, a close relative of shrinkage LDA."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,9 +9,11 @@ from scipy import sparse
 
 from .. import _kernels
 from .._knn.sparse import SparsePoints
-from .._metric.index import TaskIndex
+from .._metric.index import Queries, TaskIndex
 from .._utils.arrays import Array
 from .kernel_ridge import BORROW, RIDGE, KernelRule
+from .machine import DualCoefs
+from .terms import Job
 
 # In median distances between rows. A row further from the centre is drawn in to this radius, or one wild cell
 # would decide the fit. Chosen by judgement.
@@ -21,7 +25,7 @@ class Linear(KernelRule):
 
     name = "linear"
     hyperparameters: ClassVar = {"ridge": RIDGE._replace(grid=(*RIDGE.grid, 64.0)), "borrow": BORROW}
-    pairwise_name = "inner products"
+    family, is_stationary = "inner products", False
 
     @staticmethod
     def pairwise(z: Any, reference: TaskIndex, threads: int) -> Array:
@@ -39,6 +43,28 @@ class Linear(KernelRule):
 
     def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
         return pairwise * (rate * height)
+
+    @classmethod
+    def add_terms(
+        cls, rules: Sequence[Any], queries: Queries, scores: Array, reference: TaskIndex, jobs: list[Job]
+    ) -> None:
+        """A term is a linear function of the query, which is far cheaper than its products with all rows."""
+        if not isinstance(reference.z, np.ndarray):
+            return super().add_terms(rules, queries, scores, reference, jobs)
+        radius, threads = _MAX_RADIUS * np.sqrt(reference.median_sq_distance), queries.threads
+
+        def mean_and_slopes(coefs: DualCoefs) -> Array:
+            rows = _clipped(reference.z, radius)
+            mean = rows.mean(axis=0)
+            (slopes,) = _kernels.map_rows([_kernels.Rows(coefs.coefficients)], [(rows - mean).T], threads)
+            return np.vstack([mean, coefs.rate * slopes])
+
+        for asking, terms in jobs:
+            z = _clipped(reference.map(queries.X, asking, threads), radius)
+            for machine, _, coefs in terms:
+                line = queries.index.cached(coefs, None, partial(mean_and_slopes, coefs), queries.call, True)
+                (sums,) = _kernels.map_rows([_kernels.Rows(z, None, line[0])], [line[1:]], threads)
+                scores[machine, asking[:, None], coefs.classes] += sums
 
 
 def _clipped(points: Any, radius: float) -> Any:

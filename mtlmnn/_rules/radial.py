@@ -4,15 +4,23 @@ Below, r is the distance divided by `bandwidth` times the median distance betwee
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
+
 from .. import _kernels
-from .._metric.index import TaskIndex, median_distance
+from .._metric.index import Queries, TaskIndex, median_distance
 from .._metric.maps import manhattan_distances, sq_distances
 from .._utils.arrays import Array
 from .base import Hyperparameter
 from .kernel_ridge import BORROW, RIDGE, KernelRule
+from .terms import Job
+
+# A machine answers in float32, which is twice as fast, if it has so many rows and rounding changes its scores
+# by less than about this. Chosen by judgement, as far below what a calibrated probability can resolve.
+_MIN_FLOAT32_ROWS, _MAX_FLOAT32_ERROR = 500, 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +34,10 @@ class Gaussian(KernelRule):
         "borrow": BORROW,
     }
     judges: ClassVar[tuple[str, ...]] = ("lmnn",)
-    pairwise_name = "squared distances"
+    family = "squared distances"
     power: ClassVar[int] = 2
+    takes_root: ClassVar[bool] = False  # of what `pairwise` gives
+    is_manhattan: ClassVar[bool] = False
 
     bandwidth: float = 1.0
 
@@ -47,7 +57,27 @@ class Gaussian(KernelRule):
         return KernelRule.for_added_task(replace(self, bandwidth=min(self.bandwidth, 0.5)), n_rows, missed)
 
     def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
-        return _kernels.decay(pairwise, self.power == 1, rate, height, threads)
+        return _kernels.decay(pairwise, self.takes_root, rate, height, threads)
+
+    def precision(self, reference: TaskIndex, rate: float, solution: Array) -> Any:
+        if len(solution) < _MIN_FLOAT32_ROWS or not isinstance(reference.z, np.ndarray):
+            return np.float64
+        # Rounding moves a row by a share of its distance from the centre, and each row's error is independent.
+        extent = float(np.abs(reference.z).max())
+        in_bandwidths = extent * rate ** (1 if self.is_manhattan else 0.5)
+        error = 2**-24 * (1 + in_bandwidths) * self.height * np.linalg.norm(solution, axis=0).max()
+        return np.float32 if error < _MAX_FLOAT32_ERROR and 1e-10 < extent < 1e10 else np.float64
+
+    @classmethod
+    def add_terms(
+        cls, rules: Sequence[Any], queries: Queries, scores: Array, reference: TaskIndex, jobs: list[Job]
+    ) -> None:
+        if not isinstance(reference.z, np.ndarray):
+            return super().add_terms(rules, queries, scores, reference, jobs)
+        z = reference.map(queries.X, np.concatenate([asking for asking, _ in jobs]), queries.threads)
+        panels = reference.panels(jobs[0][1][0].coefs.coefficients.dtype)
+        roots = [rule.takes_root for rule in rules]
+        _kernels.add_terms(scores, _kernels.Rows(z), panels, cls.is_manhattan, roots, jobs, queries.threads)
 
 
 class Laplace(Gaussian):
@@ -60,7 +90,7 @@ class Laplace(Gaussian):
         "borrow": BORROW._replace(retuned=True),
     }
     judges: ClassVar[tuple[str, ...]] = ("diagonal",)
-    power = 1
+    power, takes_root = 1, True
 
 
 class Manhattan(Laplace):
@@ -73,7 +103,8 @@ class Manhattan(Laplace):
     name = "manhattan"
     judges = ()
     best_scale = "rank"
-    pairwise_name = "Manhattan distances"
+    family = "Manhattan distances"
+    takes_root, is_manhattan = False, True
 
     @staticmethod
     def pairwise(z: Any, reference: TaskIndex, threads: int) -> Array:
@@ -81,6 +112,3 @@ class Manhattan(Laplace):
 
     def rate(self, reference: TaskIndex) -> float:
         return 1 / (median_distance(reference.z, manhattan_distances, 1) * self.bandwidth)
-
-    def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
-        return _kernels.decay(pairwise, False, rate, height, threads)
