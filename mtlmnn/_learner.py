@@ -363,7 +363,7 @@ class MultiTaskLMNN(MetricLearner):
         if task_val is None and self.task_column is None and len(labels.tasks) > 1 and not labels.multi_label:
             raise ValueError("The training rows have several tasks, so the validation rows need task_val.")
         weight = None if (given := labels.sample_weights) is None else given[given > 0].mean()
-        held = place.read(self, X_val, y_val, task_val, weight, reset=False, known_tasks=labels.tasks[:1])
+        held = place.read(self, X_val, y_val, task_val, weight, reset=False, known_tasks=labels.tasks)
         both = self._weighted(held.appended_to([data.X], labels, data.groups))
         for known, classes in zip(labels.classes, both.labels.classes, strict=False):
             require_like_labels(classes, known, "y_val")

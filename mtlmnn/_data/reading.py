@@ -71,7 +71,14 @@ def unseen_task_of(estimator: Any) -> str:
 
 
 def read_rows(
-    estimator: Any, X: Any, task: Any, *, reset: bool, keep_sparse: bool = False, new_levels: str = "check"
+    estimator: Any,
+    X: Any,
+    task: Any,
+    *,
+    reset: bool,
+    keep_sparse: bool = False,
+    new_levels: str = "check",
+    known_tasks: Array | None = None,
 ) -> tuple[Array, RowTasks | None]:
     """Return the encoded rows, of shape (n_rows, n_features), and the result of `read_tasks` or None.
 
@@ -79,7 +86,7 @@ def read_rows(
     `reset`, the estimator records the columns of X, and gets a new encoder if it has `categorical_features`.
     Otherwise `new_levels` says what its encoder does about new categories: "check" refuses a column that has
     only those, "learn" gives them codes, and "ignore" does neither. With `keep_sparse`, wide sparse input is
-    returned as `SparseRows`.
+    returned as `SparseRows`. `known_tasks` stands for `tasks_` while the fit is still under way.
     """
     if X is None and not reset:
         left_out = hasattr(estimator, "kneighbors")
@@ -105,9 +112,8 @@ def read_rows(
     if encoder.typed and new_levels == "learn":
         set_encoder(estimator, encoder := encoder.extended(X))
     elif encoder.typed and new_levels == "check":
-        encoder.require_matches(
-            X, tasks is not None and bool(places_in(estimator.tasks_, tasks[0]).max() < 0)
-        )
+        known = estimator.tasks_ if known_tasks is None else known_tasks
+        encoder.require_matches(X, tasks is not None and bool(places_in(known, tasks[0]).max() < 0))
     return encoder.transform(X), tasks
 
 
@@ -184,5 +190,7 @@ def read_dataset(
     new_levels: str = "check",
 ) -> Dataset:
     """Return X, y and task as a `Dataset`. The options are those of `read_rows` and `read_labels`."""
-    matrix, tasks = read_rows(estimator, X, task, reset=reset, keep_sparse=keep_sparse, new_levels=new_levels)
+    matrix, tasks = read_rows(
+        estimator, X, task, reset=reset, keep_sparse=keep_sparse, new_levels=new_levels, known_tasks=known_tasks
+    )
     return Dataset(matrix, read_labels(y, tasks, len(matrix), known_tasks), X)

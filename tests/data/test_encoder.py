@@ -227,6 +227,13 @@ def test_later_rows_may_bring_categories_of_their_own(method):
     assert_array_equal(model.transform_columns(old), before)
 
 
+@pytest.mark.parametrize("model", [classifier(early_stopping=True), MultiTaskLMNNClassifierCV()])
+def test_validation_rows_may_be_a_table(model):
+    held, rest = TABLE[::3], TABLE.drop(TABLE.index[::3])
+    model.set_params(task_column="site").fit(rest, Y[rest.index], X_val=held, y_val=Y[held.index])
+    assert model.score(TABLE, Y) > 0.9
+
+
 def test_a_failed_update_leaves_the_encoder_as_it_was():
     table = NOISE.assign(ward=np.array(["a", "b"])[Y])
     model = classifier().fit(table, Y)
