@@ -15,8 +15,9 @@
 #define BOX_COLUMNS 16
 /* A large matrix is factored this many rows at a time. Block heights and two vectors of float64 divide it. */
 #define BAND_ROWS 96
-/* Distances are measured to panels of so many rows, and held in tiles of this width. */
+/* Distances are measured to panels of so many rows, and held in tiles of this shape. */
 #define PANEL_ROWS 32
+#define DISTANCE_ROWS (2 * ROW_PADDING)
 #define DISTANCE_COLUMNS 256
 
 /* Anchors with their targets and other partners, as positions in `rows`. */
@@ -97,7 +98,7 @@ typedef struct {
     void (*outer)(const Piece *piece, idx begin, idx end, void *out);
     /* total += a row of that triangle. */
     void (*add_to)(double *total, const void *values, idx n);
-    /* The distances from n rows to m others. A panel of those has PANEL_ROWS values of each column in turn. */
+    /* The distances from n rows to m others. A panel of those has each column in turn, and last the squared norms. */
     void (*distance_tile)(int manhattan, const void *rows, idx n, idx d, const void *panels, idx m, void *tile);
     /* Adds what m of the term's rows, from its row `first` on, give n queries, whose distances to them are in `tile`. */
     void (*add_term)(const Term *term, idx first, idx m, const void *tile, const idx *asking, idx n);

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-/* So many queries share each pass over the rows. */
-#define TILE_ROWS (2 * ROW_PADDING)
 #define DECAY_CHUNK 16384
 
 typedef struct {
@@ -14,8 +12,8 @@ typedef struct {
 } Call;
 
 /* An item's scratch holds a tile of distances, followed by its queries. */
-static idx tile_bytes(const Measure *m) { return TILE_ROWS * DISTANCE_COLUMNS * m->typed->size; }
-static size_t scratch_bytes(const Measure *m) { return tile_bytes(m) + TILE_ROWS * m->queries.d * m->typed->size; }
+static idx tile_bytes(const Measure *m) { return DISTANCE_ROWS * DISTANCE_COLUMNS * m->typed->size; }
+static size_t scratch_bytes(const Measure *m) { return tile_bytes(m) + DISTANCE_ROWS * m->queries.d * m->typed->size; }
 static double work(const Measure *m) { return (double)m->queries.n * m->m * (m->queries.d + 16); }
 
 static void read_queries(const Measure *m, idx first, idx n, char *scratch)
@@ -27,18 +25,18 @@ static void read_queries(const Measure *m, idx first, idx n, char *scratch)
 static idx measure_tile(const Measure *m, idx n, idx column, char *scratch)
 {
     idx d = m->queries.d, count = smaller(DISTANCE_COLUMNS, m->m - column);
-    m->typed->distance_tile(m->manhattan, scratch + tile_bytes(m), n, d, m->panels + column * d * m->typed->size, count,
-                            scratch);
+    m->typed->distance_tile(m->manhattan, scratch + tile_bytes(m), n, d, m->panels + column * (d + 1) * m->typed->size,
+                            count, scratch);
     return column + count;
 }
 
-static idx count_bands(void *context, idx job) { return parts_of(((Call *)context)->measure.queries.n, TILE_ROWS); }
+static idx count_bands(void *context, idx job) { return parts_of(((Call *)context)->measure.queries.n, DISTANCE_ROWS); }
 
 static void distances_item(Team *team, void *context, idx job, idx item, void *scratch)
 {
     const Call *call = context;
     const Measure *m = &call->measure;
-    const idx row = item * TILE_ROWS, n = smaller(TILE_ROWS, m->queries.n - row);
+    const idx row = item * DISTANCE_ROWS, n = smaller(DISTANCE_ROWS, m->queries.n - row);
     const double *tile = scratch;
     read_queries(m, row, n, scratch);
     /* Of a symmetric matrix, an item writes its band from the diagonal block on, and what lies below that block. */
@@ -60,13 +58,13 @@ void all_distances(const Measure *measure, Team *team, int symmetric, double *ou
     run_items(team, &call, 1, count_bands, distances_item, scratch_bytes(measure), work(measure));
 }
 
-static idx count_job_bands(void *context, idx job) { return parts_of(((Call *)context)->jobs[job].n, TILE_ROWS); }
+static idx count_job_bands(void *context, idx job) { return parts_of(((Call *)context)->jobs[job].n, DISTANCE_ROWS); }
 
 static void terms_item(Team *team, void *context, idx number, idx item, void *scratch)
 {
     const Measure *m = &((Call *)context)->measure;
     const TermJob *job = ((Call *)context)->jobs + number;
-    const idx row = item * TILE_ROWS, n = smaller(TILE_ROWS, job->n - row);
+    const idx row = item * DISTANCE_ROWS, n = smaller(DISTANCE_ROWS, job->n - row);
     read_queries(m, job->first + row, n, scratch);
     for (idx column = 0; column < m->m; column += DISTANCE_COLUMNS) {
         idx last = measure_tile(m, n, column, scratch);

@@ -6,14 +6,14 @@ cdef class Panels:
 
     def __init__(self, rows, dtype):
         self.n, d = rows.shape
-        n_whole, n_left = divmod(self.n, c.PANEL_ROWS)
-        self.values = np.zeros((n_whole + 1, d, c.PANEL_ROWS), dtype)
-        by_row = self.values.transpose(0, 2, 1)
-        by_row[:n_whole] = rows[: self.n - n_left].reshape(n_whole, c.PANEL_ROWS, d)
-        by_row[n_whole, :n_left] = rows[self.n - n_left :]
+        padded = np.zeros(((self.n + c.PANEL_ROWS - 1) // c.PANEL_ROWS, c.PANEL_ROWS, d + 1), dtype)
+        by_row = padded.reshape(-1, d + 1)[: self.n]
+        by_row[:, :d] = rows
+        by_row[:, d] = np.einsum("ij,ij->i", by_row[:, :d], by_row[:, :d], dtype=np.float64)
+        self.values = np.ascontiguousarray(padded.transpose(0, 2, 1))
 
     cdef c.Measure measure(self, Rows queries, bint manhattan) except *:
-        shape = len(self.values), queries.rows.d, c.PANEL_ROWS
+        shape = len(self.values), queries.rows.d + 1, c.PANEL_ROWS
         cdef bint is_double = self.values.dtype == np.float64
         cdef const char *values = <const char *>address(self.values, np.float64 if is_double else np.float32, shape)
         return c.Measure(&build.typed[is_double], queries.rows, values, self.n, manhattan)

@@ -1,38 +1,75 @@
 /* What kernel machines need, in one precision: distances, their exponential decay, and weighted sums of that. */
 
-/* Differences lose no digits, as products of the rows would. A subtraction also runs beside a multiply-add on
- * many processors. */
-INLINE void TYPED(distances_with)(int manhattan, const real *rows, idx n, idx d, const real *panels, idx m, real *out)
+/* The first n values as a vector, filled up with zeros. */
+INLINE vec TYPED(first_values)(const real *values, idx n)
 {
-    const bits magnitude = ~(bits)TYPED(splat)(-0.0);
-    for (idx j = 0; j < m; j += 2 * LANES) {
-        const real *panel = panels + (j - j % PANEL_ROWS) * d + j % PANEL_ROWS;
-        for (idx i = 0; i < n; i += BLOCK_ROWS) {
-            vec sum[BLOCK_ROWS][2];
-            UNROLLED for (int r = 0; r < BLOCK_ROWS; r++)
-                sum[r][0] = sum[r][1] = (vec){0};
-            for (idx c = 0; c < d; c++) {
-                UNROLLED for (int cell = 0; cell < 2 * BLOCK_ROWS; cell++) {
-                    int r = cell / 2, v = cell % 2;
-                    vec gap = ((const TYPED(unaligned) *)(panel + c * PANEL_ROWS))[v] - rows[(i + r) * d + c];
-                    if (manhattan)
-                        sum[r][v] += (vec)((bits)gap & magnitude);
-                    else
-                        sum[r][v] += gap * gap;
-                }
-            }
-            UNROLLED for (int cell = 0; cell < 2 * BLOCK_ROWS; cell++)
-                ((vec *)(out + (i + cell / 2) * DISTANCE_COLUMNS + j))[cell % 2] = sum[cell / 2][cell % 2];
+    vec some = {0};
+    memcpy(&some, values, n * sizeof(real));
+    return some;
+}
+
+/* For a block of rows and two vectors of a panel, the sums over the columns of one of these. */
+#ifndef CELLS
+#define CELLS UNROLLED for (int cell = 0; cell < 2 * BLOCK_ROWS; cell++)
+enum { PRODUCTS, SQUARED_GAPS, ABSOLUTE_GAPS };
+#endif
+INLINE void TYPED(column_sums)(int kind, const real *rows, idx d, const real *panel, vec sum[2 * BLOCK_ROWS])
+{
+    CELLS sum[cell] = (vec){0};
+    for (idx c = 0; c < d; c++) {
+        CELLS {
+            const vec theirs = ((const TYPED(unaligned) *)(panel + c * PANEL_ROWS))[cell % 2];
+            const real own = rows[cell / 2 * d + c];
+            if (kind == PRODUCTS)
+                sum[cell] += theirs * own;
+            else if (kind == SQUARED_GAPS)
+                sum[cell] += (theirs - own) * (theirs - own);
+            else
+                sum[cell] += (vec)((bits)(theirs - own) & ~(bits)TYPED(splat)(-0.0));
         }
     }
 }
 
-static void TYPED(distance_tile)(int manhattan, const void *rows, idx n, idx d, const void *panels, idx m, void *tile)
+/* Products take half the work of differences, but a square that is small beside the rows' norms loses digits. So
+ * such a square is measured again, and narrow rows, which have many of them, are measured by differences alone. */
+static void TYPED(distance_tile)(int manhattan, const void *queries, idx n, idx d, const void *panels, idx m, void *tile)
 {
-    if (manhattan)
-        TYPED(distances_with)(1, rows, n, d, panels, m, tile);
-    else
-        TYPED(distances_with)(0, rows, n, d, panels, m, tile);
+    const real *rows = queries, cancelled = sizeof(real) == sizeof(double) ? 1e-5 : 0.03;
+    const int by_products = !manhattan && d > 24;
+    real row_norms[DISTANCE_ROWS] = {0};
+    for (idx i = 0; by_products && i < n; i++) {
+        vec some = TYPED(first_values)(rows + i * d, d % LANES), sum = some * some;
+        for (idx c = d % LANES; c < d; c += LANES)
+            some = *(const TYPED(unaligned) *)(rows + i * d + c), sum += some * some;
+        row_norms[i] = TYPED(total)(sum);
+    }
+    for (idx j = 0; j < m; j += 2 * LANES) {
+        const real *panel = (const real *)panels + (j - j % PANEL_ROWS) * (d + 1) + j % PANEL_ROWS;
+        const TYPED(unaligned) *norms = (const TYPED(unaligned) *)(panel + d * PANEL_ROWS);
+        for (idx i = 0; i < n; i += BLOCK_ROWS) {
+            vec sum[2 * BLOCK_ROWS], *out = (vec *)((real *)tile + i * DISTANCE_COLUMNS + j);
+#define OUT out[cell / 2 * (DISTANCE_COLUMNS / LANES) + cell % 2]
+#define IS_SOUND (bits)(OUT > cancelled * (norms[cell % 2] + row_norms[i + cell / 2]))
+            if (!by_products) {
+                if (manhattan)
+                    TYPED(column_sums)(ABSOLUTE_GAPS, rows + i * d, d, panel, sum);
+                else
+                    TYPED(column_sums)(SQUARED_GAPS, rows + i * d, d, panel, sum);
+                CELLS OUT = sum[cell];
+                continue;
+            }
+            TYPED(column_sums)(PRODUCTS, rows + i * d, d, panel, sum);
+            bits sound = ~(bits){0};
+            CELLS {
+                OUT = (norms[cell % 2] + row_norms[i + cell / 2]) - 2 * sum[cell];
+                sound &= i + cell / 2 < n ? IS_SOUND : sound;
+            }
+            if (TYPED(total)((vec)(~sound & (bits)TYPED(splat)(1))) > 0) {
+                TYPED(column_sums)(SQUARED_GAPS, rows + i * d, d, panel, sum);
+                CELLS OUT = (vec)(((bits)OUT & IS_SOUND) | ((bits)sum[cell] & ~IS_SOUND));
+            }
+        }
+    }
 }
 
 /* exp(-x) for x >= 0, as 2^-k times a Taylor series in what is left of x. From x = 60 on it is 0, since the
@@ -60,14 +97,6 @@ INLINE vec TYPED(decayed)(vec x, int root, real rate)
             x[lane] = sizeof(real) == sizeof(double) ? sqrt(x[lane]) : sqrtf(x[lane]);
     }
     return TYPED(falling_exp)(x);
-}
-
-/* The first n values as a vector, filled up with zeros. */
-INLINE vec TYPED(first_values)(const real *values, idx n)
-{
-    vec some = {0};
-    memcpy(&some, values, n * sizeof(real));
-    return some;
 }
 
 /* out = height * exp(-rate * values), or with `root` height * exp(-sqrt(rate * values)). */

@@ -22,7 +22,6 @@ class Hyperparameter(NamedTuple):
     high: float
     grid: Sequence[float] = ()  # the values to try, ascending
     start: float | None = None  # the one to try first, if not the default
-    retuned: bool = False  # whether it is tuned again under each learned metric
     is_integer: bool = False
 
 
@@ -56,12 +55,6 @@ class Rule:
     family: ClassVar[str | None] = None
     # The class of what `fit` returns. It has `to_state`, `from_state`, `is_valid`, `recoded` and `nbytes`.
     state_type: ClassVar[Any] = None
-    # A rule that has a proxy is searched only on request, and the proxy chooses the columns' units for it.
-    proxy: ClassVar["type[Rule] | None"] = None
-    # The kinds of metric that the search judges by this rule's answers: "diagonal", "lmnn" or neither.
-    judges: ClassVar[tuple[str, ...]] = ()
-    # The only value of `scale` under which a blend tries the rule. With None, it is the best for the others.
-    best_scale: ClassVar[str | None] = None
 
     n_neighbors: int  # the model's
     push_weight: float  # the model's

@@ -21,12 +21,11 @@ from .._utils.arrays import Array
 from .base import ScalingParams
 from .kernel_system import KernelSystem
 
-# Limits on cost, chosen by judgement: the rows that the machine is fitted to, those at which its gradient is
-# taken, and its outputs.
-_MAX_ROWS, _MAX_GRADIENT_ROWS, _MAX_OUTPUTS = 1000, 400, 8
+# Limits on cost, chosen by judgement: the rows that the machine is fitted to, and those at which its gradient
+# is taken.
+_MAX_ROWS, _MAX_GRADIENT_ROWS = 1000, 500
 # The settings of that machine, a Laplace kernel that tasks share by half. Chosen by judgement.
 _BANDWIDTH, _RIDGE = 2.0, 0.05
-
 
 def fit_scaling(reference: ReferenceSet, params: ScalingParams, bundles: Array | None, threads: int) -> Space:
     """Return the space in which a fit with this `scale` and `diagonal` would start, up to one factor."""
@@ -78,11 +77,7 @@ class _Sample:
                 one_hot = codes[:, None] == np.unique(codes)
                 blocks.append(np.zeros((len(self.X), one_hot.shape[1])))
                 blocks[-1][self._places[entries]] = one_hot - one_hot.mean(axis=0)
-        targets = np.hstack(blocks)
-        if targets.shape[1] <= _MAX_OUTPUTS:
-            return targets
-        # A random projection keeps the mean squares of the gradients.
-        return targets @ np.random.default_rng(0).standard_normal((targets.shape[1], _MAX_OUTPUTS))
+        return np.hstack(blocks)
 
     def _shared_in_bundles(self, values: Array) -> Array:
         """Return a value for each column, with those of a bundle replaced by their mean by variance."""
@@ -115,10 +110,10 @@ class _Sample:
             slopes = np.divide(
                 kernel[probed], distances, out=np.zeros(distances.shape), where=distances > 0.01
             )
-            sq_gradients = np.zeros(len(weights))
-            for dual_coefs in KernelSystem(kernel, [], _RIDGE / row_weights, threads).solve(targets).T:
-                terms = slopes * dual_coefs
-                sq_gradients += np.square(terms @ z - terms.sum(axis=1)[:, None] * z[probed]).sum(axis=0)
+            solution = KernelSystem(kernel, [], _RIDGE / row_weights, threads).solve(targets)
+            # At each row, the gradient is that of the score of its own class.
+            slopes *= targets[probed] @ solution.T
+            sq_gradients = np.square(slopes @ z - slopes.sum(axis=1)[:, None] * z[probed]).sum(axis=0)
             sq_gradients = self._shared_in_bundles(sq_gradients * weights**2)
             if sq_gradients.any():
                 # No weight may vanish, since the factors of a metric are divided by it.

@@ -24,7 +24,7 @@ from .._metric.rows import ReferenceSet
 from .._utils.arrays import Array, batched_by_size, batches
 from .base import Hyperparameter, Rule, StateOf
 from .calibration import Calibrator
-from .kernel_system import KernelSystem
+from .kernel_system import KernelSystem, solve_low_rank
 from .machine import DualCoefs, KernelRidge
 from .terms import Job, Plan, sum_terms
 
@@ -112,6 +112,12 @@ class _KernelTerm:
         pairwise = self._index.remember(key, lambda: rule.pairwise(reference.z, reference, threads))
         return rule.kernel(pairwise, self.rate, self._height, threads)
 
+    def features(self) -> Array:
+        """Return F of shape (n_rows, rank) with F F' = `gram()`, for a rule whose `rank` is finite."""
+        if not self._height:
+            return np.zeros((self._n_rows, 0))
+        return math.sqrt(self._height * self.rate) * self._rule.features(self._reference)
+
     def between(self, queries: Queries, asking: Array) -> Array:
         """Return the kernel between some queries and the rows, of shape (len(asking), n_rows)."""
         if not self._height:
@@ -148,7 +154,7 @@ class MultiTaskKernel:
         fitted: KernelRidge | None = None,
     ) -> None:
         self._weights, self._ridge, self._threads = rows.weights, fitter.rule.ridge, fitter.threads
-        self._intercept = (fitted or fitter).intercept
+        self._intercept, self._rank = (fitted or fitter).intercept, fitter.rule.rank(fitter.index)
         rate = fitted.shared.rate if fitted and fitted.shared else None
         self.shared, self.tasks = _KernelTerm(fitter, None, rows.numbers, shares[0], rate), {}
         for task, places in rows.by_task():
@@ -164,6 +170,21 @@ class MultiTaskKernel:
         return KernelSystem(
             self.shared.gram(), self.task_blocks(), self._ridge / self._weights, self._threads
         )
+
+    def solve(self, targets: Array) -> Array:
+        """Return `system().solve(targets)`. A kernel of low rank needs no matrix between all the rows."""
+        if (1 + len(self.tasks)) * (2 * self._rank) ** 3 > len(targets) ** 3:
+            return self.system().solve(targets)
+
+        def solve_tasks(values: Array) -> Array:
+            parts = []
+            for places, term in self.tasks.values():
+                features = np.pad(term.features(), [(0, 0), (1, 0)], constant_values=self._intercept**0.5)
+                denoise = partial(np.multiply, self._weights[places, None] / self._ridge)
+                parts.append(solve_low_rank(features, denoise, values[places]))
+            return np.vstack(parts)
+
+        return solve_low_rank(self.shared.features(), solve_tasks, targets)
 
     def row_shares(self, system: KernelSystem, queries: Queries, asking: Array) -> Array:
         """Return each row's share in the scores of queries of one task, of shape (len(asking), n_rows)."""
@@ -218,6 +239,18 @@ class Fitter:
         shared = self._shared_term(rows) if borrow else None
         return KernelRidge(shared, self.task_terms(rows, shared, 1 - borrow), self.intercept)
 
+    def leave_one_out_error(self) -> float:
+        """Return the mean squared error of the rows' scores, if each subject is held out in turn."""
+        labels, distinct = self.index.labels, self.index.reference.distinct
+        weights = np.ones(len(labels.rows)) if labels.weights is None else labels.weights
+        # Equal rows stay apart, since those that are equal by chance are held out one at a time.
+        weights = np.maximum(weights * (len(distinct.rows) / weights.sum()), 1e-12)
+        rows = LabelledRows(labels.rows, labels.codes, weights, labels.task_of_entry)
+        system = MultiTaskKernel(self, rows, (self.rule.borrow, 1 - self.rule.borrow)).system()
+        subjects = self.index.reference.subjects(self.threads)[rows.numbers]
+        residuals = system.held_out_residuals(rows.centred_targets(np.unique(rows.codes))[0], subjects)
+        return float(np.average(np.square(residuals).sum(axis=1), weights=weights))
+
     def _as_queries(self, rows: LabelledRows) -> Queries:
         everyone = [(None, np.arange(len(rows)))]
         return self.index.queries(self.index.reference.rows.take(rows.numbers), everyone, self.threads)
@@ -227,7 +260,7 @@ class Fitter:
         kernel = MultiTaskKernel(self, rows, (self.rule.borrow, 1 - self.rule.borrow))
         classes = np.unique(rows.codes)
         targets, means = rows.centred_targets(classes)
-        solution, tasks = kernel.system().solve(targets), {}
+        solution, tasks = kernel.solve(targets), {}
         dtype = kernel.shared.precision(solution, (term.rate for _, term in kernel.tasks.values()))
         for task, (places, term) in kernel.tasks.items():
             offsets = self.intercept * solution[places].sum(axis=0)
@@ -275,7 +308,7 @@ class Fitter:
             targets, offsets = targets + offsets - scores[:, classes], np.zeros(len(classes))
         if len(rows) <= n_exact:
             kernel = MultiTaskKernel(self, rows, (0, share))
-            solution, (_, term) = kernel.system().solve(targets), kernel.tasks[task]
+            solution, (_, term) = kernel.solve(targets), kernel.tasks[task]
             return term.dual_coefs(solution, classes, offsets + self.intercept * solution.sum(axis=0))
         means = np.average(targets, axis=0, weights=rows.weights)
         term, solution = self._solve_large(task, rows, targets - means, share, n_exact, n_landmarks)
@@ -297,7 +330,8 @@ class Fitter:
         that is exact at the limit.
         """
         exact = sample_by_class(rows.codes, n_exact, 0.5)
-        landmarks = exact[sample_by_class(rows.codes[exact], min(n_landmarks, n_exact // 2))]
+        n_landmarks = int(min(n_landmarks, n_exact // 2, _CHUNK_ROWS + 4 * self.rule.rank(self.index)))
+        landmarks = exact[sample_by_class(rows.codes[exact], n_landmarks)]
         term = _KernelTerm(self, task, rows.numbers[landmarks], share)
         gram = term.gram()
         # The summary loses nothing if the landmarks span the kernel, as a linear one in few columns.
@@ -373,6 +407,14 @@ class KernelRule(Rule):
 
     def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
         """Return `height` times the kernel, as a new array of the shape of `pairwise`."""
+        raise NotImplementedError
+
+    def rank(self, index: NeighborIndex) -> float:
+        """Return the number of `features` under this metric, or infinity if the rule has none."""
+        return math.inf
+
+    def features(self, reference: TaskIndex) -> Array:
+        """Return a vector for each row, such that their inner products are the `pairwise` values."""
         raise NotImplementedError
 
     def precision(self, reference: TaskIndex, rate: float, solution: Array) -> Any:

@@ -1,6 +1,6 @@
 """The linear equations of multi-task kernel ridge regression."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -65,6 +65,32 @@ class KernelSystem:
         """Return the matrix's inverse times `targets`, both of shape (n_rows, n_outputs)."""
         return lapack.dpotrs(self._lower, targets, lower=1)[0]
 
+    def held_out_residuals(self, targets: Array, subjects: Array) -> Array:
+        """Return what a fit without each row's subject would leave of its `targets`. No refit is needed.
+
+        With G for the matrix's inverse, a subject's residuals are its part of the solution, divided by its
+        diagonal block of G.
+        """
+        root = np.triu(lapack.dtrtri(self._lower, lower=1)[0].T)  # G is root @ root.T
+        solution = self.solve(targets)
+        residuals = solution / np.einsum("ij,ij->i", root, root)[:, None]
+        for subject in np.flatnonzero(np.bincount(subjects) > 1):
+            rows = np.flatnonzero(subjects == subject)
+            residuals[rows] = np.linalg.solve(root[rows] @ root[rows].T, solution[rows])
+        return residuals
+
     def whiten(self, values: Array) -> Array:
         """Return the Cholesky factor's inverse times `values`, both of shape (n_rows, n_columns)."""
         return blas.dtrsm(1, self._lower, values.T, side=1, lower=1, trans_a=1).T
+
+
+def solve_low_rank(features: Array, solve_rest: Callable[[Array], Array], targets: Array) -> Array:
+    """Return the inverse of F F' + R times `targets`, by the Woodbury identity.
+
+    F is `features`, of shape (n_rows, rank), and `solve_rest` multiplies by the inverse of R.
+    """
+    rank = features.shape[1]
+    solved = solve_rest(np.hstack([features, targets]))
+    products = features.T @ solved
+    inner = np.linalg.solve(np.eye(rank) + products[:, :rank], products[:, rank:])
+    return solved[:, rank:] - solved[:, :rank] @ inner

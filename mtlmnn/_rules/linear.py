@@ -9,7 +9,7 @@ from scipy import sparse
 
 from .. import _kernels
 from .._knn.sparse import SparsePoints
-from .._metric.index import Queries, TaskIndex
+from .._metric.index import NeighborIndex, Queries, TaskIndex
 from .._utils.arrays import Array
 from .kernel_ridge import BORROW, RIDGE, KernelRule
 from .machine import DualCoefs
@@ -43,6 +43,13 @@ class Linear(KernelRule):
 
     def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
         return pairwise * (rate * height)
+
+    def rank(self, index: NeighborIndex) -> float:
+        return np.inf if sparse.issparse(index.reference.rows.batches[0]) else index.metric.space.size
+
+    def features(self, reference: TaskIndex) -> Array:
+        rows = _clipped(reference.z, _MAX_RADIUS * np.sqrt(reference.median_sq_distance))
+        return rows - rows.mean(axis=0)
 
     @classmethod
     def add_terms(

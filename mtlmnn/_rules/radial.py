@@ -29,11 +29,10 @@ class Gaussian(KernelRule):
 
     name = "gaussian"
     hyperparameters: ClassVar = {
-        "ridge": RIDGE._replace(retuned=True),
-        "bandwidth": Hyperparameter(1e-3, 100, (0.125, 0.25, 0.5, 1.0, 2.0, 4.0), retuned=True),
+        "ridge": RIDGE,
+        "bandwidth": Hyperparameter(1e-3, 100, (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)),
         "borrow": BORROW,
     }
-    judges: ClassVar[tuple[str, ...]] = ("lmnn",)
     family = "squared distances"
     power: ClassVar[int] = 2
     takes_root: ClassVar[bool] = False  # of what `pairwise` gives
@@ -85,11 +84,10 @@ class Laplace(Gaussian):
 
     name = "laplace"
     hyperparameters: ClassVar = {
-        "ridge": RIDGE._replace(retuned=True),
+        "ridge": RIDGE,
         "bandwidth": Hyperparameter(1e-3, 100, (0.1, 0.3, 1.0, 4.0)),
-        "borrow": BORROW._replace(retuned=True),
+        "borrow": BORROW,
     }
-    judges: ClassVar[tuple[str, ...]] = ("diagonal",)
     power, takes_root = 1, True
 
 
@@ -101,8 +99,6 @@ class Manhattan(Laplace):
     """
 
     name = "manhattan"
-    judges = ()
-    best_scale = "rank"
     family = "Manhattan distances"
     takes_root, is_manhattan = False, True
 

@@ -34,10 +34,9 @@ class SoftVote(Rule):
 
     name = "soft"
     hyperparameters: ClassVar = {
-        "bandwidth": Hyperparameter(1e-3, 100, (0.03, 0.1, 0.3, 1.0, 3.0), retuned=True),
-        "borrow": Hyperparameter(0, 1, (0.0, 0.03, 0.2, 1.0), start=0.2, retuned=True),
+        "bandwidth": Hyperparameter(1e-3, 100, (0.03, 0.1, 0.3, 1.0, 3.0)),
+        "borrow": Hyperparameter(0, 1, (0.0, 0.03, 0.2, 1.0), start=0.2),
     }
-    judges = ("lmnn",)
 
     calibration: Calibrator | None = Calibrator()
     bandwidth: float = 0.3

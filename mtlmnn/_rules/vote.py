@@ -12,7 +12,6 @@ from .._utils.arrays import Array, fill_rows
 from .base import Hyperparameter, Rule, StateOf, sum_by_class
 from .borrowing import index_across_tasks
 from .calibration import normalise
-from .soft import SoftVote
 
 # A limit on cost: however little the rows weigh, a vote searches no more than this many for each voter.
 _MAX_ROWS_PER_VOTER = 32
@@ -45,8 +44,7 @@ class Vote(Rule):
     """A class's score is its share of the `n_voters` nearest rows. A row of weight w counts as w copies."""
 
     name = "vote"
-    hyperparameters: ClassVar = {"n_voters": Hyperparameter(1, math.inf, retuned=True, is_integer=True)}
-    proxy = SoftVote
+    hyperparameters: ClassVar = {"n_voters": Hyperparameter(1, math.inf, is_integer=True)}
 
     n_voters: int = 0  # stands for `n_neighbors`
 

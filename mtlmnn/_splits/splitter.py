@@ -18,7 +18,7 @@ from .._utils.arrays import Array
 
 # Without `cv`, there are five folds up to the first number of rows, and three up to the second. Beyond that,
 # only as many of five folds are used as it takes to validate on the third. Tuned on `bench.rivals`.
-_FEW_ROWS, _MANY_ROWS, _ENOUGH_VALIDATION_ROWS = 700, 3000, 2000
+_FEW_ROWS, _MANY_ROWS, _ENOUGH_VALIDATION_ROWS = 60, 3000, 2000
 
 
 class NoValidationRows(ValueError):

@@ -121,18 +121,15 @@ class SearchOptions:
 
     @property
     def allows_diagonal(self) -> bool:
-        """Whether the final model may measure by diagonal metrics."""
-        has_proxy = "decision" not in self.free and RULES[self.given["decision"]].proxy is not None
-        return self.may_skip_lmnn and self.given["n_components"] is None and not has_proxy
-
-    @property
-    def chooses_penalties(self) -> bool:
-        """Whether the search is free to try LMNN or not, as its cost allows."""
-        return self.allows_diagonal and {"gamma0s", "gammas"} <= self.free
+        """Whether the final model is a blend that may measure by diagonal metrics."""
+        return "decision" in self.free and self.may_skip_lmnn and self.given["n_components"] is None
 
     def allows(self, candidate: Candidate) -> bool:
         """Return whether the candidate may be part of the final model. Others only guide the search."""
-        return self.allows_diagonal or not candidate.metric.is_diagonal
+        metric = candidate.metric
+        if metric.is_diagonal:
+            return self.allows_diagonal
+        return self.may_skip_lmnn or metric.penalties != (math.inf, math.inf)
 
     def to_params(self, choice: BlendCandidate) -> dict[str, Any]:
         """Return the choice as `best_params_`. As in a grid search, fixed parameters are not repeated."""

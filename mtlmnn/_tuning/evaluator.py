@@ -20,14 +20,14 @@ from .folds import CACHE_BYTES, Fold, Scorer
 # The ridge penalty on a rule's weight in a blend is so many pseudo-rows of its own Brier score, plus the
 # second number. Few rows cannot tell the rules apart, and then give them even weights, even if they make no
 # mistakes. Tuned on small samples and on the cases of `bench.rivals`.
-_BLEND_ROWS, _BASE_BRIER = 20, 0.15
+_BLEND_ROWS, _BASE_BRIER = 10, 0.15
 # Each further rule slows every answer, so a blend has at most so many, and none lighter than this.
-_MAX_RULES, _MIN_WEIGHT = 6, 0.03
+_MAX_RULES, _MIN_WEIGHT = 5, 0.07
 # The cautious blend gets up to the first share, and half of that in either of two cases. The tuned one leads
 # it by so many standard errors, which is far above the usual 2, since the same rows chose it. Or the labels
 # have so little noise that the tuned one has this part of the base rates' Brier score. All three were tuned
 # on the cases of `bench.rivals`.
-_MAX_CAUTION, _CLEAR_LEAD, _LOW_NOISE = 0.85, 4.5, 0.3
+_MAX_CAUTION, _CLEAR_LEAD, _LOW_NOISE = 0.85, 3.5, 0.3
 # The prior of calibration: so many further validation rows, whose labels are drawn from the base rates.
 _GUESSED_ROWS = 2
 
@@ -259,8 +259,13 @@ class Evaluator:
             self._after_trial()
         return self.results[candidate]
 
-    def blend(self, candidates: Iterable[Candidate], cautious: Mapping[Candidate, float] = {}) -> Result:
-        """Return how the best blend of some of these candidates does, with any `cautious` ones by weight."""
+    def score_all(self, candidates: Iterable[Candidate]) -> None:
+        """Work out their results metric after metric, since a fold keeps one metric's distances at a time."""
+        for candidate in sorted(candidates, key=lambda candidate: repr(candidate.metric)):
+            self.result(candidate)
+
+    def blend(self, candidates: Iterable[Candidate], cautious: Mapping[Candidate, float]) -> Result:
+        """Return how the best blend of some of these candidates does, with the `cautious` ones by weight."""
         pool = list(dict.fromkeys([*candidates, *cautious]))
         calibrated = [self.result(candidate).choice.candidates[0] for candidate in pool]
 

@@ -19,7 +19,7 @@ from .._rules.base import ScalingParams
 from .._rules.blend import Blend, FittedRules
 from .._rules.calibration import class_priors
 from .._rules.column_weights import fit_scaling
-from .._rules.kernel_ridge import MAX_EXACT_ROWS
+from .._rules.kernel_ridge import MAX_EXACT_ROWS, Fitter
 from .._splits.splitter import Split, n_rows_of
 from .._utils.arrays import Array, fill_rows
 from .._utils.cache import Cache
@@ -133,6 +133,11 @@ class Fold:
             return np.concatenate([table.ravel() for table in tables])
 
         return self._scores.get(candidate, compute)
+
+    def leave_one_out_score(self, candidate: Candidate) -> float:
+        """Return the negative squared error of a kernel rule on the training rows, each held out with its subject."""
+        fitter = Fitter(candidate.rule, self._under(candidate.metric)[0].index(None, 1), self._config.threads)
+        return -fitter.leave_one_out_error()
 
     def _under(self, params: MetricParams) -> tuple[FittedRules, list[Queries]]:
         """Rules are tried metric after metric, so only the latest one's distances are kept."""

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import accumulate, product
 from typing import Any
 
@@ -11,7 +12,6 @@ import numpy as np
 from scipy.stats import rankdata
 
 from .._data.dataset import Dataset
-from .._data.sparse_rows import SparseRows
 from .._data.values import object_array
 from .._fit.checkpoint import Checkpoint, fingerprint
 from .._fit.config import FitConfig
@@ -30,13 +30,15 @@ from .._splits.sampling import is_within, subsample
 from .._splits.splitter import Split, n_rows_of
 from .._utils.arrays import Array
 from .._utils.cache import Cache
-from .candidates import Finalists, MetricParams, SearchOptions
-from .coordinate_search import Budget, CoordinateSearch
+from .candidates import Candidate, Finalists, MetricParams, SearchOptions
 from .evaluator import Evaluator, OutOfFoldScores, Result
 from .folds import Fold, Scorer
+from .portfolio import Portfolio
 
-# Limits on cost, tuned on the cases of `bench.rivals`. The finalists are found on at most so many training
-# rows a fold, and on as many folds as it takes to validate on the second number.
+# Limits on cost, tuned on the cases of `bench.rivals`. Leave-one-out scores come from at most so many rows.
+_LEAVE_ONE_OUT_ROWS = 700
+# The finalists are found on at most so many training rows a fold, and on as many folds as it takes to
+# validate on the second number.
 _SEARCH_ROWS, _SEARCH_VALIDATION_ROWS = 2000, 500
 # They are calibrated and blended on folds of at most these sizes.
 _FINAL_ROWS, _FINAL_VALIDATION_ROWS = 200_000, 5000
@@ -54,29 +56,31 @@ class Search:
     options: SearchOptions
     config: FitConfig
     scorer: Scorer | None
+    has_given_splits: bool
     checkpoint: Checkpoint | None
     bar: ProgressBar
 
     def run(self, splits: Sequence[Split], task_splits: Sequence[Split]) -> Tuning:
         """Return the results on these splits of the rows, and on any that hold out whole tasks."""
-        grid = self._checked_grid()
-        final = [subsample(split, _FINAL_ROWS, _FINAL_VALIDATION_ROWS) for split in (*splits, *task_splits)]
+        grid, every = self._checked_grid(), [*splits, *task_splits]
+        final = [subsample(split, _FINAL_ROWS, _FINAL_VALIDATION_ROWS) for split in every]
         sizes = accumulate(n_rows_of(split.validation) for split in splits)
         count = min(bisect_left(list(sizes), _SEARCH_VALIDATION_ROWS) + 1, len(splits))
-        first = [*range(count), *range(len(splits), len(final))[:1]]
-        if not all(is_within(split, _SEARCH_ROWS) for split in (*splits, *task_splits)):
-            samples = [subsample([*splits, *task_splits][i], _SEARCH_ROWS, _SEARCH_ROWS) for i in first]
-            pool = self._shortlist(self._evaluator(self._folds(samples), samples))
-            evaluator = self._evaluator(self._folds(final, are_small=False), final, are_small=False)
-        else:
-            # Whoever gives folds or a grid expects every point to be scored on every fold.
-            if self.options.given["cv"] is not None or len(grid) > 1 or count == len(splits):
-                first = list(range(len(final)))
-            folds = self._folds(final)
-            evaluator = self._evaluator([folds[i] for i in first], [final[i] for i in first])
-            pool = self._finalists(evaluator, False, 0.85 * len(first) / len(final))
-            if len(first) < len(final):
-                evaluator = self._evaluator(folds, final)
+        first = [*range(count), *range(len(splits), len(every))[:1]]
+        is_small, n_subjects = all(is_within(split, _SEARCH_ROWS) for split in every), self._n_subjects(final)
+        # Whoever gives folds or a grid expects every point to be scored on every fold.
+        if is_small and (self.options.given["cv"] is not None or len(grid) > 1):
+            first = list(range(len(every)))
+        samples = [subsample(every[i], _SEARCH_ROWS, _SEARCH_ROWS) if not is_small else final[i] for i in first]
+        folds = dict(zip(first, map(self._fold, samples), strict=True))
+        evaluator = self._evaluator(list(folds.values()), samples, n_subjects)
+        pool = Portfolio(self.data, self.options, evaluator, self._quick_score()).finalists()
+        if not is_small or len(first) < len(every):
+            self.bar.reach(0.5)
+            pool = self._shortlist(evaluator, pool)
+            folds = folds if is_small else {}
+            all_folds = [folds.get(i) or self._fold(split, is_small) for i, split in enumerate(final)]
+            evaluator = self._evaluator(all_folds, final, n_subjects, is_small)
         results = self._results(evaluator, pool)
         self.bar.reach(0.85)
         best = self._best(results)
@@ -107,19 +111,35 @@ class Search:
             configs[-1].penalties.require_known_groups()
         if not configs:
             raise ValueError("gamma0s and gammas must not be empty.")
-        if not options.chooses_penalties:  # the search itself chooses none that it cannot afford
-            require_room(self.data, configs)
+        require_room(self.data, configs)
         return configs
 
-    def _folds(self, splits: Sequence[Split], are_small: bool = True) -> list[Fold]:
-        """Small folds get one thread each, in this process. On a cluster their time would go on messages."""
-        config = replace(self.config, threads=1, cluster=None) if are_small else self.config
-        return [
-            Fold(self.data, split, config, self.options.given["task_groups"], self.subjects)
-            for split in splits
-        ]
+    def _quick_score(self) -> Callable[[Candidate], float] | None:
+        """Return exact leave-one-out scores on a sample of the rows, if those can stand in for the folds.
 
-    def _evaluator(self, folds: Sequence[Fold], splits: Sequence[Split], are_small: bool = True) -> Evaluator:
+        They cannot if the user has chosen the score or the splits, or if the columns' weights see the labels.
+        """
+        labels = self.data.labels
+        if self.scorer or self.has_given_splits or labels.multi_label or self.options.get("diagonal", 0):
+            return None
+        sample = subsample(Split(labels, labels), _LEAVE_ONE_OUT_ROWS, _LEAVE_ONE_OUT_ROWS).train
+        return cache(Fold(self.data, Split(sample, sample), self.config, None, self.subjects).leave_one_out_score)
+
+    def _fold(self, split: Split, is_small: bool = True) -> Fold:
+        """A small fold gets one thread, in this process. On a cluster its time would go on messages."""
+        config = replace(self.config, threads=1, cluster=None) if is_small else self.config
+        return Fold(self.data, split, config, self.options.given["task_groups"], self.subjects)
+
+    def _n_subjects(self, splits: Sequence[Split]) -> int:
+        """Return how many independent rows these splits validate on."""
+        count = len(np.unique(self.subjects[np.concatenate([split.validation.rows for split in splits])]))
+        if any(not split.train.sizes[split.validation.sizes > 0].any() for split in splits):
+            return min(count, _ROWS_PER_NEW_TASK * len(self.data.labels.tasks))
+        return count
+
+    def _evaluator(
+        self, folds: Sequence[Fold], splits: Sequence[Split], n_subjects: int, are_small: bool = True
+    ) -> Evaluator:
         options, checkpoint = self.options, self.checkpoint
         splits_key = fingerprint(splits) if checkpoint else ""
 
@@ -127,57 +147,21 @@ class Search:
             return checkpoint.scores(settings, splits_key, compute) if checkpoint else compute()
 
         given = RULES.get(options.given["decision"])
-        may_pool = options.given["reference"] == "pooled" or bool(given and given.proxy)
-        n_subjects = len(
-            np.unique(self.subjects[np.concatenate([split.validation.rows for split in splits])])
-        )
-        if any(not split.train.sizes[split.validation.sizes > 0].any() for split in splits):
-            n_subjects = min(n_subjects, _ROWS_PER_NEW_TASK * len(self.data.labels.tasks))
+        may_pool = options.given["reference"] == "pooled" or bool(given and "borrow" not in given.hyperparameters)
         table = OutOfFoldScores(folds, options.may_borrow, options.may_borrow and may_pool, n_subjects)
         threads = self.config.threads if are_small else 1
         return Evaluator(folds, table, self.scorer, through_checkpoint, self.bar.count_trial, threads)
 
-    def _finalists(self, evaluator: Evaluator, is_sampled: bool, progress: float) -> Finalists:
-        """`progress` is how far along the bar is once they are known."""
-        budget = Budget(self.data, evaluator.folds, self.config.n_components, is_sampled)
-        is_sparse = isinstance(self.data.X, SparseRows)
-        search = CoordinateSearch(
-            self.options, evaluator, budget, is_sparse, lambda done: self.bar.reach(progress * done)
-        )
-        return search.finalists()
-
-    def _shortlist(self, evaluator: Evaluator) -> Finalists:
-        """Return the few finalists from a sample that are worth fitting on all the rows.
-
-        Votes and LMNN gain most from more rows, so they go on even if the best blend has no use for them.
-        """
-        finalists = self._finalists(evaluator, True, 0.3)
+    def _shortlist(self, evaluator: Evaluator, finalists: Finalists) -> Finalists:
         results = self._results(evaluator, finalists)
         best = results[self._best(results)].choice
-        ranked = [
-            candidate
-            for candidate in sorted(finalists.tuned, key=lambda candidate: -evaluator.result(candidate).score)
-            if candidate.metric.is_diagonal or best.metric.is_diagonal or candidate.metric == best.metric
-        ]
-        as_tried = {
-            evaluator.result(candidate).choice.candidates[0]: candidate for candidate in evaluator.results
-        }
+        as_tried = {result.choice.candidates[0]: candidate for candidate, result in evaluator.results.items()}
         pool = [as_tried[candidate.with_settings(weight=1.0)] for candidate in best.candidates]
-        cautious = finalists.cautious if finalists.cautious.keys() <= set(pool) else {}
-        pool += [candidate for candidate in ranked if not candidate.rule.state_type][:1]
-        pool += [c for c in ranked if not c.metric.is_diagonal and "diagonal" not in c.rule.judges]
-        pool = list(dict.fromkeys(pool))
-        if len(self.data.labels.rows) > 2 * MAX_EXACT_ROWS:  # kernel machines are then most of the time
-            machines = [c for c in pool if c.rule.state_type and c not in cautious]
-            too_many = machines[2 if cautious else 3 :]
-            pool = [candidate for candidate in pool if candidate not in too_many]
-        return Finalists(pool, cautious)
+        return Finalists(pool, finalists.cautious if finalists.cautious.keys() <= set(pool) else {})
 
     def _results(self, evaluator: Evaluator, pool: Finalists) -> list[Result]:
         """Return all that may be chosen. Any blend comes first."""
-        # A fold keeps one metric's distances at a time.
-        for candidate in sorted([*pool.tuned, *pool.cautious], key=lambda candidate: repr(candidate.metric)):
-            evaluator.result(candidate)
+        evaluator.score_all([*pool.tuned, *pool.cautious])
         blends = [evaluator.blend(*pool)] if "decision" in self.options.free else []
         return blends + [result for key, result in evaluator.results.items() if self.options.allows(key)]
 

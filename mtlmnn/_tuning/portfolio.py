@@ -1,0 +1,190 @@
+"""The candidates of the search: a few kernel machines under the plain columns, column weights and LMNN.
+
+The portfolio and its constants were chosen on the cases of `bench.rivals`, on other splits than it reports.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import product
+from typing import Any
+
+from .._data.dataset import Dataset
+from .._data.sparse_rows import SparseRows
+from .._knn.index import TIE
+from .._preprocessing.scalers import TRANSFORMS
+from .._rules import RULES
+from .._rules.base import ScalingParams
+from .._rules.kernel_ridge import KernelRule
+from .candidates import Candidate, Finalists, MetricParams, SearchOptions
+from .evaluator import Evaluator
+
+Score = Callable[[Candidate], float]
+
+_SCALES = ("standard", "uniform", "rank", "asinh")
+# Rounds of learning column weights, on ranks and on standardised columns.
+_RANK_ROUNDS, _STANDARD_ROUNDS = 2, 4
+# The Manhattan and Laplace machines are all but indifferent to a bandwidth that is this wide.
+_WIDE = 4.0
+# The cautious blend: two smooth kernel machines, which are hard to beat on few or noisy rows.
+_CAUTIOUS_WEIGHTS, _CAUTIOUS_RIDGE = {"manhattan": 0.7, "linear": 0.3}, 4.0
+# LMNN's first settings, and those that are tried next if it pays.
+_FIRST_LMNN = {"gamma0": 5.0, "gamma": 30.0, "n_neighbors": 3}
+_NEXT_LMNN = {"gamma0": 1.0, "gamma": 3.0, "n_neighbors": 10}
+# A metric pays if it brings the Brier score below this share of what it was.
+_PAYS = 0.97
+# Tasks get metrics of their own from the start if they borrow no more than this.
+_UNLIKE_BORROW = 0.5
+# Limits on memory, for tasks with blocks of their own: each maps all the rows, and has a square factor.
+_MAX_MAPPED_VALUES, _MAX_BLOCK_VALUES = 2e8, 5e6
+
+
+class Portfolio:
+    """Finds the `Finalists` for `data`, by trials on the evaluator's folds.
+
+    `quick_score` ranks kernel machines under the plain columns without those folds, if that is possible.
+    """
+
+    def __init__(
+        self, data: Dataset, options: SearchOptions, evaluator: Evaluator, quick_score: Score | None
+    ) -> None:
+        self._options, self._evaluator, self._quick_score = options, evaluator, quick_score or self._score
+        self._is_sparse, n_tasks = isinstance(data.X, SparseRows), len(data.labels.tasks)
+        self._tunes_borrowing = options.may_borrow and n_tasks > 1
+        size = min(options.given["n_components"] or math.inf, *data.X.shape)
+        self._may_have_blocks = (
+            n_tasks > 1 and n_tasks * data.X.size <= _MAX_MAPPED_VALUES and n_tasks * size**2 <= _MAX_BLOCK_VALUES
+        )
+
+    def finalists(self) -> Finalists:
+        """Run the trials. Each step of learning a metric is taken only if the one before it has paid."""
+        options, decision = self._options, self._options.get("decision", None)
+        lead, linear_scaling = self._lead(decision)
+        judges, machines, cautious = [lead], [], {}
+        if decision is None:
+            wide = {"ridge": lead.rule.params["ridge"], "borrow": lead.rule.borrowing, "bandwidth": _WIDE}
+            on_ranks = self._first("linear" if self._is_sparse else "manhattan", self._diagonal("rank"), wide)
+            on_ranks = self._climb(on_ranks, self._quick_score, ["ridge"])
+            judges = [self._first("laplace", lead.metric, wide | on_ranks.rule.params)]
+            machines = [lead, *judges, on_ranks]
+            if options.allows_diagonal and not self._is_sparse:
+                cautious = {
+                    self._first(name, self._diagonal(scale), {"ridge": _CAUTIOUS_RIDGE}): weight
+                    for (name, weight), scale in zip(_CAUTIOUS_WEIGHTS.items(), ("rank", "standard"), strict=True)
+                }
+        else:
+            on_ranks = lead
+        self._evaluator.score_all([*machines, *cautious])
+        if "diagonal" in options.free and not self._is_sparse:
+            machines.append(on_ranks.under(self._diagonal("rank", _RANK_ROUNDS)))
+            if self._brier(machines[-1]) < self._brier(on_ranks):
+                judges.append(judges[0].under(self._diagonal("standard", _STANDARD_ROUNDS)))
+                machines.append(judges[-1])
+        if decision is not None:
+            return Finalists(self._alone(decision, [lead, *machines], linear_scaling), {})
+        judge = _best(judges, self._score)
+        if metric := self._lmnn(judge, min(map(self._brier, machines)), linear_scaling):
+            machines += [judge.under(metric), lead.under(metric)]
+        return Finalists(list(filter(options.allows, machines)), cautious)
+
+    def _lead(self, decision: str | None) -> tuple[Candidate, ScalingParams]:
+        """Return a tuned machine under the units that suit it best, and the best units that are linear."""
+        name = decision if decision and issubclass(RULES[decision], KernelRule) else "gaussian"
+        tried = [self._first(name, metric) for metric in dict.fromkeys(map(self._diagonal, _SCALES))]
+        linear = [own for own in tried if TRANSFORMS[own.metric.scaling.scale].is_linear] or tried
+        linear_scaling = _best(linear, self._quick_score).metric.scaling
+        return self._climb(_best(tried, self._quick_score), self._quick_score), linear_scaling
+
+    def _alone(self, decision: str, machines: list[Candidate], linear_scaling: ScalingParams) -> list[Candidate]:
+        """Return the rule that the user has asked for, tuned under the best of the machines' units and LMNN."""
+        metric = _best(machines, self._score).metric._replace(is_diagonal=False)
+        settings = machines[0].rule.params if machines[0].rule.name == decision else {}
+        plain = self._climb(self._first(decision, metric, settings), self._score)
+        metric = self._lmnn(plain, self._brier(plain), linear_scaling) or metric
+        return list(filter(self._options.allows, [plain, self._climb(plain.under(metric), self._score)]))
+
+    def _lmnn(self, judge: Candidate, to_beat: float, linear_scaling: ScalingParams) -> MetricParams | None:
+        """Return the best LMNN metric for the judge, or None if the penalties that are given allow none.
+
+        Further settings are tried only if the first ones take enough off the Brier score `to_beat`.
+        """
+        options = self._options
+        are_unlike = self._may_have_blocks and judge.rule.borrowing <= _UNLIKE_BORROW
+        gamma = _FIRST_LMNN["gamma"] if are_unlike or options.given["task_groups"] else math.inf
+        grid = [*product(options.penalties("gamma0s", _FIRST_LMNN["gamma0"]), options.penalties("gammas", gamma))]
+        grid += [(math.inf, math.inf)] * options.may_skip_lmnn
+        tried = [
+            judge.under(MetricParams(judge.metric.scaling, judge.metric.n_neighbors, *pair, is_diagonal=False))
+            for pair in grid
+            if pair != (math.inf, math.inf) or not options.allows_diagonal
+        ]
+        if not tried:
+            return None
+        best = _best(tried, self._score)
+        if self._brier(best) < _PAYS * to_beat:
+            is_open = {
+                "scaling": not judge.metric.scaling.diagonal,
+                "gamma0": "gamma0s" in options.free,
+                "gamma": "gammas" in options.free and self._may_have_blocks,
+                "n_neighbors": "n_neighbors" in options.free,
+            }
+            for name, value in ({"scaling": linear_scaling} | _NEXT_LMNN).items():
+                if is_open[name]:
+                    best = _best([best, best.under(best.metric._replace(**{name: value}))], self._score)
+        return best.metric
+
+    def _score(self, candidate: Candidate) -> float:
+        return self._evaluator.result(candidate).score
+
+    def _brier(self, candidate: Candidate) -> float:
+        return self._evaluator.result(candidate).brier
+
+    def _diagonal(self, scale: str, rounds: int = 0) -> MetricParams:
+        """Return the diagonal metric with these settings, as far as the parameters and X allow them."""
+        if self._is_sparse and not TRANSFORMS[scale].is_linear:  # it would fill in the zeros
+            scale = "uniform"
+        scaling = ScalingParams(self._options.get("scale", scale), self._options.get("diagonal", rounds))
+        return MetricParams(scaling, self._options.get("n_neighbors", _FIRST_LMNN["n_neighbors"]))
+
+    def _first(self, decision: str, metric: MetricParams, settings: dict[str, Any] | None = None) -> Candidate:
+        """Return the rule under this metric, with those `settings` that it has, or else its starting values."""
+        options, specs = self._options, RULES[decision].hyperparameters
+        fields = {name: spec.start for name, spec in specs.items() if spec.start is not None}
+        fields |= {name: value for name, value in (settings or {}).items() if name in specs}
+        if "borrow" in specs and not self._tunes_borrowing:
+            # One task shares all, for the sake of later ones, unless it is to have a metric of its own.
+            fields["borrow"] = float(options.may_borrow and math.inf in options.penalties("gammas", math.inf))
+        rule = RULES[decision](
+            n_neighbors=metric.n_neighbors,
+            push_weight=options.given["push_weight"],
+            pooled=options.given["reference"] == "pooled",
+            adapts=options.may_borrow and "reference" in options.free,
+            **fields,
+        )
+        return Candidate(metric, rule)
+
+    def _climb(self, candidate: Candidate, score: Score, names: Iterable[str] | None = None) -> Candidate:
+        """Move each setting, or each of these, up or else down its grid for as long as the score improves."""
+        grids = candidate.rule.search_values()
+        if candidate.rule.pooled and "borrow" in grids:
+            grids["borrow"] = [value for value in grids["borrow"] if value > 0]
+        fixed = {"borrow", "pooled"} if not self._tunes_borrowing else {"pooled"} if candidate.rule.pooled else ()
+        for name in (name for name in names or grids if name not in fixed):
+            start, current = candidate, getattr(candidate.rule, name)
+            for values in ([v for v in grids[name] if v > current], [v for v in grids[name] if v < current][::-1]):
+                for value in values:
+                    moved = candidate.with_settings(**{name: value})
+                    if _best([candidate, moved], score) is not moved:
+                        break
+                    candidate = moved
+                if candidate is not start:
+                    break
+        return candidate
+
+
+def _best(candidates: Iterable[Candidate], score: Score) -> Candidate:
+    """Return the first of the candidates whose score is highest up to rounding."""
+    best, *others = candidates
+    for candidate in others:
+        if score(candidate) > score(best) + TIE:
+            best = candidate
+    return best
