@@ -16,18 +16,20 @@ def cholesky(const double[:, :, ::1] matrices, int threads):
     return result
 
 
-def factor_in_place(matrix, int threads):
+def factor_in_place(matrix, int threads, dtype=np.float64):
     """Overwrite the upper triangle of an (n, n) matrix with the U for which U.T @ U is that matrix.
 
-    Returns whether the matrix was positive definite. If it was not, its contents are of no use.
+    The matrix is float64, and a large one is factored in `dtype`. Returns whether it was positive definite.
+    If it was not, its contents are of no use.
     """
     cdef c.Team team = new_team(threads)
     cdef idx n = len(matrix)
     cdef double *values = <double *>address(matrix, np.float64, (n, n))
-    cdef double[::1] workspace = np.empty(c.factor_workspace(n))
+    cdef const c.Typed *typed = &build.typed[np.dtype(dtype) != np.float32]
+    cdef double[::1] workspace = np.empty(c.factor_workspace(typed, n))
     cdef bint positive
     with nogil:
-        positive = c.factor_in_place(build, &team, values, n, &workspace[0])
+        positive = c.factor_in_place(build, typed, &team, values, n, &workspace[0])
     check(&team)
     return positive
 

@@ -6,20 +6,22 @@
 
 typedef struct {
     const Build *build;
-    double *matrix, *strips, *band, *upper;
-    idx n, padded, width;
+    const Typed *typed;
+    double *matrix, *block; /* `block` has room for two diagonal blocks */
+    char *strips, *band, *upper;
+    idx n, padded, width, size;
     idx row; /* the first of the present band */
 } Factor;
 
-static double *strip_at(const Factor *f, idx strip)
+static char *strip_at(const Factor *f, idx strip)
 {
     idx per_band = BAND_ROWS / f->width, band = strip / per_band;
-    return f->strips + (per_band * band * (band + 1) / 2 + strip % per_band * (band + 1)) * BAND_ROWS * f->width;
+    return f->strips + (per_band * band * (band + 1) / 2 + strip % per_band * (band + 1)) * BAND_ROWS * f->width * f->size;
 }
 
-static double *entry(const Factor *f, idx row, idx column)
+static char *entry(const Factor *f, idx row, idx column)
 {
-    return strip_at(f, column / f->width) + row * f->width + column % f->width;
+    return strip_at(f, column / f->width) + (row * f->width + column % f->width) * f->size;
 }
 
 static idx count_bands(void *context, idx job) { return ((Factor *)context)->padded / BAND_ROWS; }
@@ -28,14 +30,13 @@ static void pack_item(Team *team, void *context, idx job, idx item, void *scratc
 {
     const Factor *f = context;
     for (idx column = item * BAND_ROWS; column < f->padded; column += f->width) {
-        double *out = entry(f, item * BAND_ROWS, column);
-        for (idx row = item * BAND_ROWS; row < (item + 1) * BAND_ROWS; row++, out += f->width) {
-            if (row <= column && column + f->width <= f->n) {
-                memcpy(out, f->matrix + row * f->n + column, f->width * sizeof(double));
-                continue;
-            }
-            for (idx c = column; c < column + f->width; c++)
-                out[c - column] = row <= c && c < f->n ? f->matrix[row * f->n + c] : row == c;
+        char *out = entry(f, item * BAND_ROWS, column);
+        for (idx row = item * BAND_ROWS; row < (item + 1) * BAND_ROWS; row++, out += f->width * f->size) {
+            const int is_inside = row <= column && column + f->width <= f->n;
+            double padded[BAND_ROWS];
+            for (idx c = column; !is_inside && c < column + f->width; c++)
+                padded[c - column] = row <= c && c < f->n ? f->matrix[row * f->n + c] : row == c;
+            convert(is_inside ? f->matrix + row * f->n + column : padded, sizeof(double), f->width, out, f->size);
         }
     }
 }
@@ -44,11 +45,12 @@ static void unpack_item(Team *team, void *context, idx job, idx item, void *scra
 {
     const Factor *f = context;
     for (idx column = item * BAND_ROWS; column < f->n; column += f->width) {
-        const double *values = entry(f, item * BAND_ROWS, column);
+        const char *strip = entry(f, 0, column);
         idx end = smaller(column + f->width, f->n);
-        for (idx row = item * BAND_ROWS; row < smaller((item + 1) * BAND_ROWS, end); row++, values += f->width) {
+        for (idx row = item * BAND_ROWS; row < smaller((item + 1) * BAND_ROWS, end); row++) {
             idx begin = larger(row, column);
-            memcpy(f->matrix + row * f->n + begin, values + begin - column, (end - begin) * sizeof(double));
+            convert(strip + (row * f->width + begin - column) * f->size, f->size, end - begin,
+                    f->matrix + row * f->n + begin, sizeof(double));
         }
     }
 }
@@ -64,9 +66,9 @@ static void update_group(const Factor *f, idx first_column)
 {
     for (idx p = 0; p < f->row; p += BAND_ROWS) {
         for (idx c = first_column; c < first_column + BAND_ROWS; c += f->width) {
-            const double *next = c + f->width < first_column + BAND_ROWS ? entry(f, p, c + f->width)
-                                                                         : entry(f, p + BAND_ROWS, first_column);
-            f->build->update_tile(f->band + p * BAND_ROWS, entry(f, p, c), next, entry(f, f->row, c));
+            const char *next = c + f->width < first_column + BAND_ROWS ? entry(f, p, c + f->width)
+                                                                       : entry(f, p + BAND_ROWS, first_column);
+            f->typed->update_tile(f->band + p * BAND_ROWS * f->size, entry(f, p, c), next, entry(f, f->row, c));
         }
     }
 }
@@ -77,41 +79,44 @@ static void group_item(Team *team, void *context, idx job, idx item, void *scrat
     idx first_column = f->row + (item + 1) * BAND_ROWS;
     update_group(f, first_column);
     for (idx c = first_column; c < first_column + BAND_ROWS; c += f->width)
-        f->build->solve_tile(f->upper, entry(f, f->row, c));
+        f->typed->solve_tile(f->upper, entry(f, f->row, c));
 }
 
-/* Gathers the columns above the band's diagonal block, and factors that block. */
+/* Gathers the columns above the band's diagonal block, and factors that block in float64. */
 static int factor_diagonal(const Factor *f)
 {
-    const idx height = f->build->block_rows, width = f->width;
-    double *block = f->upper + BAND_ROWS * BAND_ROWS;
+    const idx height = f->build->block_rows, width = f->width, size = f->size;
+    double *upper = f->block + BAND_ROWS * BAND_ROWS;
     for (idx p = 0; p < f->row; p += BAND_ROWS) {
         for (idx c = 0; c < BAND_ROWS; c++) {
-            const double *column = entry(f, p, f->row + c);
-            double *out = f->band + (p + c / height * height) * BAND_ROWS + c % height;
-            for (idx r = 0; r < BAND_ROWS; r++)
-                out[r * height] = column[r * width];
+            const char *column = entry(f, p, f->row + c);
+            char *out = f->band + ((p + c / height * height) * BAND_ROWS + c % height) * size;
+            for (idx r = 0; size == sizeof(float) && r < BAND_ROWS; r++)
+                ((float *)out)[r * height] = ((const float *)column)[r * width];
+            for (idx r = 0; size == sizeof(double) && r < BAND_ROWS; r++)
+                ((double *)out)[r * height] = ((const double *)column)[r * width];
         }
     }
     update_group(f, f->row);
     for (idx c = 0; c < BAND_ROWS; c += width) {
         for (idx r = 0; r < BAND_ROWS; r++)
-            memcpy(block + r * BAND_ROWS + c, entry(f, f->row + r, f->row + c), width * sizeof(double));
+            convert(entry(f, f->row + r, f->row + c), size, width, f->block + r * BAND_ROWS + c, sizeof(double));
     }
-    f->build->cholesky(block, BAND_ROWS, f->upper);
+    f->build->cholesky(f->block, BAND_ROWS, upper);
     for (idx r = 0; r < BAND_ROWS; r++) {
-        if (!(f->upper[r * BAND_ROWS + r] > 0))
+        if (!(upper[r * BAND_ROWS + r] > 0))
             return 0;
         for (idx c = 0; c < BAND_ROWS; c += width)
-            memcpy(entry(f, f->row + r, f->row + c), f->upper + r * BAND_ROWS + c, width * sizeof(double));
+            convert(upper + r * BAND_ROWS + c, sizeof(double), width, entry(f, f->row + r, f->row + c), size);
     }
+    convert(upper, sizeof(double), BAND_ROWS * BAND_ROWS, f->upper, size);
     return 1;
 }
 
-idx factor_workspace(idx n)
+idx factor_workspace(const Typed *typed, idx n)
 {
-    idx padded = round_up(n, BAND_ROWS);
-    return padded * (padded + BAND_ROWS) / 2 + padded * BAND_ROWS + 2 * BAND_ROWS * BAND_ROWS + 8;
+    idx padded = round_up(n, BAND_ROWS), square = BAND_ROWS * BAND_ROWS;
+    return (padded * (padded + BAND_ROWS) / 2 + padded * BAND_ROWS + square) * typed->size / 8 + 2 * square + 8;
 }
 
 /* Within one band, padding would be most of the work. */
@@ -126,15 +131,16 @@ static int factor_small(const Build *build, double *matrix, idx n, double *upper
     return 1;
 }
 
-int factor_in_place(const Build *build, Team *team, double *matrix, idx n, double *workspace)
+int factor_in_place(const Build *build, const Typed *typed, Team *team, double *matrix, idx n, double *workspace)
 {
     if (n <= BAND_ROWS)
         return factor_small(build, matrix, n, workspace);
-    Factor f = {.build = build, .matrix = matrix, .n = n, .padded = round_up(n, BAND_ROWS)};
-    f.width = 2 * build->typed[1].lanes;
+    Factor f = {.build = build, .typed = typed, .matrix = matrix, .n = n, .padded = round_up(n, BAND_ROWS)};
+    f.width = 2 * typed->lanes, f.size = typed->size;
     idx in_strips = f.padded * (f.padded + BAND_ROWS) / 2, in_band = f.padded * BAND_ROWS;
-    f.strips = workspace + (64 - (uintptr_t)workspace % 64) / sizeof(double);
-    f.band = f.strips + in_strips, f.upper = f.band + in_band;
+    f.block = workspace + (64 - (uintptr_t)workspace % 64) / sizeof(double);
+    f.strips = (char *)(f.block + 2 * BAND_ROWS * BAND_ROWS);
+    f.band = f.strips + in_strips * f.size, f.upper = f.band + in_band * f.size;
     run_items(team, &f, 1, count_bands, pack_item, 0, in_strips);
     int positive = 1;
     for (; f.row < n && team->status == STATUS_OK && (positive = factor_diagonal(&f)); f.row += BAND_ROWS)

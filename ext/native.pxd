@@ -130,8 +130,9 @@ cdef extern from "similarity.h" nogil:
 
 
 cdef extern from "factor.h" nogil:
-    int factor_in_place(const Build *build, Team *team, double *matrix, idx n, double *workspace)
-    idx factor_workspace(idx n)
+    int factor_in_place(const Build *build, const Typed *typed, Team *team, double *matrix, idx n,
+                        double *workspace)
+    idx factor_workspace(const Typed *typed, idx n)
 
 
 cdef extern from "interpolate.h" nogil:

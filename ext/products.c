@@ -1,7 +1,5 @@
 #include "products.h"
 
-#include <string.h>
-
 /* An item's rows meet so much of one panel at a time, which stays in the first cache. */
 #define DEPTH 192
 #define ITEM_COLUMNS 256
@@ -42,19 +40,6 @@ static Rows some_columns(Rows rows, idx begin, idx count)
     return rows;
 }
 
-static void store_row(const char *from, idx size, idx n, char *to, int to_double)
-{
-    if (size == (idx)(to_double ? sizeof(double) : sizeof(float))) {
-        memcpy(to, from, n * size);
-    } else if (to_double) {
-        for (idx c = 0; c < n; c++)
-            ((double *)to)[c] = ((const float *)from)[c];
-    } else {
-        for (idx c = 0; c < n; c++)
-            ((float *)to)[c] = (float)((const double *)from)[c];
-    }
-}
-
 static void multiply_item(Team *team, void *context, idx job, idx item, void *scratch)
 {
     const Typed *typed = ((Products *)context)->typed;
@@ -75,9 +60,10 @@ static void multiply_item(Team *team, void *context, idx job, idx item, void *sc
                      product->packed + (column * depth + done * 2 * typed->lanes) * size};
         typed->multiply_part(&step, result, stride);
     }
-    char *out = product->out + row * product->out_row_bytes + column * (product->out_is_double ? 8 : 4);
+    const idx out_size = product->out_is_double ? sizeof(double) : sizeof(float);
+    char *out = product->out + row * product->out_row_bytes + column * out_size;
     for (idx i = 0; i < n; i++)
-        store_row(result + i * stride * size, size, width, out + i * product->out_row_bytes, product->out_is_double);
+        convert(result + i * stride * size, size, width, out + i * product->out_row_bytes, out_size);
 }
 
 void multiply_all(const Typed *typed, Team *team, Product *products, idx count)

@@ -2,6 +2,8 @@
 #ifndef MTLMNN_ROWS_H
 #define MTLMNN_ROWS_H
 
+#include <string.h>
+
 #include "team.h"
 
 typedef struct {
@@ -16,6 +18,20 @@ typedef struct {
 static inline const char *row_address(const Rows *rows, idx i)
 {
     return rows->data + (rows->index ? rows->index[i] : i) * rows->row_bytes;
+}
+
+/* Copies n values, which on each side are float32 or float64 as their size in bytes says. */
+static inline void convert(const void *from, idx from_size, idx n, void *to, idx to_size)
+{
+    if (from_size == to_size) {
+        memcpy(to, from, n * to_size);
+    } else if (to_size == sizeof(double)) {
+        for (idx c = 0; c < n; c++)
+            ((double *)to)[c] = ((const float *)from)[c];
+    } else {
+        for (idx c = 0; c < n; c++)
+            ((float *)to)[c] = (float)((const double *)from)[c];
+    }
 }
 
 #endif

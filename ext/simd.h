@@ -102,6 +102,8 @@ typedef struct {
     void (*distance_tile)(int manhattan, const void *rows, idx n, idx d, const void *panels, idx m, void *tile);
     /* Adds what m of the term's rows, from its row `first` on, give n queries, whose distances to them are in `tile`. */
     void (*add_term)(const Term *term, idx first, idx m, const void *tile, const idx *asking, idx n);
+    void (*update_tile)(const void *band, const void *strip, const void *next, void *tile);
+    void (*solve_tile)(const void *upper, void *tile);
 } Typed;
 
 /* Rows packed for the tile kernel. A panel holds, for each stage, half the squared norms of the columns
@@ -181,8 +183,6 @@ typedef struct {
     void (*energies)(const Reference *reference, const double *queries, idx n, double *out, void *scratch);
     uint64_t (*survey)(const double *row, idx d, double *low, double *high);
     void (*decay)(const double *squares, idx n, int root, double rate, double height, double *out);
-    void (*update_tile)(const double *band, const double *strip, const double *next, double *tile);
-    void (*solve_tile)(const double *upper, double *tile);
 } Build;
 
 /* The builds that this CPU can run, fastest first, then NULL. */

@@ -37,6 +37,7 @@ PRAGMA(GCC target(TARGET))
 #include "product.h"
 #include "pairs.h"
 #include "similarity.h"
+#include "factor.h"
 #include "tile.h"
 #include "boxes.h"
 #include "coarse.h"
@@ -59,12 +60,12 @@ PRAGMA(GCC target(TARGET))
     {sizeof(type), VECTOR_BYTES / sizeof(type), gather_##type, pack_##type, multiply_##type,                 \
      multiply_part_##type, combine_rows_##type, measure_##type,                                             \
      hinge_##type, weigh_##type, laplacian_##type, outer_##type, add_to_##type,                               \
-     distance_tile_##type, add_term_##type}
+     distance_tile_##type, add_term_##type, update_tile_##type, solve_tile_##type}
 
 const Build JOIN(build, BUILD) = {
     QUOTE(BUILD), BLOCK_ROWS, 2 * VECTOR_BYTES / sizeof(float), BYTE_LEVELS, {TYPED_TABLE(float), TYPED_TABLE(double)},
     reach_children, nearest_child, pick, sift, sift_coarsely, round_query, round_panel, squared_distance, cholesky,
-    dots, combine, energies, survey, decay_double, update_tile, solve_tile,
+    dots, combine, energies, survey, decay_double,
 };
 
 #if defined(TARGET) && defined(__clang__)

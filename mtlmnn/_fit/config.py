@@ -70,6 +70,7 @@ class FitConfig:
     columns: Sequence[Any]  # what messages call the columns of X
     bundles: Array | None = None  # as in `ColumnTransform`
     diagonal: int = 0  # rounds of learning column weights first, which needs the rows in this process
+    column_scale: Array | None = None  # the scale that those rounds lead to, if it is known
     thin: bool | None = None  # forces thin or square factors, to match those in a checkpoint
 
 

@@ -113,8 +113,8 @@ class Problem:
 
         def column_scale(deviations: Array) -> Array:
             scale, rounds = cleaner.column_scale(deviations), config.diagonal
-            if not rounds:
-                return scale
+            if not rounds or config.column_scale is not None:
+                return scale if config.column_scale is None else config.column_scale
             return scale * diagonal_weights(data.X, rows.labels, cleaner, scale, rounds, config.threads)
 
         if self.plan.coordinates == "columns" and not self.plan.has_floor:

@@ -1,5 +1,6 @@
 """The linear equations of multi-task kernel ridge regression."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -7,6 +8,10 @@ from scipy.linalg import blas, lapack
 
 from .. import _kernels
 from .._utils.arrays import Array
+
+# float32 is twice as fast, which matters from so many rows on. A matrix is factored in it if rounding moves its
+# eigenvalues by less than this share of the ridge. Both were chosen by judgement.
+MIN_FLOAT32_ROWS, _MAX_ROUNDING_SHARE = 500, 1e-3
 
 
 class KernelSystem:
@@ -29,7 +34,9 @@ class KernelSystem:
         for rows, block in task_blocks:
             shared[rows, rows] += block
         shared.flat[:: len(shared) + 1] += noise
-        if not _kernels.factor_in_place(shared, threads):
+        rounding = 2**-24 * math.sqrt(len(shared)) * shared.diagonal().max(initial=0)
+        is_safe = len(shared) >= MIN_FLOAT32_ROWS and rounding < _MAX_ROUNDING_SHARE * np.min(noise)
+        if not _kernels.factor_in_place(shared, threads, np.float32 if is_safe else np.float64):
             raise ValueError("The kernel machine's equations are singular. Raise ridge, or lower bandwidth.")
         self._lower = shared.T  # what lies above its diagonal has no meaning
         self.nbytes = shared.nbytes

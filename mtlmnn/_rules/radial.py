@@ -16,11 +16,12 @@ from .._metric.maps import manhattan_distances, sq_distances
 from .._utils.arrays import Array
 from .base import Hyperparameter
 from .kernel_ridge import BORROW, RIDGE, KernelRule
+from .kernel_system import MIN_FLOAT32_ROWS
 from .terms import Job
 
-# A machine answers in float32, which is twice as fast, if it has so many rows and rounding changes its scores
-# by less than about this. Chosen by judgement, as far below what a calibrated probability can resolve.
-_MIN_FLOAT32_ROWS, _MAX_FLOAT32_ERROR = 500, 1e-4
+# A large machine answers in float32 if rounding changes its scores by less than about this. Chosen by
+# judgement, as far below what a calibrated probability can resolve.
+_MAX_FLOAT32_ERROR = 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +60,7 @@ class Gaussian(KernelRule):
         return _kernels.decay(pairwise, self.takes_root, rate, height, threads)
 
     def precision(self, reference: TaskIndex, rate: float, solution: Array) -> Any:
-        if len(solution) < _MIN_FLOAT32_ROWS or not isinstance(reference.z, np.ndarray):
+        if len(solution) < MIN_FLOAT32_ROWS or not isinstance(reference.z, np.ndarray):
             return np.float64
         # Rounding moves a row by a share of its distance from the centre, and each row's error is independent.
         extent = float(np.abs(reference.z).max())
@@ -84,7 +85,7 @@ class Laplace(Gaussian):
 
     name = "laplace"
     hyperparameters: ClassVar = {
-        "ridge": RIDGE,
+        "ridge": RIDGE._replace(grid=RIDGE.grid[2:]),  # the peak acts as a small ridge already
         "bandwidth": Hyperparameter(1e-3, 100, (0.1, 0.3, 1.0, 4.0)),
         "borrow": BORROW,
     }

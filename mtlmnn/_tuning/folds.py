@@ -121,6 +121,8 @@ class Fold:
             return Metric.of_columns(self._scaling(params.scaling))
         if params not in self._metrics:
             config = params.fit_config(self._config, self._task_groups, self._train.labels)
+            if params.scaling.diagonal:
+                config = replace(config, column_scale=self._scaling(params.scaling).column_scale)
             self._metrics[params] = self.fit_metric(config)
         return self._metrics[params]
 

@@ -30,11 +30,12 @@ _CAUTIOUS_WEIGHTS, _CAUTIOUS_RIDGE = {"manhattan": 0.7, "linear": 0.3}, 4.0
 # LMNN's first settings, and those that are tried next if it pays.
 _FIRST_LMNN = {"gamma0": 5.0, "gamma": 30.0, "n_neighbors": 3}
 _NEXT_LMNN = {"gamma0": 1.0, "gamma": 3.0, "n_neighbors": 10}
-# A metric pays if it brings the Brier score below this share of what it was.
-_PAYS = 0.97
-# Tasks get metrics of their own from the start if they borrow no more than this.
-_UNLIKE_BORROW = 0.5
-# Limits on memory, for tasks with blocks of their own: each maps all the rows, and has a square factor.
+# LMNN pays if it brings the Brier score below this share of the best other machine's.
+_PAYS = 0.9
+# Tasks get metrics of their own from the start if they borrow at most so much, and have so many rows for each
+# column on average.
+_UNLIKE_BORROW, _ROWS_PER_COLUMN = 0.5, 4
+# Limits on memory, for tasks with metrics of their own: each maps all the rows, and has a square factor.
 _MAX_MAPPED_VALUES, _MAX_BLOCK_VALUES = 2e8, 5e6
 
 
@@ -51,6 +52,7 @@ class Portfolio:
         self._is_sparse, n_tasks = isinstance(data.X, SparseRows), len(data.labels.tasks)
         self._tunes_borrowing = options.may_borrow and n_tasks > 1
         size = min(options.given["n_components"] or math.inf, *data.X.shape)
+        self._has_large_tasks = len(data.labels.rows) >= _ROWS_PER_COLUMN * n_tasks * size
         self._may_have_blocks = (
             n_tasks > 1 and n_tasks * data.X.size <= _MAX_MAPPED_VALUES and n_tasks * size**2 <= _MAX_BLOCK_VALUES
         )
@@ -61,7 +63,7 @@ class Portfolio:
         lead, linear_scaling = self._lead(decision)
         judges, machines, cautious = [lead], [], {}
         if decision is None:
-            wide = {"ridge": lead.rule.params["ridge"], "borrow": lead.rule.borrowing, "bandwidth": _WIDE}
+            wide = {"ridge": max(lead.rule.params["ridge"], 0.03), "borrow": lead.rule.borrowing, "bandwidth": _WIDE}
             on_ranks = self._first("linear" if self._is_sparse else "manhattan", self._diagonal("rank"), wide)
             on_ranks = self._climb(on_ranks, self._quick_score, ["ridge"])
             judges = [self._first("laplace", lead.metric, wide | on_ranks.rule.params)]
@@ -108,7 +110,7 @@ class Portfolio:
         Further settings are tried only if the first ones take enough off the Brier score `to_beat`.
         """
         options = self._options
-        are_unlike = self._may_have_blocks and judge.rule.borrowing <= _UNLIKE_BORROW
+        are_unlike = self._may_have_blocks and self._has_large_tasks and judge.rule.borrowing <= _UNLIKE_BORROW
         gamma = _FIRST_LMNN["gamma"] if are_unlike or options.given["task_groups"] else math.inf
         grid = [*product(options.penalties("gamma0s", _FIRST_LMNN["gamma0"]), options.penalties("gammas", gamma))]
         grid += [(math.inf, math.inf)] * options.may_skip_lmnn

@@ -36,10 +36,10 @@ from .folds import Fold, Scorer
 from .portfolio import Portfolio
 
 # Limits on cost, tuned on the cases of `bench.rivals`. Leave-one-out scores come from at most so many rows.
-_LEAVE_ONE_OUT_ROWS = 700
+_LEAVE_ONE_OUT_ROWS = 600
 # The finalists are found on at most so many training rows a fold, and on as many folds as it takes to
 # validate on the second number.
-_SEARCH_ROWS, _SEARCH_VALIDATION_ROWS = 2000, 500
+_SEARCH_ROWS, _SEARCH_VALIDATION_ROWS = 2000, 30
 # They are calibrated and blended on folds of at most these sizes.
 _FINAL_ROWS, _FINAL_VALIDATION_ROWS = 200_000, 5000
 # The rows of one task say little about other tasks. So where whole tasks are held out, each counts as at most
@@ -72,14 +72,14 @@ class Search:
         if is_small and (self.options.given["cv"] is not None or len(grid) > 1):
             first = list(range(len(every)))
         samples = [subsample(every[i], _SEARCH_ROWS, _SEARCH_ROWS) if not is_small else final[i] for i in first]
-        folds = dict(zip(first, map(self._fold, samples), strict=True))
+        folds = {i: self._fold(split, True, len(first) == 1) for i, split in zip(first, samples, strict=True)}
         evaluator = self._evaluator(list(folds.values()), samples, n_subjects)
         pool = Portfolio(self.data, self.options, evaluator, self._quick_score()).finalists()
         if not is_small or len(first) < len(every):
             self.bar.reach(0.5)
             pool = self._shortlist(evaluator, pool)
             folds = folds if is_small else {}
-            all_folds = [folds.get(i) or self._fold(split, is_small) for i, split in enumerate(final)]
+            all_folds = [folds.get(i) or self._fold(split, is_small, not is_small) for i, split in enumerate(final)]
             evaluator = self._evaluator(all_folds, final, n_subjects, is_small)
         results = self._results(evaluator, pool)
         self.bar.reach(0.85)
@@ -125,9 +125,10 @@ class Search:
         sample = subsample(Split(labels, labels), _LEAVE_ONE_OUT_ROWS, _LEAVE_ONE_OUT_ROWS).train
         return cache(Fold(self.data, Split(sample, sample), self.config, None, self.subjects).leave_one_out_score)
 
-    def _fold(self, split: Split, is_small: bool = True) -> Fold:
-        """A small fold gets one thread, in this process. On a cluster its time would go on messages."""
-        config = replace(self.config, threads=1, cluster=None) if is_small else self.config
+    def _fold(self, split: Split, is_small: bool, runs_alone: bool) -> Fold:
+        """A small fold stays in this process, since on a cluster its time would go on messages."""
+        config = replace(self.config, cluster=None) if is_small else self.config
+        config = config if runs_alone else replace(config, threads=1)
         return Fold(self.data, split, config, self.options.given["task_groups"], self.subjects)
 
     def _n_subjects(self, splits: Sequence[Split]) -> int:
