@@ -16,9 +16,10 @@ from sklearn.model_selection import PredefinedSplit
 from .._data.labels import Labels
 from .._utils.arrays import Array
 
-# Without `cv`, there are five folds up to the first number of rows, and three up to the second. Beyond that,
-# only as many of five folds are used as it takes to validate on the third. Tuned on `bench.rivals`.
-_FEW_ROWS, _MANY_ROWS, _ENOUGH_VALIDATION_ROWS = 60, 3000, 2000
+# Without `cv`, there are three folds between these numbers of rows, and otherwise five. Only as many are used
+# as it takes to validate on the third number of rows, of which the fourth are not of the commonest class. Tuned
+# on `bench.rivals`.
+_FEW_ROWS, _MANY_ROWS, _ENOUGH_ROWS, _ENOUGH_MINORITY_ROWS = 60, 3000, 500, 50
 
 
 class NoValidationRows(ValueError):
@@ -88,19 +89,20 @@ def cv_splits(labels: Labels, subjects: Array, cv: int | None, seed: int, has_sc
     """Return `cv` folds, or for None as many as suit the number of rows."""
     n_rows = n_rows_of(labels)
     n_folds = n_used = cv or (3 if _FEW_ROWS < n_rows <= _MANY_ROWS else 5)
-    if has_scorer and not cv:  # a score such as the AUC needs two classes in each fold
-        sizes = np.unique(labels.without_zero_weights.class_of_entry, return_counts=True)[1]
-        n_folds = n_used = int(np.clip(np.sort(sizes)[-2:][0], 2, n_folds))
-    if n_rows > _MANY_ROWS and not cv:
-        n_used = min(n_folds, math.ceil(_ENOUGH_VALIDATION_ROWS * n_folds / n_rows))
+    if not cv:
+        sizes = np.sort(np.unique(labels.without_zero_weights.class_of_entry, return_counts=True)[1])
+        if has_scorer:  # a score such as the AUC needs two classes in each fold
+            n_folds = int(np.clip(sizes[-2:][0], 2, n_folds))
+        needed = max(_ENOUGH_ROWS / n_rows, _ENOUGH_MINORITY_ROWS / max(sizes[:-1].sum(), 1))
+        n_used = min(n_folds, math.ceil(needed * n_folds))
     return hold_out(labels, subjects, 1 / n_folds, n_used, seed)
 
 
 def task_splits(labels: Labels, seed: int) -> list[Split]:
-    """Return up to three splits that each hold out a third of the tasks; only one if there are many rows."""
+    """Return up to three splits that each hold out a third of the tasks; fewer if there are many rows."""
     if (tasks := labels.as_table()[1]) is None:
         return []
-    masks = deal(labels, tasks, 1 / 3, 1 if len(labels.rows) > _MANY_ROWS else 3, seed)
+    masks = deal(labels, tasks, 1 / 3, min(3, math.ceil(3 * _ENOUGH_ROWS / len(labels.rows))), seed)
     return [Split.holding_out(labels, mask) for mask in masks]
 
 

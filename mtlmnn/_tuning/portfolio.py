@@ -18,6 +18,7 @@ from .._rules.kernel_ridge import KernelRule
 from .candidates import Candidate, Finalists, MetricParams, SearchOptions
 from .evaluator import Evaluator
 
+import os; EXP = os.environ.get('EXP', '')
 Score = Callable[[Candidate], float]
 
 _SCALES = ("standard", "uniform", "rank", "asinh")
@@ -67,11 +68,12 @@ class Portfolio:
             on_ranks = self._first("linear" if self._is_sparse else "manhattan", self._diagonal("rank"), wide)
             on_ranks = self._climb(on_ranks, self._quick_score, ["ridge"])
             judges = [self._first("laplace", lead.metric, wide | on_ranks.rule.params)]
+            if "L" in EXP: judges = [self._climb(judges[0], self._quick_score, ["ridge"])]
             machines = [lead, *judges, on_ranks]
             if options.allows_diagonal and not self._is_sparse:
                 cautious = {
                     self._first(name, self._diagonal(scale), {"ridge": _CAUTIOUS_RIDGE}): weight
-                    for (name, weight), scale in zip(_CAUTIOUS_WEIGHTS.items(), ("rank", "standard"), strict=True)
+                    for (name, weight), scale in zip(_CAUTIOUS_WEIGHTS.items(), ("rank", "rank" if "R" in EXP else "standard"), strict=True)
                 }
         else:
             on_ranks = lead
@@ -80,10 +82,12 @@ class Portfolio:
             machines.append(on_ranks.under(self._diagonal("rank", _RANK_ROUNDS)))
             if self._brier(machines[-1]) < self._brier(on_ranks):
                 judges.append(judges[0].under(self._diagonal("standard", _STANDARD_ROUNDS)))
+                if "T" in EXP and self._brier(judges[-1]) < self._brier(judges[0]): judges[-1] = self._climb(judges[-1], self._score, ["ridge"])
                 machines.append(judges[-1])
         if decision is not None:
             return Finalists(self._alone(decision, [lead, *machines], linear_scaling), {})
         judge = _best(judges, self._score)
+        if "S" in EXP: machines.append(self._climb(self._first("soft", judge.metric), self._score))
         if metric := self._lmnn(judge, min(map(self._brier, machines)), linear_scaling):
             machines += [judge.under(metric), lead.under(metric)]
         return Finalists(list(filter(options.allows, machines)), cautious)
