@@ -50,7 +50,7 @@ class Progress:
     def proven(self) -> bool:
         """Whether the gap is within `tol`."""
         solver = self.problem.solver
-        return solver is None or (solver.best is not None and solver.best.gap <= self.problem.config.tol)
+        return solver is None or solver.is_done
 
     def model(self, state: Round | None) -> FittedModel:
         """Return the fitted model after a round, with the targets that the shards now hold.

@@ -37,7 +37,7 @@ from .config import FitConfig, Start
 from .plan import choose_plan
 from .reduction import leading_range, range_size, span_of_rows
 from .structure import TrainingRows
-from .units import choose_units, pilot_size, require_workable_spreads, run_pilot, solver_stretch
+from .units import choose_units, pilot_size, require_workable_spreads, run_pilot, sample_size, solver_stretch
 
 
 def require_room(data: Dataset, configs: Sequence[FitConfig]) -> None:
@@ -85,7 +85,10 @@ class Problem:
         blocks = self.rows.structure.blocks(start, basis, plan.has_floor)
 
         # Choose the targets and the final units, and make the solver.
-        self.inner, first = choose_units(self.shards, blocks, inner, start.metric is not None, plan, config)
+        is_fresh = config.retarget > 0 and start.metric is None and not plan.thin
+        size = sample_size(self.rows.tasks) if is_fresh and self.rows.structure.sampled else None
+        settled = start.metric is not None
+        self.inner, first = choose_units(self.shards, blocks, inner, settled, size, plan, config)
         self.solver = self._make_solver(blocks, first) if self.rows.structure.learns else None
 
     def _prepare_sparse(self) -> Space:
@@ -169,7 +172,7 @@ class Problem:
     def _make_solver(self, blocks: list[Block], first: FirstTargets) -> Solver:
         """Return the solver that the plan calls for, after a pilot if the tasks are large."""
         config = self.config
-        n_rows = float(np.median([len(task.rows) for task in self.rows.tasks]))
+        n_rows = min(float(np.median([len(task.rows) for task in self.rows.tasks])), first.sample_size or np.inf)
         settings = Settings(
             config.push_weight, config.tol, config.max_iter, config.retarget, config.threads, n_rows
         )
@@ -185,7 +188,7 @@ class Problem:
             return solver
 
         if first.retargets < config.retarget and (size := pilot_size(self.rows.tasks)):
-            first = run_pilot(self.shards, first, size, square_solver)
+            first = run_pilot(self.shards, first, first.sample_size or size, square_solver)
         return square_solver(first)
 
     @cached_property

@@ -28,9 +28,9 @@ from .reduction import discriminant_basis
 # the margin, which helps when rows are few but costs more impostors. Chosen by judgement.
 _TARGET_SQ_DISTANCE = 3.0
 # Among very many dense columns all distances are alike, and a metric can open so wide a margin only by
-# fitting noise. So there the targets' squared distances add up to at least this much for each column. Chosen
-# by judgement, as about what that sum comes to in narrow data.
-_MIN_PULL_PER_COLUMN = 300
+# fitting noise. So there the targets' squared distances add up to at least this much for each column. Tuned on
+# two generators and on embeddings.
+_MIN_PULL_PER_COLUMN = 100
 # A limit of arithmetic: the solver forms fourth powers of distances, which must not overflow or underflow.
 _MAX_DISTANCE = 1e70
 # A pilot samples this many rows of a task, or this many for each class if that is more. Each of its rounds
@@ -38,14 +38,24 @@ _MAX_DISTANCE = 1e70
 # less, weak directions that smooth decision rules use are lost too. All three were tuned on five generators
 # and four real data sets.
 _PILOT_ROWS, _PILOT_ROWS_PER_CLASS, _PILOT_KEPT_SHARE = 20_000, 100, 0.1
+# If its anchors are sampled too, such a fit takes all its targets and impostors from so many rows of a task. On
+# six generators and on Letter, more rows gave no better metric.
+_SAMPLE_ROWS = 5000
 
 
 def choose_units(
-    shards: Shards, blocks: Sequence[Block], space: Space, settled: bool, plan: SolverPlan, config: FitConfig
+    shards: Shards,
+    blocks: Sequence[Block],
+    space: Space,
+    settled: bool,
+    size: int | None,
+    plan: SolverPlan,
+    config: FitConfig,
 ) -> tuple[Space, FirstTargets]:
     """Have the shards choose their first targets in `space`, and return the final space and those targets.
 
     Unless the space is `settled` by an earlier metric, it is reduced to `n_components` and its size is set.
+    `size` is `FirstTargets.sample_size`.
     """
     slots, slot_blocks = assign_slots(blocks, len(blocks[0].tasks))
     scale, projection, d = space.column_scale, space.projection, len(space.column_scale)
@@ -57,7 +67,7 @@ def choose_units(
         maps = space.map_on_columns(_starting_maps(blocks, slot_blocks, space.size, config.threads))
     elif np.ptp(scale):
         maps = np.broadcast_to(np.diag(scale), (len(slot_blocks), d, d))
-    total, count = shards.choose_targets(slots, maps)  # of the non-zero squared distances to the targets
+    total, count = shards.choose_targets(slots, maps, size)  # of the non-zero squared distances
     if maps is None:
         total *= scale[0] ** 2
     if not config.transform.sets_size:
@@ -65,7 +75,7 @@ def choose_units(
     scatter, n_pairs = None, 0.0
     if plan.size < d or not plan.has_floor:
         (scatter,), n_pairs = shards.target_scatter(1)
-    first = FirstTargets(slots, slot_blocks, maps, retargets, None if plan.has_floor else scatter)
+    first = FirstTargets(slots, slot_blocks, maps, retargets, None if plan.has_floor else scatter, size)
     if settled:
         return space, first
 
@@ -146,6 +156,12 @@ def pilot_size(tasks: Sequence[TaskRows]) -> int | None:
     return size if any(len(task.rows) > size for task in tasks) else None
 
 
+def sample_size(tasks: Sequence[TaskRows]) -> int | None:
+    """Return `FirstTargets.sample_size` for a fresh fit whose anchors are sampled."""
+    n_classes = max(len(task.class_start) - 1 for task in tasks)
+    return max(_SAMPLE_ROWS, _PILOT_ROWS_PER_CLASS * n_classes) if pilot_size(tasks) else None
+
+
 def run_pilot(
     shards: Shards, first: FirstTargets, size: int, make_solver: Callable[[FirstTargets], SquareSolver]
 ) -> FirstTargets:
@@ -153,14 +169,15 @@ def run_pilot(
 
     Among very many rows, the nearest ones are near in every direction, also in those of pure noise. A metric
     that is learned from them keeps the noise, and so do the targets that it chooses next. A sample of fixed
-    `size` keeps this from growing worse with the number of rows. The last targets come from all rows.
+    `size` keeps this from growing worse with the number of rows. The last targets come from the fit's
+    own `sample_size`.
     """
     maps = first.maps
-    for sample_size in (size, size, None):
+    for is_last in (False, False, True):
         shards.set_basis(None)
-        shards.choose_targets(first.slots, maps, sample_size)
+        shards.choose_targets(first.slots, maps, first.sample_size if is_last else size)
         (scatter,), _ = shards.target_scatter(1)
         first = replace(first, maps=maps, retargets=1, scatter=scatter)
-        if sample_size:  # a new solver each time, since new targets call for another basis and size of metric
+        if not is_last:  # a new solver each time, since new targets call for another basis and size of metric
             maps = make_solver(first).maps_after_one_round(_PILOT_KEPT_SHARE)
     return first

@@ -66,12 +66,15 @@ class Descent(ABC, Generic[FactorsT]):
         The best lower bound proven for these targets.
     skipped_bound : bool
         Whether the last `certify` only estimated its bound.
+    is_solved_in_span : bool
+        Whether there is a learned floor, and that `certify` found the gap within the factors' span to be small.
     evaluations : int
         The number of passes over the working set.
     """
 
     _x: Array
     _lbfgs: Lbfgs
+    _learns_floor = is_solved_in_span = False
 
     def __init__(self, schedule: Schedule, push_weight: float) -> None:
         self.schedule, self._push_weight = schedule, push_weight
@@ -145,6 +148,7 @@ class Descent(ABC, Generic[FactorsT]):
         bound, proven = find_bound(max(wanted, (1 - tol) * to_prove), min_useful)
         step_gap = max(lagrangian - bound, 0) / unit
         self.skipped_bound, self._step_gap = not proven, step_gap if proven else 0
+        self.is_solved_in_span = self._learns_floor and proven and not final
         if proven:
             self.bound = max(self.bound, bound)
         self._adapt(smoothing_gap / unit, step_gap, max(smooth - self._last_value, 0) / unit, tol)

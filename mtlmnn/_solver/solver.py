@@ -16,6 +16,9 @@ from .descent import Descent, Schedule
 # with the last targets. Both were chosen by judgement.
 _SAMPLE_GAP = 0.15
 _MAX_SAMPLE_ROUNDS = 4
+# Beside a floor, the rest of a gap lies in very many weak directions, and to close it is slow and fits noise.
+# So from this `tol` on, which is the default, it is enough that the factors are solved within their span.
+_LOOSE_TOL = 0.2
 
 
 class Coordinates(Protocol):
@@ -61,6 +64,7 @@ class FirstTargets:
     maps: Array | None  # each slot's linear map that they were chosen under; None for the identity
     retargets: int  # how many of the fit's `retarget` new choices they count as
     scatter: Array | None  # their scatter in the shards' columns; None if that would be too large
+    sample_size: int | None  # how many of a task's rows can be targets and impostors; None for all
 
 
 @dataclass(frozen=True)
@@ -135,6 +139,13 @@ class Solver(ABC):
     def _import_maps(self, snapshot: Snapshot) -> tuple[Any, Any]:
         """Return a round's `factors` and `target_maps`."""
 
+    @property
+    def is_done(self) -> bool:
+        """Whether the gap is within `tol`, as far as it has to be."""
+        tol = self._settings.tol
+        is_near = tol >= _LOOSE_TOL and self._descent.is_solved_in_span
+        return self.best is not None and (self.best.gap <= tol or is_near)
+
     def rounds(self, done: int = 0) -> Iterator[Round]:
         """Yield each round after the first `done`, until the gap is within `tol` or `max_iter` is reached."""
         settings = self._settings
@@ -148,7 +159,7 @@ class Solver(ABC):
                 self.best = state
             self.best = self._with_gap(self.best)
             yield state
-            if self.best.gap <= settings.tol:
+            if self.is_done:
                 return
 
     def finish(self, state: Round) -> Round:

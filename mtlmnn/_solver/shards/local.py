@@ -40,7 +40,7 @@ class Shards(Protocol):
         """Give each task its slot, and find targets under that slot's map. Targets that were given stay.
 
         `maps` has the shape (n_slots, rank, d), or is None for the identity. With a `sample_size`, targets
-        come from so many rows of each task, and so do the impostors of the next working set. Returns the sum
+        come from so many rows of each task, and so do the impostors from then on. Returns the sum
         and the count of the non-zero squared distances to the targets, as an array of two.
         """
 

@@ -30,9 +30,9 @@ _FIRST_CAP = 24
 _FIRST_ALLOWANCE = 200
 # With a lower cap than this, fits were seen to lose directions that tell classes apart.
 _MIN_CAP = 3
-# The cap in the pilot. With more, it keeps much of the noise, and with fewer it loses useful directions.
+# The cap where impostors come from a sample of the rows, as in the pilot. With more, it keeps much of the noise, and with fewer it loses useful directions.
 # Tuned on five generators and four real data sets.
-_PILOT_CAP = 12
+_SAMPLE_CAP = 12
 
 MetricT = TypeVar("MetricT")
 
@@ -129,9 +129,9 @@ class WorkingSet(ABC, Generic[MetricT]):
 
     def _cap(self) -> int:
         """Return how many pairs a capped search keeps for each anchor. It is 0 if not even one would fit."""
-        in_pilot = self.shards[0].sample is not None
+        is_sampled = self.shards[0].sample is not None
         cap = max(_FIRST_CAP // self._every**2, self._allowance // 4 // self._every, _MIN_CAP)
-        return min(_PILOT_CAP if in_pilot else cap, self._max_pairs // self._n_anchors)
+        return min(_SAMPLE_CAP if is_sampled else cap, self._max_pairs // self._n_anchors)
 
     def _search(
         self, metric: MetricT, measured: list[tuple[Array, Array]], cap: int, max_pairs: int

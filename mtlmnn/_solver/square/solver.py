@@ -117,7 +117,7 @@ class SquareSolver(Solver):
         return Objective(self._rotated_blocks, self._first.slot_blocks, self._scatter, self._settings.threads)
 
     def _choose_targets(self, maps: Array | None, factors: Array, schedule: Schedule) -> "SquareDescent":
-        self._shards.choose_targets(self._first.slots, maps)
+        self._shards.choose_targets(self._first.slots, maps, self._first.sample_size)
         self._scatter, self._pull_weight = self._shards.target_scatter(len(self._scatter))
         objective = self._new_objective()
         return SquareDescent(self._shards, objective, factors, schedule, self._settings.push_weight)
