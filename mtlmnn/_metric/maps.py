@@ -133,5 +133,6 @@ class SearchMap:
                 scaled = sparse.csr_array(X[rows], dtype=np.float64, copy=True)
                 scaled.data *= self.column_scale[scaled.indices]
                 return SparsePoints(np.hstack([np.empty((len(rows), 0)), *parts]), scaled)
-            parts.append((as_dense(X[rows]) - centre) * self.column_scale)
+            parts.append(as_dense(X[rows]) - centre)
+            parts[-1] *= self.column_scale
         return np.ascontiguousarray(parts[0] if len(parts) == 1 else np.hstack(parts))

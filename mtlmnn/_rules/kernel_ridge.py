@@ -12,7 +12,9 @@ Past a limit, the further rows count through the Nyström method, on a sample of
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from itertools import chain
+from operator import iadd
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,6 +24,7 @@ from .._data.labels import Labels, sample_by_class
 from .._metric.index import NeighborIndex, Queries, TaskIndex
 from .._metric.rows import ReferenceSet
 from .._utils.arrays import Array, batched_by_size, batches
+from .._utils.runtime import thread_map
 from .base import Hyperparameter, Rule, StateOf
 from .calibration import Calibrator
 from .kernel_system import KernelSystem, solve_low_rank
@@ -29,7 +32,7 @@ from .machine import DualCoefs, KernelRidge
 from .terms import Job, Plan, sum_terms
 
 # Limits on cost, chosen by judgement: the size of a system of equations, and the rows that a term sees.
-MAX_EXACT_ROWS, _MAX_FITTED_ROWS = 4096, 40_000
+MAX_EXACT_ROWS, MAX_FITTED_ROWS = 4096, 40_000
 # Likewise: the rows times the squared number of a term's landmarks, summed over any tasks; and the cubed
 # sizes of all tasks' systems.
 _SUMMARY_WORK, _TASK_WORK = 6e10, 2e11
@@ -41,7 +44,7 @@ _ADDED_TASK_ROWS = 20
 _POOLING_RIDGE = 0.2
 # The parameters that all kernel rules have. Their grids were tuned on the cases of `bench.rivals`.
 RIDGE = Hyperparameter(1e-8, 1e8, (0.0003, 0.003, 0.03, 0.2, 1.0, 4.0, 16.0), start=0.2)
-BORROW = Hyperparameter(0, 1, (0.0, 0.5, 0.9, 1.0), start=0.9)
+BORROW = Hyperparameter(0, 1, (0.0, 0.5, 0.75, 0.9, 1.0), start=0.9)
 
 
 @dataclass(frozen=True)
@@ -122,9 +125,9 @@ class _KernelTerm:
         """Return the kernel between some queries and the rows, of shape (len(asking), n_rows)."""
         if not self._height:
             return np.zeros((len(asking), self._n_rows))
-        z = self._reference.map(queries.X, asking, self._threads)
-        pairwise = self._rule.pairwise(z, self._reference, self._threads)
-        return self._rule.kernel(pairwise, self.rate, self._height, self._threads)
+        z = self._reference.map(queries.X, asking, queries.threads)
+        pairwise = self._rule.pairwise(z, self._reference, queries.threads)
+        return self._rule.kernel(pairwise, self.rate, self._height, queries.threads)
 
     def precision(self, solution: Array, rates: Iterable[float] = ()) -> Any:
         """Return the dtype that is enough for this solution, also for terms of these further `rates`."""
@@ -269,7 +272,7 @@ class Fitter:
 
     def _shared_term(self, rows: LabelledRows) -> DualCoefs:
         """Fit the shared term alone. What the tasks' own terms can explain counts as correlated noise."""
-        classes, rows = np.unique(rows.codes), rows.sample(_MAX_FITTED_ROWS)
+        classes, rows = np.unique(rows.codes), rows.sample(MAX_FITTED_ROWS)
         n_landmarks = int(math.sqrt(_SUMMARY_WORK / len(rows)))
         targets, means = rows.centred_targets(classes)
         term, solution = self._solve_large(None, rows, targets, self.rule.borrow, MAX_EXACT_ROWS, n_landmarks)
@@ -281,7 +284,7 @@ class Fitter:
         n_exact = max(
             limits[(np.minimum(sizes, limits[:, None]) ** 3).sum(axis=1) <= _TASK_WORK], default=_CHUNK_ROWS
         )
-        n_landmarks = int(math.sqrt(_SUMMARY_WORK / np.minimum(sizes, _MAX_FITTED_ROWS).sum()))
+        n_landmarks = int(math.sqrt(_SUMMARY_WORK / np.minimum(sizes, MAX_FITTED_ROWS).sum()))
         return {
             self.index.labels.key_at(task): self._task_term(
                 task, rows[places], shared, share, n_exact, n_landmarks
@@ -299,7 +302,7 @@ class Fitter:
         n_landmarks: int,
     ) -> DualCoefs:
         classes = np.union1d(rows.codes, shared.classes) if shared else np.unique(rows.codes)
-        rows = rows.sample(_MAX_FITTED_ROWS if share else n_exact)
+        rows = rows.sample(MAX_FITTED_ROWS if share else n_exact)
         targets, offsets = rows.centred_targets(classes)
         if shared:
             queries = self._as_queries(rows)
@@ -337,12 +340,12 @@ class Fitter:
         # The summary loses nothing if the landmarks span the kernel, as a linear one in few columns.
         rest = np.setdiff1d(exact, landmarks) if KernelSystem.has_full_rank(gram, self.threads) else exact[:0]
         others = np.delete(np.arange(len(rows)), rest)
-        tables = self._whitened_tables(term, rows[others], targets[others], by_task=task is None)
+        products = self._summary(term, rows[others], targets[others], by_task=task is None)
         if not len(rest):
-            system, products = KernelSystem.of_least_squares(tables, gram, self.threads)
+            system, products = KernelSystem.of_least_squares(products, gram, self.threads)
             return term, system.solve(products)
         # The least-squares scores at the landmarks serve as their targets, and their covariance as the noise.
-        system, products = KernelSystem.of_least_squares(tables, np.zeros_like(gram), self.threads)
+        system, products = KernelSystem.of_least_squares(products, np.zeros_like(gram), self.threads)
         whitened = system.whiten(gram)
         blocks = [(slice(len(rest), None), whitened.T @ whitened)]
         if task is None:
@@ -353,29 +356,31 @@ class Fitter:
         observed = np.vstack([targets[rest], whitened.T @ system.whiten(products)])
         return term, KernelSystem(term.gram(), blocks, noise, self.threads).solve(observed)
 
-    def _whitened_tables(
-        self, term: _KernelTerm, rows: LabelledRows, targets: Array, by_task: bool
-    ) -> Iterator[Array]:
-        """Yield batches of the rows' kernel values beside their targets, scaled to have independent noise.
+    def _summary(self, term: _KernelTerm, rows: LabelledRows, targets: Array, by_task: bool) -> Array:
+        """Return T' T for the rows' kernel values beside their targets, scaled to have independent noise.
 
         With `by_task`, the noise includes the tasks' own kernels, within each chunk of a task's rows.
         """
-        queries, chunks = self._as_queries(rows), []
+        queries, chunks = replace(self._as_queries(rows), threads=1), []
         for _, places in rows.by_task():
             step = math.ceil((places.stop - places.start) / _CHUNK_ROWS)
             chunks += [np.arange(places.start + first, places.stop, step) for first in range(step)]
-        for batch in batched_by_size(chunks, len, 4 * _CHUNK_ROWS):
+        alone = replace(self, threads=1, is_cached=False)
+
+        def products(batch: list[Array]) -> Array:
             asking = np.concatenate(batch)
             table = np.hstack([term.between(queries, asking), targets[asking]])
             for chunk, block in zip(batch, np.split(table, np.cumsum(list(map(len, batch)))), strict=False):
                 if by_task:
-                    noise = MultiTaskKernel(
-                        replace(self, is_cached=False), rows[chunk], (0, 1 - self.rule.borrow)
-                    )
-                    block[:] = noise.system().whiten(block)
+                    block[:] = MultiTaskKernel(alone, rows[chunk], (0, 1 - self.rule.borrow)).system().whiten(block)
                 else:
                     block *= np.sqrt(rows.weights[chunk] / self.rule.ridge)[:, None]
-            yield table
+            return table.T @ table
+
+        # The sum keeps its order on any number of threads, and few of its parts are held at a time.
+        parts, step = list(batched_by_size(chunks, len, 4 * _CHUNK_ROWS)), min(self.threads, 4)
+        done = (thread_map(products, parts[at : at + step], step) for at in range(0, len(parts), step))
+        return reduce(iadd, chain.from_iterable(done))
 
 
 @dataclass(frozen=True, kw_only=True)

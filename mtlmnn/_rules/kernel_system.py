@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from .. import _kernels
 from .._utils.arrays import Array
@@ -42,21 +43,16 @@ class KernelSystem:
         self.nbytes = shared.nbytes
 
     @classmethod
-    def of_least_squares(
-        cls, tables: Iterable[Array], penalty: Array, threads: int
-    ) -> tuple["KernelSystem", Array]:
+    def of_least_squares(cls, products: Array, penalty: Array, threads: int) -> tuple["KernelSystem", Array]:
         """Return both sides of the normal equations for the A of least |Y - F A|^2 + tr(A' penalty A).
 
-        Each table holds some rows of F, followed by their targets Y.
+        `products` is T' T, where T holds F followed by Y.
         """
-        m, products = len(penalty), None
-        for table in tables:
-            products = blas.dsyrk(1, table.T, 1, products, lower=1, overwrite_c=1)
-        assert products is not None
-        matrix = np.add(products[:m, :m].T, penalty, order="C")
+        m = len(penalty)
+        matrix = products[:m, :m] + penalty
         # Normal equations are singular up to rounding.
         jitter = 8 * np.finfo(np.float64).eps * np.trace(matrix)
-        return cls(matrix, [], jitter, threads), products[m:, :m].T
+        return cls(matrix, [], jitter, threads), products[:m, m:]
 
     @staticmethod
     def has_full_rank(kernel: Array, threads: int) -> bool:
@@ -78,7 +74,7 @@ class KernelSystem:
         With G for the matrix's inverse, a subject's residuals are its part of the solution, divided by its
         diagonal block of G.
         """
-        root = np.triu(lapack.dtrtri(self._lower, lower=1)[0].T)  # G is root @ root.T
+        root = self._inverse_factor.T  # G is root @ root.T
         solution = self.solve(targets)
         residuals = solution / np.einsum("ij,ij->i", root, root)[:, None]
         for subject in np.flatnonzero(np.bincount(subjects) > 1):
@@ -88,7 +84,11 @@ class KernelSystem:
 
     def whiten(self, values: Array) -> Array:
         """Return the Cholesky factor's inverse times `values`, both of shape (n_rows, n_columns)."""
-        return blas.dtrsm(1, self._lower, values.T, side=1, lower=1, trans_a=1).T
+        return self._inverse_factor @ values  # unlike SciPy's triangular solver, this lets other threads run
+
+    @cached_property
+    def _inverse_factor(self) -> Array:
+        return np.triu(lapack.dtrtri(self._lower, lower=1)[0].T).T
 
 
 def solve_low_rank(features: Array, solve_rest: Callable[[Array], Array], targets: Array) -> Array:

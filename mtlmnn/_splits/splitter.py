@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import PredefinedSplit
 
 from .._data.labels import Labels
@@ -60,7 +61,7 @@ def deal(labels: Labels, subjects: Array, fraction: float, n_splits: int, seed: 
     names, of_entry = np.unique(subjects[counted.rows], return_inverse=True)
     classes = np.unique(counted.class_of_entry, return_inverse=True)[1]
     # A subject stands for its rarest class. Within a class, subjects of like size follow each other.
-    n_subjects_with = np.bincount(np.unique(classes * len(names) + of_entry) // len(names))
+    n_subjects_with = np.bincount(pd.unique(classes * len(names) + of_entry) // len(names))
     rarest = np.full(len(names), len(classes))
     np.minimum.at(rarest, of_entry, np.argsort(np.argsort(n_subjects_with, kind="stable"))[classes])
     sizes = np.log2(np.bincount(of_entry, counted.sample_weights)).round()

@@ -24,6 +24,11 @@ class MetricParams(NamedTuple):
     is_diagonal: bool = True
 
     @property
+    def is_learned(self) -> bool:
+        """Whether its fit uses the labels."""
+        return not self.is_diagonal or self.scaling.diagonal > 0
+
+    @property
     def penalties(self) -> tuple[float, Any]:
         """`gamma0` and `gamma`, as the classifier takes them."""
         return self.gamma0, dict(self.gamma) if isinstance(self.gamma, tuple) else self.gamma

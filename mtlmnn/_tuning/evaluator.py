@@ -22,12 +22,12 @@ from .folds import CACHE_BYTES, Fold, Scorer
 # mistakes. Tuned on small samples and on the cases of `bench.rivals`.
 _BLEND_ROWS, _BASE_BRIER = 10, 0.15
 # Each further rule slows every answer, so a blend has at most so many, and none lighter than this.
-_MAX_RULES, _MIN_WEIGHT = 5, 0.07
+_MAX_RULES, _MIN_WEIGHT = 5, 0.05
 # The cautious blend gets up to the first share, and half of that in either of two cases. The tuned one leads
 # it by so many standard errors, which is far above the usual 2, since the same rows chose it. Or the labels
 # have so little noise that the tuned one has this part of the base rates' Brier score. All three were tuned
 # on the cases of `bench.rivals`.
-_MAX_CAUTION, _CLEAR_LEAD, _LOW_NOISE = 0.85, 3.5, 0.3
+_MAX_CAUTION, _CLEAR_LEAD, _LOW_NOISE = 0.75, 3.5, 0.3
 # The prior of calibration: so many further validation rows, whose labels are drawn from the base rates.
 _GUESSED_ROWS = 2
 

@@ -14,18 +14,17 @@ from .._knn.index import TIE
 from .._preprocessing.scalers import TRANSFORMS
 from .._rules import RULES
 from .._rules.base import ScalingParams
-from .._rules.kernel_ridge import KernelRule
+from .._rules.kernel_ridge import MAX_FITTED_ROWS, KernelRule
 from .candidates import Candidate, Finalists, MetricParams, SearchOptions
 from .evaluator import Evaluator
 
-import os; EXP = os.environ.get('EXP', '')
 Score = Callable[[Candidate], float]
 
 _SCALES = ("standard", "uniform", "rank", "asinh")
 # Rounds of learning column weights, on ranks and on standardised columns.
 _RANK_ROUNDS, _STANDARD_ROUNDS = 2, 4
 # The Manhattan and Laplace machines are all but indifferent to a bandwidth that is this wide.
-_WIDE = 4.0
+_WIDE, _FIRST_RIDGE = 4.0, 0.2
 # The cautious blend: two smooth kernel machines, which are hard to beat on few or noisy rows.
 _CAUTIOUS_WEIGHTS, _CAUTIOUS_RIDGE = {"manhattan": 0.7, "linear": 0.3}, 4.0
 # LMNN's first settings, and those that are tried next if it pays.
@@ -53,44 +52,58 @@ class Portfolio:
         self._is_sparse, n_tasks = isinstance(data.X, SparseRows), len(data.labels.tasks)
         self._tunes_borrowing = options.may_borrow and n_tasks > 1
         size = min(options.given["n_components"] or math.inf, *data.X.shape)
+        self._has_many_rows = len(data.labels.rows) > MAX_FITTED_ROWS
         self._has_large_tasks = len(data.labels.rows) >= _ROWS_PER_COLUMN * n_tasks * size
         self._may_have_blocks = (
             n_tasks > 1 and n_tasks * data.X.size <= _MAX_MAPPED_VALUES and n_tasks * size**2 <= _MAX_BLOCK_VALUES
         )
 
     def finalists(self) -> Finalists:
-        """Run the trials. Each step of learning a metric is taken only if the one before it has paid."""
+        """Run the trials. A metric is worked on further only if its first trial has paid."""
         options, decision = self._options, self._options.get("decision", None)
         lead, linear_scaling = self._lead(decision)
-        judges, machines, cautious = [lead], [], {}
-        if decision is None:
-            wide = {"ridge": max(lead.rule.params["ridge"], 0.03), "borrow": lead.rule.borrowing, "bandwidth": _WIDE}
-            on_ranks = self._first("linear" if self._is_sparse else "manhattan", self._diagonal("rank"), wide)
-            on_ranks = self._climb(on_ranks, self._quick_score, ["ridge"])
-            judges = [self._first("laplace", lead.metric, wide | on_ranks.rule.params)]
-            if "L" in EXP: judges = [self._climb(judges[0], self._quick_score, ["ridge"])]
-            machines = [lead, *judges, on_ranks]
-            if options.allows_diagonal and not self._is_sparse:
-                cautious = {
-                    self._first(name, self._diagonal(scale), {"ridge": _CAUTIOUS_RIDGE}): weight
-                    for (name, weight), scale in zip(_CAUTIOUS_WEIGHTS.items(), ("rank", "rank" if "R" in EXP else "standard"), strict=True)
-                }
-        else:
-            on_ranks = lead
-        self._evaluator.score_all([*machines, *cautious])
+        laplace, on_ranks = (lead, lead) if decision else self._peaked(lead)
+        cautious = self._cautious()
+        pool, judge = [lead, laplace, on_ranks], laplace
+        if not decision and self._tunes_borrowing and lead.rule.borrowing <= 0.75:
+            pool.append(self._climb(self._first("soft", lead.metric), self._score))
+        self._evaluator.score_all([*pool, *cautious])
         if "diagonal" in options.free and not self._is_sparse:
-            machines.append(on_ranks.under(self._diagonal("rank", _RANK_ROUNDS)))
-            if self._brier(machines[-1]) < self._brier(on_ranks):
-                judges.append(judges[0].under(self._diagonal("standard", _STANDARD_ROUNDS)))
-                if "T" in EXP and self._brier(judges[-1]) < self._brier(judges[0]): judges[-1] = self._climb(judges[-1], self._score, ["ridge"])
-                machines.append(judges[-1])
-        if decision is not None:
-            return Finalists(self._alone(decision, [lead, *machines], linear_scaling), {})
-        judge = _best(judges, self._score)
-        if "S" in EXP: machines.append(self._climb(self._first("soft", judge.metric), self._score))
-        if metric := self._lmnn(judge, min(map(self._brier, machines)), linear_scaling):
-            machines += [judge.under(metric), lead.under(metric)]
-        return Finalists(list(filter(options.allows, machines)), cautious)
+            pool.append(on_ranks.under(self._diagonal("rank", _RANK_ROUNDS)))
+            if self._brier(pool[-1]) < self._brier(on_ranks):
+                pool.append(laplace.under(self._diagonal("standard", _STANDARD_ROUNDS)))
+                judge = _best([laplace, pool[-1]], self._score)
+                if self._brier(judge) < 0.95 * self._brier(laplace):
+                    pool.append(self._climb(lead.under(judge.metric), self._score, ["ridge"]))
+        if decision:
+            return Finalists(self._alone(decision, pool, linear_scaling), {})
+        to_beat = min(map(self._brier, pool))
+        if metric := self._lmnn(judge, to_beat, linear_scaling):
+            pool.append(judge := judge.under(metric))
+        if self._has_many_rows:
+            pool.append(self._climb(self._first("soft", judge.metric), self._score))
+        elif metric:
+            pool.append(lead.under(metric))
+            if self._brier(judge) < 1.03 * to_beat:
+                pool[-1] = self._climb(pool[-1], self._score, ["ridge"])
+        return Finalists(list(filter(options.allows, pool)), cautious)
+
+    def _peaked(self, gaussian: Candidate) -> tuple[Candidate, Candidate]:
+        """Return a Laplace machine under the Gaussian one's units, and a Manhattan machine on ranks."""
+        settings = gaussian.rule.params | {"ridge": _FIRST_RIDGE, "bandwidth": _WIDE}
+        on_ranks = self._first("linear" if self._is_sparse else "manhattan", self._diagonal("rank"), settings)
+        on_ranks = self._climb(on_ranks, self._quick_score, ["ridge"])
+        laplace = self._first("laplace", gaussian.metric, settings | on_ranks.rule.params)
+        return self._climb(laplace, self._quick_score, ["ridge"]), on_ranks
+
+    def _cautious(self) -> dict[Candidate, float]:
+        """Return the cautious blend, which learns no metric, unless the parameters rule it out."""
+        if self._is_sparse or not self._options.allows_diagonal:
+            return {}
+        return {
+            self._first(name, self._diagonal("rank"), {"ridge": _CAUTIOUS_RIDGE}): weight
+            for name, weight in _CAUTIOUS_WEIGHTS.items()
+        }
 
     def _lead(self, decision: str | None) -> tuple[Candidate, ScalingParams]:
         """Return a tuned machine under the units that suit it best, and the best units that are linear."""

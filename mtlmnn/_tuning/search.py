@@ -12,6 +12,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from .._data.dataset import Dataset
+from .._data.labels import Labels
 from .._data.values import object_array
 from .._fit.checkpoint import Checkpoint, fingerprint
 from .._fit.config import FitConfig
@@ -24,7 +25,7 @@ from .._model.fitted import Tuning
 from .._rules import RULES
 from .._rules.base import ScalingParams
 from .._rules.column_weights import fit_scaling
-from .._rules.kernel_ridge import MAX_EXACT_ROWS
+from .._rules.kernel_ridge import MAX_FITTED_ROWS
 from .._rules.nearest_row import SCALING, choose_near_copies, choose_rare_class_rows
 from .._splits.sampling import is_within, subsample
 from .._splits.splitter import Split, n_rows_of
@@ -40,8 +41,8 @@ _LEAVE_ONE_OUT_ROWS = 600
 # The finalists are found on at most so many training rows a fold, and on as many folds as it takes to
 # validate on the second number.
 _SEARCH_ROWS, _SEARCH_VALIDATION_ROWS = 2000, 30
-# They are calibrated and blended on folds of at most these sizes.
-_FINAL_ROWS, _FINAL_VALIDATION_ROWS = 200_000, 5000
+# They are calibrated and blended on folds of at most these sizes, where LMNN has at most so many anchors.
+_FINAL_ROWS, _FINAL_VALIDATION_ROWS, _FOLD_ANCHORS = 200_000, 5000, 10_000
 # The rows of one task say little about other tasks. So where whole tasks are held out, each counts as at most
 # so many independent rows, and few tasks lead to the cautious blend. Chosen on the data of `bench.rivals`.
 _ROWS_PER_NEW_TASK = 100
@@ -71,13 +72,14 @@ class Search:
         # Whoever gives folds or a grid expects every point to be scored on every fold.
         if is_small and (self.options.given["cv"] is not None or len(grid) > 1):
             first = list(range(len(every)))
-        samples = [subsample(every[i], _SEARCH_ROWS, _SEARCH_ROWS) if not is_small else final[i] for i in first]
+        samples = [final[i] if is_small else subsample(final[i], _SEARCH_ROWS, _SEARCH_ROWS) for i in first]
         folds = {i: self._fold(split, True, len(first) == 1) for i, split in zip(first, samples, strict=True)}
         evaluator = self._evaluator(list(folds.values()), samples, n_subjects)
-        pool = Portfolio(self.data, self.options, evaluator, self._quick_score()).finalists()
+        quick_score = self._quick_score(self.data.labels if is_small else final[0].train)
+        pool = Portfolio(self.data, self.options, evaluator, quick_score).finalists()
         if not is_small or len(first) < len(every):
             self.bar.reach(0.5)
-            pool = self._shortlist(evaluator, pool)
+            pool = self._shortlist(evaluator, pool, is_small)
             folds = folds if is_small else {}
             all_folds = [folds.get(i) or self._fold(split, is_small, not is_small) for i, split in enumerate(final)]
             evaluator = self._evaluator(all_folds, final, n_subjects, is_small)
@@ -114,12 +116,11 @@ class Search:
         require_room(self.data, configs)
         return configs
 
-    def _quick_score(self) -> Callable[[Candidate], float] | None:
-        """Return exact leave-one-out scores on a sample of the rows, if those can stand in for the folds.
+    def _quick_score(self, labels: Labels) -> Callable[[Candidate], float] | None:
+        """Return exact leave-one-out scores on a sample of these labels, if those can stand in for the folds.
 
         They cannot if the user has chosen the score or the splits, or if the columns' weights see the labels.
         """
-        labels = self.data.labels
         if self.scorer or self.has_given_splits or labels.multi_label or self.options.get("diagonal", 0):
             return None
         sample = subsample(Split(labels, labels), _LEAVE_ONE_OUT_ROWS, _LEAVE_ONE_OUT_ROWS).train
@@ -127,7 +128,8 @@ class Search:
 
     def _fold(self, split: Split, is_small: bool, runs_alone: bool) -> Fold:
         """A small fold stays in this process, since on a cluster its time would go on messages."""
-        config = replace(self.config, cluster=None) if is_small else self.config
+        anchors = self.config.max_anchors and min(self.config.max_anchors, _FOLD_ANCHORS)
+        config = replace(self.config, cluster=None) if is_small else replace(self.config, max_anchors=anchors)
         config = config if runs_alone else replace(config, threads=1)
         return Fold(self.data, split, config, self.options.given["task_groups"], self.subjects)
 
@@ -153,12 +155,22 @@ class Search:
         threads = self.config.threads if are_small else 1
         return Evaluator(folds, table, self.scorer, through_checkpoint, self.bar.count_trial, threads)
 
-    def _shortlist(self, evaluator: Evaluator, finalists: Finalists) -> Finalists:
+    def _shortlist(self, evaluator: Evaluator, finalists: Finalists, is_small: bool) -> Finalists:
+        """Return the finalists that go on to all the folds: those that the best choice so far is made of."""
         results = self._results(evaluator, finalists)
-        best = results[self._best(results)].choice
         as_tried = {result.choice.candidates[0]: candidate for candidate, result in evaluator.results.items()}
-        pool = [as_tried[candidate.with_settings(weight=1.0)] for candidate in best.candidates]
-        return Finalists(pool, finalists.cautious if finalists.cautious.keys() <= set(pool) else {})
+        pool = [as_tried[own.with_settings(weight=1.0)] for own in results[self._best(results)].choice.candidates]
+        if is_small:
+            # One fold is little to go by, and a machine costs little if its metric needs no further fit.
+            metrics = {own.metric for own in pool}
+            kept = [own for own in finalists.tuned if own.metric in metrics or not own.metric.is_learned]
+            return Finalists(list(dict.fromkeys(pool + kept)), finalists.cautious)
+        cautious = finalists.cautious if finalists.cautious.keys() & pool else {}
+        if len(self.data.labels.rows) > MAX_FITTED_ROWS:
+            # Only a vote goes on gaining from more rows, and the machines now take most of the time.
+            pool = [own for own in pool if own.rule.state_type][:1]
+            pool += [own for own in finalists.tuned if not own.rule.state_type]
+        return Finalists(pool, cautious)
 
     def _results(self, evaluator: Evaluator, pool: Finalists) -> list[Result]:
         """Return all that may be chosen. Any blend comes first."""
