@@ -8,18 +8,19 @@ INLINE vec TYPED(first_values)(const real *values, idx n)
     return some;
 }
 
-/* For a block of rows and two vectors of a panel, the sums over the columns of one of these. */
+/* For `height` rows and `width` vectors of a panel, the sums over the columns of one of these. */
 #ifndef CELLS
-#define CELLS UNROLLED for (int cell = 0; cell < 2 * BLOCK_ROWS; cell++)
+#define CELLS UNROLLED for (int cell = 0; cell < height * width; cell++)
+#define MAX_CELLS 24
 enum { PRODUCTS, SQUARED_GAPS, ABSOLUTE_GAPS };
 #endif
-INLINE void TYPED(column_sums)(int kind, const real *rows, idx d, const real *panel, vec sum[2 * BLOCK_ROWS])
+INLINE void TYPED(column_sums)(int kind, int height, int width, const real *rows, idx d, const real *panel, vec *sum)
 {
     CELLS sum[cell] = (vec){0};
     for (idx c = 0; c < d; c++) {
         CELLS {
-            const vec theirs = ((const TYPED(unaligned) *)(panel + c * PANEL_ROWS))[cell % 2];
-            const real own = rows[cell / 2 * d + c];
+            const vec theirs = ((const TYPED(unaligned) *)(panel + c * PANEL_ROWS))[cell % width];
+            const real own = rows[cell / width * d + c];
             if (kind == PRODUCTS)
                 sum[cell] += theirs * own;
             else if (kind == SQUARED_GAPS)
@@ -32,9 +33,10 @@ INLINE void TYPED(column_sums)(int kind, const real *rows, idx d, const real *pa
 
 /* Products take half the work of differences, but a square that is small beside the rows' norms loses digits. So
  * such a square is measured again, and narrow rows, which have many of them, are measured by differences alone. */
-static void TYPED(distance_tile)(int manhattan, const void *queries, idx n, idx d, const void *panels, idx m, void *tile)
+INLINE void TYPED(distance_blocks)(int height, int width, int manhattan, const real *rows, idx n, idx d,
+                                   const real *panels, idx m, real *tile)
 {
-    const real *rows = queries, cancelled = sizeof(real) == sizeof(double) ? 1e-5 : 0.03;
+    const real cancelled = sizeof(real) == sizeof(double) ? 1e-5 : 0.03;
     const int by_products = !manhattan && d > 24;
     real row_norms[DISTANCE_ROWS] = {0};
     for (idx i = 0; by_products && i < n; i++) {
@@ -43,33 +45,43 @@ static void TYPED(distance_tile)(int manhattan, const void *queries, idx n, idx 
             some = *(const TYPED(unaligned) *)(rows + i * d + c), sum += some * some;
         row_norms[i] = TYPED(total)(sum);
     }
-    for (idx j = 0; j < m; j += 2 * LANES) {
-        const real *panel = (const real *)panels + (j - j % PANEL_ROWS) * (d + 1) + j % PANEL_ROWS;
+    for (idx j = 0; j < m; j += width * LANES) {
+        const real *panel = panels + (j - j % PANEL_ROWS) * (d + 1) + j % PANEL_ROWS;
         const TYPED(unaligned) *norms = (const TYPED(unaligned) *)(panel + d * PANEL_ROWS);
-        for (idx i = 0; i < n; i += BLOCK_ROWS) {
-            vec sum[2 * BLOCK_ROWS], *out = (vec *)((real *)tile + i * DISTANCE_COLUMNS + j);
-#define OUT out[cell / 2 * (DISTANCE_COLUMNS / LANES) + cell % 2]
-#define IS_SOUND (bits)(OUT > cancelled * (norms[cell % 2] + row_norms[i + cell / 2]))
+        for (idx i = 0; i < n; i += height) {
+            vec sum[MAX_CELLS], *out = (vec *)(tile + i * DISTANCE_COLUMNS + j);
+#define OUT out[cell / width * (DISTANCE_COLUMNS / LANES) + cell % width]
+#define BOTH_NORMS (norms[cell % width] + row_norms[i + cell / width])
+#define IS_SOUND (bits)(OUT > cancelled * BOTH_NORMS)
             if (!by_products) {
                 if (manhattan)
-                    TYPED(column_sums)(ABSOLUTE_GAPS, rows + i * d, d, panel, sum);
+                    TYPED(column_sums)(ABSOLUTE_GAPS, height, width, rows + i * d, d, panel, sum);
                 else
-                    TYPED(column_sums)(SQUARED_GAPS, rows + i * d, d, panel, sum);
+                    TYPED(column_sums)(SQUARED_GAPS, height, width, rows + i * d, d, panel, sum);
                 CELLS OUT = sum[cell];
                 continue;
             }
-            TYPED(column_sums)(PRODUCTS, rows + i * d, d, panel, sum);
+            TYPED(column_sums)(PRODUCTS, height, width, rows + i * d, d, panel, sum);
             bits sound = ~(bits){0};
             CELLS {
-                OUT = (norms[cell % 2] + row_norms[i + cell / 2]) - 2 * sum[cell];
-                sound &= i + cell / 2 < n ? IS_SOUND : sound;
+                OUT = BOTH_NORMS - 2 * sum[cell];
+                sound &= i + cell / width < n ? IS_SOUND : sound;
             }
             if (TYPED(total)((vec)(~sound & (bits)TYPED(splat)(1))) > 0) {
-                TYPED(column_sums)(SQUARED_GAPS, rows + i * d, d, panel, sum);
+                TYPED(column_sums)(SQUARED_GAPS, height, width, rows + i * d, d, panel, sum);
                 CELLS OUT = (vec)(((bits)OUT & IS_SOUND) | ((bits)sum[cell] & ~IS_SOUND));
             }
         }
     }
+}
+
+/* A single query meets a whole panel at a time, since a block of rows would be mostly padding. */
+static void TYPED(distance_tile)(int manhattan, const void *queries, idx n, idx d, const void *panels, idx m, void *tile)
+{
+    if (n == 1)
+        TYPED(distance_blocks)(1, PANEL_ROWS / LANES, manhattan, queries, n, d, panels, m, tile);
+    else
+        TYPED(distance_blocks)(BLOCK_ROWS, 2, manhattan, queries, n, d, panels, m, tile);
 }
 
 /* exp(-x) for x >= 0, as 2^-k times a Taylor series in what is left of x. From x = 60 on it is 0, since the

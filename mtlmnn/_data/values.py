@@ -95,6 +95,8 @@ def encode(values: Array) -> tuple[Array, Array]:
 
     A code is the entry's index among the distinct values, or -1 for a missing value such as None or NaN.
     """
+    if values.dtype.kind in "USiu" and len(values) == 1:  # as for each row that is answered alone
+        return values.copy(), np.zeros(1, np.int32)
     if values.dtype.kind in "US" or (values.dtype.kind in "iu" and len(values) < 100):
         # These cannot be missing, and for a few integers NumPy is faster than pandas.
         distinct, codes = np.unique(values, return_inverse=True)

@@ -112,10 +112,10 @@ class ReferenceSet:
 
     def supports(self, groups: RowsByTask, borrows: bool, pooled: bool) -> Array:
         """Return the `support` for each query's task, of shape (n_queries, n_classes)."""
-        parts = [
-            (rows, np.tile(self.support(task, borrows, pooled), (len(rows), 1))) for task, rows in groups
-        ]
-        return fill_rows(sum(len(rows) for _, rows in groups), parts)
+        table = np.empty((sum(len(rows) for _, rows in groups), self.n_classes(groups[0][0])))
+        for task, rows in groups:
+            table[rows] = self.support(task, borrows, pooled)
+        return table
 
     @cached_property
     def _is_known(self) -> Array:

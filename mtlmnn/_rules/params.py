@@ -1,5 +1,6 @@
 """Reading a `Blend` from the parameters of `MultiTaskLMNNClassifier`, and writing one back as parameters."""
 
+import pickle
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from numbers import Integral, Real
@@ -40,13 +41,21 @@ def read_blend(params: Mapping[str, Any], multi_label: bool) -> Blend:
     A parameter that is None or missing takes the rule's default.
     """
     values = list(map(params.get, _PARAMETERS))
-    # Checking would take a twentieth of the time of one row's answer. A list could change in place.
-    is_immutable = {str, int, float, type(None)}.issuperset(map(type, values))
-    return (_read_blend if is_immutable else _read_blend.__wrapped__)(multi_label, *values)
+    # Checking would take a third of the time of one row's answer. A list can change in place, so the cache goes
+    # by the values' bytes.
+    try:
+        pickled = pickle.dumps(values)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return _read_blend(multi_label, values)
+    return _read_pickled(multi_label, pickled)
 
 
-@lru_cache(typed=True)
-def _read_blend(multi_label: bool, *values: Any) -> Blend:
+@lru_cache
+def _read_pickled(multi_label: bool, pickled: bytes) -> Blend:
+    return _read_blend(multi_label, pickle.loads(pickled))
+
+
+def _read_blend(multi_label: bool, values: list[Any]) -> Blend:
     params = dict(zip(_PARAMETERS, values, strict=True))
     decision, entries = _check_choice(params["decision"], "decision", (*RULES, "blend")), params["blend"]
     if decision != "blend":
