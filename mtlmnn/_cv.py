@@ -234,7 +234,9 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
             require_informative(splits, None if names_rows(self.cv) else find_originals(data.X, labels))
         options = SearchOptions(self.get_params(deep=False), labels.multi_label)
         are_given = bool(validation) or not is_count(self.cv)
-        return Search(data, subjects, options, config, scorer, are_given, checkpoint, bar).run(splits, by_task)
+        return Search(data, subjects, options, config, scorer, are_given, checkpoint, bar).run(
+            splits, by_task
+        )
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
         tuning = model.tuning

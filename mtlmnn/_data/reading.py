@@ -191,6 +191,12 @@ def read_dataset(
 ) -> Dataset:
     """Return X, y and task as a `Dataset`. The options are those of `read_rows` and `read_labels`."""
     matrix, tasks = read_rows(
-        estimator, X, task, reset=reset, keep_sparse=keep_sparse, new_levels=new_levels, known_tasks=known_tasks
+        estimator,
+        X,
+        task,
+        reset=reset,
+        keep_sparse=keep_sparse,
+        new_levels=new_levels,
+        known_tasks=known_tasks,
     )
     return Dataset(matrix, read_labels(y, tasks, len(matrix), known_tasks), X)

@@ -172,7 +172,9 @@ class Problem:
     def _make_solver(self, blocks: list[Block], first: FirstTargets) -> Solver:
         """Return the solver that the plan calls for, after a pilot if the tasks are large."""
         config = self.config
-        n_rows = min(float(np.median([len(task.rows) for task in self.rows.tasks])), first.sample_size or np.inf)
+        n_rows = min(
+            float(np.median([len(task.rows) for task in self.rows.tasks])), first.sample_size or np.inf
+        )
         settings = Settings(
             config.push_weight, config.tol, config.max_iter, config.retarget, config.threads, n_rows
         )

@@ -116,7 +116,9 @@ class Blend:
         """One calibrator, with arrays for slopes, for all the rules that can answer the same classes."""
         by_reach = self._places_by(lambda rule: rule.calibration and (rule.may_borrow, rule.pooled))
         slopes = np.array([rule.calibration or Calibrator() for rule in self.rules]).T[:, :, None, None]
-        return [(np.array(own), Calibrator(*slopes[:, own]), reach) for reach, own in by_reach.items() if reach]
+        return [
+            (np.array(own), Calibrator(*slopes[:, own]), reach) for reach, own in by_reach.items() if reach
+        ]
 
     @cached_property
     def _shares(self) -> Array:
@@ -176,7 +178,9 @@ class Blend:
             probas[places] = rules[0].joint_scores(rules, own, state_of)
         priors = fitted.priors[reference.labels.column(groups[0][0])]
         for places, calibrator, reach in self._calibrators:
-            probas[places] = calibrator.predict_proba(probas[places], priors, reference.supports(groups, *reach))
+            probas[places] = calibrator.predict_proba(
+                probas[places], priors, reference.supports(groups, *reach)
+            )
         total = (self._shares * probas).sum(axis=0)
         if self.temperature != (1, 1):
             temperature = np.empty(len(total))

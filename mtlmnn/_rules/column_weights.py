@@ -27,6 +27,7 @@ _MAX_ROWS, _MAX_GRADIENT_ROWS = 1000, 500
 # The settings of that machine, a Laplace kernel that tasks share by half. Chosen by judgement.
 _BANDWIDTH, _RIDGE = 2.0, 0.05
 
+
 def fit_scaling(reference: ReferenceSet, params: ScalingParams, bundles: Array | None, threads: int) -> Space:
     """Return the space in which a fit with this `scale` and `diagonal` would start, up to one factor."""
     X, labels, transform = reference.rows.whole(), reference.distinct, TRANSFORMS[params.scale]

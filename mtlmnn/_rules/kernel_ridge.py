@@ -372,7 +372,9 @@ class Fitter:
             table = np.hstack([term.between(queries, asking), targets[asking]])
             for chunk, block in zip(batch, np.split(table, np.cumsum(list(map(len, batch)))), strict=False):
                 if by_task:
-                    block[:] = MultiTaskKernel(alone, rows[chunk], (0, 1 - self.rule.borrow)).system().whiten(block)
+                    block[:] = (
+                        MultiTaskKernel(alone, rows[chunk], (0, 1 - self.rule.borrow)).system().whiten(block)
+                    )
                 else:
                     block *= np.sqrt(rows.weights[chunk] / self.rule.ridge)[:, None]
             return table.T @ table

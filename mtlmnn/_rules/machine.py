@@ -23,7 +23,9 @@ class DualCoefs:
 
     def __post_init__(self) -> None:
         """The kernels read these two as they lie in memory."""
-        object.__setattr__(self, "classes", np.ascontiguousarray(self.classes).astype(np.intp, casting="same_kind"))
+        object.__setattr__(
+            self, "classes", np.ascontiguousarray(self.classes).astype(np.intp, casting="same_kind")
+        )
         object.__setattr__(self, "coefficients", np.ascontiguousarray(self.coefficients))
 
     @cached_property

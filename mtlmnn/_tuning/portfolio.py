@@ -4,7 +4,7 @@ The portfolio and its constants were chosen on the cases of `bench.rivals`, on o
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import product
 from typing import Any
 
@@ -23,18 +23,19 @@ Score = Callable[[Candidate], float]
 _SCALES = ("standard", "uniform", "rank", "asinh")
 # Rounds of learning column weights, on ranks and on standardised columns.
 _RANK_ROUNDS, _STANDARD_ROUNDS = 2, 4
-# The Manhattan and Laplace machines are all but indifferent to a bandwidth that is this wide.
-_WIDE, _FIRST_RIDGE = 4.0, 0.2
-# The cautious blend: two smooth kernel machines, which are hard to beat on few or noisy rows.
+# Where the Manhattan and Laplace machines start. So wide a bandwidth needs no tuning.
+_PEAKED = {"ridge": 0.2, "bandwidth": 4.0}
+# The cautious blend: two smooth kernel machines on ranks, which are hard to beat on few or noisy rows.
 _CAUTIOUS_WEIGHTS, _CAUTIOUS_RIDGE = {"manhattan": 0.7, "linear": 0.3}, 4.0
 # LMNN's first settings, and those that are tried next if it pays.
 _FIRST_LMNN = {"gamma0": 5.0, "gamma": 30.0, "n_neighbors": 3}
 _NEXT_LMNN = {"gamma0": 1.0, "gamma": 3.0, "n_neighbors": 10}
-# LMNN pays if it brings the Brier score below this share of the best other machine's.
-_PAYS = 0.9
-# Tasks get metrics of their own from the start if they borrow at most so much, and have so many rows for each
-# column on average.
-_UNLIKE_BORROW, _ROWS_PER_COLUMN = 0.5, 4
+# As shares of the Brier score without them: what column weights and LMNN must reach to be said to pay, and
+# what LMNN must reach for the Gaussian machine to be tuned again under it.
+_WEIGHTS_PAY, _LMNN_PAYS, _LMNN_KEEPS_UP = 0.95, 0.9, 1.03
+# Tasks that borrow at most the first share get a soft vote. Those that borrow at most the second get metrics
+# of their own from the start, if on average they have so many rows for each column.
+_DISTINCT_BORROW, _UNLIKE_BORROW, _ROWS_PER_COLUMN = 0.75, 0.5, 4
 # Limits on memory, for tasks with metrics of their own: each maps all the rows, and has a square factor.
 _MAX_MAPPED_VALUES, _MAX_BLOCK_VALUES = 2e8, 5e6
 
@@ -42,59 +43,86 @@ _MAX_MAPPED_VALUES, _MAX_BLOCK_VALUES = 2e8, 5e6
 class Portfolio:
     """Finds the `Finalists` for `data`, by trials on the evaluator's folds.
 
-    `quick_score` ranks kernel machines under the plain columns without those folds, if that is possible.
+    `quick_score`, if there is one, ranks kernel machines under the plain columns without those folds.
     """
 
     def __init__(
         self, data: Dataset, options: SearchOptions, evaluator: Evaluator, quick_score: Score | None
     ) -> None:
         self._options, self._evaluator, self._quick_score = options, evaluator, quick_score or self._score
-        self._is_sparse, n_tasks = isinstance(data.X, SparseRows), len(data.labels.tasks)
-        self._tunes_borrowing = options.may_borrow and n_tasks > 1
+        n_rows, n_tasks = len(data.labels.rows), len(data.labels.tasks)
         size = min(options.given["n_components"] or math.inf, *data.X.shape)
-        self._has_many_rows = len(data.labels.rows) > MAX_FITTED_ROWS
-        self._has_large_tasks = len(data.labels.rows) >= _ROWS_PER_COLUMN * n_tasks * size
-        self._may_have_blocks = (
-            n_tasks > 1 and n_tasks * data.X.size <= _MAX_MAPPED_VALUES and n_tasks * size**2 <= _MAX_BLOCK_VALUES
-        )
+        self._is_sparse, self._has_many_rows = isinstance(data.X, SparseRows), n_rows > MAX_FITTED_ROWS
+        self._tunes_borrowing = options.may_borrow and n_tasks > 1
+        self._has_large_tasks = n_rows >= _ROWS_PER_COLUMN * n_tasks * size
+        has_room = n_tasks * data.X.size <= _MAX_MAPPED_VALUES and n_tasks * size**2 <= _MAX_BLOCK_VALUES
+        self._may_have_blocks = n_tasks > 1 and has_room
 
     def finalists(self) -> Finalists:
         """Run the trials. A metric is worked on further only if its first trial has paid."""
-        options, decision = self._options, self._options.get("decision", None)
-        lead, linear_scaling = self._lead(decision)
-        laplace, on_ranks = (lead, lead) if decision else self._peaked(lead)
-        cautious = self._cautious()
-        pool, judge = [lead, laplace, on_ranks], laplace
-        if not decision and self._tunes_borrowing and lead.rule.borrowing <= 0.75:
-            pool.append(self._climb(self._first("soft", lead.metric), self._score))
+        if decision := self._options.get("decision", None):
+            return Finalists(self._alone(decision), {})
+        gaussian, linear_scaling = self._lead("gaussian")
+        (laplace, manhattan), cautious = self._peaked(gaussian), self._cautious()
+        pool = [gaussian, laplace, manhattan]
+        if self._tunes_borrowing and gaussian.rule.borrowing <= _DISTINCT_BORROW and not self._has_many_rows:
+            pool.append(self._climb(self._first("soft", gaussian.metric), self._score))
         self._evaluator.score_all([*pool, *cautious])
-        if "diagonal" in options.free and not self._is_sparse:
-            pool.append(on_ranks.under(self._diagonal("rank", _RANK_ROUNDS)))
-            if self._brier(pool[-1]) < self._brier(on_ranks):
-                pool.append(laplace.under(self._diagonal("standard", _STANDARD_ROUNDS)))
-                judge = _best([laplace, pool[-1]], self._score)
-                if self._brier(judge) < 0.95 * self._brier(laplace):
-                    pool.append(self._climb(lead.under(judge.metric), self._score, ["ridge"]))
-        if decision:
-            return Finalists(self._alone(decision, pool, linear_scaling), {})
+
+        weighted = self._under_column_weights(manhattan, laplace)
+        pool, judge = pool + weighted, _best([laplace, *weighted[1:]], self._score)
+        if self._brier(judge) < _WEIGHTS_PAY * self._brier(laplace):
+            pool.append(self._climb(gaussian.under(judge.metric), self._score, ["ridge"]))
+
         to_beat = min(map(self._brier, pool))
         if metric := self._lmnn(judge, to_beat, linear_scaling):
             pool.append(judge := judge.under(metric))
-        if self._has_many_rows:
+        if self._has_many_rows:  # a vote sees all of them, and a machine only a sample
             pool.append(self._climb(self._first("soft", judge.metric), self._score))
         elif metric:
-            pool.append(lead.under(metric))
-            if self._brier(judge) < 1.03 * to_beat:
-                pool[-1] = self._climb(pool[-1], self._score, ["ridge"])
-        return Finalists(list(filter(options.allows, pool)), cautious)
+            names = ["ridge"] if self._brier(judge) < _LMNN_KEEPS_UP * to_beat else []
+            pool.append(self._climb(gaussian.under(metric), self._score, names))
+        return Finalists(list(filter(self._options.allows, pool)), cautious)
+
+    def _alone(self, decision: str) -> list[Candidate]:
+        """Return the rule that the user has asked for, tuned without LMNN and with it."""
+        is_machine = issubclass(RULES[decision], KernelRule)
+        lead, linear_scaling = self._lead(decision if is_machine else "gaussian")
+        metric = _best([lead, *self._under_column_weights(lead, lead)], self._score).metric
+        first = self._first(
+            decision, metric._replace(is_diagonal=False), lead.rule.params if is_machine else {}
+        )
+        plain = self._climb(first, self._score)
+        learned = plain.under(self._lmnn(plain, self._brier(plain), linear_scaling) or plain.metric)
+        return list(filter(self._options.allows, [plain, self._climb(learned, self._score)]))
+
+    def _lead(self, decision: str) -> tuple[Candidate, ScalingParams]:
+        """Return a tuned machine under the units that suit it best, and the best units that are linear."""
+        tried = [self._first(decision, metric) for metric in dict.fromkeys(map(self._diagonal, _SCALES))]
+        linear = [own for own in tried if TRANSFORMS[own.metric.scaling.scale].is_linear] or tried
+        linear_scaling = _best(linear, self._quick_score).metric.scaling
+        return self._climb(_best(tried, self._quick_score), self._quick_score), linear_scaling
 
     def _peaked(self, gaussian: Candidate) -> tuple[Candidate, Candidate]:
-        """Return a Laplace machine under the Gaussian one's units, and a Manhattan machine on ranks."""
-        settings = gaussian.rule.params | {"ridge": _FIRST_RIDGE, "bandwidth": _WIDE}
-        on_ranks = self._first("linear" if self._is_sparse else "manhattan", self._diagonal("rank"), settings)
-        on_ranks = self._climb(on_ranks, self._quick_score, ["ridge"])
-        laplace = self._first("laplace", gaussian.metric, settings | on_ranks.rule.params)
-        return self._climb(laplace, self._quick_score, ["ridge"]), on_ranks
+        """Return a Laplace machine under the Gaussian one's units, and a Manhattan machine on ranks.
+
+        Sparse rows have no ranks, and are mostly text, so they get a linear machine instead.
+        """
+        name, settings = "linear" if self._is_sparse else "manhattan", gaussian.rule.params | _PEAKED
+        manhattan = self._climb(
+            self._first(name, self._diagonal("rank"), settings), self._quick_score, ["ridge"]
+        )
+        laplace = self._first("laplace", gaussian.metric, settings | manhattan.rule.params)
+        return self._climb(laplace, self._quick_score, ["ridge"]), manhattan
+
+    def _under_column_weights(self, first: Candidate, second: Candidate) -> list[Candidate]:
+        """Return the first machine on weighted ranks, and if that helps it, the second on weighted columns."""
+        if "diagonal" not in self._options.free or self._is_sparse:
+            return []
+        trial = first.under(self._diagonal("rank", _RANK_ROUNDS))
+        if self._brier(trial) >= self._brier(first):
+            return [trial]
+        return [trial, second.under(self._diagonal("standard", _STANDARD_ROUNDS))]
 
     def _cautious(self) -> dict[Candidate, float]:
         """Return the cautious blend, which learns no metric, unless the parameters rule it out."""
@@ -105,41 +133,31 @@ class Portfolio:
             for name, weight in _CAUTIOUS_WEIGHTS.items()
         }
 
-    def _lead(self, decision: str | None) -> tuple[Candidate, ScalingParams]:
-        """Return a tuned machine under the units that suit it best, and the best units that are linear."""
-        name = decision if decision and issubclass(RULES[decision], KernelRule) else "gaussian"
-        tried = [self._first(name, metric) for metric in dict.fromkeys(map(self._diagonal, _SCALES))]
-        linear = [own for own in tried if TRANSFORMS[own.metric.scaling.scale].is_linear] or tried
-        linear_scaling = _best(linear, self._quick_score).metric.scaling
-        return self._climb(_best(tried, self._quick_score), self._quick_score), linear_scaling
-
-    def _alone(self, decision: str, machines: list[Candidate], linear_scaling: ScalingParams) -> list[Candidate]:
-        """Return the rule that the user has asked for, tuned under the best of the machines' units and LMNN."""
-        metric = _best(machines, self._score).metric._replace(is_diagonal=False)
-        settings = machines[0].rule.params if machines[0].rule.name == decision else {}
-        plain = self._climb(self._first(decision, metric, settings), self._score)
-        metric = self._lmnn(plain, self._brier(plain), linear_scaling) or metric
-        return list(filter(self._options.allows, [plain, self._climb(plain.under(metric), self._score)]))
-
     def _lmnn(self, judge: Candidate, to_beat: float, linear_scaling: ScalingParams) -> MetricParams | None:
         """Return the best LMNN metric for the judge, or None if the penalties that are given allow none.
 
         Further settings are tried only if the first ones take enough off the Brier score `to_beat`.
         """
         options = self._options
-        are_unlike = self._may_have_blocks and self._has_large_tasks and judge.rule.borrowing <= _UNLIKE_BORROW
+        are_unlike = (
+            self._may_have_blocks and self._has_large_tasks and judge.rule.borrowing <= _UNLIKE_BORROW
+        )
         gamma = _FIRST_LMNN["gamma"] if are_unlike or options.given["task_groups"] else math.inf
-        grid = [*product(options.penalties("gamma0s", _FIRST_LMNN["gamma0"]), options.penalties("gammas", gamma))]
+        grid = [
+            *product(options.penalties("gamma0s", _FIRST_LMNN["gamma0"]), options.penalties("gammas", gamma))
+        ]
         grid += [(math.inf, math.inf)] * options.may_skip_lmnn
         tried = [
-            judge.under(MetricParams(judge.metric.scaling, judge.metric.n_neighbors, *pair, is_diagonal=False))
+            judge.under(
+                MetricParams(judge.metric.scaling, judge.metric.n_neighbors, *pair, is_diagonal=False)
+            )
             for pair in grid
             if pair != (math.inf, math.inf) or not options.allows_diagonal
         ]
         if not tried:
             return None
         best = _best(tried, self._score)
-        if self._brier(best) < _PAYS * to_beat:
+        if self._brier(best) < _LMNN_PAYS * to_beat:
             is_open = {
                 "scaling": not judge.metric.scaling.diagonal,
                 "gamma0": "gamma0s" in options.free,
@@ -164,11 +182,11 @@ class Portfolio:
         scaling = ScalingParams(self._options.get("scale", scale), self._options.get("diagonal", rounds))
         return MetricParams(scaling, self._options.get("n_neighbors", _FIRST_LMNN["n_neighbors"]))
 
-    def _first(self, decision: str, metric: MetricParams, settings: dict[str, Any] | None = None) -> Candidate:
+    def _first(self, decision: str, metric: MetricParams, settings: Mapping[str, Any] = {}) -> Candidate:
         """Return the rule under this metric, with those `settings` that it has, or else its starting values."""
         options, specs = self._options, RULES[decision].hyperparameters
         fields = {name: spec.start for name, spec in specs.items() if spec.start is not None}
-        fields |= {name: value for name, value in (settings or {}).items() if name in specs}
+        fields |= {name: value for name, value in settings.items() if name in specs}
         if "borrow" in specs and not self._tunes_borrowing:
             # One task shares all, for the sake of later ones, unless it is to have a metric of its own.
             fields["borrow"] = float(options.may_borrow and math.inf in options.penalties("gammas", math.inf))
@@ -186,10 +204,15 @@ class Portfolio:
         grids = candidate.rule.search_values()
         if candidate.rule.pooled and "borrow" in grids:
             grids["borrow"] = [value for value in grids["borrow"] if value > 0]
-        fixed = {"borrow", "pooled"} if not self._tunes_borrowing else {"pooled"} if candidate.rule.pooled else ()
-        for name in (name for name in names or grids if name not in fixed):
+        fixed = (
+            {"borrow", "pooled"} if not self._tunes_borrowing else {"pooled"} if candidate.rule.pooled else ()
+        )
+        for name in (name for name in (grids if names is None else names) if name not in fixed):
             start, current = candidate, getattr(candidate.rule, name)
-            for values in ([v for v in grids[name] if v > current], [v for v in grids[name] if v < current][::-1]):
+            for values in (
+                [v for v in grids[name] if v > current],
+                [v for v in grids[name] if v < current][::-1],
+            ):
                 for value in values:
                     moved = candidate.with_settings(**{name: value})
                     if _best([candidate, moved], score) is not moved:

@@ -81,7 +81,9 @@ class Search:
             self.bar.reach(0.5)
             pool = self._shortlist(evaluator, pool, is_small)
             folds = folds if is_small else {}
-            all_folds = [folds.get(i) or self._fold(split, is_small, not is_small) for i, split in enumerate(final)]
+            all_folds = [
+                folds.get(i) or self._fold(split, is_small, not is_small) for i, split in enumerate(final)
+            ]
             evaluator = self._evaluator(all_folds, final, n_subjects, is_small)
         results = self._results(evaluator, pool)
         self.bar.reach(0.85)
@@ -124,7 +126,9 @@ class Search:
         if self.scorer or self.has_given_splits or labels.multi_label or self.options.get("diagonal", 0):
             return None
         sample = subsample(Split(labels, labels), _LEAVE_ONE_OUT_ROWS, _LEAVE_ONE_OUT_ROWS).train
-        return cache(Fold(self.data, Split(sample, sample), self.config, None, self.subjects).leave_one_out_score)
+        return cache(
+            Fold(self.data, Split(sample, sample), self.config, None, self.subjects).leave_one_out_score
+        )
 
     def _fold(self, split: Split, is_small: bool, runs_alone: bool) -> Fold:
         """A small fold stays in this process, since on a cluster its time would go on messages."""
@@ -150,7 +154,9 @@ class Search:
             return checkpoint.scores(settings, splits_key, compute) if checkpoint else compute()
 
         given = RULES.get(options.given["decision"])
-        may_pool = options.given["reference"] == "pooled" or bool(given and "borrow" not in given.hyperparameters)
+        may_pool = options.given["reference"] == "pooled" or bool(
+            given and "borrow" not in given.hyperparameters
+        )
         table = OutOfFoldScores(folds, options.may_borrow, options.may_borrow and may_pool, n_subjects)
         threads = self.config.threads if are_small else 1
         return Evaluator(folds, table, self.scorer, through_checkpoint, self.bar.count_trial, threads)
@@ -159,7 +165,9 @@ class Search:
         """Return the finalists that go on to all the folds: those that the best choice so far is made of."""
         results = self._results(evaluator, finalists)
         as_tried = {result.choice.candidates[0]: candidate for candidate, result in evaluator.results.items()}
-        pool = [as_tried[own.with_settings(weight=1.0)] for own in results[self._best(results)].choice.candidates]
+        pool = [
+            as_tried[own.with_settings(weight=1.0)] for own in results[self._best(results)].choice.candidates
+        ]
         if is_small:
             # One fold is little to go by, and a machine costs little if its metric needs no further fit.
             metrics = {own.metric for own in pool}
