@@ -28,8 +28,8 @@ from .reduction import discriminant_basis
 # the margin, which helps when rows are few but costs more impostors. Chosen by judgement.
 _TARGET_SQ_DISTANCE = 3.0
 # Among very many dense columns all distances are alike, and a metric can open so wide a margin only by
-# fitting noise. So there the targets' squared distances add up to at least this much for each column. Tuned on
-# two generators and on embeddings.
+# fitting noise. So there the targets' squared distances add up to at least this much for each column. Tuned
+# on two generators and on embeddings.
 _MIN_PULL_PER_COLUMN = 100
 # A limit of arithmetic: the solver forms fourth powers of distances, which must not overflow or underflow.
 _MAX_DISTANCE = 1e70
@@ -38,8 +38,8 @@ _MAX_DISTANCE = 1e70
 # less, weak directions that smooth decision rules use are lost too. All three were tuned on five generators
 # and four real data sets.
 _PILOT_ROWS, _PILOT_ROWS_PER_CLASS, _PILOT_KEPT_SHARE = 20_000, 100, 0.1
-# If its anchors are sampled too, such a fit takes all its targets and impostors from so many rows of a task. On
-# six generators and on Letter, more rows gave no better metric.
+# If its anchors are sampled too, such a fit takes all its targets and impostors from so many rows of a task.
+# On six generators and on Letter, more rows gave no better metric.
 _SAMPLE_ROWS = 5000
 
 

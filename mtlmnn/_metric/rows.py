@@ -14,7 +14,7 @@ from .._data.copies import merge_copies
 from .._data.labels import Labels, RowsByTask
 from .._data.sparse_rows import SparseRows, row_hashes, stack_rows
 from .._preprocessing.column_stats import ColumnStats, sample_rows
-from .._utils.arrays import Array, fill_rows
+from .._utils.arrays import Array
 from .subjects import find_subjects
 
 

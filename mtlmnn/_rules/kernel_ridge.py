@@ -20,7 +20,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import _kernels
-from .._data.labels import Labels, sample_by_class
+from .._data.labels import Labels, RowsByTask, sample_by_class
 from .._metric.index import NeighborIndex, Queries, TaskIndex
 from .._metric.rows import ReferenceSet
 from .._utils.arrays import Array, batched_by_size, batches
@@ -255,7 +255,7 @@ class Fitter:
         return float(np.average(np.square(residuals).sum(axis=1), weights=weights))
 
     def _as_queries(self, rows: LabelledRows) -> Queries:
-        everyone = [(None, np.arange(len(rows)))]
+        everyone: RowsByTask = [(None, np.arange(len(rows)))]
         return self.index.queries(self.index.reference.rows.take(rows.numbers), everyone, self.threads)
 
     def _all_terms(self, rows: LabelledRows) -> KernelRidge:

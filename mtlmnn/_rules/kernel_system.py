@@ -10,8 +10,8 @@ from scipy.linalg import lapack
 from .. import _kernels
 from .._utils.arrays import Array
 
-# float32 is twice as fast, which matters from so many rows on. A matrix is factored in it if rounding moves its
-# eigenvalues by less than this share of the ridge. Both were chosen by judgement.
+# float32 is twice as fast, which matters from so many rows on. A matrix is factored in it if rounding moves
+# its eigenvalues by less than this share of the ridge. Both were chosen by judgement.
 MIN_FLOAT32_ROWS, _MAX_ROUNDING_SHARE = 500, 1e-3
 
 

@@ -69,7 +69,7 @@ class KernelRidge:
 
     @cached_property
     def starts(self) -> dict[Any, int]:
-        """For the tasks that were solved together with the shared term, where their rows begin in its rows."""
+        """For the tasks that were solved along with the shared term, where their rows begin in its rows."""
         shared, starts, end = self.shared, {}, 0
         for key, coefs in self.tasks.items():
             start, end = end, end + len(coefs.rows)

@@ -41,8 +41,8 @@ def read_blend(params: Mapping[str, Any], multi_label: bool) -> Blend:
     A parameter that is None or missing takes the rule's default.
     """
     values = list(map(params.get, _PARAMETERS))
-    # Checking would take a third of the time of one row's answer. A list can change in place, so the cache goes
-    # by the values' bytes.
+    # Checking would take a third of the time of one row's answer. A list can change in place, so the cache
+    # goes by the values' bytes.
     try:
         pickled = pickle.dumps(values)
     except (pickle.PicklingError, TypeError, AttributeError):

@@ -62,7 +62,7 @@ class Gaussian(KernelRule):
     def precision(self, reference: TaskIndex, rate: float, solution: Array) -> Any:
         if len(solution) < MIN_FLOAT32_ROWS or not isinstance(reference.z, np.ndarray):
             return np.float64
-        # Rounding moves a row by a share of its distance from the centre, and each row's error is independent.
+        # Rounding moves a row by a share of its distance from the centre, and the rows' errors are unrelated.
         extent = float(np.abs(reference.z).max())
         in_bandwidths = extent * rate ** (1 if self.is_manhattan else 0.5)
         error = 2**-24 * (1 + in_bandwidths) * self.height * np.linalg.norm(solution, axis=0).max()

@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     def of(
         cls, machines: Sequence[KernelRidge], queries: Queries, task: int | None, may_join: bool
     ) -> "Plan":
-        """Return the plan for a task. With `may_join`, its terms may use distances to the shared terms' rows."""
+        """Return a task's plan. With `may_join`, its terms may use distances to the shared terms' rows."""
         metric, key = queries.index.metric, queries.index.labels.key_at(task)
         plan = cls(np.zeros((len(machines), 1, queries.n_classes)), {})
 

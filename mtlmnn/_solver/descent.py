@@ -67,7 +67,7 @@ class Descent(ABC, Generic[FactorsT]):
     skipped_bound : bool
         Whether the last `certify` only estimated its bound.
     is_solved_in_span : bool
-        Whether there is a learned floor, and that `certify` found the gap within the factors' span to be small.
+        Whether there is a learned floor, and that `certify` found a small gap within the factors' span.
     evaluations : int
         The number of passes over the working set.
     """

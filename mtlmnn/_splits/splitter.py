@@ -18,8 +18,8 @@ from .._data.labels import Labels
 from .._utils.arrays import Array
 
 # Without `cv`, there are three folds between these numbers of rows, and otherwise five. Only as many are used
-# as it takes to validate on the third number of rows, of which the fourth are not of the commonest class. Tuned
-# on `bench.rivals`.
+# as it takes to validate on the third number of rows, of which the fourth are not of the commonest class.
+# Tuned on `bench.rivals`.
 _FEW_ROWS, _MANY_ROWS, _ENOUGH_ROWS, _ENOUGH_MINORITY_ROWS = 60, 3000, 500, 50
 
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from .._data.labels import Labels
 from .._fit.config import FitConfig, read_penalties
 from .._preprocessing.scalers import TRANSFORMS
-from .._rules import RULES
 from .._rules.base import Rule, ScalingParams
 from .._rules.blend import Blend
 from .._rules.params import write_blend

@@ -19,7 +19,7 @@ from .._rules.base import ScalingParams
 from .._rules.blend import Blend, FittedRules
 from .._rules.calibration import class_priors
 from .._rules.column_weights import fit_scaling
-from .._rules.kernel_ridge import MAX_EXACT_ROWS, Fitter
+from .._rules.kernel_ridge import MAX_EXACT_ROWS, Fitter, KernelRule
 from .._splits.splitter import Split, n_rows_of
 from .._utils.arrays import Array, fill_rows
 from .._utils.cache import Cache
@@ -74,7 +74,7 @@ def _validation_sets(X: Array, split: Split) -> list[ValidationSet]:
 
 
 class Fold:
-    """A split of `data`. Early stopping uses `score`, and the search also `metric` and `rule_scores`.
+    """A split of `data`. Early stopping uses `score`, and the search the other methods too.
 
     Attributes
     ----------
@@ -137,7 +137,8 @@ class Fold:
         return self._scores.get(candidate, compute)
 
     def leave_one_out_score(self, candidate: Candidate) -> float:
-        """Return the negative squared error of a kernel rule on the training rows, each held out with its subject."""
+        """Return the negative squared error of a machine on the training rows, held out by subject."""
+        assert isinstance(candidate.rule, KernelRule)
         fitter = Fitter(candidate.rule, self._under(candidate.metric)[0].index(None, 1), self._config.threads)
         return -fitter.leave_one_out_error()
 

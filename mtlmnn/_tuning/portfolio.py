@@ -21,20 +21,20 @@ from .evaluator import Evaluator
 Score = Callable[[Candidate], float]
 
 _SCALES = ("standard", "uniform", "rank", "asinh")
-# Rounds of learning column weights, on ranks and on standardised columns.
-_RANK_ROUNDS, _STANDARD_ROUNDS = 2, 4
+# Rounds of learning column weights, on ranks and on the best linear units.
+_RANK_ROUNDS, _LINEAR_ROUNDS = 2, 4
 # Where the Manhattan and Laplace machines start. So wide a bandwidth needs no tuning.
 _PEAKED = {"ridge": 0.2, "bandwidth": 4.0}
 # The cautious blend: two smooth kernel machines on ranks, which are hard to beat on few or noisy rows.
 _CAUTIOUS_WEIGHTS, _CAUTIOUS_RIDGE = {"manhattan": 0.7, "linear": 0.3}, 4.0
 # LMNN's first settings, and those that are tried next if it pays.
-_FIRST_LMNN = {"gamma0": 5.0, "gamma": 30.0, "n_neighbors": 3}
-_NEXT_LMNN = {"gamma0": 1.0, "gamma": 3.0, "n_neighbors": 10}
+_FIRST_LMNN: dict[str, Any] = {"gamma0": 5.0, "gamma": 30.0, "n_neighbors": 3}
+_NEXT_LMNN: dict[str, Any] = {"gamma0": 1.0, "gamma": 3.0, "n_neighbors": 10}
 # As shares of the Brier score without them: what column weights and LMNN must reach to be said to pay, and
 # what LMNN must reach for the Gaussian machine to be tuned again under it.
 _WEIGHTS_PAY, _LMNN_PAYS, _LMNN_KEEPS_UP = 0.95, 0.9, 1.03
-# Tasks that borrow at most the first share get a soft vote. Those that borrow at most the second get metrics
-# of their own from the start, if on average they have so many rows for each column.
+# Tasks that borrow at most the first share get a soft vote, as do tasks that are still to come. Those that
+# borrow at most the second get metrics of their own from the start, given so many rows for each column.
 _DISTINCT_BORROW, _UNLIKE_BORROW, _ROWS_PER_COLUMN = 0.75, 0.5, 4
 # Limits on memory, for tasks with metrics of their own: each maps all the rows, and has a square factor.
 _MAX_MAPPED_VALUES, _MAX_BLOCK_VALUES = 2e8, 5e6
@@ -65,14 +65,15 @@ class Portfolio:
         gaussian, linear_scaling = self._lead("gaussian")
         (laplace, manhattan), cautious = self._peaked(gaussian), self._cautious()
         pool = [gaussian, laplace, manhattan]
-        if self._tunes_borrowing and gaussian.rule.borrowing <= _DISTINCT_BORROW and not self._has_many_rows:
-            pool.append(self._climb(self._first("soft", gaussian.metric), self._score))
         self._evaluator.score_all([*pool, *cautious])
 
-        weighted = self._under_column_weights(manhattan, laplace)
+        weighted = self._under_column_weights(manhattan, laplace, linear_scaling)
         pool, judge = pool + weighted, _best([laplace, *weighted[1:]], self._score)
         if self._brier(judge) < _WEIGHTS_PAY * self._brier(laplace):
             pool.append(self._climb(gaussian.under(judge.metric), self._score, ["ridge"]))
+        are_distinct = self._tunes_borrowing and gaussian.rule.borrowing <= _DISTINCT_BORROW
+        if (are_distinct or self._options.given["unseen_task"] == "shared") and not self._has_many_rows:
+            pool.append(self._climb(self._first("soft", judge.metric), self._score))
 
         to_beat = min(map(self._brier, pool))
         if metric := self._lmnn(judge, to_beat, linear_scaling):
@@ -88,7 +89,7 @@ class Portfolio:
         """Return the rule that the user has asked for, tuned without LMNN and with it."""
         is_machine = issubclass(RULES[decision], KernelRule)
         lead, linear_scaling = self._lead(decision if is_machine else "gaussian")
-        metric = _best([lead, *self._under_column_weights(lead, lead)], self._score).metric
+        metric = _best([lead, *self._under_column_weights(lead, lead, linear_scaling)], self._score).metric
         first = self._first(
             decision, metric._replace(is_diagonal=False), lead.rule.params if is_machine else {}
         )
@@ -115,14 +116,16 @@ class Portfolio:
         laplace = self._first("laplace", gaussian.metric, settings | manhattan.rule.params)
         return self._climb(laplace, self._quick_score, ["ridge"]), manhattan
 
-    def _under_column_weights(self, first: Candidate, second: Candidate) -> list[Candidate]:
-        """Return the first machine on weighted ranks, and if that helps it, the second on weighted columns."""
+    def _under_column_weights(
+        self, first: Candidate, second: Candidate, linear: ScalingParams
+    ) -> list[Candidate]:
+        """Return one machine on weighted ranks, and if that helps it, another on weighted linear units."""
         if "diagonal" not in self._options.free or self._is_sparse:
             return []
         trial = first.under(self._diagonal("rank", _RANK_ROUNDS))
         if self._brier(trial) >= self._brier(first):
             return [trial]
-        return [trial, second.under(self._diagonal("standard", _STANDARD_ROUNDS))]
+        return [trial, second.under(second.metric._replace(scaling=linear._replace(diagonal=_LINEAR_ROUNDS)))]
 
     def _cautious(self) -> dict[Candidate, float]:
         """Return the cautious blend, which learns no metric, unless the parameters rule it out."""
@@ -183,9 +186,9 @@ class Portfolio:
         return MetricParams(scaling, self._options.get("n_neighbors", _FIRST_LMNN["n_neighbors"]))
 
     def _first(self, decision: str, metric: MetricParams, settings: Mapping[str, Any] = {}) -> Candidate:
-        """Return the rule under this metric, with those `settings` that it has, or else its starting values."""
+        """Return the rule under this metric, with the `settings` that it has, or else its first values."""
         options, specs = self._options, RULES[decision].hyperparameters
-        fields = {name: spec.start for name, spec in specs.items() if spec.start is not None}
+        fields: dict[str, Any] = {name: spec.start for name, spec in specs.items() if spec.start is not None}
         fields |= {name: value for name, value in settings.items() if name in specs}
         if "borrow" in specs and not self._tunes_borrowing:
             # One task shares all, for the sake of later ones, unless it is to have a metric of its own.

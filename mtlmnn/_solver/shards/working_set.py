@@ -30,8 +30,8 @@ _FIRST_CAP = 24
 _FIRST_ALLOWANCE = 200
 # With a lower cap than this, fits were seen to lose directions that tell classes apart.
 _MIN_CAP = 3
-# The cap where impostors come from a sample of the rows, as in the pilot. With more, it keeps much of the noise, and with fewer it loses useful directions.
-# Tuned on five generators and four real data sets.
+# The cap where impostors come from a sample of the rows, as in the pilot. With more, it keeps much of the
+# noise, and with fewer it loses useful directions. Tuned on five generators and four real data sets.
 _SAMPLE_CAP = 12
 
 MetricT = TypeVar("MetricT")
