@@ -13,21 +13,22 @@ _SECONDS = 10
 def main() -> None:
     parser = report.command_parser("serial", __doc__)
     parser.add_argument("--problems", nargs="+", default=list(PROBLEMS))
+    parser.add_argument("--tuned", action="store_true", help="time the CV class")
     args = parser.parse_args()
     # Idle threads must sleep, so that CPU time counts work alone. OpenMP reads this when it is loaded.
     os.environ["OMP_WAIT_POLICY"] = "passive"
     from bench import problems
-    from mtlmnn import MultiTaskLMNNClassifier
+    from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 
-    rows = []
+    rows, kind = [], MultiTaskLMNNClassifierCV if args.tuned else MultiTaskLMNNClassifier
     for name in args.problems:
         train, seconds, shares = problems.load(name, args.data).train, [], []
         while sum(seconds) < _SECONDS:
             start, cpu_start = time.perf_counter(), time.process_time()
-            MultiTaskLMNNClassifier(n_jobs=2).fit(train.X, train.y, task=train.task)
+            kind(n_jobs=2).fit(train.X, train.y, task=train.task)
             seconds.append(time.perf_counter() - start)
             shares.append(2 - (time.process_time() - cpu_start) / seconds[-1])
-        aim = PROBLEMS.get(name)
+        aim = None if args.tuned else PROBLEMS.get(name)
         met = "–" if aim is None else f"{aim:.0%}: {report.verdict(median(shares) < aim)}"
         rows.append([name, f"{median(seconds):.3g}", f"{median(shares):.1%}", met])
     note = "The share includes waking a thread, and waiting for the last item of a parallel region."

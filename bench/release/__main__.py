@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 from subprocess import PIPE, Popen
 from typing import Any
 
@@ -71,12 +71,12 @@ def _errors(old: list[Any] | None, new: list[Any] | None) -> dict[str, Any]:
 
 def _row(case: str, result: dict[str, Any]) -> list[str]:
     low, middle, high = np.percentile(np.reciprocal(result["ratios"]), [25, 50, 75])
-    aim, (old, new), spread = AIMS.get(case, 1 / _ALLOWED_RATIO), result["error"], result["standard_error"]
+    (old, new), spread = result["error"], result["standard_error"]
     return [
         case,
         *map(cell, result["seconds"]),
         f"{middle:.3g} ({low:.3g} to {high:.3g} of {len(result['ratios'])})",
-        f"{aim:.2g}: {verdict(middle >= aim)}",
+        verdict(middle >= 1 / _ALLOWED_RATIO),
         " / ".join(cell(own, ".0f") for own in result["peak_mb"]),
         " / ".join(cell(own, ".2f") for own in result["error"]),
         "–" if spread is None else f"{spread:.2f}: {verdict(new - old <= 2 * spread)}",
@@ -84,15 +84,30 @@ def _row(case: str, result: dict[str, Any]) -> list[str]:
     ]
 
 
+def _members(group: str) -> list[str]:
+    return [case for case in LONG_CASES if case.startswith(group)]
+
+
+def _summary(results: dict[str, Any]) -> str:
+    rows = []
+    for group, aim in AIMS.items():
+        if found := [results[case] for case in _members(group) if case in results]:
+            ratios = [1 / median(own["ratios"]) for own in found]
+            mean, errors = geometric_mean(ratios), np.mean([own["error"] for own in found], axis=0)
+            speed = f"{mean:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+            rows.append([group, speed, f"{aim}: {verdict(mean >= aim)}", "{:.2f} / {:.2f}".format(*errors)])
+    return table("Groups of cases", ["Group", "Times faster", "Aim, met", "Mean error, %"], rows)
+
+
 def main() -> None:
     parser = report.command_parser("release", __doc__)
-    parser.add_argument("--commit", default="747c2c2")
-    parser.add_argument("--cases", nargs="*", choices=[*CASES, *LONG_CASES], default=list(CASES))
+    parser.add_argument("--commit", default="e86f574")
+    parser.add_argument("--cases", nargs="*", choices=[*CASES, *LONG_CASES, *AIMS], default=list(CASES))
     parser.add_argument("--repeats", type=int, default=3, help="fresh pairs of processes for each case")
     parser.add_argument("--seconds", type=float, default=12, help="for which each pair takes turns")
     args = parser.parse_args()
     release, results = prepare(args.commit, CHECKOUT / "bench" / ".envs"), {}
-    for case in args.cases:
+    for case in (case for name in args.cases for case in (_members(name) if name in AIMS else [name])):
         data = [str(args.data.resolve())] if args.data else []
         results[case] = compare([case, *data], release, args.repeats, args.seconds)
         report.progress(" | ".join(_row(case, results[case])))
@@ -101,7 +116,7 @@ def main() -> None:
         f"{args.commit}, s",
         "Checkout, s",
         "Times faster",
-        "Aim, met",
+        "No slower",
         "Peak MB",
         "Error, %",
         "Paired SE, within two",
@@ -112,7 +127,12 @@ def main() -> None:
         "between the two versions' mapped rows or answers, relative to the largest entry."
     )
     rows = [_row(case, result) for case, result in results.items()]
-    report.publish(args.output, "release", results, [table(f"Beside {args.commit}", header, rows, note)])
+    report.publish(
+        args.output,
+        "release",
+        results,
+        [_summary(results), table(f"Beside {args.commit}", header, rows, note)],
+    )
 
 
 if __name__ == "__main__":

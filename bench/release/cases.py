@@ -14,7 +14,9 @@ from scipy.spatial.distance import pdist
 
 import mtlmnn
 from bench import problems
+from bench.growth import noisy
 from bench.knn import vote
+from bench.rivals import cases as rivals
 from bench.updates import in_batches
 from mtlmnn import LMNN, IdealizedKernel, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 
@@ -32,8 +34,12 @@ def _judge(test: problems.Rows, model: Any) -> Judged:
     return wrong, np.array([pdist(model.transform(rows, task=task)) for task in model.tasks_[:5]])
 
 
+def _judge_answers(test: problems.Rows, predicted: np.ndarray) -> Judged:
+    return predicted != test.y, predicted
+
+
 def fit(model: Any, name: str, data: Path | None) -> Case:
-    problem = problems.load(name, data)
+    problem = noisy(1_000_000) if name == "noisy" else problems.load(name, data)
     train = problem.train
     return partial(model.fit, train.X, train.y, task=train.task), partial(_judge, problem.test)
 
@@ -84,7 +90,11 @@ def add_task(data: Path | None) -> Case:
 def predict(model: Any, name: str, data: Path | None, *, how: str) -> Case:
     """`how` is "first" for a model's first call, "again" for a later one, or "by row"."""
     problem = problems.load(name, data)
-    train, test = problem.train, problem.test[:300] if how == "by row" else problem.test
+    return _predict(model, problem.train, problem.test, how)
+
+
+def _predict(model: Any, train: problems.Rows, test: problems.Rows, how: str) -> Case:
+    test = test[:300] if how == "by row" else test
     model.fit(train.X, train.y, task=train.task)
     calls = {
         "first": lambda: copy.copy(model).predict(test.X, task=test.task),
@@ -93,13 +103,21 @@ def predict(model: Any, name: str, data: Path | None, *, how: str) -> Case:
             [model.predict(x[None], task=t) for x, t in zip(test.X, test.task, strict=True)]
         ),
     }
-    return calls[how], lambda predicted: (predicted != test.y, predicted)
+    return calls[how], partial(_judge_answers, test)
 
 
-def fit_very_wide(data: Path | None) -> Case:
-    """The older of the two versions is helped by `n_components`."""
-    is_release = not Path(mtlmnn.__file__).is_relative_to(Path(__file__).parents[2] / "mtlmnn")
-    return fit(MultiTaskLMNNClassifier(n_components=64 if is_release else None), "wide", data)
+def tuned_on_table(case: rivals.Case, data: Path | None, *, how: str = "fit") -> Case:
+    """The CV class on a case of `bench.rivals`. `how` is "fit", or as in `predict` for 10,000 rows."""
+    rows, categorical = rivals.read(data, case.name), rivals.categorical_columns(data, case.name)
+    train, test = (rows[side] for side in rivals.split(rows, case.size, 0, case.new))
+    model = MultiTaskLMNNClassifierCV(unseen_task="shared" if case.new else "error")
+    if how != "fit":
+        return _predict(model, train, test[np.arange(10_000) % len(test)], how)
+    model.set_params(task_column="task")
+    if (categorical or np.isnan(rows.X).any()) and not hasattr(model, "categorical_features"):
+        model = mtlmnn.make_table_pipeline(model)
+    frame, queries = (rivals.as_frame(own, categorical) for own in (train, test))
+    return partial(model.fit, frame, train.y), lambda _: _judge_answers(test, model.predict(queries))
 
 
 def search(n_features: int, data: Path | None) -> Case:
@@ -134,7 +152,6 @@ CASES: dict[str, Callable[[Path | None], Case]] = {
     "narrow-predict": partial(predict, _Classifier(), "generated-40000x8", how="first"),
     "narrow-energy": partial(predict, _Classifier(decision="energy"), "generated-40000x8", how="first"),
     **{name: partial(fit, _Classifier(), name) for name in problems.EMBEDDINGS},
-    "1536-columns-beside-64": fit_very_wide,
     "predict": partial(predict, _Classifier(), "isolet-tasks", how="again"),
     "predict-energy": partial(predict, _Classifier(decision="energy"), "isolet-tasks", how="again"),
     "predict-by-row": partial(predict, _Classifier(), "isolet-tasks", how="by row"),
@@ -150,24 +167,24 @@ CASES: dict[str, Callable[[Path | None], Case]] = {
 }
 # These take minutes, so they run only when named.
 LONG_CASES: dict[str, Callable[[Path | None], Case]] = {
-    "cv": partial(fit, MultiTaskLMNNClassifierCV(), "isolet-tasks"),
+    **{f"cv-{case}".replace(" ", "-"): partial(tuned_on_table, case) for case in rivals.CASES},
+    **{
+        f"{label}-{name}": partial(tuned_on_table, rivals.Case(name, rivals.SIZES[name][-1]), how=how)
+        for label, how in {"tuned-by-row": "by row", "tuned-predict": "again"}.items()
+        for name in ("landmine", "gas", "wisdm", "isolet", "letter", "clinc")
+    },
+    "million-noisy": partial(fit, _Classifier(), "noisy"),
+    "million-tuned": partial(fit, MultiTaskLMNNClassifierCV(), "noisy"),
+    "million-tuned-tasks": partial(fit, MultiTaskLMNNClassifierCV(), "generated-1000000x50x10"),
     "million-rows": partial(fit, _Classifier(), "generated-1000000x50"),
     "million-rows-predict": partial(predict, _Classifier(), "generated-1000000x50", how="first"),
     "20-wide-tasks": partial(fit, _Classifier(), "generated-4000x768x20"),
-    "1536-columns": partial(fit, _Classifier(), "wide"),
+    "1536-columns": partial(fit, _Classifier(), "generated-2000x1536"),
+    "1536-columns-faint": partial(fit, _Classifier(), "wide"),
     "first-predict-10000-tasks": partial(
         predict, _Classifier(**_EUCLIDEAN), "generated-200000x8x10000", how="first"
     ),
 }
-# How many times as fast as release 747c2c2 these should be. All others should take at most 5% longer.
-AIMS = {
-    "narrow": 3,
-    "narrow-predict": 3,
-    "clinc-750": 6,
-    "clinc": 3,
-    "banking": 2,
-    "1536-columns-beside-64": 0.5,
-    "million-rows": 6,
-    "million-rows-predict": 5,
-    "20-wide-tasks": 5,
-}
+# How many times as fast as release e86f574 these groups of cases should be, in the geometric mean. A group is
+# named by how its cases' names begin. No case should take over 5% longer.
+AIMS = {"cv": 3, "tuned-by-row": 5, "tuned-predict": 3, "million-noisy": 4, "million-tuned": 2, "1536": 4}

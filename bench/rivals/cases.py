@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from bench.problems import Problem, Rows
@@ -69,6 +70,14 @@ def categorical_columns(folder: Path, name: str) -> list[int]:
     """The positions of the columns whose numbers are codes for categories."""
     with np.load(folder / f"{name}.npz") as arrays:
         return np.flatnonzero(arrays.get("categorical", [])).tolist()
+
+
+def as_frame(rows: Rows, categorical: list[int]) -> pd.DataFrame:
+    """The table as a user would have it: with its gaps, its categories as text, and the task as a column."""
+    frame = pd.DataFrame(rows.X)
+    for column in categorical:
+        frame[column] = frame[column].map("c{:.0f}".format, na_action="ignore")
+    return frame.add_prefix("x").assign(task=rows.task)
 
 
 def split(rows: Rows, size: int, seed: int, new: bool = False) -> tuple[np.ndarray, np.ndarray]:

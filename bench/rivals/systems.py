@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from catboost import CatBoostClassifier
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -16,8 +15,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 
-from bench.problems import Problem, Rows
-from bench.rivals.cases import ONE_UNIT, Case, filled
+from bench.problems import Problem
+from bench.rivals.cases import ONE_UNIT, Case, as_frame, filled
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
 
 System = Callable[[], np.ndarray]
@@ -31,14 +30,6 @@ OURS = {
 MAX_BOOSTING_SIZE, MAX_CATBOOST_SIZE = 1000, 250
 # Tuning an SVC takes minutes past this many rows. Tuned kNN is left out with it.
 MAX_SVC_ROWS = 4000
-
-
-def as_frame(rows: Rows, categorical: list[int]) -> pd.DataFrame:
-    """The table as a user would have it: with its gaps, its categories as text, and the task as a column."""
-    frame = pd.DataFrame(rows.X)
-    for column in categorical:
-        frame[column] = frame[column].map("c{:.0f}".format, na_action="ignore")
-    return frame.add_prefix("x").assign(task=rows.task)
 
 
 def as_numbers(problem: Problem, categorical: list[int], has_one_unit: bool) -> list[np.ndarray]:

@@ -102,7 +102,7 @@ def test_rivals_get_columns_that_only_the_training_rows_have_shaped():
     rows = Rows(np.array([[1, 5], [3, np.nan], [np.nan, 7], [9, np.nan]]), np.zeros(4), np.zeros(4))
     known, asked = systems.as_numbers(Problem(rows[:2], rows[2:]), [1], has_one_unit=False)
     assert (known.tolist(), asked.tolist()) == ([[-1, 1, 0], [1, 0, 1]], [[0, 0, 0], [7, 0, 1]])
-    assert systems.as_frame(rows, [1])["x1"].fillna("gap").tolist() == ["c5", "gap", "c7", "gap"]
+    assert cases.as_frame(rows, [1])["x1"].fillna("gap").tolist() == ["c5", "gap", "c7", "gap"]
 
 
 def test_knowing_only_base_rates_is_chance_within_tasks():
