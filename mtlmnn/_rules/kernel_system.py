@@ -13,6 +13,7 @@ from .._utils.arrays import Array
 # float32 is twice as fast, which matters from so many rows on. A matrix is factored in it if rounding moves
 # its eigenvalues by less than this share of the ridge. Both were chosen by judgement.
 MIN_FLOAT32_ROWS, _MAX_ROUNDING_SHARE = 500, 1e-3
+_BAND_ROWS = 128  # chosen by judgement
 
 
 class KernelSystem:
@@ -84,7 +85,9 @@ class KernelSystem:
 
     def whiten(self, values: Array) -> Array:
         """Return the Cholesky factor's inverse times `values`, both of shape (n_rows, n_columns)."""
-        return self._inverse_factor @ values  # unlike SciPy's triangular solver, this lets other threads run
+        # Unlike SciPy's triangular solver, products let other threads run. Bands skip most of the zeros.
+        inverse, ends = self._inverse_factor, range(_BAND_ROWS, len(values) + _BAND_ROWS, _BAND_ROWS)
+        return np.vstack([inverse[end - _BAND_ROWS : end, :end] @ values[:end] for end in ends])
 
     @cached_property
     def _inverse_factor(self) -> Array:

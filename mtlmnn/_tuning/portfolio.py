@@ -207,6 +207,9 @@ class Portfolio:
         grids = candidate.rule.search_values()
         if candidate.rule.pooled and "borrow" in grids:
             grids["borrow"] = [value for value in grids["borrow"] if value > 0]
+        if self._has_many_rows and isinstance(candidate.rule, KernelRule):
+            # A sample is too small to show what the tasks' own terms gain from all their rows.
+            grids["borrow"] = [value for value in grids["borrow"] if value < 1]
         fixed = (
             {"borrow", "pooled"} if not self._tunes_borrowing else {"pooled"} if candidate.rule.pooled else ()
         )

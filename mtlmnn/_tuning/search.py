@@ -25,7 +25,7 @@ from .._model.fitted import Tuning
 from .._rules import RULES
 from .._rules.base import ScalingParams
 from .._rules.column_weights import fit_scaling
-from .._rules.kernel_ridge import MAX_FITTED_ROWS
+from .._rules.kernel_ridge import MAX_EXACT_ROWS, MAX_FITTED_ROWS
 from .._rules.nearest_row import SCALING, choose_near_copies, choose_rare_class_rows
 from .._splits.sampling import is_within, subsample
 from .._splits.splitter import Split, n_rows_of
@@ -43,6 +43,8 @@ _LEAVE_ONE_OUT_ROWS = 600
 _SEARCH_ROWS, _SEARCH_VALIDATION_ROWS = 2000, 30
 # They are calibrated and blended on folds of at most these sizes, where LMNN has at most so many anchors.
 _FINAL_ROWS, _FINAL_VALIDATION_ROWS, _FOLD_ANCHORS = 200_000, 5000, 10_000
+# A machine that is too large to solve exactly takes seconds, so a second one needs this weight in the blend.
+_HEAVY_WEIGHT = 0.2
 # The rows of one task say little about other tasks. So where whole tasks are held out, each counts as at most
 # so many independent rows, and few tasks lead to the cautious blend. Chosen on the data of `bench.rivals`.
 _ROWS_PER_NEW_TASK = 100
@@ -162,23 +164,24 @@ class Search:
         return Evaluator(folds, table, self.scorer, through_checkpoint, self.bar.count_trial, threads)
 
     def _shortlist(self, evaluator: Evaluator, finalists: Finalists, is_small: bool) -> Finalists:
-        """Return the finalists that go on to all the folds: those that the best choice so far is made of."""
+        """Return the finalists that go on to all the folds: mainly those of the best choice so far."""
         results = self._results(evaluator, finalists)
         as_tried = {result.choice.candidates[0]: candidate for candidate, result in evaluator.results.items()}
-        pool = [
-            as_tried[own.with_settings(weight=1.0)] for own in results[self._best(results)].choice.candidates
-        ]
+        chosen = results[self._best(results)].choice.candidates
+        weights = {as_tried[own.with_settings(weight=1.0)]: own.rule.weight for own in chosen}
+        pool, n_rows = list(weights), len(self.data.labels.rows)
         if is_small:
             # One fold is little to go by, and a machine costs little if its metric needs no further fit.
             metrics = {own.metric for own in pool}
-            kept = [own for own in finalists.tuned if own.metric in metrics or not own.metric.is_learned]
-            return Finalists(list(dict.fromkeys(pool + kept)), finalists.cautious)
-        cautious = finalists.cautious if finalists.cautious.keys() & pool else {}
-        if len(self.data.labels.rows) > MAX_FITTED_ROWS:
-            # Only a vote goes on gaining from more rows, and the machines now take most of the time.
-            pool = [own for own in pool if own.rule.state_type][:1]
-            pool += [own for own in finalists.tuned if not own.rule.state_type]
-        return Finalists(pool, cautious)
+            pool += [own for own in finalists.tuned if own.metric in metrics or not own.metric.is_learned]
+            return Finalists(list(dict.fromkeys(pool)), finalists.cautious)
+        if n_rows > MAX_EXACT_ROWS:
+            machines = [own for own in pool if own.rule.state_type]
+            heavy = machines[:1] + [own for own in machines[1:2] if weights[own] >= _HEAVY_WEIGHT]
+            # A vote goes on gaining from more rows, so it is kept whatever its weight on a sample.
+            votes = [own for own in finalists.tuned if not own.rule.state_type]
+            pool = heavy[: 1 if n_rows > MAX_FITTED_ROWS else 2] + votes
+        return Finalists(pool, finalists.cautious if finalists.cautious.keys() & pool else {})
 
     def _results(self, evaluator: Evaluator, pool: Finalists) -> list[Result]:
         """Return all that may be chosen. Any blend comes first."""
