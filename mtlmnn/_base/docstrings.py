@@ -21,7 +21,8 @@ class_weight : "balanced", mapping or None
 retarget : int
     How many times to choose the targets again, under the metric learned so far.
 tol : float
-    The fit stops once it has proven that no metric could lower its objective by more than this share.
+    The fit stops once it has proven that no metric could lower its objective by more than this share. Past
+    1,024 columns, a `tol` of 0.2 or more covers only the directions that the fit has taken up.
 max_iter : int
     The most rounds of the solver. Running out gives a `ConvergenceWarning`.
 task_column : str, int or None
@@ -40,7 +41,7 @@ n_components : int or None
     `transform` and the matrices need it.
 max_anchors : int or None
     The most anchors, over all tasks: the distinct rows that are given targets. Past it they are sampled, and
-    the other rows still serve as neighbours. None takes all.
+    a task of over 20,000 rows also samples its targets and impostors. None takes all.
 max_memory : int
     Bytes for the pairs of rows that the solver keeps in view. Past it the fit is slower, and no worse.
 early_stopping : bool

@@ -69,3 +69,14 @@ def test_a_fit_with_a_pilot_goes_on_from_its_checkpoint(monkeypatch, tmp_path):
     model.set_params(callback=None).fit(X, y, task=task)
     np.testing.assert_array_equal(model.target_neighbors_, whole.target_neighbors_)
     assert model.objective_ == pytest.approx(whole.objective_, rel=2e-3)
+
+
+def test_sampled_anchors_of_a_large_task_take_their_targets_from_one_sample(monkeypatch):
+    for name, value in {"_PILOT_ROWS": 500, "_SAMPLE_ROWS": 200, "_PILOT_ROWS_PER_CLASS": 1}.items():
+        monkeypatch.setattr(f"mtlmnn._fit.units.{name}", value)
+    X, y, _ = samples.tasks(n=3000, d=3, separation=0.8)
+    model = MultiTaskLMNN(max_anchors=1000, retarget=2).fit(X, y)
+    anchors = np.flatnonzero(model.target_neighbors_[:, 0] >= 0)
+    assert (len(anchors), model.dual_gap_ <= model.tol) == (1000, True)
+    assert 150 < len(np.unique(model.target_neighbors_[anchors])) <= 200
+    assert (y[model.target_neighbors_[anchors]] == y[anchors, None]).all()

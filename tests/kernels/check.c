@@ -270,14 +270,29 @@ static void check_survey(Team *team)
 
 static void check_similarity(Team *team)
 {
-    static double squares[MAX_ROWS * MAX_ROWS], values[MAX_ROWS * MAX_ROWS];
-    squared_distances(build, team, x, n, x, n, d, squares);
+    static double squares[MAX_ROWS * MAX_ROWS], values[MAX_ROWS * MAX_ROWS], scores[MAX_ROWS], ones[MAX_ROWS];
+    static double panels[(MAX_ROWS + PANEL_ROWS) * (MAX_COLUMNS + 1)];
+    static idx asking[MAX_ROWS], only_class;
+    memset(panels, 0, sizeof panels);
+    for (idx i = 0; i < n; i++) {
+        double *column = panels + (i - i % PANEL_ROWS) * (d + 1) + i % PANEL_ROWS;
+        for (idx c = 0; c < d; c++)
+            column[c * PANEL_ROWS] = x[i * d + c], column[d * PANEL_ROWS] += x[i * d + c] * x[i * d + c];
+        asking[i] = i, ones[i] = 1, scores[i] = 0;
+    }
+    Measure measure = {&build->typed[1], rows, (char *)panels, n, 0};
+    Term term = {ones, &only_class, 1, 0, n, 1, 0.01, scores, 1};
+    all_distances(&measure, team, 1, squares);
     decay_all(build, team, squares, n * n, 1, 0.01, 2, values);
+    add_terms(&measure, team, &(TermJob){0, n, asking, &term, 1}, 1);
     for (idx i = 0; i < n * n && team->status == STATUS_OK; i++) {
         REQUIRE(squares[i] == square(x, i / n, i % n));
         REQUIRE(fabs(values[i] - 2 * exp(-sqrt(0.01 * squares[i]))) < 1e-14);
+        scores[i / n] -= values[i] / 2;
+        REQUIRE(i % n < n - 1 || fabs(scores[i / n]) < 1e-10);
     }
-    manhattan_distances(build, team, x, n, x, n, d, values);
+    measure.manhattan = 1;
+    all_distances(&measure, team, 0, values);
     for (idx i = 0; i < n * n && team->status == STATUS_OK; i++) {
         double sum = 0;
         for (idx c = 0; c < d; c++)
@@ -289,12 +304,14 @@ static void check_similarity(Team *team)
 static void check_factor(Team *team)
 {
     static double matrix[MAX_ROWS * MAX_ROWS], workspace[4 * MAX_ROWS * MAX_ROWS];
-    REQUIRE(factor_workspace(n) <= 4 * MAX_ROWS * MAX_ROWS);
-    for (idx i = 0; i < n * n; i++)
-        matrix[i] = 1 + smaller(i / n, i % n); /* whose factor is all ones */
-    int positive = factor_in_place(build, team, matrix, n, workspace);
-    for (idx i = 0; i < n * n && team->status == STATUS_OK; i++)
-        REQUIRE(positive && (i / n > i % n || fabs(matrix[i] - 1) < 1e-8));
+    for (const Typed *typed = build->typed; typed < build->typed + 2 && team->status == STATUS_OK; typed++) {
+        REQUIRE(factor_workspace(typed, n) <= 4 * MAX_ROWS * MAX_ROWS);
+        for (idx i = 0; i < n * n; i++)
+            matrix[i] = 1 + smaller(i / n, i % n); /* whose factor is all ones */
+        int positive = factor_in_place(build, typed, team, matrix, n, workspace);
+        for (idx i = 0; i < n * n && team->status == STATUS_OK; i++)
+            REQUIRE(positive && (i / n > i % n || fabs(matrix[i] - 1) < 1e-8));
+    }
 }
 
 #define N_CHECKS 6

@@ -1,5 +1,7 @@
 """Each kernel gets enough work here to start three threads."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
@@ -49,9 +51,14 @@ def dense(generator, threads):
     X, stack = generator.standard_normal((N, D)), generator.standard_normal((7, D, D))
     history, vector = generator.random((8, 20_000), np.float32), generator.random(20_000)
     grams = _kernels.matmul(stack, stack.transpose(0, 2, 1), threads)
-    large = X[:400] @ X[:400].T + np.eye(400)
+    large, scores = X[:400] @ X[:400].T + np.eye(400), np.zeros((1, N, 7))
+    coefs = SimpleNamespace(coefficients=X[:400, :7].T.astype("f4", "C"), classes=np.arange(7), rate=0.01)
+    jobs = [(np.arange(N), [(0, 0, coefs)])]
+    _kernels.add_terms(scores, Rows(X), _kernels.Panels(X[:400], np.float32), False, [True], jobs, threads)
     return [
         grams,
+        scores,
+        (_kernels.factor_in_place(single := large.copy(), threads, np.float32), single),
         (_kernels.factor_in_place(large, threads), large),
         _kernels.cholesky(grams, threads),
         _kernels.map_rows([Rows(X)], [stack[0]], threads),

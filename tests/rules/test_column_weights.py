@@ -57,7 +57,9 @@ def test_a_round_weighs_each_column_by_the_slopes_of_a_laplace_ridge():
     )
 
     def outputs(rows):
-        return relation * np.exp(-np.linalg.norm(rows[:, None] - X, axis=2) / width) @ solution
+        """Each row's scores, projected on its own centred label."""
+        scores = relation * np.exp(-np.linalg.norm(rows[:, None] - X, axis=2) / width) @ solution
+        return (scores * (hot - hot.mean(axis=0))).sum(axis=1)
 
     slopes = np.array([np.square(outputs(X + step) - outputs(X - step)).sum() for step in 1e-5 * np.eye(4)])
     model = MultiTaskLMNNClassifier(scale=None, diagonal=1, **UNLEARNED).fit(X, y, task=task)

@@ -85,7 +85,7 @@ def test_a_new_rule_and_a_new_transform_reach_every_entry_point(tmp_path):
                 assert_array_equal(model.kneighbors(), plain.kneighbors())
                 assert_array_equal(model.predict(X, task=0), np.r_[y[6:], y[:6]][third])
 
-        results = MultiTaskLMNNClassifierCV(cv=2, scale="standard", diagonal=0).fit(X[:, :4], y).cv_results_
+        results = MultiTaskLMNNClassifierCV(cv=2, decision="farthest").fit(X[:, :4], y).cv_results_
         assert {{1, 3, 4}} >= set(results["param_n_voters"][results["param_decision"] == "farthest"]) > {{3}}
 
         single, expected = LMNN(scale="root").fit(X, y), LMNN().fit(bent, y).pair_distance([bent[:2]])[0]

@@ -17,7 +17,7 @@ from sklearn.metrics import get_scorer
 import awkward
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, load, save
-from mtlmnn._rules import kernel_ridge
+from mtlmnn._rules import kernel_ridge, kernel_system, radial
 from mtlmnn._utils import arrays
 
 BLEND = [
@@ -89,6 +89,32 @@ def test_a_kernel_machine_is_ridge_regression(generator, decision, borrow, bandw
     assert_allclose(model.predict_proba(X[110:], task=task[110:]), expected, 1e-6)
 
 
+@pytest.mark.parametrize("decision", ["gaussian", "laplace", "manhattan"])
+@pytest.mark.parametrize("ridge", [1e-6, 0.05, 4])
+def test_a_large_machine_answers_as_in_float64_and_alone_as_in_a_batch(decision, ridge, monkeypatch):
+    X, y, task = samples.tasks(n=900, d=30, separation=0.3)
+    model = MultiTaskLMNNClassifier(decision=decision, ridge=ridge, borrow=0.5, gamma=np.inf)
+    fast = model.fit(X[:800], y[:800], task=task[:800]).predict_proba(X[700:], task=task[700:])
+    assert_allclose(model.predict_proba(X[-1:], task=task[-1]), fast[-1:], 1e-9)
+    for module in (kernel_system, radial):
+        monkeypatch.setattr(module, "MIN_FLOAT32_ROWS", np.inf)
+    exact = model.fit(X[:800], y[:800], task=task[:800]).predict_proba(X[700:], task=task[700:])
+    assert_allclose(fast, exact, atol=5e-4)
+    assert ridge < 1 or not np.array_equal(fast, exact)
+
+
+@awkward.examples(10)
+@given(awkward.generators, st.integers(2, 40))
+def test_held_out_residuals_are_those_of_refits(generator, n_subjects):
+    rows, targets = generator.standard_normal((2, 40, 3))
+    kernel, noise = np.exp(-cdist(rows, rows)), generator.uniform(0.01, 1, 40)
+    subjects = generator.permutation(40) % n_subjects
+    residuals = kernel_system.KernelSystem(kernel.copy(), [], noise, 1).held_out_residuals(targets, subjects)
+    for held in subjects == np.arange(n_subjects)[:, None]:
+        solution = np.linalg.solve((kernel + np.diag(noise))[~held][:, ~held], targets[~held])
+        assert_allclose(residuals[held], targets[held] - kernel[held][:, ~held] @ solution, atol=1e-9)
+
+
 @awkward.examples(10)
 @given(awkward.generators, st.sampled_from([0, 0.2, 1]), st.floats(0.03, 3), st.sampled_from([3, np.inf]))
 def test_a_soft_vote(generator, borrow, bandwidth, gamma):
@@ -140,7 +166,7 @@ def test_landmarks_come_close_to_the_exact_machine(decision, borrow, monkeypatch
 
 
 def test_many_rows_make_no_square_array_and_keep_a_rare_class(monkeypatch):
-    for name, value in {"MAX_EXACT_ROWS": 200, "_MAX_FITTED_ROWS": 2000}.items():
+    for name, value in {"MAX_EXACT_ROWS": 200, "MAX_FITTED_ROWS": 2000}.items():
         monkeypatch.setattr(kernel_ridge, name, value)
     X, y, task = samples.tasks(n=12_000, separation=3)
     X[:12] += 20

@@ -161,3 +161,11 @@ def test_the_same_bits_on_any_number_of_threads():
     )
     assert (shared.objective_, shared.dual_gap_) == (alone.objective_, alone.dual_gap_)
     assert_array_equal(shared.transform(X, task=task), alone.transform(X, task=task))
+
+
+def test_beside_a_floor_only_a_tighter_tol_than_the_default_needs_the_whole_proof(monkeypatch):
+    monkeypatch.setattr(form, "MAX_SQUARE_COLUMNS", 0)
+    X, y, _ = samples.tasks(n=300, d=280, n_classes=4, separation=0.1)
+    loose, tight = MultiTaskLMNN().fit(X, y), MultiTaskLMNN(tol=0.19).fit(X, y)
+    assert tight.dual_gap_ <= 0.19 < 0.2 < loose.dual_gap_ < 1
+    assert loose.objective_ * (1 - loose.dual_gap_) <= tight.objective_ < loose.objective_

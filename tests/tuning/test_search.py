@@ -10,7 +10,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 import samples
 from mtlmnn import MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV
-from mtlmnn._tuning import search
+from mtlmnn._tuning import portfolio, search
 
 GRID = {"gamma0s": [10.0, 0.1], "gammas": [np.inf, 1.0]}
 UNLEARNED = {"gamma0s": [np.inf], "gammas": [np.inf], "diagonal": 0}
@@ -53,24 +53,43 @@ def test_the_search_reports_and_refits_on_all_rows(settings):
     assert_is_rebuilt(model, X, Y, TASK, n_components=settings.get("n_components"))
 
 
-def test_the_default_search_tries_every_kind_of_setting():
-    # The classes lie in stripes along a direction that mixes all the columns, which calls for LMNN.
-    generator, stripe, task = np.random.default_rng(0), np.arange(160) % 4, np.arange(160) // 4 % 2
-    X = np.c_[stripe + generator.normal(0, 0.2, 160), generator.normal(size=(160, 5))]
-    X, y = X @ np.linalg.qr(generator.normal(size=(6, 6)))[0], (stripe + task) % 2
-    results = MultiTaskLMNNClassifierCV(cv=2).fit(X, y, task=task).cv_results_
-    assert set(results["param_scale"]) == {"standard", "uniform", "rank", "asinh"}
-    assert set(results["param_decision"]) - {"blend"} == {
-        "soft",
-        "gaussian",
-        "laplace",
-        "manhattan",
-        "linear",
-    }
-    for name, values in {"gamma0": {2, 20, np.inf}, "gamma": {100, np.inf}, "n_neighbors": {3, 10}}.items():
-        assert set(results[f"param_{name}"]) >= values
-    assert set(results["param_diagonal"]) >= {0, 2}
-    assert set(results["param_borrow"]) >= {None, 0.5, 0.9}
+def stripes(n, n_tasks):
+    """Each task's classes lie in stripes, along a direction of its own that mixes all the columns."""
+    generator, stripe, task = np.random.default_rng(0), np.arange(n) % 4, np.arange(n) // 4 % n_tasks
+    X = np.c_[(stripe - 1.5 + generator.normal(0, 0.15, n)) / 1.1, generator.normal(size=(n, 5))]
+    rotations = np.linalg.qr(generator.normal(size=(n_tasks, 6, 6)))[0]
+    return np.einsum("ij,ijk->ik", X, rotations[task]), stripe % 2, task
+
+
+@pytest.mark.parametrize("n_tasks", [1, 3])
+def test_lmnn_is_found_and_tuned_where_it_pays(n_tasks):
+    (X, y, task), n = stripes(3000, n_tasks), 300 * n_tasks
+    model = MultiTaskLMNNClassifierCV().fit(X[:n], y[:n], task=task[:n])
+    assert model.score(X[n:], y[n:], task=task[n:]) > 0.93
+    assert np.isfinite(model.best_params_["gamma"]) == (n_tasks > 1)
+
+
+def test_lmnn_gets_one_trial_where_it_does_not_pay(monkeypatch):
+    fit, fits = search.Fold.fit_metric, []
+    monkeypatch.setattr(search.Fold, "fit_metric", lambda *given: fits.append(1) or fit(*given))
+    generator = np.random.default_rng(0)
+    MultiTaskLMNNClassifierCV().fit(generator.normal(size=(1500, 5)), generator.integers(2, size=1500))
+    assert len(fits) == 1
+
+
+def test_wide_rows_are_tried_under_lmnn():
+    X, y, task = samples.tasks(n=150, d=1200, separation=0.1)
+    gamma0s = MultiTaskLMNNClassifierCV(cv=2).fit(X, y, task=task).cv_results_["param_gamma0"]
+    assert np.isfinite(gamma0s).any()
+
+
+def test_the_most_rows_get_a_vote_beside_one_machine(monkeypatch):
+    for module in (search, portfolio):
+        monkeypatch.setattr(module, "MAX_FITTED_ROWS", 500)
+    for name in ("MAX_EXACT_ROWS", "_SEARCH_ROWS"):
+        monkeypatch.setattr(search, name, 300)
+    finalists = MultiTaskLMNNClassifierCV().fit(*stripes(1000, 1)[:2]).cv_results_["params"][1:]
+    assert sorted(own["decision"] == "soft" for own in finalists) == [False, True]
 
 
 def test_the_default_search_blends_rules_where_no_one_is_enough():
@@ -179,8 +198,8 @@ def test_unseen_tasks_are_validated_and_tempered_apart():
     X, y, task = samples.tasks(n=360, n_tasks=6, separation=2)
     y = np.where(task % 2, (y + 1) % 3, y)
     model = MultiTaskLMNNClassifierCV(unseen_task="shared", **QUICK).fit(X, y, task=task)
-    scores = [model.cv_results_[f"split{number}_test_score"][model.best_index_] for number in range(8)]
-    assert max(scores[5:]) < -0.4 < min(scores[:5])
+    scores = [model.cv_results_[f"split{number}_test_score"][model.best_index_] for number in range(6)]
+    assert max(scores[3:]) < -0.4 < min(scores[:3])
     seen, unseen = model.best_params_["temperature"]
     assert seen < unseen
     assert_is_rebuilt(model, X, y, task, scale="standard")
@@ -214,14 +233,13 @@ def test_many_rows_are_searched_on_a_sample(several_labels, monkeypatch):
     assert len(model.cv_results_["params"]) <= 10
 
 
-@pytest.mark.parametrize("last", [20, -2], ids=["scouting", "finalists"])
+@pytest.mark.parametrize("last", [4, -2], ids=["scouting", "finalists"])
 def test_an_interrupted_default_search_ends_as_a_whole_one(last, monkeypatch, tmp_path):
     def counted(bar):
         trials.append(1)
         if len(trials) == limit:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(search, "_SEARCH_VALIDATION_ROWS", 30)
     monkeypatch.setattr(search.ProgressBar, "count_trial", counted)
     model, trials, limit = MultiTaskLMNNClassifierCV(), [], None
     expected = model.fit(X[:90], Y[:90], task=TASK[:90]).cv_results_["params"]
