@@ -171,7 +171,7 @@ LONG_CASES: dict[str, Callable[[Path | None], Case]] = {
     **{
         f"{label}-{name}": partial(tuned_on_table, rivals.Case(name, rivals.SIZES[name][-1]), how=how)
         for label, how in {"tuned-by-row": "by row", "tuned-predict": "again"}.items()
-        for name in ("landmine", "gas", "wisdm", "isolet", "letter", "clinc")
+        for name in ("landmine", "gas", "emg", "isolet", "letter", "clinc")
     },
     "million-noisy": partial(fit, _Classifier(), "noisy"),
     "million-tuned": partial(fit, MultiTaskLMNNClassifierCV(), "noisy"),

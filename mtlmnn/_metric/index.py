@@ -215,7 +215,7 @@ class NeighborIndex:
         keeps_distances: bool = False,
     ) -> None:
         self.metric, self.reference, self.labels = metric, reference, reference.labels
-        self._cache, self._name, self._keeps_distances = cache, name, keeps_distances
+        self._cache, self._name, self.keeps_distances = cache, name, keeps_distances
         self._worked_out: dict[Hashable, Any] = {}
 
     def under(self, metric: Metric, name: Hashable) -> "NeighborIndex":
@@ -252,7 +252,7 @@ class NeighborIndex:
 
     def remember(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Return `make()`, which is computed once for each key if this index keeps its distances."""
-        return self.once(key, make) if self._keeps_distances else make()
+        return self.once(key, make) if self.keeps_distances else make()
 
     def linear_map(self, task: int | None, call: object = None) -> LinearMap:
         """Return the map that `transform` applies for the task."""

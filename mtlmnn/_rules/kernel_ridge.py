@@ -113,7 +113,7 @@ class _KernelTerm:
         rule, reference, threads = self._rule, self._reference, self._threads
         key = rule.family, reference
         pairwise = self._index.remember(key, lambda: rule.pairwise(reference.z, reference, threads))
-        return rule.kernel(pairwise, self.rate, self._height, threads)
+        return rule.kernel(pairwise, self.rate, self._height, threads, not self._index.keeps_distances)
 
     def features(self) -> Array:
         """Return F of shape (n_rows, rank) with F F' = `gram()`, for a rule whose `rank` is finite."""
@@ -127,7 +127,7 @@ class _KernelTerm:
             return np.zeros((len(asking), self._n_rows))
         z = self._reference.map(queries.X, asking, queries.threads)
         pairwise = self._rule.pairwise(z, self._reference, queries.threads)
-        return self._rule.kernel(pairwise, self.rate, self._height, queries.threads)
+        return self._rule.kernel(pairwise, self.rate, self._height, queries.threads, True)
 
     def precision(self, solution: Array, rates: Iterable[float] = ()) -> Any:
         """Return the dtype that is enough for this solution, also for terms of these further `rates`."""
@@ -354,6 +354,7 @@ class Fitter:
         # The landmarks get a trace of further noise, against rounding.
         noise = self.rule.ridge / np.r_[rows.weights[rest], np.full(len(landmarks), 1e4)]
         observed = np.vstack([targets[rest], whitened.T @ system.whiten(products)])
+        del gram, products, system, whitened  # before the largest matrix is made
         return term, KernelSystem(term.gram(), blocks, noise, self.threads).solve(observed)
 
     def _summary(self, term: _KernelTerm, rows: LabelledRows, targets: Array, by_task: bool) -> Array:
@@ -380,7 +381,7 @@ class Fitter:
             return table.T @ table
 
         # The sum keeps its order on any number of threads, and few of its parts are held at a time.
-        parts, step = list(batched_by_size(chunks, len, 4 * _CHUNK_ROWS)), min(self.threads, 4)
+        parts, step = list(batched_by_size(chunks, len, 2 * _CHUNK_ROWS)), min(self.threads, 4)
         done = (thread_map(products, parts[at : at + step], step) for at in range(0, len(parts), step))
         return reduce(iadd, chain.from_iterable(done))
 
@@ -412,8 +413,10 @@ class KernelRule(Rule):
         """A factor that makes the kernel fall by 1 over the median distance, so one ridge suits all."""
         raise NotImplementedError
 
-    def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
-        """Return `height` times the kernel, as a new array of the shape of `pairwise`."""
+    def kernel(
+        self, pairwise: Array, rate: float, height: float, threads: int, in_place: bool = False
+    ) -> Array:
+        """Return `height` times the kernel, as a new array of the shape of `pairwise` or in its place."""
         raise NotImplementedError
 
     def rank(self, index: NeighborIndex) -> float:

@@ -41,8 +41,10 @@ class Linear(KernelRule):
     def height(self) -> float:
         return 2.0  # x'x - x'y averages half the squared distance between x and y
 
-    def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
-        return pairwise * (rate * height)
+    def kernel(
+        self, pairwise: Array, rate: float, height: float, threads: int, in_place: bool = False
+    ) -> Array:
+        return np.multiply(pairwise, rate * height, out=pairwise if in_place else None)
 
     def rank(self, index: NeighborIndex) -> float:
         return np.inf if sparse.issparse(index.reference.rows.batches[0]) else index.metric.space.size

@@ -56,8 +56,12 @@ class Gaussian(KernelRule):
         """A narrow kernel keeps each row's correction near that row."""
         return KernelRule.for_added_task(replace(self, bandwidth=min(self.bandwidth, 0.5)), n_rows, missed)
 
-    def kernel(self, pairwise: Array, rate: float, height: float, threads: int) -> Array:
-        return _kernels.decay(pairwise, self.takes_root, rate, height, threads)
+    def kernel(
+        self, pairwise: Array, rate: float, height: float, threads: int, in_place: bool = False
+    ) -> Array:
+        return _kernels.decay(
+            pairwise, self.takes_root, rate, height, threads, pairwise if in_place else None
+        )
 
     def precision(self, reference: TaskIndex, rate: float, solution: Array) -> Any:
         if len(solution) < MIN_FLOAT32_ROWS or not isinstance(reference.z, np.ndarray):
