@@ -12,7 +12,7 @@ from .._data.labels import Labels
 from .._data.sparse_rows import SparseRows, row_hashes
 from .._preprocessing.column_stats import sample_rows
 from .._preprocessing.scalers import AutoScale, sample_column_scale, sparse_column_scale
-from .._utils.arrays import Array
+from .._utils.arrays import Array, batches
 from .maps import SearchMap, searcher
 
 # A row's near copies are among so many of its neighbours, and the next row is this many times as far away.
@@ -82,7 +82,13 @@ def _near_copies(X: Array, distinct: Labels, groups: Array, threads: int) -> Arr
     )
     # The narrowest columns may hold nothing but noise, so they are not enlarged in full.
     search_map = SearchMap([], scale.clip(max=np.quantile(scale, 0.75)))
-    z = search_map.apply(X, rows, search_map.centre(sample), threads)
+    centre = search_map.centre(sample)
+    if isinstance(X, SparseRows):
+        z = search_map.apply(X, rows, centre, threads)
+    else:  # in the precision of X and a batch at a time, since this copy sets the search's peak of memory
+        z = np.empty((len(rows), X.shape[1]), X.dtype)
+        for batch in batches(len(rows), X.shape[1]):
+            z[batch] = search_map.apply(X, rows[batch], centre, threads)
     nearest = searcher(z, threads)
     pending, limit = np.random.default_rng(0).permutation(len(rows)), None
     while len(pending):
