@@ -115,9 +115,11 @@ class Problem:
         require_workable_spreads(cleaner.profile.spread, config)
 
         def column_scale(deviations: Array) -> Array:
+            if config.column_scale is not None:
+                return config.column_scale
             scale, rounds = cleaner.column_scale(deviations), config.diagonal
-            if not rounds or config.column_scale is not None:
-                return scale if config.column_scale is None else config.column_scale
+            if not rounds:
+                return scale
             return scale * diagonal_weights(data.X, rows.labels, cleaner, scale, rounds, config.threads)
 
         if self.plan.coordinates == "columns" and not self.plan.has_floor:
@@ -172,9 +174,8 @@ class Problem:
     def _make_solver(self, blocks: list[Block], first: FirstTargets) -> Solver:
         """Return the solver that the plan calls for, after a pilot if the tasks are large."""
         config = self.config
-        n_rows = min(
-            float(np.median([len(task.rows) for task in self.rows.tasks])), first.sample_size or np.inf
-        )
+        n_rows = float(np.median([len(task.rows) for task in self.rows.tasks]))
+        n_rows = min(n_rows, first.sample_size or n_rows)
         settings = Settings(
             config.push_weight, config.tol, config.max_iter, config.retarget, config.threads, n_rows
         )

@@ -142,20 +142,15 @@ class Portfolio:
         Further settings are tried only if the first ones take enough off the Brier score `to_beat`.
         """
         options = self._options
-        are_unlike = (
-            self._may_have_blocks and self._has_large_tasks and judge.rule.borrowing <= _UNLIKE_BORROW
-        )
-        gamma = _FIRST_LMNN["gamma"] if are_unlike or options.given["task_groups"] else math.inf
-        grid = [
-            *product(options.penalties("gamma0s", _FIRST_LMNN["gamma0"]), options.penalties("gammas", gamma))
-        ]
-        grid += [(math.inf, math.inf)] * options.may_skip_lmnn
+        is_worth_blocks = self._has_large_tasks and judge.rule.borrowing <= _UNLIKE_BORROW
+        has_blocks = options.given["task_groups"] or (self._may_have_blocks and is_worth_blocks)
+        gamma0s = options.penalties("gamma0s", _FIRST_LMNN["gamma0"])
+        gammas = options.penalties("gammas", _FIRST_LMNN["gamma"] if has_blocks else math.inf)
+        unlearned = math.inf, math.inf
         tried = [
-            judge.under(
-                MetricParams(judge.metric.scaling, judge.metric.n_neighbors, *pair, is_diagonal=False)
-            )
-            for pair in grid
-            if pair != (math.inf, math.inf) or not options.allows_diagonal
+            judge.under(judge.metric._replace(gamma0=gamma0, gamma=gamma, is_diagonal=False))
+            for gamma0, gamma in [*product(gamma0s, gammas), *[unlearned] * options.may_skip_lmnn]
+            if (gamma0, gamma) != unlearned or not options.allows_diagonal
         ]
         if not tried:
             return None
@@ -210,15 +205,13 @@ class Portfolio:
         if self._has_many_rows and isinstance(candidate.rule, KernelRule):
             # A sample is too small to show what the tasks' own terms gain from all their rows.
             grids["borrow"] = [value for value in grids["borrow"] if value < 1]
-        fixed = (
-            {"borrow", "pooled"} if not self._tunes_borrowing else {"pooled"} if candidate.rule.pooled else ()
-        )
-        for name in (name for name in (grids if names is None else names) if name not in fixed):
-            start, current = candidate, getattr(candidate.rule, name)
-            for values in (
-                [v for v in grids[name] if v > current],
-                [v for v in grids[name] if v < current][::-1],
-            ):
+        if candidate.rule.pooled or not self._tunes_borrowing:
+            grids["pooled"] = []
+        if not self._tunes_borrowing:
+            grids["borrow"] = []
+        for name in filter(grids.get, grids if names is None else names):
+            start, current, grid = candidate, getattr(candidate.rule, name), grids[name]
+            for values in ([v for v in grid if v > current], [v for v in reversed(grid) if v < current]):
                 for value in values:
                     moved = candidate.with_settings(**{name: value})
                     if _best([candidate, moved], score) is not moved:

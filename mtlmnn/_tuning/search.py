@@ -65,28 +65,38 @@ class Search:
 
     def run(self, splits: Sequence[Split], task_splits: Sequence[Split]) -> Tuning:
         """Return the results on these splits of the rows, and on any that hold out whole tasks."""
-        grid, every = self._checked_grid(), [*splits, *task_splits]
+        try:
+            grid = self._checked_grid()
+        except MemoryError:
+            if not {"gamma0s", "gammas"} <= self.options.free:
+                raise
+            # The search is free to do without LMNN.
+            given = {**self.options.given, "gamma0s": [math.inf], "gammas": [math.inf]}
+            options = SearchOptions(given, self.data.labels.multi_label)
+            return replace(self, options=options).run(splits, task_splits)
+        every = [*splits, *task_splits]
         final = [subsample(split, _FINAL_ROWS, _FINAL_VALIDATION_ROWS) for split in every]
+        is_small, n_subjects = all(is_within(split, _SEARCH_ROWS) for split in every), self._n_subjects(final)
+
+        # The trials run on the first folds. Whoever gives folds or a grid expects scores from every fold.
         sizes = accumulate(n_rows_of(split.validation) for split in splits)
         count = min(bisect_left(list(sizes), _SEARCH_VALIDATION_ROWS) + 1, len(splits))
         first = [*range(count), *range(len(splits), len(every))[:1]]
-        is_small, n_subjects = all(is_within(split, _SEARCH_ROWS) for split in every), self._n_subjects(final)
-        # Whoever gives folds or a grid expects every point to be scored on every fold.
         if is_small and (self.options.given["cv"] is not None or len(grid) > 1):
             first = list(range(len(every)))
         samples = [final[i] if is_small else subsample(final[i], _SEARCH_ROWS, _SEARCH_ROWS) for i in first]
-        folds = {i: self._fold(split, True, len(first) == 1) for i, split in zip(first, samples, strict=True)}
-        evaluator = self._evaluator(list(folds.values()), samples, n_subjects)
+        folds = [self._fold(split, is_small=True, runs_alone=len(first) == 1) for split in samples]
+        evaluator = self._evaluator(folds, samples, n_subjects)
         quick_score = self._quick_score(self.data.labels if is_small else final[0].train)
         pool = Portfolio(self.data, self.options, evaluator, quick_score).finalists()
+
+        # The finalists go on to all the folds. Small ones keep what they have worked out.
         if not is_small or len(first) < len(every):
             self.bar.reach(0.5)
             pool = self._shortlist(evaluator, pool, is_small)
-            folds = folds if is_small else {}
-            all_folds = [
-                folds.get(i) or self._fold(split, is_small, not is_small) for i, split in enumerate(final)
-            ]
-            evaluator = self._evaluator(all_folds, final, n_subjects, is_small)
+            done = dict(zip(first, folds, strict=True)) if is_small else {}
+            folds = [done.get(i) or self._fold(own, is_small, not is_small) for i, own in enumerate(final)]
+            evaluator = self._evaluator(folds, final, n_subjects, is_small)
         results = self._results(evaluator, pool)
         self.bar.reach(0.85)
         best = self._best(results)
@@ -155,10 +165,10 @@ class Search:
         def through_checkpoint(settings: Any, compute: Callable[[], Array]) -> Array:
             return checkpoint.scores(settings, splits_key, compute) if checkpoint else compute()
 
+        # A rule that cannot borrow by degrees is also tried on the pooled rows.
         given = RULES.get(options.given["decision"])
-        may_pool = options.given["reference"] == "pooled" or bool(
-            given and "borrow" not in given.hyperparameters
-        )
+        tries_pooling = given is not None and "borrow" not in given.hyperparameters
+        may_pool = options.given["reference"] == "pooled" or tries_pooling
         table = OutOfFoldScores(folds, options.may_borrow, options.may_borrow and may_pool, n_subjects)
         threads = self.config.threads if are_small else 1
         return Evaluator(folds, table, self.scorer, through_checkpoint, self.bar.count_trial, threads)

@@ -83,6 +83,17 @@ def test_wide_rows_are_tried_under_lmnn():
     assert np.isfinite(gamma0s).any()
 
 
+def test_the_search_does_without_lmnn_if_that_has_no_room(monkeypatch):
+    def require_room(data, configs):
+        if any(np.isfinite(config.penalties.shared) for config in configs):
+            raise MemoryError
+
+    monkeypatch.setattr(search, "require_room", require_room)
+    assert set(MultiTaskLMNNClassifierCV(cv=2).fit(X, Y).cv_results_["param_gamma0"]) == {np.inf}
+    with pytest.raises(MemoryError):
+        MultiTaskLMNNClassifierCV(gamma0s=[1]).fit(X, Y)
+
+
 def test_the_most_rows_get_a_vote_beside_one_machine(monkeypatch):
     for module in (search, portfolio):
         monkeypatch.setattr(module, "MAX_FITTED_ROWS", 500)
