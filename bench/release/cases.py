@@ -175,12 +175,12 @@ LONG_CASES: dict[str, Callable[[Path | None], Case]] = {
     },
     "million-noisy": partial(fit, _Classifier(), "noisy"),
     "million-tuned": partial(fit, MultiTaskLMNNClassifierCV(), "noisy"),
-    "million-tuned-tasks": partial(fit, MultiTaskLMNNClassifierCV(), "generated-1000000x50x10"),
+    "million-in-tasks-tuned": partial(fit, MultiTaskLMNNClassifierCV(), "generated-1000000x50x10"),
     "million-rows": partial(fit, _Classifier(), "generated-1000000x50"),
     "million-rows-predict": partial(predict, _Classifier(), "generated-1000000x50", how="first"),
     "20-wide-tasks": partial(fit, _Classifier(), "generated-4000x768x20"),
     "1536-columns": partial(fit, _Classifier(), "generated-2000x1536"),
-    "1536-columns-faint": partial(fit, _Classifier(), "wide"),
+    "faint-1536-columns": partial(fit, _Classifier(), "wide"),
     "first-predict-10000-tasks": partial(
         predict, _Classifier(**_EUCLIDEAN), "generated-200000x8x10000", how="first"
     ),
