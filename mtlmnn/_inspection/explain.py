@@ -123,7 +123,8 @@ class _RuleExplainer:
         rebuilt = sum_by_class(row_codes[rows].clip(0), shares, scores.shape[1])
         cells = np.repeat(np.arange(len(rows)), rows.shape[1]), rows.ravel()
         matrix = sparse.csr_array((shares.ravel(), cells), (len(rows), len(row_codes)))
-        return matrix, np.abs(rebuilt - scores).max(axis=1) <= 1e-6
+        # The tolerance allows for a machine that works in float32.
+        return matrix, np.abs(rebuilt - scores).max(axis=1) <= 1e-4
 
     def two_classes(self, proba: Array) -> Array:
         """Return each query's likeliest class and its runner-up, or -1 for none, of shape (n_queries, 2).

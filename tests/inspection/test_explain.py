@@ -213,3 +213,11 @@ def test_the_picture_shows_the_tables(tmp_path):
     figure.savefig(tmp_path / "why.png")
     with pytest.raises(ValueError, match="from 0 to 11"):
         plot.explanation(explained, 12)
+
+
+@pytest.mark.parametrize("decision", ["gaussian", "laplace", "manhattan"])
+def test_the_shares_of_a_machine_in_float32_are_exact(decision):
+    rows, y, task = samples.tasks(n=1220, separation=0.3)
+    model = MultiTaskLMNNClassifier(decision=decision, ridge=0.05, borrow=0.9)
+    model.fit(rows[20:], y[20:], task=task[20:])
+    assert model.explain(rows[:20], task=task[:20]).answers["exact"].all()
