@@ -15,7 +15,8 @@ cdef class Panels:
     cdef c.Measure measure(self, Rows queries, bint manhattan) except *:
         shape = len(self.values), queries.rows.d + 1, c.PANEL_ROWS
         cdef bint is_double = self.values.dtype == np.float64
-        cdef const char *values = <const char *>address(self.values, np.float64 if is_double else np.float32, shape)
+        dtype = np.float64 if is_double else np.float32
+        cdef const char *values = <const char *>address(self.values, dtype, shape)
         return c.Measure(&build.typed[is_double], queries.rows, values, self.n, manhattan)
 
 

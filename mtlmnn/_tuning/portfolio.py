@@ -29,7 +29,7 @@ _PEAKED = {"ridge": 0.2, "bandwidth": 4.0}
 _CAUTIOUS_WEIGHTS, _CAUTIOUS_RIDGE = {"manhattan": 0.7, "linear": 0.3}, 4.0
 # LMNN's first settings, and those that are tried next if it pays.
 _FIRST_LMNN: dict[str, Any] = {"gamma0": 5.0, "gamma": 30.0, "n_neighbors": 3}
-_NEXT_LMNN: dict[str, Any] = {"gamma0": 1.0, "gamma": 3.0, "n_neighbors": 10}
+_NEXT_LMNN = {"gamma0": 1.0, "gamma": 3.0, "n_neighbors": 10}
 # As shares of the Brier score without them: what column weights and LMNN must reach to be said to pay, and
 # what LMNN must reach for the Gaussian machine to be tuned again under it.
 _WEIGHTS_PAY, _LMNN_PAYS, _LMNN_KEEPS_UP = 0.95, 0.9, 1.03
@@ -162,7 +162,8 @@ class Portfolio:
                 "gamma": "gammas" in options.free and self._may_have_blocks,
                 "n_neighbors": "n_neighbors" in options.free,
             }
-            for name, value in ({"scaling": linear_scaling} | _NEXT_LMNN).items():
+            changes: dict[str, Any] = {"scaling": linear_scaling, **_NEXT_LMNN}
+            for name, value in changes.items():
                 if is_open[name]:
                     best = _best([best, best.under(best.metric._replace(**{name: value}))], self._score)
         return best.metric
