@@ -151,15 +151,17 @@ def solver_stretch(shards: Shards, blocks: Sequence[Block], space: Space, config
 
 def pilot_size(tasks: Sequence[TaskRows]) -> int | None:
     """Return how many rows of each task `run_pilot` should sample, or None if no task has more than that."""
-    n_classes = max(len(task.class_start) - 1 for task in tasks)
-    size = max(_PILOT_ROWS, _PILOT_ROWS_PER_CLASS * n_classes)
+    size = max(_PILOT_ROWS, _rows_for_all_classes(tasks))
     return size if any(len(task.rows) > size for task in tasks) else None
 
 
 def sample_size(tasks: Sequence[TaskRows]) -> int | None:
     """Return `FirstTargets.sample_size` for a fresh fit whose anchors are sampled."""
-    n_classes = max(len(task.class_start) - 1 for task in tasks)
-    return max(_SAMPLE_ROWS, _PILOT_ROWS_PER_CLASS * n_classes) if pilot_size(tasks) else None
+    return max(_SAMPLE_ROWS, _rows_for_all_classes(tasks)) if pilot_size(tasks) else None
+
+
+def _rows_for_all_classes(tasks: Sequence[TaskRows]) -> int:
+    return _PILOT_ROWS_PER_CLASS * max(len(task.class_start) - 1 for task in tasks)
 
 
 def run_pilot(

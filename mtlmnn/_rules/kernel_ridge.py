@@ -12,9 +12,7 @@ Past a limit, the further rows count through the Nyström method, on a sample of
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from itertools import chain
-from operator import iadd
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -127,7 +125,7 @@ class _KernelTerm:
             return np.zeros((len(asking), self._n_rows))
         z = self._reference.map(queries.X, asking, queries.threads)
         pairwise = self._rule.pairwise(z, self._reference, queries.threads)
-        return self._rule.kernel(pairwise, self.rate, self._height, queries.threads, True)
+        return self._rule.kernel(pairwise, self.rate, self._height, queries.threads, in_place=True)
 
     def precision(self, solution: Array, rates: Iterable[float] = ()) -> Any:
         """Return the dtype that is enough for this solution, also for terms of these further `rates`."""
@@ -382,8 +380,11 @@ class Fitter:
 
         # The sum keeps its order on any number of threads, and few of its parts are held at a time.
         parts, step = list(batched_by_size(chunks, len, 2 * _CHUNK_ROWS)), min(self.threads, 4)
-        done = (thread_map(products, parts[at : at + step], step) for at in range(0, len(parts), step))
-        return reduce(iadd, chain.from_iterable(done))
+        total: Any = 0
+        for at in range(0, len(parts), step):
+            for part in thread_map(products, parts[at : at + step], step):
+                total += part
+        return total
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,8 @@ from .._utils.arrays import Array
 # float32 is twice as fast, which matters from so many rows on. A matrix is factored in it if rounding moves
 # its eigenvalues by less than this share of the ridge. Both were chosen by judgement.
 MIN_FLOAT32_ROWS, _MAX_ROUNDING_SHARE = 500, 1e-3
-_BAND_ROWS = 128  # chosen by judgement
+# `whiten` multiplies by so many rows of a triangular matrix at a time. Chosen by judgement.
+_BAND_ROWS = 128
 
 
 class KernelSystem:

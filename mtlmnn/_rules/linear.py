@@ -29,7 +29,7 @@ class Linear(KernelRule):
 
     @staticmethod
     def pairwise(z: Any, reference: TaskIndex, threads: int) -> Array:
-        radius = _MAX_RADIUS * np.sqrt(reference.median_sq_distance)
+        radius = _radius(reference)
         queries, rows = _clipped(z, radius), _clipped(reference.z, radius)
         mean = np.asarray(rows.mean(axis=0)).ravel()
         if not sparse.issparse(rows):
@@ -50,7 +50,7 @@ class Linear(KernelRule):
         return np.inf if sparse.issparse(index.reference.rows.batches[0]) else index.metric.space.size
 
     def features(self, reference: TaskIndex) -> Array:
-        rows = _clipped(reference.z, _MAX_RADIUS * np.sqrt(reference.median_sq_distance))
+        rows = _clipped(reference.z, _radius(reference))
         return rows - rows.mean(axis=0)
 
     @classmethod
@@ -60,7 +60,7 @@ class Linear(KernelRule):
         """A term is a linear function of the query, which is far cheaper than its products with all rows."""
         if not isinstance(reference.z, np.ndarray):
             return super().add_terms(rules, queries, scores, reference, jobs)
-        radius, threads = _MAX_RADIUS * np.sqrt(reference.median_sq_distance), queries.threads
+        radius, threads = _radius(reference), queries.threads
 
         def mean_and_slopes(coefs: DualCoefs) -> Array:
             rows = _clipped(reference.z, radius)
@@ -74,6 +74,10 @@ class Linear(KernelRule):
                 line = queries.index.cached(coefs, None, partial(mean_and_slopes, coefs), queries.call, True)
                 (sums,) = _kernels.map_rows([_kernels.Rows(z, None, line[0])], [line[1:]], threads)
                 scores[machine, asking[:, None], coefs.classes] += sums
+
+
+def _radius(reference: TaskIndex) -> float:
+    return _MAX_RADIUS * np.sqrt(reference.median_sq_distance)
 
 
 def _clipped(points: Any, radius: float) -> Any:

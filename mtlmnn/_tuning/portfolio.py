@@ -24,7 +24,7 @@ _SCALES = ("standard", "uniform", "rank", "asinh")
 # Rounds of learning column weights, on ranks and on the best linear units.
 _RANK_ROUNDS, _LINEAR_ROUNDS = 2, 4
 # Where the Manhattan and Laplace machines start. So wide a bandwidth needs no tuning.
-_PEAKED = {"ridge": 0.2, "bandwidth": 4.0}
+_FIRST_LAPLACE = {"ridge": 0.2, "bandwidth": 4.0}
 # The cautious blend: two smooth kernel machines on ranks, which are hard to beat on few or noisy rows.
 _CAUTIOUS_WEIGHTS, _CAUTIOUS_RIDGE = {"manhattan": 0.7, "linear": 0.3}, 4.0
 # LMNN's first settings, and those that are tried next if it pays.
@@ -61,9 +61,9 @@ class Portfolio:
     def finalists(self) -> Finalists:
         """Run the trials. A metric is worked on further only if its first trial has paid."""
         if decision := self._options.get("decision", None):
-            return Finalists(self._alone(decision), {})
-        gaussian, linear_scaling = self._lead("gaussian")
-        (laplace, manhattan), cautious = self._peaked(gaussian), self._cautious()
+            return Finalists(self._given_rule(decision), {})
+        gaussian, linear_scaling = self._tuned_machine("gaussian")
+        (laplace, manhattan), cautious = self._laplace_and_manhattan(gaussian), self._cautious()
         pool = [gaussian, laplace, manhattan]
         self._evaluator.score_all([*pool, *cautious])
 
@@ -85,10 +85,10 @@ class Portfolio:
             pool.append(self._climb(gaussian.under(metric), self._score, names))
         return Finalists(list(filter(self._options.allows, pool)), cautious)
 
-    def _alone(self, decision: str) -> list[Candidate]:
+    def _given_rule(self, decision: str) -> list[Candidate]:
         """Return the rule that the user has asked for, tuned without LMNN and with it."""
         is_machine = issubclass(RULES[decision], KernelRule)
-        lead, linear_scaling = self._lead(decision if is_machine else "gaussian")
+        lead, linear_scaling = self._tuned_machine(decision if is_machine else "gaussian")
         metric = _best([lead, *self._under_column_weights(lead, lead, linear_scaling)], self._score).metric
         first = self._first(
             decision, metric._replace(is_diagonal=False), lead.rule.params if is_machine else {}
@@ -97,19 +97,19 @@ class Portfolio:
         learned = plain.under(self._lmnn(plain, self._brier(plain), linear_scaling) or plain.metric)
         return list(filter(self._options.allows, [plain, self._climb(learned, self._score)]))
 
-    def _lead(self, decision: str) -> tuple[Candidate, ScalingParams]:
+    def _tuned_machine(self, decision: str) -> tuple[Candidate, ScalingParams]:
         """Return a tuned machine under the units that suit it best, and the best units that are linear."""
         tried = [self._first(decision, metric) for metric in dict.fromkeys(map(self._diagonal, _SCALES))]
         linear = [own for own in tried if TRANSFORMS[own.metric.scaling.scale].is_linear] or tried
         linear_scaling = _best(linear, self._quick_score).metric.scaling
         return self._climb(_best(tried, self._quick_score), self._quick_score), linear_scaling
 
-    def _peaked(self, gaussian: Candidate) -> tuple[Candidate, Candidate]:
+    def _laplace_and_manhattan(self, gaussian: Candidate) -> tuple[Candidate, Candidate]:
         """Return a Laplace machine under the Gaussian one's units, and a Manhattan machine on ranks.
 
         Sparse rows have no ranks, and are mostly text, so they get a linear machine instead.
         """
-        name, settings = "linear" if self._is_sparse else "manhattan", gaussian.rule.params | _PEAKED
+        name, settings = "linear" if self._is_sparse else "manhattan", gaussian.rule.params | _FIRST_LAPLACE
         manhattan = self._climb(
             self._first(name, self._diagonal("rank"), settings), self._quick_score, ["ridge"]
         )
