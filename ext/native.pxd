@@ -127,6 +127,16 @@ cdef extern from "similarity.h" nogil:
     void add_terms(const Measure *measure, Team *team, const TermJob *jobs, idx n_jobs)
     void decay_all(const Build *build, Team *team, const double *squares, idx n, int root, double rate,
                    double height, double *out)
+    enum: N_PARAMETERS
+    ctypedef struct Covariance:
+        double parameters[N_PARAMETERS]
+        const double *squares
+        const double *left
+        const double *right
+        idx n, m
+        double *out
+        double *sums
+    void covariance_all(const Build *build, Team *team, const Covariance *covariance)
 
 
 cdef extern from "factor.h" nogil:

@@ -76,6 +76,16 @@ typedef struct {
     idx score_stride;
 } Term;
 
+/* The arguments of the regressor's kernel between n and m rows. `left` and `right` hold those rows' squared norms,
+ * then their tasks, then their groups. `squares` and `out` are n x m. `sums` is n x N_PARAMETERS, or NULL. */
+enum { CURVE, TASK_CURVE, SLOPES, TASK_SLOPES, TASK_INTERCEPT, GROUP, NEAR, RATE, NEAR_RATE, N_PARAMETERS };
+typedef struct {
+    double parameters[N_PARAMETERS];
+    const double *squares, *left, *right;
+    idx n, m;
+    double *out, *sums;
+} Covariance;
+
 /* Kernels that exist in float32 and in float64. Padded buffers are 64-byte aligned. */
 typedef struct {
     idx size, lanes;
@@ -183,6 +193,7 @@ typedef struct {
     void (*energies)(const Reference *reference, const double *queries, idx n, double *out, void *scratch);
     uint64_t (*survey)(const double *row, idx d, double *low, double *high);
     void (*decay)(const double *squares, idx n, int root, double rate, double height, double *out);
+    void (*covariance_row)(const Covariance *covariance, idx row);
 } Build;
 
 /* The builds that this CPU can run, fastest first, then NULL. */

@@ -107,3 +107,23 @@ void decay_all(const Build *build, Team *team, const double *squares, idx n, int
     Decay all = {build, squares, n, root, rate, height, out};
     run_items(team, &all, 1, count_chunks, decay_item, 0, 4.0 * n);
 }
+
+typedef struct {
+    const Build *build;
+    const Covariance *covariance;
+} CovarianceCall;
+
+static idx count_row_bands(void *context, idx job) { return parts_of(((CovarianceCall *)context)->covariance->n, DISTANCE_ROWS); }
+
+static void covariance_item(Team *team, void *context, idx job, idx item, void *scratch)
+{
+    const CovarianceCall *call = context;
+    for (idx row = item * DISTANCE_ROWS; row < smaller((item + 1) * DISTANCE_ROWS, call->covariance->n); row++)
+        call->build->covariance_row(call->covariance, row);
+}
+
+void covariance_all(const Build *build, Team *team, const Covariance *covariance)
+{
+    CovarianceCall call = {build, covariance};
+    run_items(team, &call, 1, count_row_bands, covariance_item, 0, 16.0 * covariance->n * covariance->m);
+}

@@ -31,4 +31,7 @@ void add_terms(const Measure *measure, Team *team, const TermJob *jobs, idx n_jo
 void decay_all(const Build *build, Team *team, const double *squares, idx n, int root, double rate, double height,
                double *out);
 
+/* See simd/covariance.h. `out` may be `squares`, unless there are `sums`. */
+void covariance_all(const Build *build, Team *team, const Covariance *covariance);
+
 #endif

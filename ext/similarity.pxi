@@ -20,23 +20,27 @@ cdef class Panels:
         return c.Measure(&build.typed[is_double], queries.rows, values, self.n, manhattan)
 
 
-def squared_distances(left, right, int threads):
-    """Return the squared distance between every two rows, in float64 and of shape (len(left), len(right))."""
-    return all_distances(left, right, False, threads)
+def squared_distances(left, right, int threads, out=None):
+    """Return the squared distance between every two rows, in float64 and of shape (len(left), len(right)).
+
+    They are written to `out` if that is given.
+    """
+    return all_distances(left, right, False, threads, out)
 
 
 def manhattan_distances(left, right, int threads):
     """Return the sum of absolute differences between every two rows. All else is as for the squares."""
-    return all_distances(left, right, True, threads)
+    return all_distances(left, right, True, threads, None)
 
 
-cdef all_distances(left, right, bint manhattan, int threads):
+cdef all_distances(left, right, bint manhattan, int threads, given):
     cdef c.Team team = new_team(threads)
     cdef Panels panels = Panels(right, np.float64)
     cdef c.Measure measure = panels.measure(Rows(left), manhattan)
     cdef bint symmetric = left is right
-    result = np.empty((len(left), len(right)))
-    cdef double *out = <double *>address(result, np.float64, result.shape)
+    shape = len(left), len(right)
+    result = np.empty(shape) if given is None else given
+    cdef double *out = <double *>address(result, np.float64, shape)
     with nogil:
         c.all_distances(&measure, &team, symmetric, out)
     check(&team)
@@ -91,3 +95,41 @@ def decay(squares, bint root, double rate, double height, int threads, out=None)
         c.decay_all(build, &team, given, n, root, rate, height, values)
     check(&team)
     return result
+
+
+def covariance(parameters, squares, left, right, int threads, out=None):
+    """Turn squared distances, of shape (n, m), into the values of the regressor's kernel.
+
+    `parameters` are the fields of its `Kernel` but the noise. `left`, of shape (3, n), and `right`, of shape
+    (3, m), hold the rows' squared norms, tasks and groups, with NaN for none. The result is written to `out`
+    if that is given, which may be `squares`.
+    """
+    result = np.empty(squares.shape) if out is None else out
+    run_covariance(parameters, squares, left, right, result, NULL, threads)
+    return result
+
+
+def covariance_gradient(parameters, squares, rows, derivatives, int threads):
+    """Return a loss's gradient by the `parameters`, given its `derivatives` by the `covariance` among `rows`.
+
+    Those are symmetric. They are overwritten with the matrix that takes the mapped rows Z to the loss's
+    gradient by Z. For the terms that depend on distances it is a graph Laplacian, as in LMNN.
+    """
+    sums = np.empty((len(squares), c.N_PARAMETERS))
+    cdef double *out = <double *>address(sums, np.float64, sums.shape)
+    run_covariance(parameters, squares, rows, rows, derivatives, out, threads)
+    return sums.sum(axis=0)
+
+
+cdef run_covariance(parameters, squares, left, right, out, double *sums, int threads):
+    cdef c.Team team = new_team(threads)
+    cdef c.Covariance call
+    call.parameters, call.sums = parameters, sums
+    call.n, call.m = shape = squares.shape
+    call.squares = <const double *>address(squares, np.float64, shape)
+    call.left = <const double *>address(left, np.float64, (3, call.n))
+    call.right = <const double *>address(right, np.float64, (3, call.m))
+    call.out = <double *>address(out, np.float64, shape)
+    with nogil:
+        c.covariance_all(build, &team, &call)
+    check(&team)

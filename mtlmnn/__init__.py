@@ -1,4 +1,4 @@
-"""Distance metrics for nearest-neighbour classification across related tasks."""
+"""Distance metrics for nearest-neighbour classification, and for regression, across related tasks."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from ._neighbors import kneighbors
     from ._persistence.model_file import load, save
     from ._pipeline import make_table_pipeline
+    from ._regressor import MultiTaskKernelRegressor
     from ._svc import MultiTaskSVC
 
 __all__ = [
     "LMNN",
     "IdealizedKernel",
+    "MultiTaskKernelRegressor",
     "MultiTaskLMNN",
     "MultiTaskLMNNClassifier",
     "MultiTaskLMNNClassifierCV",
@@ -42,6 +44,7 @@ __all__ = [
 _HOMES = {
     "LMNN": "_lmnn",
     "IdealizedKernel": "_idealized",
+    "MultiTaskKernelRegressor": "_regressor",
     "MultiTaskLMNN": "_learner",
     "MultiTaskLMNNClassifier": "_classifier",
     "MultiTaskLMNNClassifierCV": "_cv",

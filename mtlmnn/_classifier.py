@@ -353,7 +353,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
             fall together, whatever their base rates, 0 that they are unrelated, and -1 that they are opposed.
         """
         estimator = snapshot(self)
-        return answer_correlations(estimator._model, estimator._class_scores)
+        return answer_correlations(estimator._model.index.reference, estimator._class_scores)
 
     @documented
     def kneighbors(

@@ -21,7 +21,7 @@ from ._data.columns import encoder_of
 from ._data.constraints import check_given_targets
 from ._data.dataset import Dataset
 from ._data.labels import Labels, RowsByTask
-from ._data.reading import read_rows, read_tasks, unseen_task_of
+from ._data.reading import read_rows, read_tasks, require_task_name, unseen_task_of
 from ._data.values import ByName, require_like_labels
 from ._fit.config import GAMMA, GAMMA0, FitConfig, Start, check_penalty, read_penalties
 from ._metric.metric import Metric
@@ -296,16 +296,12 @@ class MultiTaskLMNN(MetricLearner):
         """
         old: FittedModel = fitted_model(self)
         with self._placed_fit() as place:
-            if task is None and self.task_column is None:
-                raise ValueError("add_task needs the new task's name: pass task=.")
+            require_task_name(self, task)
             data = place.read(
                 self, X, y, task, sample_weight, reset=False, new_levels="learn", fetch=self._needs_rows
             )
-            if len(data.labels.tasks) != 1:
-                raise ValueError(f"add_task takes one task at a time, got {data.labels.listing()}.")
-            (key,), (name,) = data.labels.task_keys, data.labels.listing()
-            if old.labels.place_of(key) is not None:
-                raise ValueError(f"Task {name!r} exists already. Use partial_fit to add rows to it.")
+            old.labels.require_one_new_task(data.labels)
+            (key,) = data.labels.task_keys
             data = self._weighted(
                 replace(data, labels=replace(data.labels, multi_label=old.labels.multi_label))
             )

@@ -54,6 +54,7 @@ PRAGMA(GCC target(TARGET))
 #include "energy.h"
 #include "survey.h"
 #include "similarity.h"
+#include "covariance.h"
 #include "factor.h"
 
 #define TYPED_TABLE(type)                                                                                   \
@@ -65,7 +66,7 @@ PRAGMA(GCC target(TARGET))
 const Build JOIN(build, BUILD) = {
     QUOTE(BUILD), BLOCK_ROWS, 2 * VECTOR_BYTES / sizeof(float), BYTE_LEVELS, {TYPED_TABLE(float), TYPED_TABLE(double)},
     reach_children, nearest_child, pick, sift, sift_coarsely, round_query, round_panel, squared_distance, cholesky,
-    dots, combine, energies, survey, decay_double,
+    dots, combine, energies, survey, decay_double, covariance_row,
 };
 
 #if defined(TARGET) && defined(__clang__)

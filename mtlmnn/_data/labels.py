@@ -86,6 +86,15 @@ class Vocabulary:
             return [(places[0], np.arange(n_rows))]
         return group_rows(np.array([-1 if place is None else place for place in places], np.int32)[codes])
 
+    def require_one_new_task(self, added: "Vocabulary") -> None:
+        """Raise a ValueError unless `added` has a single task, and these tasks lack it."""
+        if len(added.tasks) != 1:
+            raise ValueError(f"add_task takes one task at a time, got {added.listing()}.")
+        if self.place_of(added.task_keys[0]) is not None:
+            raise ValueError(
+                f"Task {added.listing()[0]!r} exists already. Use partial_fit to add rows to it."
+            )
+
     def _has_like(self, names: list[Any]) -> bool:
         """Return whether any of these differs from a task only in its type, its case or its spelling."""
         known = {value_key(as_text(task).casefold()) for task in names_of(self.tasks)}
@@ -249,6 +258,10 @@ class Labels(Vocabulary):
         names = "rows", "codes", "sample_weights", "class_weights"
         taken: dict[str, Any] = {name: _taken(getattr(self, name), entries) for name in names}
         return replace(self, task_start=task_start, **taken)
+
+    def as_one_class(self) -> "Labels":
+        """Return the labels of a 1-D y with all entries in one class. Equal amounts make no class."""
+        return replace(self, classes=[self.classes[0][:1]], codes=np.zeros_like(self.codes))
 
     def without_entries(self) -> "Labels":
         """Return labels with the same tasks and classes, and no entries."""

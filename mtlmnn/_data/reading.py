@@ -6,7 +6,9 @@ Dask collections do not get this far: `_dask` computes them first, or calls thes
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
+from sklearn.base import is_regressor
 
 from .._utils.arrays import Array
 from .columns import (
@@ -59,6 +61,12 @@ def require_one_source(estimator: Any, task: Any) -> None:
     """Raise a ValueError if the estimator has a `task_column`, and `task` is given as well."""
     if getattr(estimator, "task_column", None) is not None and task is not None:
         raise ValueError("Give the tasks either through task_column or through task=, not both.")
+
+
+def require_task_name(estimator: Any, task: Any) -> None:
+    """Raise a ValueError if `add_task` has no way of knowing the new task's name."""
+    if task is None and estimator.task_column is None:
+        raise ValueError("add_task needs the new task's name: pass task=.")
 
 
 def unseen_task_of(estimator: Any) -> str:
@@ -149,7 +157,8 @@ def encode_labels(column: Array, gaps_allowed: bool) -> tuple[Array, Array]:
     classes, codes = encode(column)
     if classes.dtype.kind == "c" or (classes.dtype.kind == "f" and not _is_whole(classes).all()):
         raise ValueError(
-            "Unknown label type: y holds continuous values or infinity, where classes are needed."
+            "Unknown label type: y holds continuous values or infinity, where classes are needed. "
+            "To predict an amount, use MultiTaskKernelRegressor."
         )
     if not gaps_allowed and (codes < 0).any():
         raise ValueError(
@@ -158,13 +167,32 @@ def encode_labels(column: Array, gaps_allowed: bool) -> tuple[Array, Array]:
     return classes, codes
 
 
-def read_labels(y: Any, tasks: RowTasks | None, n_rows: int, known_tasks: Array | None = None) -> Labels:
+def read_amounts(y: Any, n_rows: int) -> Array:
+    """Return the y of a regression as finite floats, of shape (n_rows,)."""
+    columns, _ = label_columns(y, n_rows)
+    if len(columns) > 1:
+        raise ValueError(f"y has {len(columns)} columns, but a regression takes one amount for each row.")
+    if columns[0].dtype.kind in "cmM":
+        raise ValueError(f"y must hold real numbers, not values of the type {columns[0].dtype}.")
+    try:
+        amounts = np.where(pd.isna(columns[0]), np.nan, columns[0]).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must hold numbers ({error}). For classes, use a classifier.") from None
+    require_finite(amounts[:, None], "y", None)
+    return amounts
+
+
+def read_labels(
+    y: Any, tasks: RowTasks | None, n_rows: int, known_tasks: Array | None = None, are_amounts: bool = False
+) -> Labels:
     """Return a 1-D or 2-D y as `Labels`. `tasks` is the result of `read_tasks`, or None if none were given.
 
     Without `tasks`, the rows of a 1-D y belong to the only one of `known_tasks`, or else to a task named 0.
+    If the values `are_amounts`, each distinct one is held as a class.
     """
     columns, names = label_columns(y, n_rows)
-    classes, codes = zip(*(encode_labels(column, len(columns) > 1) for column in columns), strict=True)
+    encoded = (encode_labels(column, len(columns) > 1) for column in columns)
+    classes, codes = zip(*([encode(read_amounts(y, n_rows))] if are_amounts else encoded), strict=True)
     table = np.stack(codes, axis=1)
     if len(columns) > 1:
         if tasks is not None:
@@ -199,4 +227,4 @@ def read_dataset(
         new_levels=new_levels,
         known_tasks=known_tasks,
     )
-    return Dataset(matrix, read_labels(y, tasks, len(matrix), known_tasks), X)
+    return Dataset(matrix, read_labels(y, tasks, len(matrix), known_tasks, is_regressor(estimator)), X)

@@ -1,7 +1,8 @@
 """The columns' contributions in `explain`: Shapley values, estimated by sampling.
 
 A *path* starts at a training row, and replaces its cells by the query's in a random order. A column is
-credited with what its step adds to the *margin*: the predicted class's probability less the runner-up's.
+credited with what its step adds to the *answer*: an amount, or the predicted class's probability less the
+runner-up's.
 Like `feature_importances_`, this asks the model itself what difference other rows' values would make.
 """
 
@@ -12,8 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from .._data.encoder import Encoder
+from .._data.labels import Labels
 from .._data.sparse_rows import SparseRows, as_dense, stack_rows
-from .._metric.rows import ReferenceSet
+from .._metric.rows import StoredRows
 from .._utils.arrays import Array, batches
 
 # Limits on cost, since the model answers a row for each step of each path. The manual states them.
@@ -26,12 +28,12 @@ class Paths:
     In a wide table a step takes several columns. Those that change divide its gain by their `weights`.
     """
 
-    def __init__(self, reference: ReferenceSet, encoder: Encoder, weights: Array) -> None:
+    def __init__(self, stored: StoredRows, labels: Labels, encoder: Encoder, weights: Array) -> None:
         self._encoder, self._weights = encoder, weights
         # Rows that are sorted by class and evenly spaced have the classes in their true shares.
-        labels, rng = reference.labels, np.random.default_rng(0)
+        rng = np.random.default_rng(0)
         rows = labels.rows[np.lexsort((rng.random(len(labels.rows)), labels.class_of_entry))]
-        starts = reference.rows.take(rows[((np.arange(_N_PATHS) + 0.5) * len(rows) / _N_PATHS).astype(int)])
+        starts = stored.take(rows[((np.arange(_N_PATHS) + 0.5) * len(rows) / _N_PATHS).astype(int)])
         self._starts, self._n_steps = as_dense(starts), min(len(weights), _MAX_STEPS)
         self._step_of = np.array([rng.permutation(len(weights)) % self._n_steps for _ in self._starts])
         # Each path has a row before its first step, and one after each step.
@@ -39,18 +41,21 @@ class Paths:
         self._is_replaced = np.vstack([steps[encoder.sources] < n_taken for steps in self._step_of])
         self._kept: Any = starts[np.repeat(np.arange(_N_PATHS), len(n_taken))] * ~self._is_replaced
 
-    def contributions(self, X: Array, classes: Array, predict_proba: Callable[[Array], Array]) -> Array:
-        """Return the contributions of the user's columns, of shape (n_queries, n_columns).
+    def contributions(
+        self, X: Array, predict: Callable[[Array], Array], classes: Array | None = None
+    ) -> Array:
+        """Return the contributions of the user's columns, of shape (n_queries, n_columns), for encoded rows.
 
-        X holds encoded rows, and `classes` the codes of each one's prediction and runner-up.
+        `predict` gives amounts. With `classes`, the codes of each query's prediction and runner-up, it gives
+        probabilities.
         """
         result = np.empty((len(X), len(self._weights)))
         for batch in batches(len(X), self._is_replaced.size):
             queries = np.arange(len(X))[batch]
-            proba = predict_proba(stack_rows([self._rows_towards(X[[query]]) for query in queries]))
-            for query, answers in zip(queries, np.split(proba, len(queries)), strict=True):
-                margins = np.subtract(*answers.T[classes[query]]).reshape(_N_PATHS, -1)
-                result[query] = self._credit(np.diff(margins), as_dense(X[[query]]))
+            predicted = predict(stack_rows([self._rows_towards(X[[query]]) for query in queries]))
+            for query, own in zip(queries, np.split(predicted, len(queries)), strict=True):
+                answers = own if classes is None else np.subtract(*own.T[classes[query]])
+                result[query] = self._credit(np.diff(answers.reshape(_N_PATHS, -1)), as_dense(X[[query]]))
         return result
 
     def _rows_towards(self, query: Any) -> Array:

@@ -58,7 +58,12 @@ def explain(
     column, (table, tasks) = model.labels.column(groups[0][0]), model.labels.as_table()
     row_codes, row_tasks = table[:, column], np.full(len(table), column) if tasks is None else tasks
     weights = np.array([rule.weight for rule in blend.rules]) / sum(rule.weight for rule in blend.rules)
-    paths = Paths(model.index.reference, encoder, metric_weights(model, blend, encoder, threads))
+    paths = Paths(
+        model.index.reference.rows,
+        model.index.labels,
+        encoder,
+        metric_weights(model, blend, encoder, threads),
+    )
 
     def predict_proba(X: Array, task: int | None) -> Array:
         return blend.predict_proba(model.rules, X, [(task, np.arange(len(X)))], threads)
@@ -85,7 +90,7 @@ def explain(
         rows, row_shares = _largest(shares, n_rows)
         # A query without a runner-up is set against its own class, and its columns are not listed.
         compared = np.where(classes < 0, classes[:, :1], classes)
-        by_column = paths.contributions(X, compared, partial(predict_proba, task=task))
+        by_column = paths.contributions(X, partial(predict_proba, task=task), compared)
         columns = np.argsort(-by_column, axis=1, kind="stable")[:, :n_columns]
         cells = map(encoder.decode, (as_dense(X), *map(heaviest.nearest_means, compared.T)))
         contributions, *values = (np.take_along_axis(table, columns, axis=1) for table in (by_column, *cells))
@@ -220,11 +225,12 @@ def as_tables(reasons: Reasons, tasks: Array, classes: Array, columns: Sequence[
         **dict(zip(("value", "prediction_value", "runner_up_value"), reasons.values[shown].T, strict=True)),
     }
     return Explanation(
-        _table(answers, np.arange(len(winners))),
-        _table(neighbors, listed.nonzero()[0]),
-        _table(contrasts, shown.nonzero()[0]),
+        as_table(answers, np.arange(len(winners))),
+        as_table(neighbors, listed.nonzero()[0]),
+        as_table(contrasts, shown.nonzero()[0]),
     )
 
 
-def _table(columns: dict[str, Array], queries: Array) -> pd.DataFrame:
+def as_table(columns: dict[str, Any], queries: Array) -> pd.DataFrame:
+    """Return one of an explanation's tables, given the query that each of its lines belongs to."""
     return pd.DataFrame(columns, pd.Index(queries, name="query"))

@@ -3,7 +3,9 @@
 Shuffling a column of the model's own rows would flatter any column by which it recognises them, even noise.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from scipy import sparse
 
 from .._data.dataset import Dataset
 from .._data.encoder import Encoder
-from .._data.labels import RowsByTask
+from .._data.labels import Labels, RowsByTask
 from .._data.sparse_rows import SparseRows, standard_deviations
 from .._fit.config import FitConfig
 from .._model.fitted import FittedModel
@@ -19,7 +21,7 @@ from .._preprocessing.column_stats import ColumnStats, sample_rows
 from .._rules.blend import Blend
 from .._splits.sampling import subsample
 from .._splits.splitter import NoValidationRows, Split, cv_splits
-from .._tuning.folds import Fold, PredictProba, ValidationSet
+from .._tuning.folds import Fold, ValidationSet
 from .._utils.arrays import Array
 from .._utils.runtime import serial_blas
 
@@ -28,27 +30,52 @@ from .._utils.runtime import serial_blas
 _MAX_TRAINING_ROWS, _N_QUERIES, _MAX_SHUFFLES = 10_000, 2000, 64
 
 
+# Takes rows, their positions by task, and for each the validation row that it stands for. Gives their losses.
+RowLosses = Callable[[Array, RowsByTask, Array], Array]
+
+
 def permutation_importances(model: FittedModel, blend: Blend, encoder: Encoder, config: FitConfig) -> Array:
+    """Return a classifier's `shuffled_importances`, by the Brier score. `config` is that of its fit."""
+    reference, config = model.index.reference, replace(config, cluster=None)
+    data, subjects = Dataset(reference.rows.whole(), reference.labels), reference.subjects(config.threads)
+
+    def refit(split: Split) -> Iterator[tuple[ValidationSet, RowLosses]]:
+        fold = Fold(data, split, config, None, subjects)
+        predict_proba = fold.predictor(fold.fit_metric(config), blend)
+
+        def brier_losses(truth: Array, X: Array, groups: RowsByTask, asked: Array) -> Array:
+            errors = predict_proba(X, groups)
+            errors[np.arange(len(errors)), truth[asked]] -= 1
+            return np.square(errors).sum(axis=1)
+
+        return ((held, partial(brier_losses, held.truth)) for held in fold.sets)
+
+    weights = metric_weights(model, blend, encoder, config.threads)
+    return shuffled_importances(data.labels, subjects, config.seed, refit, encoder, weights)
+
+
+def shuffled_importances(
+    labels: Labels,
+    subjects: Array,
+    seed: int,
+    refit: Callable[[Split], Iterator[tuple[ValidationSet, RowLosses]]],
+    encoder: Encoder,
+    weights: Array,
+) -> Array:
     """Return each task's part in the importances of the user's columns, of shape (n_tasks, n_columns).
 
-    `config` is that of the model's fit. The parts add up to 1, unless no column matters.
+    The parts add up to 1, unless no column matters. `weights` are the columns' shares of the distances.
     """
-    reference, config = model.index.reference, replace(config, cluster=None)
-    data = Dataset(reference.rows.whole(), reference.labels)
-    subjects = reference.subjects(config.threads)
     try:
-        splits = cv_splits(data.labels, subjects, None, config.seed, has_scorer=False)
+        splits = cv_splits(labels, subjects, None, seed, has_scorer=False)
     except NoValidationRows:
-        splits = [Split(data.labels, data.labels)]
-    weights = metric_weights(model, blend, encoder, config.threads)
+        splits = [Split(labels, labels)]
     batch_of = _batch_columns(weights)
-    losses, n_queries = np.zeros((len(data.labels.tasks), batch_of.max() + 1)), _N_QUERIES // len(splits)
+    losses, n_queries = np.zeros((len(labels.tasks), batch_of.max() + 1)), _N_QUERIES // len(splits)
     with serial_blas():
         for split in splits:
-            fold = Fold(data, subsample(split, _MAX_TRAINING_ROWS, n_queries), config, None, subjects)
-            predict_proba = fold.predictor(fold.fit_metric(config), blend)
-            for held in fold.sets:
-                for task, rises in _loss_rises(held, predict_proba, batch_of[encoder.sources], n_queries):
+            for held, row_losses in refit(subsample(split, _MAX_TRAINING_ROWS, n_queries)):
+                for task, rises in _loss_rises(held, row_losses, batch_of[encoder.sources], n_queries):
                     losses[task] += rises
     losses *= _share_above_noise(losses.sum(axis=0))
     parts = losses[:, batch_of] * weights / np.bincount(batch_of, weights)[batch_of]
@@ -67,9 +94,9 @@ def _share_above_noise(rises: Array) -> Array:
 
 
 def _loss_rises(
-    held: ValidationSet, predict_proba: PredictProba, batch_of: Array, n_queries: int
+    held: ValidationSet, row_losses: RowLosses, batch_of: Array, n_queries: int
 ) -> list[tuple[int | None, Array]]:
-    """Return each task's part in how far the Brier score rises as each batch of encoded columns is shuffled.
+    """Return each task's part in how far the loss rises as each batch of encoded columns is shuffled.
 
     Few rows are shuffled several times, to make about `n_queries`.
     """
@@ -82,13 +109,12 @@ def _loss_rises(
     groups: RowsByTask = [(task, np.flatnonzero(np.isin(repeated, rows))) for task, rows in held.groups]
     X, weights = held.X[repeated], np.ones(n_rows) if held.weights is None else held.weights
 
-    def brier_losses(is_shuffled: Array) -> Array:
+    def mean_losses(is_shuffled: Array) -> Array:
         rows: Any = X * ~is_shuffled + donors * is_shuffled
-        errors = predict_proba(SparseRows.of(rows) if sparse.issparse(rows) else rows, groups)
-        errors[np.arange(len(errors)), held.truth[repeated]] -= 1
-        return np.square(errors).sum(axis=1).reshape(n_repeats, n_rows).mean(axis=0)
+        rows = SparseRows.of(rows) if sparse.issparse(rows) else rows
+        return row_losses(rows, groups, repeated).reshape(n_repeats, n_rows).mean(axis=0)
 
-    before, *after = (brier_losses(batch_of == batch) for batch in range(-1, batch_of.max() + 1))
+    before, *after = (mean_losses(batch_of == batch) for batch in range(-1, batch_of.max() + 1))
     rises = (after - before) * weights / weights.sum()
     return [(task, rises[:, rows].sum(axis=1)) for task, rows in held.groups]
 

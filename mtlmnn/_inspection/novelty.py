@@ -19,12 +19,15 @@ from .._metric.rows import ReferenceSet
 from .._metric.space import Space
 from .._model.fitted import CalibrationFold, FittedModel
 from .._preprocessing.scalers import TRANSFORMS
+from .._regression.model import RegressionModel
 from .._rules.borrowing import is_short_of_rows
 from .._splits.sampling import subsample
 from .._splits.splitter import hold_out
 from .._utils.arrays import Array, batches
 from .._utils.cache import Cache
 from .._utils.runtime import serial_blas, thread_count
+
+_Model = FittedModel | RegressionModel
 
 # Limits on cost. Of three folds, as many are used as hold the first number of rows. Each is fitted to at most
 # the second number, and calibrates on half as many.
@@ -82,7 +85,7 @@ def _fit_config(model: FittedModel, max_memory: float, threads: int) -> FitConfi
     )
 
 
-def familiarity(model: FittedModel, X: Array, groups: RowsByTask, adapts: bool, threads: int) -> Array:
+def familiarity(model: _Model, X: Array, groups: RowsByTask, adapts: bool, threads: int) -> Array:
     """Return each row's p-value, of shape (n_rows,), for a model that `calibrate_novelty` has seen.
 
     If the model `adapts`, a task that is short of rows is compared with all tasks' rows, as it is answered.
@@ -110,12 +113,12 @@ def familiarity(model: FittedModel, X: Array, groups: RowsByTask, adapts: bool, 
     return np.median(p_values, axis=0)
 
 
-def _owner(model: FittedModel, task: int | None, adapts: bool, threads: int) -> int | None:
+def _owner(model: _Model, task: int | None, adapts: bool, threads: int) -> int | None:
     """Return the task whose rows this one is compared with, or None for all tasks' rows."""
     return model.index.owner(task, pooled=adapts and is_short_of_rows(model.index, task, threads))
 
 
-def _indexes(model: FittedModel, reference: ReferenceSet, cache: Cache) -> list[NeighborIndex]:
+def _indexes(model: _Model, reference: ReferenceSet, cache: Cache) -> list[NeighborIndex]:
     """Return an index for each calibration fold's metric, and last for the Euclidean one."""
     metrics = [fold.metric for fold in model.calibration_folds]
     metrics.append(Metric.of_columns(Space(metrics[0].space.column_scale, None, metrics[0].space.transform)))
@@ -131,7 +134,7 @@ def _nearest_distances(index: NeighborIndex, X: Array, groups: RowsByTask, threa
     return distances
 
 
-def _null_within_tasks(model: FittedModel, adapts: bool, threads: int) -> "NullDistribution":
+def _null_within_tasks(model: _Model, adapts: bool, threads: int) -> "NullDistribution":
     """Each held-out row is measured as one of a new subject in its task."""
     (*learned, euclidean), folds = model.derived["indexes"], model.calibration_folds
     subjects, reference = model.index.reference.subjects(threads), euclidean.reference
@@ -153,7 +156,7 @@ def _null_within_tasks(model: FittedModel, adapts: bool, threads: int) -> "NullD
     return NullDistribution(distances, np.concatenate(owners))
 
 
-def _null_across_tasks(model: FittedModel, reference: ReferenceSet, threads: int) -> "NullDistribution":
+def _null_across_tasks(model: _Model, reference: ReferenceSet, threads: int) -> "NullDistribution":
     """Each held-out row is measured as one of a new task: its own fifth of the tasks is left out."""
     labels, folds = reference.labels, model.calibration_folds
     part_of_task = (np.cumsum(labels.sizes > 0) - 1) % 5

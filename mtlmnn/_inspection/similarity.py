@@ -1,26 +1,26 @@
-"""A classifier's `task_similarity`: how alike the tasks' answers for the same rows are."""
+"""`task_similarity`: how alike the tasks' answers for the same rows are."""
 
 import numpy as np
 
 from .._data.values import places_in, union
-from .._model.fitted import FittedModel
+from .._metric.rows import ReferenceSet
 from .._preprocessing.column_stats import sample_rows
 from .._tuning.folds import PredictProba
 from .._utils.arrays import Array, batches
 
 
-def answer_correlations(model: FittedModel, predict_proba: PredictProba) -> Array:
+def answer_correlations(reference: ReferenceSet, predict_proba: PredictProba) -> Array:
     """Return the correlations between the tasks' probabilities, of shape (n_tasks, n_tasks).
 
     Each class's probability is centred on its mean in the task. The columns of a 2-D y share the classes that
     they name alike. A task whose answer never changes is like only those that always give the same answer.
     """
-    labels = model.index.reference.labels
+    labels = reference.labels
     rows, classes, n_tasks = sample_rows(labels.labelled_rows), union(labels.classes), len(labels.tasks)
     places = [places_in(classes, own) for own in labels.classes]
     products, means = np.zeros((n_tasks, n_tasks)), np.zeros((n_tasks, len(classes)))
     for batch in batches(len(rows), means.size / 8):
-        X = model.index.reference.rows.take(rows[batch])
+        X = reference.rows.take(rows[batch])
         answers = np.zeros((n_tasks, len(X), len(classes)))
         for task, proba in enumerate(answers):
             proba[:, places[labels.column(task)]] = predict_proba(X, [(task, np.arange(len(X)))])

@@ -14,6 +14,7 @@ from .._model.fitted import FittedModel
 from .._model.idealized import IdealizedModel
 from .._model.linear import LinearModel
 from .._pipeline import TableModel
+from .._regression.model import RegressionModel
 
 
 def check_model(whole: TableModel) -> None:
@@ -38,6 +39,8 @@ def check_model(whole: TableModel) -> None:
         _check_idealized(model, d, estimator.kernel == "precomputed")
     elif isinstance(model, LinearModel):
         _check_linear(model, d)
+    elif isinstance(model, RegressionModel):
+        _check_regression(model, d)
     else:
         _check_fitted(model, d, needs_rows=hasattr(estimator, "predict"))
 
@@ -88,6 +91,34 @@ def _check_linear(model: LinearModel, d: int) -> None:
     _require([array.shape for array in weights] == [shape, shape[1:], shape[:2], shape[1:2]], "the weights")
 
 
+def _check_rows(batches: tuple[np.ndarray, ...], groups: np.ndarray | None, n: int, d: int) -> None:
+    whole = sum(map(len, batches)) == n > 0 and all(_is_matrix(batch, None, d) for batch in batches)
+    _require(whole, "the reference rows")
+    _require(
+        groups is None or (groups.ndim == 1 and len(groups) <= n and groups.dtype.kind == "i"), "the groups"
+    )
+
+
+def _check_regression(model: RegressionModel, d: int) -> None:
+    posterior, train, n = model.posterior, model.posterior.train, model.labels.n_rows
+    _check_labels(train.labels)
+    _check_rows(train.stored.batches, train.group_codes, n, d)
+    _check_metric(Metric.of_columns(posterior.column_map.space), d)
+    _require(min(*posterior.kernel, model.spreads[None], *model.spreads.values()) > 0, "the kernel")
+    m, n_knots = len(posterior.landmarks.rows), len(model.warp.targets)
+    vectors = [(train.y, n), (posterior.column_map.centre, d), (posterior.values, m)]
+    vectors += [(knots, n_knots) for knots in vars(model.warp).values()]
+    for block in (posterior.landmarks, *posterior.blocks):
+        _require(len(block.rows) and _are_codes(block.rows, 0, n), "the blocks")
+        size, is_own = len(block.rows), block is not posterior.landmarks
+        vectors += [
+            (block.noise_factors, size),
+            (block.coefficients, size + m * is_own),
+            (block.centre, d * is_own),
+        ]
+    _require(all(_is_matrix(vector[None], 1, size) for vector, size in vectors), "the coefficients")
+
+
 def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
     _check_metric(model.metric, d)
     _check_labels(model.labels)
@@ -98,11 +129,7 @@ def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
             table.ndim == 2 and len(table) == n and table.size and _are_codes(table, -1, n), "the targets"
         )
     if model.rows or needs_rows:
-        batches = model.rows.batches if model.rows else ()
-        whole = sum(map(len, batches)) == n > 0 and all(_is_matrix(batch, None, d) for batch in batches)
-        _require(whole, "the reference rows")
-    if (groups := model.groups) is not None:
-        _require(groups.ndim == 1 and len(groups) <= n and groups.dtype.kind == "i", "the groups")
+        _check_rows(model.rows.batches if model.rows else (), model.groups, n, d)
     for space in model.scalings.values():
         _check_metric(Metric.of_columns(space), d)
         _require(space.projection is None, "the projection")

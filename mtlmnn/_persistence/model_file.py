@@ -18,6 +18,7 @@ from .._idealized import IdealizedKernel
 from .._learner import MultiTaskLMNN
 from .._lmnn import LMNN
 from .._pipeline import ColumnPreparation, TableColumns, TableModel
+from .._regressor import MultiTaskKernelRegressor
 from .._svc import MultiTaskSVC
 from .._utils.archive import ArchiveError, is_archive, read_archive, write_archive
 from .._utils.files import StrPath
@@ -30,6 +31,7 @@ _ESTIMATORS: dict[str, type[Estimator]] = {
     for kind in (
         IdealizedKernel,
         LMNN,
+        MultiTaskKernelRegressor,
         MultiTaskLMNN,
         MultiTaskLMNNClassifier,
         MultiTaskLMNNClassifierCV,

@@ -249,7 +249,7 @@ class Fitter:
         rows = LabelledRows(labels.rows, labels.codes, weights, labels.task_of_entry)
         system = MultiTaskKernel(self, rows, (self.rule.borrow, 1 - self.rule.borrow)).system()
         subjects = self.index.reference.subjects(self.threads)[rows.numbers]
-        residuals = system.held_out_residuals(rows.centred_targets(np.unique(rows.codes))[0], subjects)
+        residuals, _ = system.held_out(rows.centred_targets(np.unique(rows.codes))[0], subjects)
         return float(np.average(np.square(residuals).sum(axis=1), weights=weights))
 
     def _as_queries(self, rows: LabelledRows) -> Queries:

@@ -39,7 +39,8 @@ class KernelSystem:
         shared.flat[:: len(shared) + 1] += noise
         rounding = 2**-24 * math.sqrt(len(shared)) * shared.diagonal().max(initial=0)
         is_safe = len(shared) >= MIN_FLOAT32_ROWS and rounding < _MAX_ROUNDING_SHARE * np.min(noise)
-        if not _kernels.factor_in_place(shared, threads, np.float32 if is_safe else np.float64):
+        self._dtype = np.float32 if is_safe else np.float64
+        if not _kernels.factor_in_place(shared, threads, self._dtype):
             raise ValueError("The kernel machine's equations are singular. Raise ridge, or lower bandwidth.")
         self._lower = shared.T  # what lies above its diagonal has no meaning
         self.nbytes = shared.nbytes
@@ -70,25 +71,46 @@ class KernelSystem:
         """Return the matrix's inverse times `targets`, both of shape (n_rows, n_outputs)."""
         return lapack.dpotrs(self._lower, targets, lower=1)[0]
 
-    def held_out_residuals(self, targets: Array, subjects: Array) -> Array:
+    @property
+    def log_determinant(self) -> float:
+        """The logarithm of the matrix's determinant."""
+        return 2 * float(np.log(self._lower.diagonal()).sum())
+
+    def invert_in_place(self) -> Array:
+        """Return the matrix's inverse, which is as precise as the factor and overwrites it."""
+        lower = self._lower.astype(self._dtype, copy=False)
+        lower, _ = lapack.get_lapack_funcs("potri", [lower])(lower, lower=1, overwrite_c=1)
+        inverse = self._lower.T
+        del self._lower
+        inverse[:] = np.where(np.tri(len(lower), dtype=bool).T, lower.T, lower)
+        return inverse
+
+    def held_out(self, targets: Array, subjects: Array, less: Array | None = None) -> tuple[Array, Array]:
         """Return what a fit without each row's subject would leave of its `targets`. No refit is needed.
 
         With G for the matrix's inverse, a subject's residuals are its part of the solution, divided by its
-        diagonal block of G.
+        diagonal block of G. Also return the diagonal of that block's inverse, which has their variances if
+        the matrix is a covariance. If these rows are part of a larger system, G lacks `less @ less.T`.
         """
-        root = self._inverse_factor.T  # G is root @ root.T
-        solution = self.solve(targets)
-        residuals = solution / np.einsum("ij,ij->i", root, root)[:, None]
-        for subject in np.flatnonzero(np.bincount(subjects) > 1):
+        root, solution = self._inverse_factor.T, self.solve(targets)  # G is root @ root.T
+        less = root[:, :0] if less is None else less
+        variances = 1 / (np.einsum("ij,ij->i", root, root) - np.einsum("ij,ij->i", less, less))
+        residuals, (names, sizes) = (solution.T * variances).T, np.unique(subjects, return_counts=True)
+        for subject in names[sizes > 1]:
             rows = np.flatnonzero(subjects == subject)
-            residuals[rows] = np.linalg.solve(root[rows] @ root[rows].T, solution[rows])
-        return residuals
+            covariance = np.linalg.inv(root[rows] @ root[rows].T - less[rows] @ less[rows].T)
+            residuals[rows], variances[rows] = covariance @ solution[rows], covariance.diagonal()
+        return residuals, variances
 
     def whiten(self, values: Array) -> Array:
         """Return the Cholesky factor's inverse times `values`, both of shape (n_rows, n_columns)."""
         # Unlike SciPy's triangular solver, products let other threads run. Bands skip most of the zeros.
         inverse, ends = self._inverse_factor, range(_BAND_ROWS, len(values) + _BAND_ROWS, _BAND_ROWS)
-        return np.vstack([inverse[end - _BAND_ROWS : end, :end] @ values[:end] for end in ends])
+        return np.concatenate([inverse[end - _BAND_ROWS : end, :end] @ values[:end] for end in ends])
+
+    def solve_whitened(self, values: Array) -> Array:
+        """Return `solve(targets)`, given `values = whiten(targets)`."""
+        return self._inverse_factor.T @ values
 
     @cached_property
     def _inverse_factor(self) -> Array:

@@ -59,7 +59,8 @@ def _accuracy(held: ValidationSet, proba: Array, predict_proba: PredictProba) ->
     return float(np.average(proba.argmax(axis=1) == held.truth, weights=held.weights))
 
 
-def _validation_sets(X: Array, split: Split) -> list[ValidationSet]:
+def validation_sets(X: Array, split: Split) -> list[ValidationSet]:
+    """Return the split's validation rows, for each column of y that has labels on both sides."""
     train, held, sets = split.train.without_zero_weights, split.validation.without_zero_weights, []
     for column in range(len(held.classes)):
         entries = np.arange(len(held.rows))[held.entries_in(column)]
@@ -93,7 +94,7 @@ class Fold:
         subjects: Array | None = None,
     ) -> None:
         self._config, self._task_groups = config, task_groups
-        self.sets = _validation_sets(data.X, split)
+        self.sets = validation_sets(data.X, split)
         X, train, used = data.X, split.train, np.union1d(split.train.rows, split.validation.rows)
         if len(used) < len(X):  # a fit passes over all the rows that it is given
             X, train = X[used], replace(train, n_rows=len(used), rows=used.searchsorted(train.rows))

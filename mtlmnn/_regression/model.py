@@ -1,0 +1,96 @@
+"""All that a fit of the regressor leaves. docs/model-file.md describes its state."""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from .._data.labels import Labels, RowsByTask
+from .._metric.index import NeighborIndex
+from .._metric.metric import Metric
+from .._metric.rows import ReferenceSet, StoredRows
+from .._metric.space import Space
+from .._model.fitted import CalibrationFold
+from .._utils.arrays import Array
+from .._utils.cache import Cache
+from .columns import ColumnMap
+from .kernel import Kernel
+from .posterior import Block, Posterior
+from .rows import TrainingRows
+from .warp import Warp
+
+
+@dataclass(frozen=True)
+class RegressionModel:
+    """A fitted regressor. It never changes, and `derived` only holds what follows from the other fields."""
+
+    posterior: Posterior
+    warp: Warp
+    # What calibrates the standard deviations, by the key of the task. None is for any other task.
+    spreads: dict[Any, float]
+    derived: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def labels(self) -> Labels:
+        """The tasks, weights and targets of the stored rows."""
+        return self.posterior.train.labels
+
+    @cached_property
+    def cache(self) -> Cache:
+        """Holds the copies of the rows that `score_samples` makes."""
+        return Cache()
+
+    @cached_property
+    def index(self) -> NeighborIndex:
+        """The stored rows as one class, as the tools that it shares with the classifiers take them."""
+        train = self.posterior.train
+        reference = ReferenceSet(train.stored, train.labels.as_one_class(), True, train.group_codes)
+        return NeighborIndex(Metric.of_columns(self.posterior.column_map.space), reference, self.cache)
+
+    @property
+    def calibration_folds(self) -> list[CalibrationFold]:
+        """Those of `score_samples`, or an empty list if it has not been called."""
+        return self.derived.get("folds", [])
+
+    def predict(
+        self, X: Array, groups: RowsByTask, threads: int, with_std: bool = False
+    ) -> tuple[Array, Array]:
+        """Return the means for encoded rows, and their standard deviations or else zeros."""
+        means, variances = self.posterior.predict(X, groups, with_std, threads)
+        deviations = self.warp.deviation(means, variances) if with_std else variances
+        for task, rows in groups if with_std else ():
+            deviations[rows] *= self.spreads.get(self.labels.key_at(task), self.spreads[None])
+        return self.warp.mean(means), deviations
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the plain values of a model file."""
+        posterior, train = self.posterior, self.posterior.train
+        return {
+            "labels": train.labels.to_state(),
+            "batches": train.stored.to_state(),
+            "groups": train.group_codes,
+            "space": posterior.column_map.space.to_state(),
+            "centre": posterior.column_map.centre,
+            "kernel": posterior.kernel._asdict(),
+            "is_exact": posterior.is_exact,
+            "values": posterior.values,
+            "blocks": [dict(vars(block)) for block in (posterior.landmarks, *posterior.blocks)],
+            "warp": asdict(self.warp),
+            "spreads": list(map(list, self.spreads.items())),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "RegressionModel":
+        """Return the model that `to_state` has described."""
+        landmarks, *blocks = (Block(**block) for block in state["blocks"])
+        posterior = Posterior(
+            TrainingRows(
+                StoredRows.from_state(state["batches"]), Labels.from_state(state["labels"]), state["groups"]
+            ),
+            ColumnMap(Space.from_state(state["space"]), state["centre"]),
+            Kernel(**state["kernel"]),
+            landmarks,
+            state["is_exact"],
+            state["values"],
+            tuple(blocks),
+        )
+        return cls(posterior, Warp(**state["warp"]), dict(state["spreads"]))

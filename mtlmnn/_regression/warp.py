@@ -1,0 +1,65 @@
+"""The monotone map from targets to the scale on which the Gaussian process works, and back."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._utils.arrays import Array
+
+# From a straight line to nearly the logarithm. Chosen by judgement, as are the numbers of knots and of bins.
+_STRENGTHS, _N_KNOTS, _N_BINS = (1e-9, 0.3, 1, 3, 10, 30), 65, 100
+# The outermost knots lie so many times the targets' range away.
+_REACH = 1e6
+
+
+@dataclass(frozen=True)
+class Warp:
+    """A piecewise linear map, by its ascending knots, each of shape (n_knots,).
+
+    Beyond the range of the targets it has its mean slope, so that a prediction never grows exponentially.
+    """
+
+    targets: Array
+    warped: Array
+    means: Array  # the mean target, given a prediction of `warped`
+
+    @classmethod
+    def candidates(cls, y: Array) -> list["Warp"]:
+        """Return warps that draw in the longer tail of y ever more. Each standardises y."""
+        low, span = y.min(), np.ptp(y)
+        if not span:
+            knots = np.array([-_REACH, 0, _REACH])
+            return [cls(targets := low + (abs(low) or 1) * knots, knots, targets)]
+        shares, steps = (y - low) / span, np.linspace(0, 1, _N_KNOTS)
+        is_mirrored = np.mean((shares - shares.mean()) ** 3) < 0
+        warps, typical = [], np.mean(1 - shares if is_mirrored else shares)
+        for strength in _STRENGTHS:
+            knots = np.expm1(steps * np.log1p(strength / typical)) / (strength / typical)
+            knots = 1 - knots[::-1] if is_mirrored else knots
+            targets, warped = low + span * np.r_[-_REACH, knots, 1 + _REACH], np.interp(shares, knots, steps)
+            warps.append(
+                cls(targets, (np.r_[-_REACH, steps, 1 + _REACH] - warped.mean()) / warped.std(), targets)
+            )
+        return warps
+
+    def apply(self, y: Array) -> Array:
+        """Return the warped targets."""
+        return np.interp(y, self.targets, self.warped)
+
+    def smeared(self, residuals: Array, weights: Array) -> "Warp":
+        """Return the warp whose `mean` allows for such errors on the warped scale, by Duan's smearing."""
+        order = np.argsort(residuals)
+        bins = np.arange(len(order)) * min(_N_BINS, len(order)) // len(order)
+        totals = np.bincount(bins, weights[order])
+        errors = np.bincount(bins, (weights * residuals)[order]) / totals
+        targets = np.interp(self.warped[:, None] + errors, self.warped, self.targets)
+        return replace(self, means=targets @ (totals / totals.sum()))
+
+    def mean(self, predicted: Array) -> Array:
+        """Return the mean targets for predictions on the warped scale."""
+        return np.interp(predicted, self.warped, self.means)
+
+    def deviation(self, predicted: Array, variances: Array) -> Array:
+        """Return the targets' standard deviations for such predictions and their variances."""
+        ends = predicted + np.sqrt(variances) * [[1], [-1]]
+        return np.subtract(*np.interp(ends, self.warped, self.targets)) / 2
