@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -18,9 +19,9 @@ from ._data.columns import encoder_of, feature_columns, task_position
 from ._data.dataset import Dataset
 from ._data.reading import read_amounts, read_rows, require_task_name, unseen_task_of
 from ._data.sparse_rows import as_dense
-from ._fit.monitors import ProgressBar
 from ._inspection import amounts
 from ._inspection.explain import Explanation
+from ._inspection.similarity import answer_correlations
 from ._learner import MultiTaskLMNN
 from ._metric.rows import StoredRows
 from ._regression.fit import add_task, fit
@@ -115,10 +116,8 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
     def _learn(self, data: Dataset) -> None:
         train = TrainingRows(StoredRows((data.X,)), data.labels, data.group_codes)
-        with ProgressBar(bool(self.verbose)) as bar:
-            self._adopt(
-                fit(train, data.labels, encoder_of(self).bundle_widths, thread_count(self.n_jobs), bar)
-            )
+        bundles, threads = encoder_of(self).bundle_widths, thread_count(self.n_jobs)
+        self._adopt(fit(train, data.labels, bundles, threads, self.verbose))
 
     @documented
     def fit(
@@ -236,8 +235,8 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
             Of a new observation, noise included, and only with `return_std`. It is calibrated on held-out
             rows, so that `mean ± 1.645 * std` holds about 90% of new ones.
         """
-        means, deviations = self._answer(RegressionModel.predict, X, task, with_std=return_std)
-        return (means, deviations) if return_std else means
+        answers = self._answer(RegressionModel.predict, X, task, with_std=return_std)
+        return answers if return_std else answers[0]
 
     @documented
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> float:
@@ -253,13 +252,10 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         float
             1 is the best, and 0 is no better than the mean of this y.
         """
-        values, beside = {"X": X, "task": task}, {"y": y, "sample_weight": sample_weight}
-        (means, _), beside = call_on_rows(
-            snapshot(self), "_answer_here", values, beside, function=RegressionModel.predict
-        )
-        return float(
-            r2_score(read_amounts(beside["y"], len(means)), means, sample_weight=beside["sample_weight"])
-        )
+        arguments = "_answer_here", {"X": X, "task": task}, {"y": y, "sample_weight": sample_weight}
+        (means,), beside = call_on_rows(snapshot(self), *arguments, function=RegressionModel.predict)
+        y = read_amounts(beside["y"], len(means))
+        return float(r2_score(y, means, sample_weight=beside["sample_weight"]))
 
     @documented
     def transform(self, X: Any, *, task: Any = None) -> Any:
@@ -332,15 +328,17 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         estimator = snapshot(self)
         for name, count in (("n_rows", n_rows), ("n_columns", n_columns)):
             check_scalar(count, name, Integral, min_val=1)
-        counts = {"n_rows": min(n_rows, estimator._model.labels.n_rows), "n_columns": n_columns}
-        reasons = estimator._answer(amounts.explain, X, task, encoder=encoder_of(estimator), **counts)
+        counts = [min(n_rows, estimator._model.labels.n_rows), n_columns]
+        reasons = estimator._answer(amounts.explain, X, task, encoder=encoder_of(estimator), counts=counts)
         return amounts.as_tables(reasons, estimator._model, feature_columns(estimator))
 
     @property
     def feature_importances_(self) -> Array:
         estimator = snapshot(self)
-        shares = amounts.importances(estimator._model, encoder_of(estimator), thread_count(self.n_jobs))
-        return shares if (position := task_position(estimator)) is None else np.insert(shares, position, 0)
+        model, position, threads = estimator._model, task_position(estimator), thread_count(self.n_jobs)
+        if (shares := model.derived.get("importances")) is None:
+            shares = model.derived["importances"] = amounts.importances(model, encoder_of(estimator), threads)
+        return shares.copy() if position is None else np.insert(shares, position, 0)
 
     @documented
     def task_similarity(self) -> Array:
@@ -352,4 +350,6 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
             Correlations, in the order of `tasks_`. 1 means that two tasks' predictions rise and fall
             together, whatever their levels, 0 that they are unrelated, and -1 that they are opposed.
         """
-        return amounts.similarity(fitted_model(self), thread_count(self.n_jobs))
+        model = fitted_model(self)
+        predict = partial(model.posterior.predict, with_variances=False, threads=thread_count(self.n_jobs))
+        return answer_correlations(model.index.reference, lambda X, groups: predict(X, groups)[:1].T)

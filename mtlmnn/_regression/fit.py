@@ -11,6 +11,7 @@ from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.sparse_rows import row_hashes
 from .._fit.monitors import ProgressBar
+from .._metric.rows import StoredRows
 from .._metric.subjects import find_originals
 from .._preprocessing.column_stats import ColumnStats, sample_rows
 from .._utils.arrays import Array
@@ -33,6 +34,8 @@ MAX_EXACT_ROWS, _WORK, _MIN_BLOCK_ROWS = 2500, 4e9, 512
 _N_SAMPLED_BLOCKS, _SAMPLED_BLOCK_ROWS, _N_CLUSTERS = 3, 700, 2
 # The steps of L-BFGS before outliers are known, and after. Tuned likewise.
 _N_STEPS = 12, 10
+# Rows count as repeated measures if there are at most so many subjects for each row. Chosen by judgement.
+_MAX_SUBJECT_SHARE = 0.75
 # The noise of sampled landmarks, as a share of the rows'. It only keeps their covariance far from singular.
 _LANDMARK_NOISE = 0.01
 # A residual of more standard deviations than this is taken for a mistake. Chosen by judgement.
@@ -42,33 +45,30 @@ _CACHE_BYTES = 1 << 28
 
 
 def fit(
-    train: TrainingRows, labels: Labels, bundles: Array | None, threads: int, bar: ProgressBar
+    train: TrainingRows, labels: Labels, bundles: Array | None, threads: int, verbose: int = 0
 ) -> RegressionModel:
     """Return the model of the rows that have an entry in `labels`. `bundles` is as in `ColumnTransform`."""
-    fitter = _Fitter(train, labels, threads, bar)
-    prior = Settings.of_prior(ColumnMaps.fit(Dataset(fitter.X, fitter.labels), bundles, threads))
-    fitter.drop_wild_rows(prior)
-    return fitter.solve(*fitter.learn(prior))
+    with ProgressBar(bool(verbose)) as bar:
+        fitter = _Fitter(train, labels, threads, bar)
+        prior = Settings(ColumnMaps.fit(Dataset(train.stored.whole(), fitter.labels), bundles, threads))
+        fitter.drop_wild_rows(prior)
+        return fitter.solve(*fitter.learn(prior))
 
 
 def add_task(model: RegressionModel, added: Dataset, threads: int) -> RegressionModel:
     """Return the model with one more task, under the same settings. No other task's answers change."""
-    old, (key,) = model.posterior.train, added.labels.task_keys
-    stored = replace(old.stored, batches=(*old.stored.batches, added.X))
-    train = replace(old, stored=stored, labels=Labels.joined([old.labels, added.labels]))
-    posterior, task = replace(model.posterior, train=train), train.labels.place_of(key)
-    fitter = _Fitter(
-        TrainingRows(replace(stored, batches=(added.X,)), added.labels, None), added.labels, threads
-    )
-    y, first = model.warp.apply(train.y), old.labels.n_rows
-    expected, _ = posterior.predict(added.X, [(task, np.arange(len(added.X)))], False, threads)
-    rows = first + fitter.rows[np.abs(_in_radii((y[first:] - expected)[fitter.rows])) <= 1]
-    subjects, factors = np.pad(fitter.subjects, (first, 0)), np.pad(1 / fitter.weights, (first, 0))
+    old, labels = model.posterior.train, Labels.joined([model.labels, added.labels])
+    train = TrainingRows(StoredRows((*old.stored.batches, added.X)), labels, old.group_codes)
+    fitter = _Fitter(train, labels.subset(labels.rows >= old.labels.n_rows), threads, ProgressBar(False))
+    posterior, y, rows = replace(model.posterior, train=train), model.warp.apply(train.y), fitter.rows
+    expected, _ = posterior.predict(train.stored.take(rows), [(None, np.arange(len(rows)))], False, threads)
+    rows, factors = rows[np.abs(_in_radii(y[rows] - expected)) <= 1], 1 / fitter.weights
     parts = train.partition(rows, posterior.column_map, MAX_EXACT_ROWS // 2, threads)
-    posterior, held = posterior.extended([Block(rows, factors[rows]) for rows in parts], y, subjects, threads)
+    blocks = [Block(rows, factors[rows]) for rows in parts]
+    posterior, held = posterior.extended(blocks, y, fitter.subjects, threads)
     scores = _scores(posterior, model.warp, held, factors) / model.spreads[None]
     spread = model.spreads[None] * math.sqrt(task_variances(scores, 0 * held.rows, pooled=1)[0])
-    return RegressionModel(posterior, model.warp, model.spreads | {key: spread})
+    return RegressionModel(posterior, model.warp, model.spreads | {added.labels.task_keys[0]: spread})
 
 
 def _in_radii(values: Array) -> Array:
@@ -79,29 +79,22 @@ def _in_radii(values: Array) -> Array:
 
 def _scores(posterior: Posterior, warp: Warp, held: HeldOut, noise_factors: Array) -> Array:
     """Return the errors of held-out predictions, over the standard deviations that new rows would get."""
-    y = posterior.train.y[held.rows]
+    y, noise = posterior.train.y[held.rows], posterior.kernel.noise
     predicted = warp.apply(y) - held.residuals
-    variances = held.variances + posterior.kernel.noise * (1 - noise_factors[held.rows])
-    return (y - warp.mean(predicted)) / warp.deviation(predicted, variances.clip(posterior.kernel.noise))
+    variances = np.maximum(held.variances - noise * noise_factors[held.rows], 0) + noise
+    return (y - warp.mean(predicted)) / warp.deviation(predicted, variances)
 
 
 class _Fitter:
     """Arrays have an entry for each stored row, and `rows` are the distinct ones that the fit uses."""
 
-    def __init__(
-        self, train: TrainingRows, labels: Labels, threads: int, bar: ProgressBar | None = None
-    ) -> None:
-        self.train, self.X, self.threads, self.bar = (
-            train,
-            train.stored.whole(),
-            threads,
-            bar or ProgressBar(False),
-        )
-        labels = labels.without_zero_weights
-        self.subjects = train.subjects(labels, threads)
-        if find_originals(self.X, labels) is not None:
-            labels, _ = merge_copies(labels, row_hashes(self.X))
-        self.labels, self.rows, self.weights = labels, labels.labelled_rows, np.ones(len(self.X))
+    def __init__(self, train: TrainingRows, labels: Labels, threads: int, bar: ProgressBar) -> None:
+        X, labels = train.stored.whole(), labels.without_zero_weights
+        self.train, self.subjects = train, train.subjects(labels, threads)
+        if find_originals(X, labels) is not None:
+            labels, _ = merge_copies(labels, row_hashes(X))
+        self.labels, self.rows, self.threads, self.bar = labels, labels.labelled_rows, threads, bar
+        self.weights = np.ones(len(X))
         if labels.weights is not None:
             self.weights[labels.rows] = np.maximum(labels.weights / labels.weights.mean(), 1e-12)
 
@@ -110,15 +103,14 @@ class _Fitter:
 
         Those do if a fit to the clipped targets predicts at least half of the way to the bound.
         """
-        offsets = np.zeros(len(self.X))
+        offsets = np.zeros(len(self.weights))
         offsets[self.rows] = _in_radii(self.train.y[self.rows])
-        if not (is_far := np.abs(offsets) > 1).any():
-            return
-        y = offsets.clip(-1, 1) / offsets[self.rows].clip(-1, 1).std()
-        settings = self._improve(prior, self._sample(), y, 1 / self.weights, _N_STEPS[0])
-        blocks = [rows for rows in self._partition(settings) if is_far[rows].any()]
-        rows, residuals, _ = self._hold_out(settings, blocks, y)
-        self.rows = np.setdiff1d(self.rows, rows[is_far[rows] & (2 * residuals * y[rows] > y[rows] ** 2)])
+        if (is_far := np.abs(offsets) > 1).any():
+            y = offsets.clip(-1, 1) / offsets[self.rows].clip(-1, 1).std()
+            settings = self._improve(prior, self._sample(), y, 1 / self.weights, _N_STEPS[0])
+            blocks = [rows for rows in self._partition(settings) if is_far[rows].any()]
+            rows, residuals, _ = self._hold_out(settings, blocks, y)
+            self.rows = np.setdiff1d(self.rows, rows[is_far[rows] & (2 * residuals * y[rows] > y[rows] ** 2)])
 
     def learn(self, settings: Settings) -> tuple[Settings, Warp]:
         """Return the learned settings, and the warp of the targets that they are for."""
@@ -130,39 +122,30 @@ class _Fitter:
             clusters = self.train.partition(self.rows, settings.column_map, _MIN_BLOCK_ROWS, self.threads)
             blocks += [clusters[at] for at in sample_rows(np.arange(len(clusters)), n_clusters)]
         warp, held = self._choose_warp(settings, blocks)
-        settings = self._improve(
-            settings, blocks, warp.apply(y), self._noise_factors(settings, held), _N_STEPS[1]
-        )
-        self.bar.reach(0.6)
-        return settings, warp
+        factors = held.noise_factors(self.train, self.weights, settings.kernel.noise)
+        return self._improve(settings, blocks, warp.apply(y), factors, _N_STEPS[1]), warp
 
     def solve(self, settings: Settings, warp: Warp) -> RegressionModel:
         """Condition the process on all rows, and calibrate it on their held-out residuals."""
+        self.bar.reach(0.6)
         train, y, parts = self.train, warp.apply(self.train.y), self._partition(settings)
-        factors = self._noise_factors(settings, self._hold_out(settings, parts, y))
-        posterior, held = self._condition(settings, [Block(rows, factors[rows]) for rows in parts], y)
+        factors = self._hold_out(settings, parts, y).noise_factors(train, self.weights, settings.kernel.noise)
+        blocks = [Block(rows, factors[rows]) for rows in parts]
+        prior = partial(Posterior, train, settings.column_map, settings.kernel, cache=Cache(_CACHE_BYTES))
+        if len(blocks) == 1:
+            posterior, held = prior(blocks[0], True).solved_exactly(y, self.subjects, self.threads)
+        else:
+            rows = sample_rows(self.rows, self._block_size)
+            landmarks = Block(rows, np.full(len(rows), _LANDMARK_NOISE))
+            posterior, held = prior(landmarks, False).solved_in_blocks(blocks, y, self.subjects, self.threads)
         # Outliers count towards the mean again, since they may be a long tail, unless they are gross.
-        is_gross = np.abs(held.residuals) > _GROSS_SCORE * robust_deviation(
-            held.residuals, train.y[held.rows]
-        )
-        warp = warp.smeared(held.residuals[~is_gross], self.weights[held.rows[~is_gross]])
+        counts = np.abs(held.residuals) <= _GROSS_SCORE * robust_deviation(held.residuals, train.y[held.rows])
+        warp = warp.smeared(held.residuals[counts], self.weights[held.rows[counts]])
         scores, tasks = _scores(posterior, warp, held, factors), train.tasks[held.rows]
-        by_task = np.sqrt(task_variances(scores / interval_factor(scores), tasks))
+        by_task = np.sqrt(task_variances(scores / (pooled := interval_factor(scores)), tasks))
         by_task *= interval_factor(scores / by_task[tasks])
         spreads = {train.labels.key_at(task): float(by_task[task]) for task in np.unique(tasks)}
-        return RegressionModel(
-            replace(posterior, cache=Cache()), warp, spreads | {None: interval_factor(scores)}
-        )
-
-    def _condition(self, settings: Settings, blocks: list[Block], y: Array) -> tuple[Posterior, HeldOut]:
-        prior = partial(
-            Posterior, self.train, settings.column_map, settings.kernel, cache=Cache(_CACHE_BYTES)
-        )
-        if len(blocks) == 1:
-            return prior(blocks[0], True).solved_exactly(y, self.subjects, self.threads)
-        rows = sample_rows(self.rows, self._block_size)
-        landmarks = Block(rows, np.full(len(rows), _LANDMARK_NOISE))
-        return prior(landmarks, False).solved_in_blocks(blocks, y, self.subjects, self.threads)
+        return RegressionModel(replace(posterior, cache=Cache()), warp, spreads | {None: pooled})
 
     @property
     def _block_size(self) -> int:
@@ -177,24 +160,20 @@ class _Fitter:
         return self.train.sample(self.rows, self.subjects, _N_SAMPLED_BLOCKS, _SAMPLED_BLOCK_ROWS)
 
     def _improve(
-        self, settings: Settings, blocks: list[Array], y: Array, noise_factors: Array, n_steps: int
+        self, start: Settings, blocks: list[Array], y: Array, factors: Array, steps: int
     ) -> Settings:
         # The marginal likelihood does better than held-out rows, unless many rows repeat a subject in a task.
         pairs = self.subjects[self.rows] * len(self.labels.tasks) + self.train.tasks[self.rows]
-        subjects = self.subjects if len(np.unique(pairs)) <= 0.75 * len(pairs) else None
-        likelihood = Likelihood(self.train, settings.maps, blocks, y, noise_factors, subjects)
-        return settings.improved(likelihood, n_steps, self.threads, self.bar.count_trial)
+        subjects = self.subjects if len(np.unique(pairs)) <= _MAX_SUBJECT_SHARE * len(pairs) else None
+        likelihood = Likelihood(self.train, start.maps, blocks, y, factors, subjects, self.threads)
+        return start.improved(likelihood, steps, self.bar.count_trial)
 
     def _hold_out(self, settings: Settings, blocks: list[Array], y: Array) -> HeldOut:
         """Return the residuals within each block. `y` may have several columns."""
-        kernel, column_map, threads = (
-            settings.kernel,
-            settings.column_map,
-            max(1, self.threads // len(blocks)),
-        )
 
         def of_block(rows: Array) -> HeldOut:
-            system = kernel.system(self.train.points(rows, column_map), 1 / self.weights[rows], threads)
+            points, threads = self.train.points(rows, settings.column_map), 1 if blocks[1:] else self.threads
+            system = settings.kernel.system(points, 1 / self.weights[rows], threads)
             return HeldOut(rows, *system.held_out(y[rows], self.subjects[rows]))
 
         return HeldOut.joined(thread_map(of_block, blocks, self.threads))
@@ -202,17 +181,10 @@ class _Fitter:
     def _choose_warp(self, settings: Settings, blocks: list[Array]) -> tuple[Warp, HeldOut]:
         """Return the warp under which held-out targets have the least squared error, and its residuals."""
         y, warps = self.train.y, Warp.candidates(self.train.y[self.rows])
-        table = np.column_stack([warp.apply(y) for warp in warps])
-        held = self._hold_out(settings, blocks, table)
-        weights, errors = self.weights[held.rows], []
-        for warp, warped, residuals in zip(warps, table[held.rows].T, held.residuals.T, strict=True):
-            predicted = warp.smeared(residuals, weights).mean(warped - residuals)
-            errors.append(weights @ np.square((predicted - y[held.rows]) / np.ptp(warp.targets)))
+        held = self._hold_out(settings, blocks, np.column_stack([warp.apply(y) for warp in warps]))
+        y, weights, errors = y[held.rows], self.weights[held.rows], []
+        for warp, residuals in zip(warps, held.residuals.T, strict=True):
+            predicted = warp.smeared(residuals, weights).mean(warp.apply(y) - residuals)
+            errors.append(weights @ np.square((predicted - y) / np.ptp(warp.targets)))
         best = int(np.argmin(errors))
         return warps[best], held._replace(residuals=held.residuals[:, best])
-
-    def _noise_factors(self, settings: Settings, held: HeldOut) -> Array:
-        of_task, gains = held.noise_factors(self.train.y, self.train.tasks, settings.kernel.noise)
-        factors = 1 / self.weights
-        factors[held.rows] = factors[held.rows] * of_task + gains
-        return factors

@@ -28,11 +28,6 @@ class Points:
         """The rows' squared norms, tasks and groups, in shape (3, n_rows)."""
         return np.array(np.broadcast_arrays(np.einsum("ij,ij->i", self.z, self.z), self.tasks, self.groups))
 
-    @property
-    def nbytes(self) -> int:
-        """Its size in the cache."""
-        return self.z.nbytes + self.table.nbytes
-
 
 class Kernel(NamedTuple):
     """The variances and rates of the covariance. For mapped rows z and z' at the distance d, that is
@@ -79,22 +74,16 @@ class Kernel(NamedTuple):
         return KernelSystem(covariance, [], self.noises(points, noise_factors), threads)
 
     def loss(
-        self,
-        points: Points,
-        y: Array,
-        noise_factors: Array,
-        subjects: Array | None,
-        workspace: Array,
-        threads: int,
+        self, points: Points, y: Array, noise_factors: Array, subjects: Array | None, workspace: Array
     ) -> tuple[float, Array, Array]:
         """Return the negative log marginal likelihood of y or, given `subjects`, the `_held_out_loss`.
 
         Also return its gradients by the logarithms of the fields, and by `points.z`. The `workspace` has the
         shape (2, n_rows, n_rows). Fresh memory for each step would cost as much time as the arithmetic.
         """
-        squares, table = _kernels.squared_distances(points.z, points.z, threads, workspace[0]), points.table
-        covariance = _kernels.covariance(self[:-1], squares, table, table, threads, workspace[1])
-        system = self.system(points, noise_factors, threads, covariance)
+        squares, table = _kernels.squared_distances(points.z, points.z, 1, workspace[0]), points.table
+        covariance = _kernels.covariance(self[:-1], squares, table, table, 1, workspace[1])
+        system = self.system(points, noise_factors, 1, covariance)
         solution = system.solve(y)
         # `doubled` is twice the loss's derivative by each covariance.
         if subjects is None:
@@ -104,9 +93,8 @@ class Kernel(NamedTuple):
             loss, doubled = _held_out_loss(system.invert_in_place(), solution, subjects)
         by_noise = doubled.diagonal() @ noise_factors
         doubled.flat[:: len(y) + 1] *= 1 + _JITTER
-        by_fields = [*_kernels.covariance_gradient(self[:-1], squares, table, doubled, threads), by_noise]
-        by_z = _kernels.matmul(doubled[None], points.z[None], threads)[0]
-        return loss, np.multiply(by_fields, self) / 2, by_z / 2
+        by_fields = [*_kernels.covariance_gradient(self[:-1], squares, table, doubled, 1), by_noise]
+        return loss, np.multiply(by_fields, self) / 2, doubled @ points.z / 2
 
 
 def _held_out_loss(inverse: Array, solution: Array, subjects: Array) -> tuple[float, Array]:
@@ -115,25 +103,19 @@ def _held_out_loss(inverse: Array, solution: Array, subjects: Array) -> tuple[fl
     The marginal likelihood also rewards explaining how a subject's rows differ. If their target is the same
     and their columns are noisy, it concludes that no column matters. `KernelSystem.held_out` has the formula.
     """
-    loss, by_solution, product = 0.0, np.empty(len(solution)), np.empty(inverse.shape)
+    loss, by_solution, product = 0.0, np.empty((len(solution), 1)), np.empty(inverse.shape)
     _, subject_of, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
     order = np.argsort(subject_of, kind="stable")
     for size in np.unique(sizes):
         rows = order[sizes[subject_of[order]] == size].reshape(-1, size)  # a line for each subject
-        covariances = np.linalg.inv(inverse[rows[:, :, None], rows[:, None]])
-        residuals, variances = (
-            covariances @ solution[rows, None],
-            np.einsum("sii->si", covariances)[..., None],
-        )
+        blocks = np.linalg.inv(inverse[rows[:, :, None], rows[:, None]])
+        residuals, variances = blocks @ solution[rows, None], np.einsum("sii->si", blocks)[..., None]
         # A subject counts as the root of its number of rows, between one piece of evidence and many.
         weight = size**-0.5
         loss += weight * np.sum(residuals**2 / variances + np.log(variances)) / 2
-        by_residuals = covariances @ (weight * residuals / variances)
+        by_solution[rows] = blocks @ (weight * residuals / variances)
         by_variances = weight * (1 - residuals**2 / variances) / variances
-        cross = by_residuals @ residuals.swapaxes(1, 2)
-        by_solution[rows] = by_residuals[..., 0]
-        product[rows] = (cross + cross.swapaxes(1, 2) + covariances @ (by_variances * covariances)) @ inverse[
-            rows
-        ]
-    cross = np.outer(inverse @ by_solution, solution)
+        cross = by_solution[rows] @ residuals.swapaxes(1, 2)
+        product[rows] = (cross + cross.swapaxes(1, 2) + blocks @ (by_variances * blocks)) @ inverse[rows]
+    cross = inverse @ by_solution * solution
     return loss, inverse @ product - cross - cross.T

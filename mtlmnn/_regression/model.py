@@ -28,16 +28,14 @@ class RegressionModel:
     # What calibrates the standard deviations, by the key of the task. None is for any other task.
     spreads: dict[Any, float]
     derived: dict[str, Any] = field(default_factory=dict, init=False)
+    cache: Cache = field(
+        default_factory=Cache, init=False
+    )  # of the copies of rows that `score_samples` makes
 
     @property
     def labels(self) -> Labels:
         """The tasks, weights and targets of the stored rows."""
         return self.posterior.train.labels
-
-    @cached_property
-    def cache(self) -> Cache:
-        """Holds the copies of the rows that `score_samples` makes."""
-        return Cache()
 
     @cached_property
     def index(self) -> NeighborIndex:
@@ -53,11 +51,13 @@ class RegressionModel:
 
     def predict(
         self, X: Array, groups: RowsByTask, threads: int, with_std: bool = False
-    ) -> tuple[Array, Array]:
-        """Return the means for encoded rows, and their standard deviations or else zeros."""
+    ) -> tuple[Array, ...]:
+        """Return the means for encoded rows, and if asked their standard deviations."""
         means, variances = self.posterior.predict(X, groups, with_std, threads)
-        deviations = self.warp.deviation(means, variances) if with_std else variances
-        for task, rows in groups if with_std else ():
+        if not with_std:
+            return (self.warp.mean(means),)
+        deviations = self.warp.deviation(means, variances)
+        for task, rows in groups:
             deviations[rows] *= self.spreads.get(self.labels.key_at(task), self.spreads[None])
         return self.warp.mean(means), deviations
 
@@ -81,16 +81,9 @@ class RegressionModel:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "RegressionModel":
         """Return the model that `to_state` has described."""
+        stored, labels = StoredRows.from_state(state["batches"]), Labels.from_state(state["labels"])
+        column_map = ColumnMap(Space.from_state(state["space"]), state["centre"])
         landmarks, *blocks = (Block(**block) for block in state["blocks"])
-        posterior = Posterior(
-            TrainingRows(
-                StoredRows.from_state(state["batches"]), Labels.from_state(state["labels"]), state["groups"]
-            ),
-            ColumnMap(Space.from_state(state["space"]), state["centre"]),
-            Kernel(**state["kernel"]),
-            landmarks,
-            state["is_exact"],
-            state["values"],
-            tuple(blocks),
-        )
+        prior = TrainingRows(stored, labels, state["groups"]), column_map, Kernel(**state["kernel"])
+        posterior = Posterior(*prior, landmarks, state["is_exact"], state["values"], tuple(blocks))
         return cls(posterior, Warp(**state["warp"]), dict(state["spreads"]))

@@ -9,7 +9,7 @@ Ghahramani's partially independent conditional. A task that is added later gets 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,11 +61,6 @@ class Posterior:
     blocks: tuple[Block, ...] = ()
     cache: Cache = field(default_factory=Cache)
 
-    @property
-    def rows(self) -> Array:
-        """The numbers of the stored rows whose targets it has seen."""
-        return np.concatenate([block.rows for block in (self.landmarks, *self.blocks)])
-
     def solved_exactly(self, y: Array, subjects: Array, threads: int) -> tuple["Posterior", HeldOut]:
         """Return the posterior given the landmarks' own targets."""
         rows, system = self.landmarks.rows, self._landmark_system(threads)
@@ -98,16 +93,12 @@ class Posterior:
         return replace(self, values=values, landmarks=replace(self.landmarks, coefficients=coefficients))
 
     def extended(
-        self,
-        blocks: list[Block],
-        y: Array,
-        subjects: Array,
-        threads: int,
-        precision: KernelSystem | None = None,
+        self, blocks: list[Block], y: Array, subjects: Array, threads: int, precision: Any = None
     ) -> tuple["Posterior", HeldOut]:
         """Return this posterior with further blocks, which change neither the landmarks nor other blocks.
 
-        If the `values` came from these very blocks, their `precision` lets a held-out row leave them too.
+        If the `values` came from these very blocks, the `KernelSystem` of their `precision` lets a held-out
+        row leave them too.
         """
         system = self._landmark_system(threads)
 
@@ -127,14 +118,13 @@ class Posterior:
         return replace(self, blocks=self.blocks + solved), HeldOut.joined(held)
 
     def predict(self, X: Array, groups: RowsByTask, with_variances: bool, threads: int) -> Array:
-        """Return the means for encoded rows, and new observations' variances or zeros, as (2, n_rows)."""
+        """Return the means for encoded rows, and new observations' variances if asked, as (2, n_rows)."""
         results, kernel, n_landmarks = np.zeros((2, len(X))), self.kernel, len(self.landmarks.rows)
-        group_variance = kernel.group * self.train.has_groups
         for block, rows, queries in self._route(X, groups, threads):
             covariances = kernel.between(queries, self._landmark_points, threads)
             means = covariances @ (block or self.landmarks).coefficients[:n_landmarks]
             if block:
-                own = kernel.between(queries, self._points(block), threads)
+                own = kernel.between(queries, self.train.points(block.rows, self.column_map), threads)
                 means += own @ block.coefficients[n_landmarks:]
             results[0, rows] = means
             if with_variances:
@@ -143,7 +133,8 @@ class Posterior:
                     features, rest = self._factors(block, threads)
                     whitened = np.vstack([whitened, rest.whiten(own.T - features.T @ whitened)])
                 unexplained = kernel.prior_variances(queries) - np.einsum("ij,ij->j", whitened, whitened)
-                results[1, rows] = unexplained.clip(0) + group_variance + kernel.noises(queries, 1)
+                results[1, rows] = unexplained.clip(0) + kernel.noises(queries, 1)
+        results[1] += kernel.group * self.train.has_groups
         return results
 
     def row_shares(self, X: Array, groups: RowsByTask, threads: int) -> Iterator[tuple[Array, Array, Array]]:
@@ -157,20 +148,16 @@ class Posterior:
             rows = np.concatenate([part.rows for part in parts])
             factors = np.concatenate([part.noise_factors for part in parts])
             points = self.train.points(rows, self.column_map)
-            make = partial(self.kernel.system, points, factors, threads)
-            shares = self.cache.get(("shares", block), make).solve(
-                self.kernel.between(points, queries, threads)
-            )
+            system = self.cache.get(("shares", block), partial(self.kernel.system, points, factors, threads))
+            shares = system.solve(self.kernel.between(points, queries, threads))
             # The process fits what the mean target leaves, and all rows have a part in that.
             yield asking, rows, (shares + (1 - shares.sum(axis=0)) / len(rows)).T
 
-    def _route(
-        self, X: Array, groups: RowsByTask, threads: int
-    ) -> Iterator[tuple[Block | None, Array, Points]]:
-        """Yield each block that answers, or None for the landmarks alone, with batches of its queries."""
+    def _route(self, X: Array, groups: RowsByTask, threads: int) -> Iterator[tuple[Any, Array, Points]]:
+        """Yield each `Block` that answers, or None for the landmarks alone, with batches of its queries."""
         z, tasks, numbers = self.column_map(X), np.full(len(X), np.nan), np.full(len(X), -1)
         for task, rows in groups:
-            tasks[rows] = np.nan if task is None else self.train.task_ids[task]
+            tasks[rows] = np.nan if task is None else task
             if len(own := self._blocks_of.get(task, ())) > 1:
                 centres = np.array([self.blocks[number].centre for number in own])
                 numbers[rows] = np.take(own, nearest_centres(z[rows], centres, threads))
@@ -194,12 +181,8 @@ class Posterior:
         return points if self.is_exact else Points(points.z)
 
     def _landmark_system(self, threads: int) -> KernelSystem:
-        factors = self.landmarks.noise_factors
-        make = partial(self.kernel.system, self._landmark_points, factors, threads)
+        make = partial(self.kernel.system, self._landmark_points, self.landmarks.noise_factors, threads)
         return self.cache.get("landmarks", make, call=self.cache)
-
-    def _points(self, block: Block) -> Points:
-        return self.cache.get(("points", block), partial(self.train.points, block.rows, self.column_map))
 
     def _factors(self, block: Block, threads: int, call: object = None) -> _Factors:
         def make() -> _Factors:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._utils.arrays import Array
+from .rows import TrainingRows
 
 # So many standard deviations on each side of the mean hold 90% of a normal distribution.
 _Z_90 = 1.645
@@ -27,17 +28,18 @@ class HeldOut(NamedTuple):
         """Return the parts one after another."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def noise_factors(self, y: Array, tasks: Array, noise: float) -> tuple[Array, Array]:
-        """Return what each of the rows' noise is to be multiplied by for its task, and what it then gains.
+    def noise_factors(self, train: TrainingRows, weights: Array, noise: float) -> Array:
+        """Return a factor for the `noise` of each stored row, given each one's weight.
 
-        The gain, in units of the `noise`, bounds an outlier's influence as a Student-t likelihood would. `y`
-        and `tasks` have an entry for each stored row.
+        A noisy task's rows get more. So does an outlier, which bounds its influence as a Student-t
+        likelihood would.
         """
-        scores = self.residuals / np.sqrt(self.variances)
-        scores /= robust_deviation(scores, y[self.rows])
-        factors = task_variances(scores, tasks[self.rows])[tasks[self.rows]]
-        excess = np.square(scores / _MAX_SCORE) / factors - 1
-        return factors, self.variances / noise * excess.clip(0)
+        scores, tasks, factors = self.residuals / np.sqrt(self.variances), train.tasks[self.rows], 1 / weights
+        scores /= robust_deviation(scores, train.y[self.rows])
+        of_task = task_variances(scores, tasks)[tasks]
+        excess = np.maximum(np.square(scores / _MAX_SCORE) / of_task - 1, 0)
+        factors[self.rows] = factors[self.rows] * of_task + self.variances / noise * excess
+        return factors
 
 
 def robust_deviation(values: Array, y: Array) -> float:

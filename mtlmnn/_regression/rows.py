@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from .._data.labels import Labels, group_rows
 from .._metric.maps import searcher
@@ -41,17 +42,11 @@ class TrainingRows:
         return self.labels.task_of_entry[np.argsort(self.labels.rows)]
 
     @cached_property
-    def task_ids(self) -> Array:
-        """Each task's first row. Unlike its number, that stays the same when a task is added."""
-        return self.labels.rows[self.labels.task_start[:-1]]
-
-    @cached_property
     def groups(self) -> Array:
         """Each row's group, or NaN. A group that is a whole task would only take from that task's terms."""
         groups = np.full(len(self.tasks), np.nan)
         if (codes := self.group_codes) is not None:
-            tasks = self.tasks[: len(codes)]
-            is_divided = np.bincount(tasks, codes != codes[self.task_ids[tasks]])[tasks] > 0
+            is_divided = pd.Series(codes).groupby(self.tasks[: len(codes)]).transform("nunique") > 1
             groups[: len(codes)] = np.where(is_divided, codes, np.nan)
         return groups
 
@@ -62,14 +57,12 @@ class TrainingRows:
 
     def subjects(self, labels: Labels, threads: int) -> Array:
         """Return `find_subjects` for the rows that have an entry in `labels`."""
-        codes = np.where(np.isnan(self.groups), -1 - np.arange(len(self.groups)), self.groups)
-        return find_subjects(
-            self.stored.whole(), labels.as_one_class(), codes if self.has_groups else None, threads
-        )
+        codes = np.fmax(self.groups, -1 - np.arange(len(self.groups))) if self.has_groups else None
+        return find_subjects(self.stored.whole(), labels.as_one_class(), codes, threads)
 
     def points(self, rows: Array, column_map: ColumnMap) -> Points:
         """Return these rows under the map."""
-        return Points(column_map(self.stored.take(rows)), self.task_ids[self.tasks[rows]], self.groups[rows])
+        return Points(column_map(self.stored.take(rows)), self.tasks[rows], self.groups[rows])
 
     def sample(self, rows: Array, subjects: Array, n_blocks: int, size: int) -> list[Array]:
         """Return up to so many random blocks of about `size` of these rows. Subjects tend to stay whole."""
@@ -84,12 +77,10 @@ class TrainingRows:
     def partition(self, rows: Array, column_map: ColumnMap, size: int, threads: int) -> list[Array]:
         """Return blocks of about `size` rows: whole small tasks together, or a cluster within a large one."""
         tasks = [rows[places] for _, places in group_rows(self.tasks[rows])]
-        small = (task for task in tasks if len(task) <= size)
-        blocks = list(map(np.concatenate, batched_by_size(small, len, size)))
+        small = batched_by_size((task for task in tasks if len(task) <= size), len, size)
+        blocks = list(map(np.concatenate, small))
         for task in (task for task in tasks if len(task) > size):
-            blocks += [
-                task[places] for places in _clusters(column_map(self.stored.take(task)), size, threads)
-            ]
+            blocks += map(task.take, _clusters(self.points(task, column_map).z, size, threads))
         return blocks
 
 
@@ -115,7 +106,5 @@ def _halves(z: Array, places: Array, size: int) -> list[Array]:
     if (count := math.ceil(len(places) / size)) == 1:
         return [places]
     widest = z[places[:: len(places) // size]].var(axis=0).argmax()
-    parts = np.split(
-        places[np.argsort(z[places, widest], kind="stable")], [len(places) * (count // 2) // count]
-    )
-    return [part for half in parts for part in _halves(z, half, size)]
+    ordered, cut = places[np.argsort(z[places, widest], kind="stable")], len(places) * (count // 2) // count
+    return _halves(z, ordered[:cut], size) + _halves(z, ordered[cut:], size)

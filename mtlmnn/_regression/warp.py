@@ -37,9 +37,8 @@ class Warp:
             knots = np.expm1(steps * np.log1p(strength / typical)) / (strength / typical)
             knots = 1 - knots[::-1] if is_mirrored else knots
             targets, warped = low + span * np.r_[-_REACH, knots, 1 + _REACH], np.interp(shares, knots, steps)
-            warps.append(
-                cls(targets, (np.r_[-_REACH, steps, 1 + _REACH] - warped.mean()) / warped.std(), targets)
-            )
+            standardised = (np.r_[-_REACH, steps, 1 + _REACH] - warped.mean()) / warped.std()
+            warps.append(cls(targets, standardised, targets))
         return warps
 
     def apply(self, y: Array) -> Array:
