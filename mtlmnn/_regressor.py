@@ -215,6 +215,7 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
     def _answer_here(self, X: Any, task: Any, function: Any, **options: Any) -> Any:
         X, tasks = read_rows(self, X, task, reset=False)
         groups = self._model.labels.groups(tasks, len(X), unseen_task_of(self))
+        groups = [(task if self._model.index.reference.has_rows(task) else None, at) for task, at in groups]
         with serial_blas():
             return function(self._model, X, groups, thread_count(self.n_jobs), **options)
 
@@ -315,7 +316,7 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         -------
         answers : pandas.DataFrame
             A line for each row of X: `prediction`, `std`, and whether the shares are `exact`. They are
-            estimates after a fit on over 2,500 rows.
+            estimates for an unseen task, and after a fit on over 2,500 rows.
         neighbors : pandas.DataFrame
             Each training `row` by its position in the fitted X, with its `task`, `target` and `share`.
         columns : pandas.DataFrame

@@ -31,6 +31,7 @@ _MAX_NAMES = 30
 # The baselines are grey. mt-LMNN, which is not listed, gets matplotlib's first colour.
 _METHOD_COLOURS = {"euclidean": "0.7", "per_task": "C1", "union": "C2", "tuned": "C3"}
 _METHOD_COLOURS |= {"majority": "0.9", "logistic": "0.45", "forest": "0.15"}
+_METHOD_COLOURS |= {"task_mean": "0.9", "ridge": "0.45", "boosting": "0.15"}
 
 
 @documented
@@ -215,7 +216,7 @@ def task_similarity(model: Any, *, figure: Any = None) -> Any:
     Parameters
     ----------
     model : estimator
-        A fitted `MultiTaskLMNN`, or either classifier.
+        A fitted `MultiTaskLMNN`, either classifier, or the regressor.
 
     Returns
     -------
@@ -223,7 +224,7 @@ def task_similarity(model: Any, *, figure: Any = None) -> Any:
         The picture.
     """
     model, _ = _unpack(model)
-    similarity, answers = model.task_similarity(), isinstance(model, MultiTaskLMNNClassifier)
+    similarity, answers = model.task_similarity(), hasattr(model, "predict")
     figure = _get_figure(figure, 5, 4.2)
     axes = figure.subplots()
     image = axes.imshow(similarity, vmin=-1 if answers else 0, vmax=1, cmap="RdBu" if answers else "viridis")

@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Collection
 from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .._dask.placement import Sample
 from .._fit.checkpoint import Held
 from .._persistence.model_file import is_model_file, write_model
 from .._pipeline import TableModel
+from .._regressor import MultiTaskKernelRegressor
 from .._splits.splitter import NoValidationRows
 from .._utils.files import is_stream, remove
 from .._utils.text import quote_names
@@ -30,7 +32,7 @@ from .tables.training import TrainingTable, read_training_table
 
 
 def run(args: argparse.Namespace) -> None:
-    """Read the files, fit a classifier, and save it with all that `predict` needs to read further files."""
+    """Read the files, fit a model, and save it with all that `predict` needs to read further files."""
     check_output(args.output, args.files, "a model", is_model_file)
     check_output(args.checkpoint, args.files)
     if args.checkpoint and os.path.realpath(args.checkpoint) == os.path.realpath(args.output):
@@ -38,6 +40,8 @@ def run(args: argparse.Namespace) -> None:
     if args.max_fetched_rows and not args.scheduler:
         raise InputError("--max-fetched-rows needs --scheduler")
     options = ReadOptions.from_flags(args)
+    if args.target:
+        return _fit_regressor(args, options)
     with connect(args.scheduler) if args.scheduler else nullcontext((None, None)) as (client, compute):
         sources = find_sources(args.files)
         sample = compute and sample_table(args, sources, compute)
@@ -66,15 +70,36 @@ def run(args: argparse.Namespace) -> None:
     write_model(model, args.output, [source.path for source in sources])
     if args.checkpoint:
         remove(args.checkpoint)
+    proof = f", proven gap {classifier.dual_gap_:.1e} after {classifier.n_iter_} round(s)"
+    _show_saved(args.output, table, classifier, proof)
+
+
+def _fit_regressor(args: argparse.Namespace, options: ReadOptions) -> None:
+    regressor, sources = make_regressor(args), find_sources(args.files)
+    table = read_training_table(sources, options)
+    regressor.set_params(categorical_features=table.categorical, verbose=sys.stderr.isatty())
+    rows = table.X if table.origins is None else Sample(table.X, table.origins)
+    regressor.fit(rows, table.y, task=table.task, sample_weight=table.weights).set_params(verbose=False)
+    write_model(TableModel(regressor, None, table.columns), args.output, [source.path for source in sources])
+    _show_saved(args.output, table, regressor, "")
+
+
+def _show_saved(path: Path, table: TrainingTable, estimator: Any, detail: str) -> None:
     # The model itself may have gone to standard output.
-    with redirect_stdout(sys.stderr if is_stream(args.output) else sys.stdout):
-        show(
-            f"Saved {args.output}: {len(X):,} rows, {X.shape[1]:,} columns, "
-            f"{len(classifier.tasks_):,} task(s), proven gap {classifier.dual_gap_:.1e} "
-            f"after {classifier.n_iter_} round(s). The file holds these training rows and their labels."
-        )
-        if hasattr(classifier, "best_params_"):
-            show(f"Chose {_format_as_flags(classifier.best_params_)}")
+    with redirect_stdout(sys.stderr if is_stream(path) else sys.stdout):
+        size = f"{len(table.X):,} rows, {table.X.shape[1]:,} columns, {len(estimator.tasks_):,} task(s)"
+        show(f"Saved {path}: {size}{detail}. The file holds these training rows and their labels.")
+        if hasattr(estimator, "best_params_"):
+            show(f"Chose {_format_as_flags(estimator.best_params_)}")
+
+
+def make_regressor(args: argparse.Namespace) -> MultiTaskKernelRegressor:
+    """Return an unfitted regressor with the flags' settings, and refuse those that only classifiers have."""
+    given = [name for name in args.settings if name in args and name != "random_state"]
+    given += [name for name in ("tune", "standardize", "scheduler", "checkpoint") if vars(args).get(name)]
+    if refused := [name for name in given if name not in MultiTaskKernelRegressor().get_params()]:
+        raise InputError(f"{to_flag(refused[0])} is for classes, and does not go with --target")
+    return MultiTaskKernelRegressor(**{name: getattr(args, name) for name in given})
 
 
 def read_settings(args: argparse.Namespace, table: TrainingTable) -> dict[str, Any]:

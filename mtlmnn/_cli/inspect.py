@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from sklearn.base import is_regressor
+
 from .. import plot
 from .._base.base import fitted_model
 from .._learner import MultiTaskLMNN
@@ -28,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     model = TableModel.unpack(load(args.model))
     estimator = model.estimator
     if args.plot and not isinstance(estimator, MultiTaskLMNN):
-        raise InputError(f"--plot needs a model that keeps its rows, and {type(estimator).__name__} does not")
+        raise InputError(f"--plot needs a multi-task LMNN model, and this is a {type(estimator).__name__}")
     for name, fact in _describe(model).items():
         if fact:
             show(f"{name:<14}{fact}")
@@ -60,6 +62,8 @@ def _describe(model: TableModel) -> dict[str, Any]:
         "standardized": model.preparation and model.preparation.standardize and "yes",
         "scale": hasattr(estimator, "scale_") and _SCALES.get(estimator.scale_, estimator.scale_),
         "settings": _format_parameters(estimator.get_params()),
+        "tasks": is_regressor(estimator) and quote_names(model.tasks),
+        "kernel": ", ".join(f"{name}={x:.3g}" for name, x in getattr(estimator, "kernel_", {}).items()),
         "tuned": _format_parameters(getattr(estimator, "best_params_", {})),
     }
     if hasattr(estimator, "dual_gap_"):

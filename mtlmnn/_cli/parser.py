@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from .._preprocessing.scalers import TRANSFORMS
 from .._rules import RULES
 from .._utils.text import clean
-from .evaluation import METHODS
+from .evaluation import AMOUNT_METHODS, METHODS
 from .tables.base import UTF8
 
 # Turns a flag's text into its value, as the `type` of an argparse argument does.
@@ -45,7 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_evaluate_flags(add("evaluate", "evaluation.commands:run", "see whether learning helps on a table"))
     _add_fit_flags(add("fit", "fit:run", "train a model and save it"))
-    _add_predict_flags(add("predict", "predict:run", "predict the labels of new rows"))
+    _add_predict_flags(add("predict", "predict:run", "predict the labels or amounts of new rows"))
     _add_query_flags(add("transform", "predict:run", "map rows to where the learned distance is Euclidean"))
     inspect = add("inspect", "inspect:run", "describe a saved model")
     inspect.add_argument("model", type=Path, metavar="MODEL", help="a file from 'mtlmnn fit'")
@@ -146,7 +146,8 @@ _class_weight = _expect("'balanced' or CLASS=NUMBER", _parse_class_weight)
 _task_group = _expect("NAME=TASK,TASK,...", _parse_task_group)
 _separator = _expect("one character, 'tab' or 'space'", _parse_separator)
 _encoding = _expect("a known text encoding", str, lambda name: io.TextIOWrapper(io.BytesIO(), name))
-_methods = _expect(f"some of {', '.join(METHODS)}", _split_list, lambda names: set(names) <= METHODS.keys())
+_METHOD_NAMES = f"some of {', '.join(METHODS)}; or for --target, {', '.join(AMOUNT_METHODS)}"
+_methods = _expect(_METHOD_NAMES, _split_list, lambda names: set(names) <= {*METHODS, *AMOUNT_METHODS})
 
 
 def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
@@ -157,7 +158,7 @@ def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
     add_one("--hold-out-tasks", action="store_true", help="test on whole tasks that no method has seen")
     add_one("--group", metavar="COLUMN", help="keep rows with one value in this column on one side")
     add_one("--in-order", action="store_true", help="test once, on the last rows of each task")
-    add("--methods", type=_methods, metavar="A,B", help=f"run only some of {', '.join(METHODS)}")
+    add("--methods", type=_methods, metavar="A,B", help=f"run only {_METHOD_NAMES}")
     add("--json", action="store_true", help="print the results as JSON")
     add("--tune", action="store_true", help="have the tuned model stand for mt-LMNN too")
     _add_plot_flag(parser, "the errors")
@@ -183,10 +184,11 @@ def _add_training_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that `fit` and `evaluate` share."""
     add = _add_column_flags(
         parser,
-        label="the column to predict",
+        label="the column of classes to predict",
         ignore="a column to leave out, such as an id",
         categorical="a column of categories, such as number codes; columns of words are anyway",
     )
+    add("--target", metavar="COLUMN", help="in place of --label, a column of amounts to predict")
     add("--sample-weight", metavar="COLUMN", help="the column that says how many rows each counts for")
     add("--standardize", action="store_true", help="the same as --scale standard")
     _add_input_flags(parser)
@@ -261,6 +263,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
 def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--proba", action="store_true", help="add each class's probability")
+    add("--std", action="store_true", help="add each amount's standard deviation")
     add("--explain", action="store_true", help="add the training rows and the columns behind each answer")
     purpose = (
         "add each row's familiarity, from 0 to 1, and leave the prediction empty where it is under P; "
@@ -272,7 +275,7 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_query_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that `predict` and `transform` share."""
-    parser.set_defaults(proba=False, explain=False, abstain_below=None)  # `transform` lacks these flags
+    parser.set_defaults(proba=False, std=False, explain=False, abstain_below=None)  # `transform` lacks them
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a file from 'mtlmnn fit'")
     add("-o", "--output", type=Path, metavar="OUT", help="a .csv or .parquet file; default: standard output")

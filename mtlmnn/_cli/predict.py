@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 
 from .._base.base import fitted_model
 from .._dask.placement import copy_for_workers
@@ -36,7 +37,7 @@ _N_REASONS = 3
 # Matches the end of a header of results, given with a name on each line. A single z1 after other columns
 # does not count, since it may be a sensor's third axis.
 _RESULT_COLUMNS = re.compile(
-    r"(?m)^prediction(_.+)?(\n(.*\n)*(familiarity|proba|contribution)(_.+)?)?\Z|^z1(\nz\d+)+\Z|\Az1\Z"
+    r"(?m)^prediction(_.+)?(\n(.*\n)*(familiarity|proba|std|contribution)(_.+)?)?\Z|^z1(\nz\d+)+\Z|\Az1\Z"
 )
 
 
@@ -51,12 +52,14 @@ def run(args: argparse.Namespace) -> None:
     for method, is_needed in {args.command: True, **extras}.items():
         if is_needed and not hasattr(model.estimator, method):
             raise InputError(f"{args.model} holds a {type(model.estimator).__name__}, which has no {method}")
+    if args.std and not is_regressor(model.estimator):
+        raise InputError(f"--std needs a model of amounts, and {args.model} predicts classes; see --proba")
     if args.scheduler:
         model = replace(model, estimator=copy_for_workers(model.estimator))
     for name in ("n_jobs", "unseen_task"):
         if getattr(args, name) and name in model.estimator.get_params():
             model.estimator.set_params(**{name: getattr(args, name)})
-    if abstains:  # calibrate once here, or each worker would have to
+    if abstains and not is_regressor(model.estimator):  # calibrate once here, or each worker would have to
         calibrate_novelty(fitted_model(model.estimator), model.estimator.max_memory, model.estimator.n_jobs)
     sources = find_sources(args.files)
     if args.scheduler:
@@ -81,10 +84,10 @@ def _with_progress(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
 
 def _answer(model: TableModel, sources: Sequence[Source], args: argparse.Namespace) -> Iterator[pd.DataFrame]:
     """Yield the output for each chunk of the sources: the columns of `--keep`, and then the results."""
-    predicts = args.command == "predict"
+    predicts, predict = args.command == "predict", _estimate if is_regressor(model.estimator) else _predict
     needs_task = bool(model.tasks) and not (model.has_several_labels and predicts)
     for queries in QueryReader(model, ReadOptions.from_flags(args), needs_task).read(sources):
-        results = _predict(model, queries, args) if predicts else _transform(model, queries)
+        results = predict(model, queries, args) if predicts else _transform(model, queries)
         if len(clash := queries.kept.columns.intersection(results.columns)):
             raise InputError(f"--keep {quote_names(clash)}: the results have a column of that name")
         # A record with gaps keeps its place, so that line n of the output answers record n of the input.
@@ -100,6 +103,21 @@ def _transform(model: TableModel, queries: QueryChunk) -> pd.DataFrame:
         X, keywords = model.prepare(queries.X, queries.task)
         mapped = model.estimator.transform(X, **keywords)
     return pd.DataFrame(np.asarray(mapped), columns=[f"z{at + 1}" for at in range(width)])
+
+
+def _estimate(model: TableModel, queries: QueryChunk, args: argparse.Namespace) -> pd.DataFrame:
+    """Return a regressor's predictions, and what else the flags ask for."""
+    names = ["prediction", *["std"] * args.std, *["familiarity"] * (args.abstain_below is not None)]
+    table = pd.DataFrame(np.empty((len(queries.X), len(names))), columns=names)
+    if len(queries.X):
+        X, keywords = model.prepare(queries.X, queries.task)
+        table.iloc[:, : 1 + args.std] = np.c_[
+            np.transpose(model.estimator.predict(X, return_std=args.std, **keywords))
+        ]
+        if args.abstain_below is not None:
+            table["familiarity"] = model.estimator.score_samples(X, **keywords)
+            table.iloc[(table["familiarity"] < args.abstain_below).to_numpy(), :-1] = np.nan
+    return table.join(_explain(model, queries.X, queries.task, None)) if args.explain else table
 
 
 def _predict(model: TableModel, queries: QueryChunk, args: argparse.Namespace) -> pd.DataFrame:
@@ -138,13 +156,14 @@ def _nullable_type(names: np.ndarray) -> Any:
     return pd.array(names.tolist()).dtype
 
 
-def _explain(model: TableModel, X: pd.DataFrame, task: Any, classes: np.ndarray) -> pd.DataFrame:
+def _explain(model: TableModel, X: pd.DataFrame, task: Any, classes: np.ndarray | None) -> pd.DataFrame:
     """Return the columns of `--explain`: the estimator's three tables, reshaped to one line for each row."""
-    estimator, class_type = model.estimator, _nullable_type(classes)
-    row_types = {"row": "Int64", "task": _nullable_type(estimator.tasks_), "label": class_type}
+    estimator, types = model.estimator, {} if classes is None else {"runner_up": _nullable_type(classes)}
+    row_types = {"row": "Int64", "task": _nullable_type(estimator.tasks_)}
+    row_types |= {"target": float} if classes is None else {"label": types["runner_up"]}
     if model.has_several_labels or len(model.tasks) == 1:
         del row_types["task"]
-    types = {"runner_up": class_type, "exact": "boolean"}
+    types["exact"] = "boolean"
     for fields in (row_types | {"share": float}, {"column": "string", "contribution": float}):
         types |= {f"{name}_{rank + 1}": fields[name] for rank in range(_N_REASONS) for name in fields}
 
@@ -158,7 +177,9 @@ def _explain(model: TableModel, X: pd.DataFrame, task: Any, classes: np.ndarray)
         answers, rows, columns = estimator.explain(inputs, **keywords, n_rows=_N_REASONS, n_columns=n_columns)
         columns["column"] = columns["column"].map(origin_of)
         columns = columns.groupby(["query", "column"], sort=False)["contribution"].sum().reset_index("column")
-        columns = columns.sort_values("contribution", ascending=False, kind="stable")
+        columns = columns.sort_values(
+            "contribution", ascending=False, kind="stable", key=None if classes is not None else abs
+        )
         rows["row"] += 1  # the command line counts from 1
         reasons = _split_by_rank(rows) + _split_by_rank(columns)
         frames.append(pd.concat([answers.astype(object), *reasons], axis=1))

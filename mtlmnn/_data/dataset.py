@@ -76,11 +76,37 @@ class Dataset:
         if max(len(classes) for classes in labels.classes) < 2:
             rows = "1 sample" if labels.n_rows == 1 else f"{labels.n_rows} samples"
             raise ValueError(f"y has only one class, in {rows}; at least two classes are needed.")
-        n_classes, are_numbers = len(labels.classes[0]), labels.classes[0].dtype.kind in "iuf"
+        classes = labels.classes[0]
+        if classes.dtype.kind in "iuf" and are_amounts(
+            classes, np.bincount(labels.codes[labels.entries_in(0)])
+        ):
+            raise ValueError(
+                f"y holds amounts, with {len(classes):,} different numbers in {labels.n_rows:,} rows. Use "
+                "MultiTaskKernelRegressor to predict those. If they name classes, pass them as text."
+            )
         # Labels that count from 0 or 1 without a break are classes, however few rows each has.
-        if are_numbers and 2 * n_classes > labels.n_rows > 20 and labels.classes[0][-1] > n_classes:
+        if (
+            classes.dtype.kind in "iuf"
+            and 2 * len(classes) > labels.n_rows > 20
+            and classes[-1] > len(classes)
+        ):
             warnings.warn(
-                f"y has {n_classes:,} different numbers in {labels.n_rows:,} rows. If they are amounts, they "
-                "need a regressor, since here each is a class of its own.",
+                f"y has {len(classes):,} different numbers in {labels.n_rows:,} rows. If they are amounts, "
+                "they need MultiTaskKernelRegressor, since here each is a class of its own.",
                 stacklevel=2,
             )
+
+
+def are_amounts(values: Array, counts: Array) -> bool:
+    """Return whether ascending distinct numbers, of which there are so many rows each, are plainly amounts.
+
+    Classes are mostly numbered in a run, in which a sample leaves only short gaps. Other numbers are amounts
+    if most rows have one to themselves, or if there are many and their density changes smoothly along them.
+    The thresholds were chosen by judgement.
+    """
+    if len(values) <= 20 or (np.diff(values).max() <= 8 and not (values % 1).any()):
+        return False
+    densities = np.log(counts[1:].clip(1) / np.diff(values.astype(np.float64)).clip(1e-300))
+    densities -= densities.mean()
+    correlation = densities[1:] @ densities[:-1] / (densities @ densities + 1)
+    return bool(2 * np.sum(counts == 1) > counts.sum() or (len(values) >= 100 and correlation > 0.25))

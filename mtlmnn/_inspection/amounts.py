@@ -18,7 +18,7 @@ from .._regression.fit import fit
 from .._regression.model import RegressionModel
 from .._splits.splitter import Split
 from .._tuning.folds import ValidationSet, validation_sets
-from .._utils.arrays import Array
+from .._utils.arrays import Array, fill_rows
 from . import novelty
 from .contributions import Paths
 from .explain import Explanation, as_table
@@ -56,18 +56,26 @@ def explain(
         by_column[asking] = paths.contributions(X[asking], partial(predict, task=task))
     columns = np.argsort(-np.abs(by_column), axis=1, kind="stable")[:, : counts[1]]
     listed = (np.take_along_axis(table, columns, axis=1) for table in (by_column, encoder.decode(X)))
-    return *model.predict(X, groups, threads, with_std=True), rows, shares, columns, *listed
+    exact = fill_rows(len(X), [(at, np.full(len(at), task is not None)) for task, at in groups])
+    return (
+        *model.predict(X, groups, threads, True),
+        exact & model.posterior.is_exact,
+        rows,
+        shares,
+        columns,
+        *listed,
+    )
 
 
 def as_tables(reasons: tuple[Array, ...], model: RegressionModel, names: Sequence[Any]) -> Explanation:
     """Return the three tables for a result of `explain`, given the names of the columns."""
-    (means, deviations, rows, shares, columns, *cells), train = reasons, model.posterior.train
+    (means, deviations, exact, rows, shares, columns, *cells), train = reasons, model.posterior.train
     listed, queries = rows[rows >= 0], np.arange(len(means))
     neighbors = {"row": train.labels.original_rows(listed), "task": train.labels.tasks[train.tasks[listed]]}
     neighbors |= {"target": train.y[listed], "share": shares[rows >= 0]}
     fields = zip(("column", "contribution", "value"), (object_array(names)[columns], *cells), strict=True)
     return Explanation(
-        as_table({"prediction": means, "std": deviations, "exact": model.posterior.is_exact}, queries),
+        as_table({"prediction": means, "std": deviations, "exact": exact}, queries),
         as_table(neighbors, np.nonzero(rows >= 0)[0]),
         as_table({name: table.ravel() for name, table in fields}, queries.repeat(columns.shape[1])),
     )

@@ -58,12 +58,8 @@ def explain(
     column, (table, tasks) = model.labels.column(groups[0][0]), model.labels.as_table()
     row_codes, row_tasks = table[:, column], np.full(len(table), column) if tasks is None else tasks
     weights = np.array([rule.weight for rule in blend.rules]) / sum(rule.weight for rule in blend.rules)
-    paths = Paths(
-        model.index.reference.rows,
-        model.index.labels,
-        encoder,
-        metric_weights(model, blend, encoder, threads),
-    )
+    column_weights = metric_weights(model, blend, encoder, threads)
+    paths = Paths(model.index.reference.rows, model.index.labels, encoder, column_weights)
 
     def predict_proba(X: Array, task: int | None) -> Array:
         return blend.predict_proba(model.rules, X, [(task, np.arange(len(X)))], threads)

@@ -94,9 +94,8 @@ def _check_linear(model: LinearModel, d: int) -> None:
 def _check_rows(batches: tuple[np.ndarray, ...], groups: np.ndarray | None, n: int, d: int) -> None:
     whole = sum(map(len, batches)) == n > 0 and all(_is_matrix(batch, None, d) for batch in batches)
     _require(whole, "the reference rows")
-    _require(
-        groups is None or (groups.ndim == 1 and len(groups) <= n and groups.dtype.kind == "i"), "the groups"
-    )
+    if groups is not None:
+        _require(groups.ndim == 1 and len(groups) <= n and groups.dtype.kind == "i", "the groups")
 
 
 def _check_regression(model: RegressionModel, d: int) -> None:
@@ -106,16 +105,13 @@ def _check_regression(model: RegressionModel, d: int) -> None:
     _check_metric(Metric.of_columns(posterior.column_map.space), d)
     _require(min(*posterior.kernel, model.spreads[None], *model.spreads.values()) > 0, "the kernel")
     m, n_knots = len(posterior.landmarks.rows), len(model.warp.targets)
-    vectors = [(train.y, n), (posterior.column_map.centre, d), (posterior.values, m)]
+    vectors = [(train.y, n), (posterior.column_map.centre, d), (posterior.values, m), (posterior.unseen, m)]
     vectors += [(knots, n_knots) for knots in vars(model.warp).values()]
     for block in (posterior.landmarks, *posterior.blocks):
         _require(len(block.rows) and _are_codes(block.rows, 0, n), "the blocks")
         size, is_own = len(block.rows), block is not posterior.landmarks
-        vectors += [
-            (block.noise_factors, size),
-            (block.coefficients, size + m * is_own),
-            (block.centre, d * is_own),
-        ]
+        vectors += [(block.noise_factors, size), (block.coefficients, size + m * is_own)]
+        vectors.append((block.centre, d * is_own))
     _require(all(_is_matrix(vector[None], 1, size) for vector, size in vectors), "the coefficients")
 
 

@@ -73,6 +73,7 @@ class RegressionModel:
             "kernel": posterior.kernel._asdict(),
             "is_exact": posterior.is_exact,
             "values": posterior.values,
+            "unseen": posterior.unseen,
             "blocks": [dict(vars(block)) for block in (posterior.landmarks, *posterior.blocks)],
             "warp": asdict(self.warp),
             "spreads": list(map(list, self.spreads.items())),
@@ -85,5 +86,7 @@ class RegressionModel:
         column_map = ColumnMap(Space.from_state(state["space"]), state["centre"])
         landmarks, *blocks = (Block(**block) for block in state["blocks"])
         prior = TrainingRows(stored, labels, state["groups"]), column_map, Kernel(**state["kernel"])
-        posterior = Posterior(*prior, landmarks, state["is_exact"], state["values"], tuple(blocks))
+        posterior = Posterior(
+            *prior, landmarks, state["is_exact"], state["values"], state["unseen"], tuple(blocks)
+        )
         return cls(posterior, Warp(**state["warp"]), dict(state["spreads"]))

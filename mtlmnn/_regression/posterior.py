@@ -4,6 +4,9 @@ The rows are *landmarks*, which bear on every query, or lie in blocks, of which 
 thousand rows all are landmarks, and the result is exact. Past that, blocks are taken to be independent given
 the shared function at a sample of landmarks, which all rows help to estimate. That is Snelson and
 Ghahramani's partially independent conditional. A task that is added later gets blocks of its own.
+
+An unseen task tends to resemble the known ones whose rows lie near its own, which the shared function does
+not show. So it gets the mean of that function and of a *pooled* one, for which the tasks' terms are noise.
 """
 
 from collections.abc import Iterator
@@ -58,39 +61,53 @@ class Posterior:
     landmarks: Block
     is_exact: bool  # whether the landmarks are all the rows of the fit, and so have their tasks and groups
     values: Array = field(default_factory=_nothing)  # at the landmarks, whitened by their covariance
+    unseen: Array = field(default_factory=_nothing)  # the landmarks' coefficients for an unseen task
     blocks: tuple[Block, ...] = ()
     cache: Cache = field(default_factory=Cache)
 
     def solved_exactly(self, y: Array, subjects: Array, threads: int) -> tuple["Posterior", HeldOut]:
         """Return the posterior given the landmarks' own targets."""
         rows, system = self.landmarks.rows, self._landmark_system(threads)
-        solved = self._with_values(system.whiten(y[rows]), threads)
+        factors, points = self.landmarks.noise_factors * self._pooling, Points(self._landmark_points.z)
+        pooled = self.kernel.system(points, factors, threads).solve(y[rows])
+        solved = self._with_values(system.whiten(y[rows]), pooled, threads)
         return solved, HeldOut(rows, *system.held_out(y[rows], subjects[rows]))
 
     def solved_in_blocks(
         self, blocks: list[Block], y: Array, subjects: Array, threads: int
     ) -> tuple["Posterior", HeldOut]:
         """Return the posterior given the targets of these blocks."""
-        self._landmark_system(threads)  # made once, and not on each thread
+        system, size = self._landmark_system(threads), len(self.landmarks.rows)
 
         def summarise(block: Block) -> Array:
             features, rest = self._factors(block, 1, call=self.cache)
-            table = rest.whiten(np.column_stack([features.T, y[block.rows]]))
-            return table.T @ table
+            table = np.column_stack([features.T, y[block.rows]])
+            deviations = np.sqrt(self.kernel.noise * self._pooling * block.noise_factors)
+            return np.array([part.T @ part for part in (rest.whiten(table), table / deviations[:, None])])
 
         # The prior precision of whitened values is the identity. The sum keeps its order on any number of
         # threads, and few of its parts are held at a time.
-        products = np.eye(len(self.landmarks.rows) + 1)
+        products = np.array([np.eye(size + 1)] * 2)
         for at in range(0, len(blocks), 4 * threads):
             for part in thread_map(summarise, blocks[at : at + 4 * threads], threads):
                 products += part
-        precision = KernelSystem(products[:-1, :-1].copy(), [], 0, threads)
-        summary = self._with_values(precision.solve(products[:-1, -1]), threads)
+        precision, pooled = (KernelSystem(part[:-1, :-1].copy(), [], 0, threads) for part in products)
+        values, pooled_values = precision.solve(products[0, :-1, -1]), pooled.solve(products[1, :-1, -1])
+        summary = self._with_values(values, system.solve_whitened(pooled_values), threads)
         return summary.extended(blocks, y, subjects, threads, precision)
 
-    def _with_values(self, values: Array, threads: int) -> "Posterior":
-        coefficients = self._landmark_system(threads).solve_whitened(values)
-        return replace(self, values=values, landmarks=replace(self.landmarks, coefficients=coefficients))
+    @property
+    def _pooling(self) -> float:
+        """The factor for the noise of the pooled function."""
+        kernel, norm = self.kernel, self._landmark_points.table[0].mean()
+        return 1 + (kernel.task_curve + kernel.task_slopes * norm + kernel.task_intercept) / kernel.noise
+
+    def _with_values(self, values: Array, pooled_coefficients: Array, threads: int) -> "Posterior":
+        landmarks = replace(
+            self.landmarks, coefficients=self._landmark_system(threads).solve_whitened(values)
+        )
+        unseen = (landmarks.coefficients + pooled_coefficients) / 2
+        return replace(self, values=values, landmarks=landmarks, unseen=unseen)
 
     def extended(
         self, blocks: list[Block], y: Array, subjects: Array, threads: int, precision: Any = None
@@ -126,6 +143,8 @@ class Posterior:
             if block:
                 own = kernel.between(queries, self.train.points(block.rows, self.column_map), threads)
                 means += own @ block.coefficients[n_landmarks:]
+            elif (is_unseen := np.isnan(queries.tasks)).any():
+                means = np.where(is_unseen, covariances @ self.unseen, means)
             results[0, rows] = means
             if with_variances:
                 whitened = self._landmark_system(threads).whiten(covariances.T)

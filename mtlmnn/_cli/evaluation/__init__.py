@@ -1,7 +1,8 @@
-"""`mtlmnn evaluate` and `mtlmnn demo`: our classifiers beside ordinary ones, on held-out rows.
+"""`mtlmnn evaluate` and `mtlmnn demo`: our estimators beside ordinary ones, on held-out rows.
 
 `commands` runs the two and prints the report. `comparison` draws the splits, and works out the report from
-each method's answers. `methods` fits the methods on one split, with the help of `baselines`.
+each method's answers. `methods` fits the methods on one split, with the help of `baselines`, and
+`amounts` those for `--target`.
 """
 
 # The title of each method, by its name in `--methods` and in the JSON. The parser reads this, so this file
@@ -15,4 +16,11 @@ METHODS = {
     "majority": "majority",
     "logistic": "logistic",
     "forest": "forest",
+}
+# Those for `--target`.
+AMOUNT_METHODS = {
+    "regressor": "regressor",
+    "task_mean": "task mean",
+    "ridge": "ridge",
+    "boosting": "boosting",
 }

@@ -31,6 +31,14 @@ class LabelSplit:
         np.add.at(totals, (self.task[self.train], self.y[self.train]), self.weights[self.train])
         return np.where(totals.any(axis=1, keepdims=True), totals, totals.sum(axis=0))
 
+    def with_task_columns(self) -> "LabelSplit":
+        """Return a copy with the task as one-hot columns: to bound the memory, those of the 200 largest."""
+        sizes = np.bincount(self.task[self.train])
+        largest = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), 200)]
+        return (
+            replace(self, X=np.hstack([self.X, self.task[:, None] == largest])) if largest[1:].size else self
+        )
+
     def with_class_weight(self, class_weight: str | dict[Any, float] | None) -> "LabelSplit":
         """Return a copy whose weights include the estimator's `class_weight`, which balances within tasks."""
         if class_weight is None:
@@ -76,15 +84,8 @@ def predict_logistic(split: LabelSplit, seed: int | None) -> np.ndarray:
 
 
 def predict_pooled(model: Any, split: LabelSplit) -> np.ndarray:
-    """Fit one scikit-learn `model` to all tasks, and return its probabilities.
-
-    It sees the task as one-hot columns. Only the 200 largest tasks get one, to bound the memory.
-    """
-    sizes = np.bincount(split.task[split.train])
-    largest = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), 200)]
-    if len(largest) > 1:
-        split = replace(split, X=np.hstack([split.X, split.task[:, None] == largest]))
-    return _fit_and_predict(model, split)
+    """Fit one scikit-learn `model` to all tasks, and return its probabilities."""
+    return _fit_and_predict(model, split.with_task_columns())
 
 
 def _predict_by_task(model: Any, split: LabelSplit) -> np.ndarray:

@@ -12,12 +12,12 @@ from ..._classifier import MultiTaskLMNNClassifier
 from ..._cv import MultiTaskLMNNClassifierCV
 from ..._pipeline import TableColumns
 from ...datasets import load_isolet
-from ..fit import make_classifier, make_tuned_classifier, read_settings
+from ..fit import make_classifier, make_regressor, make_tuned_classifier, read_settings
 from ..output import check_picture, save_picture, show, show_table
 from ..tables.base import InputError, ReadOptions
 from ..tables.read import find_sources
 from ..tables.training import TrainingTable, read_training_table
-from . import METHODS
+from . import AMOUNT_METHODS, METHODS
 from .comparison import compare, draw_holdout
 
 
@@ -27,9 +27,11 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--test-fraction must be between 0 and 1")
     check_picture(args.plot, args.files)
     table = read_training_table(find_sources(args.files), ReadOptions.from_flags(args))
-    settings = read_settings(args, table)
-    classifier = make_classifier(settings, args.tune)
-    tuned = classifier if args.tune else make_tuned_classifier(settings)[0]
+    if args.target:
+        ours, tuned = make_regressor(args).set_params(categorical_features=table.categorical), None
+    else:
+        ours = make_classifier(settings := read_settings(args, table), args.tune)
+        tuned = ours if args.tune else make_tuned_classifier(settings)[0]
     if table.weights is not None:  # rows of weight zero neither train nor test
         if not (kept := table.weights > 0).any():
             raise InputError("--sample-weight is zero in every row")
@@ -38,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     kinds = {"tasks": args.hold_out_tasks, "groups": args.group, "last rows": args.in_order}
     kind = next((kind for kind, is_asked in kinds.items() if is_asked), "rows")
     holdout = draw_holdout(table, kind, args.test_fraction, args.splits, args.random_state)
-    report = compare(table, holdout, args.methods or METHODS, classifier, tuned)
+    report = compare(table, holdout, args.methods or METHODS | AMOUNT_METHODS, ours, tuned)
     if args.json:
         print(json.dumps(report, indent=2))
     else:
@@ -76,15 +78,18 @@ def _show_report(report: dict[str, Any]) -> None:
     for name, summaries in [*report["tasks"].items(), ("mean", report["mean"])]:
         rows.append([name, *map(format_error, summaries.values())])
     rows.append([""] * len(rows[0]))
-    rows.append(["balanced accuracy", *(_format(mean["balanced_accuracy"], ".1f") for mean in means)])
+    if has_classes := methods.keys() <= METHODS.keys():
+        rows.append(["balanced accuracy", *(_format(mean["balanced_accuracy"], ".1f") for mean in means)])
     if any(mean["auc"] is not None for mean in means):
         rows.append(["AUC", *(_format(mean["auc"], ".3f") for mean in means)])
     rows.append(["seconds", *(_format(report["seconds"][method], ".2f") for method in methods)])
-    rows.append(["proven gap", *(_format(report["gap"].get(method), ".1e") for method in methods)])
+    if has_classes:
+        rows.append(["proven gap", *(_format(report["gap"].get(method), ".1e") for method in methods)])
     over = f", mean (standard error) of {report['splits']} splits" if report["splits"] > 1 else ""
     share, kind = f"{report['test_fraction']:.0%}", report["held_out"]
     held = f"the last {share} of each task's rows" if kind == "last rows" else f"{share} of the {kind}"
-    show(f"Test error in %{over}, with {held} held out")
+    measure = "Test error in %" if has_classes else "Squared test error in % of the target's variance"
+    show(f"{measure}{over}, with {held} held out")
     show_table(rows)
     if report["verdict"]:
         show()

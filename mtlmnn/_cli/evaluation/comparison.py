@@ -3,7 +3,8 @@
 The figures come from one table of outcomes. It has a line for each test row of each split and label, with
 the columns "split", "task", "unit", "class" and "weight". For each method it has a column of that name,
 which says whether the method was wrong, and one with " proba" added, which for a label of two classes holds
-the probability that the method gave to the second.
+the probability that the method gave to the second. For amounts, the first has the squared error as a share of
+the target's variance.
 """
 
 import time
@@ -26,17 +27,21 @@ from ..._utils.runtime import thread_count
 from ..output import progress
 from ..tables.base import InputError, warn
 from ..tables.training import TrainingTable
-from . import METHODS
+from . import AMOUNT_METHODS, METHODS
+from .amounts import AmountRunner
 from .baselines import LabelSplit
 from .methods import SplitRunner
 
 # How the verdict speaks of our methods, the preferred one first, and of those that learn no metric.
-_OURS = {"tuned": "the tuned model", "mt_lmnn": "mt-LMNN"}
+_OURS = {"tuned": "the tuned model", "mt_lmnn": "mt-LMNN", "regressor": "the regressor"}
 _BASELINES = {
     "euclidean": "the Euclidean metric",
     "forest": "the forest",
     "logistic": "logistic regression",
     "majority": "always giving the commonest class",
+    "ridge": "ridge regression",
+    "boosting": "boosted trees",
+    "task_mean": "always giving the task's mean",
 }
 
 
@@ -59,7 +64,7 @@ def draw_holdout(table: TrainingTable, kind: str, fraction: float, n_splits: int
         units = 20 * task + 20 * position // size
         tests = [position >= np.maximum(np.round((1 - fraction) * size), 1)]
     else:
-        labels = read_labels(table.named_y, None if table.task is None else encode(task), len(task), None)
+        labels = read_labels(table.classes, None if table.task is None else encode(task), len(task), None)
         groups = None if table.groups is None else pd.factorize(table.groups)[0]
         units = task if kind == "tasks" else find_subjects(table.encode(), labels, groups, thread_count(-1))
         if kind != "rows":
@@ -83,18 +88,20 @@ def compare(
     """Run those of the `wanted` methods that suit the table, and return the report.
 
     `classifier` and `tuned` are the estimators of the methods "mt_lmnn" and "tuned", and may be one object.
+    For amounts, the first is the regressor.
     docs/command-line.md lists the keys of the report.
     """
     check_parameters(classifier)
     is_unsuited = {"union": table.task is None, "per_task": holdout.kind == "tasks"}
-    if not (methods := [name for name in METHODS if name in wanted and not is_unsuited.get(name)]):
+    titles, make_runner = (AMOUNT_METHODS, AmountRunner) if table.has_amounts else (METHODS, SplitRunner)
+    if not (methods := [name for name in titles if name in wanted and not is_unsuited.get(name)]):
         raise InputError("none of these --methods suits the table and its splits")
     groups = holdout.units if holdout.kind in ("groups", "last rows") else None
     frames, seconds = list[pd.DataFrame](), dict.fromkeys(methods, 0.0)
     gaps: dict[str, list[float]] = defaultdict(list)
     with progress("fits", len(holdout.tests) * len(methods)) as bar:
         for number, test in enumerate(holdout.tests):
-            runner = SplitRunner(replace(table, groups=groups), test, classifier, gaps)
+            runner = make_runner(replace(table, groups=groups), test, classifier, gaps)
             _check_classes(runner.labels, test, holdout.kind)
             frames.append(frame := _list_test_rows(runner.labels, holdout.units).assign(split=number))
             for method in sorted(methods, key=lambda name: name != "mt_lmnn"):
@@ -116,12 +123,14 @@ def compare(
     if (outcomes := pd.concat(frames, ignore_index=True)).empty:
         raise InputError("no test row has a label")
     scores = {method: _score(outcomes, method) for method in methods}
+    if table.has_amounts:
+        scores = {method: lines.assign(balanced_accuracy=np.nan) for method, lines in scores.items()}
     tasks = table.columns.labels if table.task is None else np.unique(table.task).tolist()
     return {
         "splits": len(holdout.tests),
         "test_fraction": holdout.fraction,
         "held_out": holdout.kind,
-        "methods": {method: METHODS[method] for method in methods},
+        "methods": {method: titles[method] for method in methods},
         "tasks": {
             str(task): {method: _summarize(lines[lines["task"] == code]) for method, lines in scores.items()}
             for code, task in enumerate(tasks)
@@ -129,7 +138,9 @@ def compare(
         "mean": {method: _summarize(lines.groupby("split").mean()) for method, lines in scores.items()},
         "seconds": {method: seconds[method] for method in methods},
         "gap": {method: max(gaps[method]) for method in methods if gaps[method]},
-        "verdict": judge(outcomes, methods, holdout.kind, balanced=classifier.class_weight is not None),
+        "verdict": judge(
+            outcomes, methods, holdout.kind, balanced=vars(classifier).get("class_weight") is not None
+        ),
     }
 
 
@@ -192,7 +203,7 @@ def judge(outcomes: pd.DataFrame, methods: list[str], kind: str, balanced: bool)
     helps = None if noise is None or abs(gain) <= noise else gain > 0
 
     opening = {True: "helps", False: "does not help", None: "makes no clear difference"}[helps]
-    measure = "has a balanced error of" if balanced else "errs"
+    measure = "has a balanced error of" if balanced else "leaves" if ours == "regressor" else "errs"
     text = f"Learning {opening} here: {_OURS[ours]} {measure} {errors[ours]:.1f}% against "
     text += f"{errors[rival]:.1f}% for {'the best baseline, ' if baselines[1:] else ''}{_BASELINES[rival]}, "
     if noise is None:

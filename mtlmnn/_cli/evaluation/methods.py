@@ -32,8 +32,8 @@ class SplitRunner:
         Our multi-task models get its X as it is. The others get it encoded as the training rows decide.
     test : ndarray of bool, shape (n_rows,)
         The rows to test on.
-    classifier : estimator
-        The estimator of the method "mt_lmnn". The other methods follow its settings where they can.
+    estimator : estimator
+        That of the method "mt_lmnn" or "regressor". The other methods follow its settings where they can.
     gaps : dict of lists
         By method. Each fit appends the optimality gap that it proved.
 
@@ -43,18 +43,19 @@ class SplitRunner:
         One for each label column.
     """
 
-    def __init__(self, table: TrainingTable, test: np.ndarray, classifier: Any, gaps: dict[str, Any]) -> None:
-        self.table, self.test, self.classifier, self.scale = table, test, classifier, classifier.scale
+    def __init__(self, table: TrainingTable, test: np.ndarray, estimator: Any, gaps: dict[str, Any]) -> None:
+        self.table, self.test, self.estimator = table, test, estimator
+        self.scale = getattr(estimator, "scale", None)
         self.X, self.gaps, n_rows = table.encode(~test), gaps, len(test)
         self.task = np.zeros(n_rows, int) if table.task is None else pd.factorize(table.task, sort=True)[0]
         weights = np.ones(n_rows) if table.weights is None else table.weights
         self.labels = []
-        for column in table.y.reshape(n_rows, -1).T:
+        for column in table.classes.reshape(n_rows, -1).T:
             y, classes = pd.factorize(column, sort=True)
             train, tested = (y >= 0) & ~test, (y >= 0) & test
             self.labels.append(LabelSplit(self.X, classes, y, self.task, weights, train, tested))
 
-    def grade(self, method: str, tuned: Any) -> tuple[np.ndarray, np.ndarray]:
+    def grade(self, method: str, tuned: Any) -> tuple[np.ndarray, Any]:
         """Fit a method, and return two vectors with an entry for each label's test rows in turn.
 
         The first says whether the answer was wrong. The second is the probability of the second class, or NaN
@@ -62,7 +63,7 @@ class SplitRunner:
         that the other methods can use the units that it chose for the columns.
         """
         if method in ("mt_lmnn", "tuned"):
-            probas = self._predict_jointly(method, clone(self.classifier if method == "mt_lmnn" else tuned))
+            probas = self._predict_jointly(method, clone(self.estimator if method == "mt_lmnn" else tuned))
         else:
             with warnings.catch_warnings():
                 # Advice on the table comes from the fits above. These would repeat it for every task.
@@ -74,25 +75,29 @@ class SplitRunner:
         return answers != truth, np.concatenate(of_second)
 
     def _fit(self, model: Any, **keywords: Any) -> Any:
-        """Fit one of our multi-task classifiers to the training rows, with their tasks and weights."""
+        """Fit one of our multi-task estimators to the training rows, with their tasks and weights."""
         table, train = self.table, ~self.test
         task, weights = (None if values is None else values[train] for values in (table.task, table.weights))
         return model.fit(table.X[train], table.named_y[train], task=task, sample_weight=weights, **keywords)
 
-    def _predict_jointly(self, method: str, model: Any) -> list[np.ndarray]:
-        """Fit one model to all tasks, as `mtlmnn fit` would. Returns (n_test, n_classes) for each label."""
+    def _fit_jointly(self, model: Any) -> tuple[Any, np.ndarray | None]:
+        """Fit one model to all tasks, as `mtlmnn fit` would. Return it with the test rows' tasks."""
         table, test, train = self.table, self.test, ~self.test
         if not np.isin(self.task[test], self.task[train]).all():
             model.set_params(unseen_task="shared")
         # A search, or early stopping, must keep the groups together too.
-        if table.groups is not None and np.ptp(table.groups[train]) > 0:
-            self._fit(model, groups=table.groups[train])
-        else:
-            self._fit(model)
+        groups = (
+            {} if table.groups is None or not np.ptp(table.groups[train]) else {"groups": table.groups[train]}
+        )
+        return self._fit(model, **groups), None if table.task is None else table.task[test]
+
+    def _predict_jointly(self, method: str, model: Any) -> list[np.ndarray]:
+        """Return the probabilities of one model of all tasks, as (n_test, n_classes) for each label."""
+        (model, tasks), test = self._fit_jointly(model), self.test
         self.gaps[method].append(float(model.dual_gap_))
         if method == "mt_lmnn":
             self.scale = getattr(model, "best_params_", {}).get("scale", self.scale)
-        probas = model.predict_proba(table.X[test], task=None if table.task is None else table.task[test])
+        probas = model.predict_proba(self.table.X[test], task=tasks)
         probas, seen = ([probas], [model.classes_]) if len(self.labels) == 1 else (probas, model.classes_)
         return [
             _widen(proba[label.test[test]], pd.Index(label.classes.tolist()).get_indexer(classes), label)
@@ -105,21 +110,21 @@ class SplitRunner:
             return predict_majority(label)
         if method not in ("logistic", "forest"):
             return self._predict_by_neighbors(method, label)
-        label, seed = label.with_class_weight(self.classifier.class_weight), self.classifier.random_state
+        label, seed = label.with_class_weight(self.estimator.class_weight), self.estimator.random_state
         if method == "forest":
-            forest = RandomForestClassifier(n_jobs=self.classifier.n_jobs, random_state=seed)
+            forest = RandomForestClassifier(n_jobs=self.estimator.n_jobs, random_state=seed)
             return predict_pooled(forest, label)
         return predict_logistic(replace(label, X=self._euclidean.transform_columns(self.table.X)), seed)
 
     @cached_property
     def _euclidean(self) -> Any:
         """A fitted classifier that has learned nothing. Its map gives the units that mt-LMNN starts from."""
-        model = _make_euclidean(self.scale).set_params(n_jobs=self.classifier.n_jobs, unseen_task="shared")
+        model = _make_euclidean(self.scale).set_params(n_jobs=self.estimator.n_jobs, unseen_task="shared")
         return self._fit(model.set_params(categorical_features=self.table.categorical))
 
     def _predict_by_neighbors(self, method: str, label: LabelSplit) -> np.ndarray:
         """Answer each task by the classifier's rule, under the Euclidean, per-task or union metric."""
-        classifier, X, y = self.classifier, self.X, label.y
+        classifier, X, y = self.estimator, self.X, label.y
 
         def fit(model: Any, settings: str, rows: np.ndarray, features: np.ndarray, **tasks: Any) -> Any:
             """Fit a model to the masked `rows`, with the user's weights and named `settings`."""

@@ -47,6 +47,7 @@ class ReadOptions:
 
     # The columns' roles. Each is given as typed: by name, position, range or list.
     label: Sequence[str] = ()
+    target: str | None = None  # takes the place of `label`, and is read as numbers
     task: str | None = None
     task_per_file: bool = False
     task_name: str | None = None
@@ -84,6 +85,8 @@ class ReadOptions:
         options = cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
         if sum(map(bool, (options.task, options.task_per_file, options.task_name))) > 1:
             raise InputError("give the task in one way only: --task, --task-per-file or --task-name")
+        if options.target and options.label:
+            raise InputError("give --label for classes, or --target for an amount, not both")
         return options
 
 

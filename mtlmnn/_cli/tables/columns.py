@@ -37,6 +37,7 @@ def assign_roles(chunk: Chunk, options: ReadOptions) -> ColumnRoles:
     """
     chosen = {
         "--label": choose_columns(chunk, options.label, "--label"),
+        "--target": choose_columns(chunk, [options.target], "--target", single=True),
         "--task": choose_columns(chunk, [options.task], "--task", single=True),
         "--sample-weight": choose_columns(chunk, [options.sample_weight], "--sample-weight", single=True),
         "--ignore": choose_columns(chunk, options.ignore, "--ignore"),
@@ -54,8 +55,9 @@ def assign_roles(chunk: Chunk, options: ReadOptions) -> ColumnRoles:
 
     for name in declared["--ignore"]:
         warn(f"column {name!r} is left out, since the file holds it as a row number or an id")
-    if not (labels := chosen["--label"] or declared["--label"]):
-        raise InputError(f"use --label to name the column of {chunk.path} to predict; {_list_columns(chunk)}")
+    if not (labels := chosen["--label"] or chosen["--target"] or declared["--label"]):
+        advice = f"use --label to name the column of {chunk.path} to predict, or --target for an amount"
+        raise InputError(f"{advice}; {_list_columns(chunk)}")
     if len(labels) > 1 and (options.task or options.task_per_file):
         raise InputError("with several labels each label is a task, so leave out --task and --task-per-file")
     task = chosen["--task"] or ([] if options.task_per_file or len(labels) > 1 else declared["--task"])

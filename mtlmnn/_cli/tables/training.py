@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..._data.containers import as_table
+from ..._data.dataset import are_amounts
 from ..._data.encoder import Encoder
 from ..._pipeline import TableColumns
 from ..._utils.text import quote_names
@@ -47,6 +48,16 @@ class TrainingTable:
         return encoder.transform(as_table(self.X))
 
     @property
+    def has_amounts(self) -> bool:
+        """Whether `y` is a `--target`. Labels are whole numbers or text."""
+        return self.y.dtype.kind == "f"
+
+    @property
+    def classes(self) -> np.ndarray:
+        """`y`, with all amounts as one class."""
+        return np.zeros(len(self.y), int) if self.has_amounts else self.y
+
+    @property
     def named_y(self) -> np.ndarray | pd.DataFrame:
         """`y` for an estimator, which names the tasks of several labels after a DataFrame's columns."""
         return self.y if self.y.ndim == 1 else pd.DataFrame(self.y, columns=self.columns.labels)
@@ -66,8 +77,8 @@ def start_reading(sources: Sequence[Source], options: ReadOptions) -> tuple["Tab
 
     The iterator starts with the chunks that have been read already, since a pipe cannot be opened again.
     """
-    named = [*options.label, options.task, options.sample_weight, options.group, *options.categorical]
-    options = replace(options, known_names=pick_names(named))
+    named = [*options.label, options.target, options.task, options.sample_weight, options.group]
+    options = replace(options, known_names=pick_names([*named, *options.categorical]))
     chunks = complete_sparse_chunks(chunk for chunk in read_chunks(sources, options) if len(chunk.records))
     leading = []
     for chunk in chunks:
@@ -87,6 +98,7 @@ class TableBuilder:
     def __init__(self, first: Chunk, options: ReadOptions) -> None:
         self.options, self.first_path = options, first.path
         self.roles = roles = assign_roles(first, options)
+        self.class_columns = [] if options.target else roles.labels
         # Labels that the format declares to be text stay text, even if they are all digits.
         self.text_labels = [n for n in roles.labels if first.typed and first.cells[n].dtype.kind not in "iuf"]
         used = roles.features + roles.labels + roles.task
@@ -110,7 +122,7 @@ class TableBuilder:
         roles, missing = self.roles, self.options.missing
         is_strict = missing in (None, "error")
         needed = list(dict.fromkeys(chain(*roles)))
-        text = roles.categorical + roles.labels + roles.task + roles.group
+        text = roles.categorical + self.class_columns + roles.task + roles.group
         # A gap in a required column costs the row. A feature may have gaps, and one of several labels can
         # be left out of its task alone.
         optional = set(roles.labels if len(roles.labels) > 1 else ())
@@ -150,7 +162,8 @@ class TableBuilder:
         if not options.as_typed:
             file_of_row = np.repeat(pd.factorize(np.array(files, object))[0], sizes)
             numbers = rows[[name for name in roles.features if name not in roles.categorical + roles.stored]]
-            for role, names in (("label", roles.labels), ("task", roles.task), ("column", roles.categorical)):
+            by_role = {"label": self.class_columns, "task": roles.task, "column": roles.categorical}
+            for role, names in by_role.items():
                 for name in names:
                     rows[name] = unify_spellings(rows[name], role, file_of_row)
                     check_values(rows[name], role, numbers)
@@ -160,7 +173,7 @@ class TableBuilder:
         if options.task_per_file:
             task = np.repeat(_name_tasks_after(files), sizes)
         X = drop_useless(rows[roles.features], roles.categorical, options.as_typed)
-        labels = [_as_names(rows[name], keep_text=name in self.text_labels) for name in roles.labels]
+        labels = [self._read_label(rows[name]) for name in roles.labels]
         y = labels[0] if len(labels) == 1 else np.column_stack(labels)
         weights = rows[roles.weight[0]].to_numpy(float) if roles.weight else None
         if not options.sample_weight and np.all(weights == 1):  # as in an ARFF file that gives no weights
@@ -169,6 +182,18 @@ class TableBuilder:
         columns = replace(self.columns, features=list(X))
         categorical = [name for name in roles.categorical if name in X]
         return TrainingTable(columns, categorical, X, y, task, weights, groups)
+
+    def _read_label(self, cells: pd.Series) -> np.ndarray:
+        """Return a target as floats, or a label as names. One that is plainly amounts needs `--as-typed`."""
+        if self.options.target:
+            return cells.to_numpy(float)
+        counts = cells.value_counts()
+        counts = counts.groupby(pd.to_numeric(counts.index.str.replace(",", "."), errors="coerce")).sum()
+        is_amount = are_amounts(counts.index.to_numpy(), counts.to_numpy())
+        if is_amount and not self.options.as_typed:
+            found = f"label {cells.name!r} holds amounts, with {len(counts):,} different numbers"
+            raise InputError(f"{found}; use --target to predict those, or --as-typed if they are classes")
+        return _as_names(cells, keep_text=is_amount or cells.name in self.text_labels)
 
 
 def _as_names(column: pd.Series, keep_text: bool = False) -> np.ndarray:
