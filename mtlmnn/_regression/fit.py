@@ -107,7 +107,7 @@ class _Fitter:
         offsets[self.rows] = _in_radii(self.train.y[self.rows])
         if (is_far := np.abs(offsets) > 1).any():
             y = offsets.clip(-1, 1) / offsets[self.rows].clip(-1, 1).std()
-            settings = self._improve(prior, self._sample(), y, 1 / self.weights, _N_STEPS[0])
+            settings = self._improve(prior, self._sample()[:1], y, 1 / self.weights, _N_STEPS[0])
             blocks = [rows for rows in self._partition(settings) if is_far[rows].any()]
             rows, residuals, _ = self._hold_out(settings, blocks, y)
             self.rows = np.setdiff1d(self.rows, rows[is_far[rows] & (2 * residuals * y[rows] > y[rows] ** 2)])
@@ -115,8 +115,8 @@ class _Fitter:
     def learn(self, settings: Settings) -> tuple[Settings, Warp]:
         """Return the learned settings, and the warp of the targets that they are for."""
         blocks, y = self._sample(), self.train.y
-        warp, _ = self._choose_warp(settings, blocks)
-        settings = self._improve(settings, blocks, warp.apply(y), 1 / self.weights, _N_STEPS[0])
+        warp, _ = self._choose_warp(settings, blocks[:1])  # one block is enough for a start
+        settings = self._improve(settings, blocks[:1], warp.apply(y), 1 / self.weights, _N_STEPS[0])
         self.bar.reach(0.3)
         if n_clusters := min((len(self.rows) - 1) // MAX_EXACT_ROWS, _N_CLUSTERS):
             clusters = self.train.partition(self.rows, settings.column_map, _MIN_BLOCK_ROWS, self.threads)

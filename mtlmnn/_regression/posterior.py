@@ -26,6 +26,10 @@ from .kernel import Kernel, Points
 from .residuals import HeldOut
 from .rows import TrainingRows, nearest_centres
 
+# With so many subjects for each landmark, no one of them moves the landmarks enough to flatter its own
+# residuals. Chosen by judgement.
+_MANY_SUBJECTS = 25
+
 _nothing = partial(np.empty, 0)
 
 
@@ -94,7 +98,8 @@ class Posterior:
         precision, pooled = (KernelSystem(part[:-1, :-1].copy(), [], 0, threads) for part in products)
         values, pooled_values = precision.solve(products[0, :-1, -1]), pooled.solve(products[1, :-1, -1])
         summary = self._with_values(values, system.solve_whitened(pooled_values), threads)
-        return summary.extended(blocks, y, subjects, threads, precision)
+        is_felt = sum(len(np.unique(subjects[block.rows])) for block in blocks) < _MANY_SUBJECTS * size
+        return summary.extended(blocks, y, subjects, threads, precision if is_felt else None)
 
     @property
     def _pooling(self) -> float:
