@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import is_regressor
+from sklearn.utils import column_or_1d
 
 from .._utils.arrays import Array
 from .columns import (
@@ -172,6 +173,8 @@ def read_amounts(y: Any, n_rows: int) -> Array:
     columns, _ = label_columns(y, n_rows)
     if len(columns) > 1:
         raise ValueError(f"y has {len(columns)} columns, but a regression takes one amount for each row.")
+    if getattr(y, "ndim", 1) == 2:
+        column_or_1d(np.empty((n_rows, 1)), warn=True)  # scikit-learn's warning about a column vector
     if columns[0].dtype.kind in "cmM":
         raise ValueError(f"y must hold real numbers, not values of the type {columns[0].dtype}.")
     try:

@@ -94,6 +94,10 @@ class _Fitter:
         if find_originals(X, labels) is not None:
             labels, _ = merge_copies(labels, row_hashes(X))
         self.labels, self.rows, self.threads, self.bar = labels, labels.labelled_rows, threads, bar
+        # A subject counts once for each task that it is in.
+        self.n_subjects = len(
+            np.unique(self.subjects[labels.rows] * len(labels.tasks) + labels.task_of_entry)
+        )
         self.weights = np.ones(len(X))
         if labels.weights is not None:
             self.weights[labels.rows] = np.maximum(labels.weights / labels.weights.mean(), 1e-12)
@@ -142,6 +146,8 @@ class _Fitter:
         counts = np.abs(held.residuals) <= _GROSS_SCORE * robust_deviation(held.residuals, train.y[held.rows])
         warp = warp.smeared(held.residuals[counts], self.weights[held.rows[counts]])
         scores, tasks = _scores(posterior, warp, held, factors), train.tasks[held.rows]
+        # The settings were fitted to these same rows, which flatters the scores as so many slopes would.
+        scores *= math.sqrt(1 + len(settings.kernel) / self.n_subjects)
         by_task = np.sqrt(task_variances(scores / (pooled := interval_factor(scores)), tasks))
         by_task *= interval_factor(scores / by_task[tasks])
         spreads = {train.labels.key_at(task): float(by_task[task]) for task in np.unique(tasks)}
@@ -163,8 +169,7 @@ class _Fitter:
         self, start: Settings, blocks: list[Array], y: Array, factors: Array, steps: int
     ) -> Settings:
         # The marginal likelihood does better than held-out rows, unless many rows repeat a subject in a task.
-        pairs = self.subjects[self.rows] * len(self.labels.tasks) + self.train.tasks[self.rows]
-        subjects = self.subjects if len(np.unique(pairs)) <= _MAX_SUBJECT_SHARE * len(pairs) else None
+        subjects = self.subjects if self.n_subjects <= _MAX_SUBJECT_SHARE * len(self.rows) else None
         likelihood = Likelihood(self.train, start.maps, blocks, y, factors, subjects, self.threads)
         return start.improved(likelihood, steps, self.bar.count_trial)
 

@@ -8,6 +8,8 @@ from .._utils.arrays import Array
 
 # From a straight line to nearly the logarithm. Chosen by judgement, as are the numbers of knots and of bins.
 _STRENGTHS, _N_KNOTS, _N_BINS = (1e-9, 0.3, 1, 3, 10, 30), 65, 100
+# The curve goes on past the long tail for this share of its height. Tuned on the data of `bench.amounts`.
+_OVERHANG = 0.1
 # The outermost knots lie so many times the targets' range away.
 _REACH = 1e6
 
@@ -16,7 +18,8 @@ _REACH = 1e6
 class Warp:
     """A piecewise linear map, by its ascending knots, each of shape (n_knots,).
 
-    Beyond the range of the targets it has its mean slope, so that a prediction never grows exponentially.
+    Past the short tail it goes straight on. Well past the long one it has its mean slope, so that no
+    prediction goes on growing exponentially.
     """
 
     targets: Array
@@ -30,15 +33,15 @@ class Warp:
         if not span:
             knots = np.array([-_REACH, 0, _REACH])
             return [cls(targets := low + (abs(low) or 1) * knots, knots, targets)]
-        shares, steps = (y - low) / span, np.linspace(0, 1, _N_KNOTS)
+        shares, steps = (y - low) / span, np.linspace(0, 1 + _OVERHANG, _N_KNOTS)
         is_mirrored = np.mean((shares - shares.mean()) ** 3) < 0
         warps, typical = [], np.mean(1 - shares if is_mirrored else shares)
         for strength in _STRENGTHS:
-            knots = np.expm1(steps * np.log1p(strength / typical)) / (strength / typical)
-            knots = 1 - knots[::-1] if is_mirrored else knots
-            targets, warped = low + span * np.r_[-_REACH, knots, 1 + _REACH], np.interp(shares, knots, steps)
-            standardised = (np.r_[-_REACH, steps, 1 + _REACH] - warped.mean()) / warped.std()
-            warps.append(cls(targets, standardised, targets))
+            curve = np.expm1(steps * np.log1p(strength / typical)) / (strength / typical)
+            table = np.c_[[-_REACH * curve[1] / steps[1], -_REACH], [curve, steps], [_REACH, _REACH]]
+            knots, heights = 1 - table[:, ::-1] if is_mirrored else table
+            targets, warped = low + span * knots, np.interp(shares, knots, heights)
+            warps.append(cls(targets, (heights - warped.mean()) / warped.std(), targets))
         return warps
 
     def apply(self, y: Array) -> Array:
@@ -52,7 +55,7 @@ class Warp:
         totals = np.bincount(bins, weights[order])
         errors = np.bincount(bins, (weights * residuals)[order]) / totals
         targets = np.interp(self.warped[:, None] + errors, self.warped, self.targets)
-        return replace(self, means=targets @ (totals / totals.sum()))
+        return replace(self, means=self.targets + (targets - self.targets[:, None]) @ totals / totals.sum())
 
     def mean(self, predicted: Array) -> Array:
         """Return the mean targets for predictions on the warped scale."""

@@ -114,7 +114,9 @@ class KernelSystem:
 
     @cached_property
     def _inverse_factor(self) -> Array:
-        return np.triu(lapack.dtrtri(self._lower, lower=1)[0].T).T
+        lower = np.triu(self._lower.T.astype(self._dtype, copy=False)).T
+        inverse, _ = lapack.get_lapack_funcs("trtri", [lower])(lower, lower=1, overwrite_c=1)
+        return inverse.astype(np.float64, copy=False)
 
 
 def solve_low_rank(features: Array, solve_rest: Callable[[Array], Array], targets: Array) -> Array:

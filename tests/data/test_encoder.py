@@ -18,6 +18,7 @@ from scipy.spatial.distance import pdist
 import mtlmnn
 from mtlmnn import LMNN, MultiTaskLMNN, MultiTaskLMNNClassifier, MultiTaskLMNNClassifierCV, MultiTaskSVC
 from mtlmnn._data.containers import as_table
+from mtlmnn._data.dataset import are_amounts
 from mtlmnn._data.encoder import Encoder
 
 RANDOM = np.random.default_rng(0)
@@ -279,6 +280,27 @@ def test_text_enums_are_saved_as_their_values(tmp_path):
         classifier().fit(NOISE, Y, task=[list(Text)[at // 60] for at in range(120)]), tmp_path / "m.npz"
     )
     assert len(mtlmnn.load(tmp_path / "m.npz").predict(NOISE, task=Text.south)) == 120
+
+
+@pytest.mark.parametrize("y", [np.round(3200 + 300 * NOISE.iloc[:, 0]), NOISE.iloc[:, 0]])
+def test_plain_amounts_are_refused_as_classes(y):
+    with pytest.raises(ValueError, match="MultiTaskKernelRegressor"):
+        classifier().fit(NOISE, y)
+
+
+def test_amounts_are_told_from_numbered_classes():
+    generator = np.random.default_rng(0)
+    shares = 1 / np.arange(1, 501)
+    for y in (
+        generator.lognormal(5, 1, 5000),
+        generator.exponential(150, 8000),
+        generator.normal(0, 300, 100),
+    ):
+        assert are_amounts(*np.unique(y.round(), return_counts=True))
+    for names in (generator.choice(10**6, 500, False), 1000 + generator.permutation(500)):
+        for y in (generator.choice(names, 2000), generator.choice(names, 2000, p=shares / shares.sum())):
+            assert not are_amounts(*np.unique(y, return_counts=True))
+    assert not are_amounts(*np.unique(generator.choice(500, 400), return_counts=True))
 
 
 def test_amounts_as_classes_draw_a_warning():

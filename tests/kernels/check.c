@@ -291,6 +291,13 @@ static void check_similarity(Team *team)
         scores[i / n] -= values[i] / 2;
         REQUIRE(i % n < n - 1 || fabs(scores[i / n]) < 1e-10);
     }
+    static double table[3 * MAX_ROWS]; /* all rows are in one task and one group, and the slopes are 0 */
+    Covariance covariance = {{1, 2, 0, 0, 3, 4, 5, 0.01, 0.02}, squares, table, table, n, n, values, NULL};
+    covariance_all(build, team, &covariance);
+    for (idx i = 0; i < n * n && team->status == STATUS_OK; i++) {
+        double r = sqrt(0.01 * squares[i]);
+        REQUIRE(fabs(values[i] - (8 + 3 * (1 + r) * exp(-r) + 5 * exp(-0.02 * squares[i]))) < 1e-13);
+    }
     measure.manhattan = 1;
     all_distances(&measure, team, 0, values);
     for (idx i = 0; i < n * n && team->status == STATUS_OK; i++) {

@@ -55,6 +55,7 @@ def dense(generator, threads):
     coefs = SimpleNamespace(coefficients=X[:400, :7].T.astype("f4", "C"), classes=np.arange(7), rate=0.01)
     jobs = [(np.arange(N), [(0, 0, coefs)])]
     _kernels.add_terms(scores, Rows(X), _kernels.Panels(X[:400], np.float32), False, [True], jobs, threads)
+    squares, table = _kernels.squared_distances(X[:400], X[:400], 1), X[:400, :3].T.round().copy()
     return [
         grams,
         scores,
@@ -67,6 +68,8 @@ def dense(generator, threads):
         _kernels.survey_rows(Rows(X), threads),
         _kernels.squared_distances(X[:200], X, threads),
         _kernels.decay(X**2, True, 0.5, 1, threads),
+        _kernels.covariance(np.ones(9), squares, table, table, threads),
+        (_kernels.covariance_gradient(np.ones(9), squares, table, matrix := squares.copy(), threads), matrix),
         _kernels.class_energies(
             X, np.array([0, 900, N]), vector[:N], 80 * generator.random((N, 2)), 1, X[:50], threads
         ),

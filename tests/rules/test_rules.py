@@ -109,7 +109,7 @@ def test_held_out_residuals_are_those_of_refits(generator, n_subjects):
     rows, targets = generator.standard_normal((2, 40, 3))
     kernel, noise = np.exp(-cdist(rows, rows)), generator.uniform(0.01, 1, 40)
     subjects = generator.permutation(40) % n_subjects
-    residuals = kernel_system.KernelSystem(kernel.copy(), [], noise, 1).held_out_residuals(targets, subjects)
+    residuals, _ = kernel_system.KernelSystem(kernel.copy(), [], noise, 1).held_out(targets, subjects)
     for held in subjects == np.arange(n_subjects)[:, None]:
         solution = np.linalg.solve((kernel + np.diag(noise))[~held][:, ~held], targets[~held])
         assert_allclose(residuals[held], targets[held] - kernel[held][:, ~held] @ solution, atol=1e-9)

@@ -106,3 +106,18 @@ def decay(sq_distances, root, rate, height):
 def linear_part(model, X, task):
     """A task's mapped rows, without the constant row that `transform` adds."""
     return model.transform(X, task=task) - model.transform(0 * X[:1], task=task)
+
+
+def covariance(kernel, left, right):
+    """Return the regressor's kernel between two sets of `Points`, without the noise."""
+    squares, products = np.square(left.z[:, None] - right.z).sum(axis=2), left.z @ right.z.T
+    same_task, same_group = (left.table[at][:, None] == right.table[at] for at in (1, 2))
+    r = np.sqrt(kernel.rate * squares)
+    return (
+        1
+        + (kernel.curve + kernel.task_curve * same_task) * (1 + r) * np.exp(-r)
+        + (kernel.slopes + kernel.task_slopes * same_task) * products
+        + kernel.task_intercept * same_task
+        + kernel.group * same_group
+        + kernel.near * np.exp(-kernel.near_rate * squares)
+    )
