@@ -18,8 +18,7 @@ _REACH = 1e6
 class Warp:
     """A piecewise linear map, by its ascending knots, each of shape (n_knots,).
 
-    Past the short tail it goes straight on. Well past the long one it has its mean slope, so that no
-    prediction goes on growing exponentially.
+    Beyond the curve it has its mean slope, so that no prediction goes on growing exponentially.
     """
 
     targets: Array
@@ -38,7 +37,7 @@ class Warp:
         warps, typical = [], np.mean(1 - shares if is_mirrored else shares)
         for strength in _STRENGTHS:
             curve = np.expm1(steps * np.log1p(strength / typical)) / (strength / typical)
-            table = np.c_[[-_REACH * curve[1] / steps[1], -_REACH], [curve, steps], [_REACH, _REACH]]
+            table = np.c_[[-_REACH, -_REACH], [curve, steps], [_REACH, _REACH]]
             knots, heights = 1 - table[:, ::-1] if is_mirrored else table
             targets, warped = low + span * knots, np.interp(shares, knots, heights)
             warps.append(cls(targets, (heights - warped.mean()) / warped.std(), targets))
@@ -55,7 +54,10 @@ class Warp:
         totals = np.bincount(bins, weights[order])
         errors = np.bincount(bins, (weights * residuals)[order]) / totals
         targets = np.interp(self.warped[:, None] + errors, self.warped, self.targets)
-        return replace(self, means=self.targets + (targets - self.targets[:, None]) @ totals / totals.sum())
+        means = self.targets + (targets - self.targets[:, None]) @ totals / totals.sum()
+        # Errors that reach past the short tail would make some means of positive targets negative.
+        means[1:-1] = means[1:-1].clip(self.targets[1], self.targets[-2])
+        return replace(self, means=means)
 
     def mean(self, predicted: Array) -> Array:
         """Return the mean targets for predictions on the warped scale."""
