@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
@@ -223,7 +224,7 @@ def task_similarity(model: Any, *, figure: Any = None) -> Any:
     matplotlib.figure.Figure
         The picture.
     """
-    model, _ = _unpack(model)
+    model = model[-1] if isinstance(model, Pipeline) else model
     similarity, answers = model.task_similarity(), hasattr(model, "predict")
     figure = _get_figure(figure, 5, 4.2)
     axes = figure.subplots()
@@ -290,6 +291,8 @@ def explanation(explained: Any, query: int = 0, *, figure: Any = None) -> Any:
     matplotlib.figure.Figure
         The picture.
     """
+    if "runner_up" not in explained.answers:
+        raise TypeError("This picture takes a classifier's explanation. Print a regressor's.")
     if query not in explained.answers.index:
         raise ValueError(f"query must be from 0 to {len(explained.answers) - 1}, got {query!r}.")
     [answer], rows, columns = (t[t.index == query][:_MAX_NAMES].to_dict("records") for t in explained)
@@ -344,6 +347,8 @@ def _get_figure(figure: Any, width: float, height: float) -> Any:
 
 def _unpack(model: Any, X: Any = None) -> tuple[Any, Any]:
     """Return an estimator and its input, which for a pipeline are the last step and what reaches it."""
+    if is_regressor(model):
+        raise TypeError("Of these pictures, only task_similarity takes a regressor.")
     if not isinstance(model, Pipeline):
         return model, X
     return model[-1], X if X is None or len(model) == 1 else model[:-1].transform(X)

@@ -339,6 +339,21 @@ def test_score_samples(model):
     assert (model.score_samples(20 * np.eye(4), task=0) < 0.01).all()
 
 
+def test_pictures_draw_it_or_say_that_they_do_not(model):
+    assert mtlmnn.plot.task_similarity(model).axes[0].images[0].get_clim() == (-1, 1)
+    with pytest.raises(TypeError, match="regressor"):
+        mtlmnn.plot.column_weights(model)
+    with pytest.raises(TypeError, match="regressor"):
+        mtlmnn.plot.explanation(model.explain(X[:1], task=0))
+
+
+def test_tasks_share_all_slopes_of_more_columns_than_a_block_has_rows(in_blocks):
+    generator = np.random.default_rng(0)
+    X, task = generator.normal(size=(1200, 80)), np.arange(1200) % 20
+    y = X.sum(axis=1) + generator.normal(size=1200)
+    assert Regressor().fit(X[:800], y[:800], task=task[:800]).score(X[800:], y[800:], task=task[800:]) > 0.95
+
+
 def test_verbose_shows_a_bar(capsys):
     Regressor(verbose=1).fit(X[:20], Y[:20])
     assert "100%" in capsys.readouterr().err

@@ -178,7 +178,7 @@ def read_amounts(y: Any, n_rows: int) -> Array:
     if columns[0].dtype.kind in "cmM":
         raise ValueError(f"y must hold real numbers, not values of the type {columns[0].dtype}.")
     try:
-        amounts = np.where(pd.isna(columns[0]), np.nan, columns[0]).astype(np.float64)
+        amounts = pd.Series(columns[0]).to_numpy(np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"y must hold numbers ({error}). For classes, use a classifier.") from None
     require_finite(amounts[:, None], "y", None)

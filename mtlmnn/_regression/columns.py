@@ -45,6 +45,7 @@ class ColumnMaps:
     centre: Array  # (width,)
     scale: Array  # (width,) factors that even out the weights' columns, and make their variances add up to 1
     weight_of: Array  # (width,) the number of the column's weight, which a bundle's columns share
+    n_rows: int  # that the weights are learned from
 
     @classmethod
     def fit(cls, data: Dataset, bundles: Array | None, threads: int) -> "ColumnMaps":
@@ -73,7 +74,7 @@ class ColumnMaps:
         weight_of, bent = np.repeat(np.arange(len(widths)), widths), values.apply(sample)
         scale = _scales(bent, weight_of)[weight_of]
         scale /= np.linalg.norm(bent.std(axis=0) * scale) or 1
-        return cls(values, ranks, bent.mean(axis=0), scale, weight_of)
+        return cls(values, ranks, bent.mean(axis=0), scale, weight_of, len(rows))
 
     def choose(self, log_weights: Array, rank_shares: Array) -> ColumnMap:
         """Return the map with these logarithms of the squared weights, and these shares of the ranks."""

@@ -139,15 +139,17 @@ class _Fitter:
         if len(blocks) == 1:
             posterior, held = prior(blocks[0], True).solved_exactly(y, self.subjects, self.threads)
         else:
-            rows = sample_rows(self.rows, self._block_size)
+            # The landmarks must outnumber the columns, or the tasks could not share all slopes.
+            width = len(settings.column_map.centre) + _MIN_BLOCK_ROWS // 2
+            rows = sample_rows(self.rows, max(self._block_size, min(width, MAX_EXACT_ROWS)))
             landmarks = Block(rows, np.full(len(rows), _LANDMARK_NOISE))
             posterior, held = prior(landmarks, False).solved_in_blocks(blocks, y, self.subjects, self.threads)
         # Outliers count towards the mean again, since they may be a long tail, unless they are gross.
         counts = np.abs(held.residuals) <= _GROSS_SCORE * robust_deviation(held.residuals, train.y[held.rows])
         warp = warp.smeared(held.residuals[counts], self.weights[held.rows[counts]])
         scores, tasks = _scores(posterior, warp, held, factors), train.tasks[held.rows]
-        # The settings were fitted to these same rows, which flatters the scores as so many slopes would.
-        scores *= math.sqrt(1 + len(settings.kernel) / self.n_subjects)
+        # The settings were fitted to these same rows, which flatters the scores. Akaike's rule corrects that.
+        scores *= math.sqrt(1 + 2 * settings.n_learned / self.n_subjects)
         by_task = np.sqrt(task_variances(scores / (pooled := interval_factor(scores)), tasks))
         by_task *= interval_factor(scores / by_task[tasks])
         spreads = {train.labels.key_at(task): float(by_task[task]) for task in np.unique(tasks)}

@@ -37,10 +37,14 @@ class Settings:
         fields, weights, self.rank_shares = np.split(self.vector, self.sizes.cumsum()[1:3])
         self.kernel = Kernel(*np.multiply(Kernel(), np.exp(fields)).tolist())
         self.column_map = maps.choose(weights, self.rank_shares)
+        # Weights that far outnumber the rows would fit the noise, so their prior is then narrower.
+        self.priors = np.multiply(_PRIORS, [1, 1, min(1, 2 * maps.n_rows / len(weights)) ** 0.5, 1])
+        # The effective number of parameters that the rows have set, with the weights counted as by MacKay.
+        self.n_learned = len(fields) / 2 + np.square(weights / self.priors[2]).sum()
 
     def improved(self, likelihood: "Likelihood", n_steps: int, after_step: Callable[[], None]) -> "Settings":
         """Return the settings after at most so many steps of L-BFGS towards the mode of their posterior."""
-        priors, units, bounds = (np.repeat(part, self.sizes, axis=0) for part in (_PRIORS, _UNITS, _BOUNDS))
+        priors, units, bounds = (np.repeat(own, self.sizes, 0) for own in (self.priors, _UNITS, _BOUNDS))
         factor = min(_LOSS_ROWS / likelihood.n_rows, 1)
 
         def objective(scaled: Array) -> tuple[float, Array]:
