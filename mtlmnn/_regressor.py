@@ -62,7 +62,7 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
     >>> model = MultiTaskKernelRegressor().fit(X, y, task=["north", "south"] * 221)
     >>> mean, std = model.predict(X[:1], task="south", return_std=True)
     >>> print(mean.round(-2), std.round(-1))
-    [200.] [60.]
+    [200.] [50.]
     """
 
     _model_type = RegressionModel

@@ -9,7 +9,14 @@ import mtlmnn
 from mtlmnn._base.docstrings import entries_of, sections_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
-FIRST = ("MultiTaskLMNNClassifierCV", "MultiTaskLMNNClassifier", "MultiTaskLMNN", "LMNN", "MultiTaskSVC")
+FIRST = (
+    "MultiTaskLMNNClassifierCV",
+    "MultiTaskLMNNClassifier",
+    "MultiTaskKernelRegressor",
+    "MultiTaskLMNN",
+    "LMNN",
+    "MultiTaskSVC",
+)
 OPENING = """# Reference
 
 <!-- Written by scripts/write_reference_page.py. Change the docstrings, and run it again. -->

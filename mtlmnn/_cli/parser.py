@@ -146,7 +146,7 @@ _class_weight = _expect("'balanced' or CLASS=NUMBER", _parse_class_weight)
 _task_group = _expect("NAME=TASK,TASK,...", _parse_task_group)
 _separator = _expect("one character, 'tab' or 'space'", _parse_separator)
 _encoding = _expect("a known text encoding", str, lambda name: io.TextIOWrapper(io.BytesIO(), name))
-_METHOD_NAMES = f"some of {', '.join(METHODS)}; or for --target, {', '.join(AMOUNT_METHODS)}"
+_METHOD_NAMES = f"some of {', '.join(METHODS)}, or for --target of {', '.join(AMOUNT_METHODS)}"
 _methods = _expect(_METHOD_NAMES, _split_list, lambda names: set(names) <= {*METHODS, *AMOUNT_METHODS})
 
 

@@ -111,9 +111,8 @@ def _estimate(model: TableModel, queries: QueryChunk, args: argparse.Namespace) 
     table = pd.DataFrame(np.empty((len(queries.X), len(names))), columns=names)
     if len(queries.X):
         X, keywords = model.prepare(queries.X, queries.task)
-        table.iloc[:, : 1 + args.std] = np.c_[
-            np.transpose(model.estimator.predict(X, return_std=args.std, **keywords))
-        ]
+        answers = model.estimator.predict(X, return_std=args.std, **keywords)
+        table.iloc[:, : 1 + args.std] = np.atleast_2d(answers).T
         if args.abstain_below is not None:
             table["familiarity"] = model.estimator.score_samples(X, **keywords)
             table.iloc[(table["familiarity"] < args.abstain_below).to_numpy(), :-1] = np.nan
@@ -177,9 +176,8 @@ def _explain(model: TableModel, X: pd.DataFrame, task: Any, classes: np.ndarray 
         answers, rows, columns = estimator.explain(inputs, **keywords, n_rows=_N_REASONS, n_columns=n_columns)
         columns["column"] = columns["column"].map(origin_of)
         columns = columns.groupby(["query", "column"], sort=False)["contribution"].sum().reset_index("column")
-        columns = columns.sort_values(
-            "contribution", ascending=False, kind="stable", key=None if classes is not None else abs
-        )
+        size = abs if classes is None else None
+        columns = columns.sort_values("contribution", ascending=False, kind="stable", key=size)
         rows["row"] += 1  # the command line counts from 1
         reasons = _split_by_rank(rows) + _split_by_rank(columns)
         frames.append(pd.concat([answers.astype(object), *reasons], axis=1))

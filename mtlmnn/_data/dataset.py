@@ -68,7 +68,7 @@ class Dataset:
         return replace(self, labels=Labels.joined([no_rows, labels]))
 
     def require_classes(self) -> None:
-        """Raise a ValueError if a column of y has no labels, or if no column has two classes."""
+        """Raise a ValueError if a column of y has no labels, if none has two classes, or for amounts."""
         labels = self.labels
         for task, classes in zip(names_of(labels.tasks), labels.classes, strict=False):
             if len(classes) == 0:
@@ -76,25 +76,16 @@ class Dataset:
         if max(len(classes) for classes in labels.classes) < 2:
             rows = "1 sample" if labels.n_rows == 1 else f"{labels.n_rows} samples"
             raise ValueError(f"y has only one class, in {rows}; at least two classes are needed.")
-        classes = labels.classes[0]
-        if classes.dtype.kind in "iuf" and are_amounts(
-            classes, np.bincount(labels.codes[labels.entries_in(0)])
-        ):
-            raise ValueError(
-                f"y holds amounts, with {len(classes):,} different numbers in {labels.n_rows:,} rows. Use "
-                "MultiTaskKernelRegressor to predict those. If they name classes, pass them as text."
-            )
+        if (classes := labels.classes[0]).dtype.kind not in "iuf":
+            return
+        found = f"y has {len(classes):,} different numbers in {labels.n_rows:,} rows"
+        if are_amounts(classes, np.bincount(labels.codes[labels.entries_in(0)])):
+            advice = "Use MultiTaskKernelRegressor to predict those, or if they name classes, make them text."
+            raise ValueError(f"{found}, which are amounts. {advice}")
         # Labels that count from 0 or 1 without a break are classes, however few rows each has.
-        if (
-            classes.dtype.kind in "iuf"
-            and 2 * len(classes) > labels.n_rows > 20
-            and classes[-1] > len(classes)
-        ):
-            warnings.warn(
-                f"y has {len(classes):,} different numbers in {labels.n_rows:,} rows. If they are amounts, "
-                "they need MultiTaskKernelRegressor, since here each is a class of its own.",
-                stacklevel=2,
-            )
+        if 2 * len(classes) > labels.n_rows > 20 and classes[-1] > len(classes):
+            advice = "Here each is a class of its own. If they are amounts, use MultiTaskKernelRegressor."
+            warnings.warn(f"{found}. {advice}", stacklevel=2)
 
 
 def are_amounts(values: Array, counts: Array) -> bool:

@@ -97,12 +97,9 @@ class Likelihood:
             rows, values, towards_ranks, workspace = block
             z = np.multiply(values + towards_ranks * shares, scale, order="C")
             points = Points(z, self.train.tasks[rows], self.train.groups[rows])
-            targets = (
-                self.y[rows],
-                self.noise_factors[rows],
-                None if self.subjects is None else self.subjects[rows],
-            )
-            loss, by_fields, by_z = settings.kernel.loss(points, *targets, workspace)
+            targets = self.y[rows], self.noise_factors[rows]
+            subjects = None if self.subjects is None else self.subjects[rows]
+            loss, by_fields, by_z = settings.kernel.loss(points, *targets, subjects, workspace)
             by_weights = np.bincount(self.maps.weight_of, (by_z * z).sum(axis=0)) / 2
             return np.r_[loss, by_fields, by_weights, ((by_z * towards_ranks).sum(axis=0) * scale)[:n_shares]]
 

@@ -42,7 +42,7 @@ FIT = "fit train.csv --no-tune --label kind --task site -o other.npz"
         ("evaluate train.csv --label kind --test-fraction 2", "between 0 and 1"),
         ("evaluate train.csv --label kind --hold-out-tasks", "two or more tasks"),
         ("evaluate train.csv --label kind --group site --in-order", "not allowed with"),
-        ("evaluate train.csv --label kind --methods svm", "forest, not 'svm'"),
+        ("evaluate train.csv --label kind --methods svm", "boosting, not 'svm'"),
         ("evaluate train.csv --label kind --methods union", "none of these --methods"),
         ("inspect model.npz --plot out.doc", ".png"),
         ("frobnicate", "invalid choice"),

@@ -124,7 +124,7 @@ def test_contributions_add_up_to_the_margin_and_values_are_those_of_the_nearest_
         assert found["contribution"].is_monotonic_decreasing
         wanted = np.column_stack([rows[query], *means])
         assert_allclose(found.iloc[:, 2:], wanted[found["column"].tolist()], atol=1e-9)
-        starts = Paths(model._model.index.reference, encoder_of(model), np.ones(d))._starts
+        starts = Paths(model._model.rows, model._model.labels, encoder_of(model), np.ones(d))._starts
         proba = model.predict_proba(np.r_[rows[[query]], starts], task=task[query])
         margins = proba[:, answer["prediction"]] - proba[:, answer["runner_up"]]
         assert found["contribution"].sum() == pytest.approx(margins[0] - margins[1:].mean())
@@ -133,7 +133,7 @@ def test_contributions_add_up_to_the_margin_and_values_are_those_of_the_nearest_
 def test_contributions_are_the_shapley_values_of_an_additive_model():
     rows, slopes = np.random.default_rng(0).normal(size=(16, 5)), np.array([1, -2, 0, 0.5, 3])
     model = MultiTaskLMNNClassifier().fit(rows, np.arange(16) % 2)
-    paths = Paths(model._model.index.reference, encoder_of(model), np.ones(5))
+    paths = Paths(model._model.rows, model._model.labels, encoder_of(model), np.ones(5))
     found = paths.contributions(
         rows[:3] * 2, np.tile([0, 1], (3, 1)), lambda X: np.c_[X @ slopes, X[:, 2] * 0]
     )

@@ -221,6 +221,7 @@ def test_version_1_files_can_go_on_learning(name):
 
 def test_every_estimator_has_a_version_1_file():
     public = {name for name in mtlmnn.__all__ if hasattr(getattr(mtlmnn, name), "fit")}
+    public.remove("MultiTaskKernelRegressor")  # it is newer than these files
     assert public <= {type(load(VERSION_1 / f"{name}.npz")).__name__ for name in ANSWERS}
 
 

@@ -18,9 +18,4 @@ METHODS = {
     "forest": "forest",
 }
 # Those for `--target`.
-AMOUNT_METHODS = {
-    "regressor": "regressor",
-    "task_mean": "task mean",
-    "ridge": "ridge",
-    "boosting": "boosting",
-}
+AMOUNT_METHODS = {name: name.replace("_", " ") for name in ("regressor", "task_mean", "ridge", "boosting")}

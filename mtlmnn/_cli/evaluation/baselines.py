@@ -35,9 +35,8 @@ class LabelSplit:
         """Return a copy with the task as one-hot columns: to bound the memory, those of the 200 largest."""
         sizes = np.bincount(self.task[self.train])
         largest = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), 200)]
-        return (
-            replace(self, X=np.hstack([self.X, self.task[:, None] == largest])) if largest[1:].size else self
-        )
+        flags = self.task[:, None] == largest
+        return replace(self, X=np.hstack([self.X, flags])) if len(largest) > 1 else self
 
     def with_class_weight(self, class_weight: str | dict[Any, float] | None) -> "LabelSplit":
         """Return a copy whose weights include the estimator's `class_weight`, which balances within tasks."""

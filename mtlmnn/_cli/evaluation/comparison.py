@@ -138,9 +138,7 @@ def compare(
         "mean": {method: _summarize(lines.groupby("split").mean()) for method, lines in scores.items()},
         "seconds": {method: seconds[method] for method in methods},
         "gap": {method: max(gaps[method]) for method in methods if gaps[method]},
-        "verdict": judge(
-            outcomes, methods, holdout.kind, balanced=vars(classifier).get("class_weight") is not None
-        ),
+        "verdict": judge(outcomes, methods, holdout.kind, vars(classifier).get("class_weight") is not None),
     }
 
 

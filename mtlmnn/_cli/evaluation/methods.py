@@ -86,9 +86,8 @@ class SplitRunner:
         if not np.isin(self.task[test], self.task[train]).all():
             model.set_params(unseen_task="shared")
         # A search, or early stopping, must keep the groups together too.
-        groups = (
-            {} if table.groups is None or not np.ptp(table.groups[train]) else {"groups": table.groups[train]}
-        )
+        has_groups = table.groups is not None and np.ptp(table.groups[train]) > 0
+        groups = {"groups": np.asarray(table.groups)[train]} if has_groups else {}
         return self._fit(model, **groups), None if table.task is None else table.task[test]
 
     def _predict_jointly(self, method: str, model: Any) -> list[np.ndarray]:

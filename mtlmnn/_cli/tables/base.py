@@ -47,7 +47,6 @@ class ReadOptions:
 
     # The columns' roles. Each is given as typed: by name, position, range or list.
     label: Sequence[str] = ()
-    target: str | None = None  # takes the place of `label`, and is read as numbers
     task: str | None = None
     task_per_file: bool = False
     task_name: str | None = None
@@ -56,6 +55,7 @@ class ReadOptions:
     keep: Sequence[str] = ()
     sample_weight: str | None = None
     group: str | None = None
+    target: str | None = None  # takes the place of `label`, and is read as numbers
 
     # The files' layout. None has it worked out from each file.
     sep: str | None = None

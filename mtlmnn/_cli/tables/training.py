@@ -188,8 +188,9 @@ class TableBuilder:
         if self.options.target:
             return cells.to_numpy(float)
         counts = cells.value_counts()
-        counts = counts.groupby(pd.to_numeric(counts.index.str.replace(",", "."), errors="coerce")).sum()
-        is_amount = are_amounts(counts.index.to_numpy(), counts.to_numpy())
+        numbers = pd.to_numeric(counts.index.str.replace(",", "."), errors="coerce").to_numpy(float)
+        order = numbers.argsort()
+        is_amount = bool(np.isfinite(numbers).all()) and are_amounts(numbers[order], counts.to_numpy()[order])
         if is_amount and not self.options.as_typed:
             found = f"label {cells.name!r} holds amounts, with {len(counts):,} different numbers"
             raise InputError(f"{found}; use --target to predict those, or --as-typed if they are classes")
