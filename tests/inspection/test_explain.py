@@ -135,7 +135,7 @@ def test_contributions_are_the_shapley_values_of_an_additive_model():
     model = MultiTaskLMNNClassifier().fit(rows, np.arange(16) % 2)
     paths = Paths(model._model.rows, model._model.labels, encoder_of(model), np.ones(5))
     found = paths.contributions(
-        rows[:3] * 2, np.tile([0, 1], (3, 1)), lambda X: np.c_[X @ slopes, X[:, 2] * 0]
+        rows[:3] * 2, lambda X: np.c_[X @ slopes, X[:, 2] * 0], np.tile([0, 1], (3, 1))
     )
     assert_allclose(found, (rows[:3] * 2 - rows.mean(axis=0)) * slopes, atol=1e-12)
 
