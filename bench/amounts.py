@@ -66,7 +66,9 @@ def boosted_mixed_model(X: np.ndarray, train: Rows, queries: np.ndarray, test: R
             effects.set_prediction_data(group_data_pred=train.task[:n_held])
             held = gpboost.Dataset(X[:n_held], train.y[:n_held], reference=data)
             options = {"valid_sets": held, "early_stopping_rounds": 20, "verbose_eval": False}
-        settings = {"learning_rate": 0.05, "max_depth": 5, "min_data_in_leaf": 10, "verbose": -1}
+        # These did best of five settings on other splits. Without the line search it stops far too early.
+        settings = {"learning_rate": 0.1, "line_search_step_length": True, "metric": "mse"}
+        settings |= {"max_depth": 5, "min_data_in_leaf": 10, "verbose": -1}
         return gpboost.train(settings, data, n_rounds, gp_model=effects, **options)
 
     n_held = len(X) // 5
