@@ -2,7 +2,6 @@
 
 import pickle
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -265,10 +264,14 @@ def test_a_raw_table_with_its_task_column(tmp_path):
     assert cross_val_score(model, table, y, cv=3).mean() > 0.75
     assert model.transform(table).shape[1] == len(model.encoded_features_) == 6
     assert model.feature_importances_[0] == 0 and model.feature_importances_[1:3].sum() > 0.9
-    assert_allclose(model.predict(dd.from_pandas(table, 3)), model.predict(table))
     with pytest.warns(UserWarning, match="not seen in training"):
         model.predict(table.assign(site=77))
     assert Regressor().fit(table[["coat"]], y).score(table[["coat"]], y) > 0.3
+
+
+def test_dask_input_gives_the_same_answers(model):
+    rows = pytest.importorskip("dask.array").from_array(X, (100, -1))
+    assert_allclose(clone(model).fit(rows, Y, task=TASK).predict(rows, task=1), model.predict(X, task=1))
 
 
 def test_the_task_is_routed():
@@ -340,6 +343,7 @@ def test_score_samples(model):
 
 
 def test_pictures_draw_it_or_say_that_they_do_not(model):
+    pytest.importorskip("matplotlib")
     assert mtlmnn.plot.task_similarity(model).axes[0].images[0].get_clim() == (-1, 1)
     with pytest.raises(TypeError, match="regressor"):
         mtlmnn.plot.column_weights(model)
