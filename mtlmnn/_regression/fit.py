@@ -27,7 +27,7 @@ from .warp import Warp
 
 # Limits on cost, tuned on the data of `bench.amounts`. So many rows are solved exactly. Past that, the rows
 # times the square of a block's size stay at the second number, until the size has fallen to the third. There
-# are as many landmarks as a block has rows.
+# are as many landmarks as a block has rows, or more on wide data.
 MAX_EXACT_ROWS, _WORK, _MIN_BLOCK_ROWS = 2500, 4e9, 512
 # The settings are learned from up to so many random blocks of about so many rows. With more rows, so many
 # clusters join them, since only those show how rough the function is at close range. Tuned likewise.

@@ -28,9 +28,8 @@ class RegressionModel:
     # What calibrates the standard deviations, by the key of the task. None is for any other task.
     spreads: dict[Any, float]
     derived: dict[str, Any] = field(default_factory=dict, init=False)
-    cache: Cache = field(
-        default_factory=Cache, init=False
-    )  # of the copies of rows that `score_samples` makes
+    # Holds the copies of the rows that `score_samples` makes.
+    cache: Cache = field(default_factory=Cache, init=False)
 
     @property
     def labels(self) -> Labels:

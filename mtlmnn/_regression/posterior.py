@@ -20,7 +20,7 @@ from .._data.labels import RowsByTask, group_rows
 from .._rules.kernel_system import KernelSystem
 from .._utils.arrays import Array, batches
 from .._utils.cache import Cache
-from .._utils.runtime import thread_map
+from .._utils.runtime import thread_map, thread_sum
 from .columns import ColumnMap
 from .kernel import Kernel, Points
 from .residuals import HeldOut
@@ -89,17 +89,13 @@ class Posterior:
             deviations = np.sqrt(self.kernel.noise * self._pooling * block.noise_factors)
             return np.array([part.T @ part for part in (rest.whiten(table), table / deviations[:, None])])
 
-        # The prior precision of whitened values is the identity. The sum keeps its order on any number of
-        # threads, and few of its parts are held at a time.
-        products = np.array([np.eye(size + 1)] * 2)
-        for at in range(0, len(blocks), 4 * threads):
-            for part in thread_map(summarise, blocks[at : at + 4 * threads], threads):
-                products += part
+        priors = np.array([np.eye(size + 1)] * 2)  # the prior precision of whitened values is the identity
+        products = thread_sum(summarise, blocks, threads, at_once=4 * threads, start=priors)
         precision, pooled = (KernelSystem(part[:-1, :-1].copy(), [], 0, threads) for part in products)
         values, pooled_values = precision.solve(products[0, :-1, -1]), pooled.solve(products[1, :-1, -1])
         summary = self._with_values(values, system.solve_whitened(pooled_values), threads)
-        is_felt = sum(len(np.unique(subjects[block.rows])) for block in blocks) < _MANY_SUBJECTS * size
-        return summary.extended(blocks, y, subjects, threads, precision if is_felt else None)
+        are_few = sum(len(np.unique(subjects[block.rows])) for block in blocks) < _MANY_SUBJECTS * size
+        return summary.extended(blocks, y, subjects, threads, precision if are_few else None)
 
     @property
     def _pooling(self) -> float:
@@ -108,10 +104,9 @@ class Posterior:
         return 1 + (kernel.task_curve + kernel.task_slopes * norm + kernel.task_intercept) / kernel.noise
 
     def _with_values(self, values: Array, pooled_coefficients: Array, threads: int) -> "Posterior":
-        landmarks = replace(
-            self.landmarks, coefficients=self._landmark_system(threads).solve_whitened(values)
-        )
-        unseen = (landmarks.coefficients + pooled_coefficients) / 2
+        coefficients = self._landmark_system(threads).solve_whitened(values)
+        landmarks = replace(self.landmarks, coefficients=coefficients)
+        unseen = (coefficients + pooled_coefficients) / 2
         return replace(self, values=values, landmarks=landmarks, unseen=unseen)
 
     def extended(
@@ -126,14 +121,14 @@ class Posterior:
 
         def solve(block: Block) -> tuple[Block, HeldOut]:
             features, rest = self._factors(block, 1 if blocks[1:] else threads, call=self.cache)
-            left = y[block.rows] - self.values @ features
-            own = rest.solve(left)
+            residuals = y[block.rows] - self.values @ features
+            own = rest.solve(residuals)
             coefficients = np.r_[system.solve_whitened(self.values - features @ own), own]
             centre = self.train.points(block.rows, self.column_map).z.mean(axis=0)
-            held = HeldOut(block.rows, *rest.held_out(left, subjects[block.rows]))
+            held = HeldOut(block.rows, *rest.held_out(residuals, subjects[block.rows]))
             if precision:  # the variances stay those that `predict` would give
                 less = rest.solve_whitened(rest.whiten(precision.whiten(features).T))
-                held = held._replace(residuals=rest.held_out(left, subjects[block.rows], less)[0])
+                held = held._replace(residuals=rest.held_out(residuals, subjects[block.rows], less)[0])
             return replace(block, coefficients=coefficients, centre=centre), held
 
         solved, held = zip(*thread_map(solve, blocks, threads), strict=True)

@@ -22,7 +22,7 @@ from .._data.labels import Labels, RowsByTask, sample_by_class
 from .._metric.index import NeighborIndex, Queries, TaskIndex
 from .._metric.rows import ReferenceSet
 from .._utils.arrays import Array, batched_by_size, batches
-from .._utils.runtime import thread_map
+from .._utils.runtime import thread_sum
 from .base import Hyperparameter, Rule, StateOf
 from .calibration import Calibrator
 from .kernel_system import KernelSystem, solve_low_rank
@@ -378,13 +378,8 @@ class Fitter:
                     block *= np.sqrt(rows.weights[chunk] / self.rule.ridge)[:, None]
             return table.T @ table
 
-        # The sum keeps its order on any number of threads, and few of its parts are held at a time.
-        parts, step = list(batched_by_size(chunks, len, 2 * _CHUNK_ROWS)), min(self.threads, 4)
-        total: Any = 0
-        for at in range(0, len(parts), step):
-            for part in thread_map(products, parts[at : at + step], step):
-                total += part
-        return total
+        parts = list(batched_by_size(chunks, len, 2 * _CHUNK_ROWS))
+        return thread_sum(products, parts, self.threads, at_once=min(self.threads, 4))
 
 
 @dataclass(frozen=True, kw_only=True)

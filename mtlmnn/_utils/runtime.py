@@ -152,6 +152,19 @@ def thread_map(function: Callable[[Any], Any], items: Sequence[Any], threads: in
     return results
 
 
+def thread_sum(
+    function: Callable[[Any], Any], items: Sequence[Any], threads: int, at_once: int, start: Any = 0
+) -> Any:
+    """Return `sum(thread_map(function, items, threads), start)`, holding only `at_once` results at a time.
+
+    The sum keeps its order on any number of threads. An array `start` is added to in place.
+    """
+    for first in range(0, len(items), at_once):
+        for part in thread_map(function, items[first : first + at_once], threads):
+            start += part
+    return start
+
+
 def _after_fork() -> None:
     # GNU OpenMP hangs in a forked child that asks for more than one thread.
     global _forked
