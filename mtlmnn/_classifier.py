@@ -16,7 +16,6 @@ from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
 from ._dask.collections import computed
 from ._dask.placement import Placement, call_on_rows
 from ._data.columns import encoder_of, feature_columns, task_position
-from ._data.dataset import Dataset
 from ._data.labels import RowsByTask
 from ._data.reading import read_tasks
 from ._fit.config import GAMMA, GAMMA0
@@ -90,8 +89,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         Each column's share in how much the Brier score of held-out rows worsens when one column is shuffled.
         A task column has 0, and so have all if none matters. The first use takes some seconds, since it
         fits the model's settings again on folds.
-    fetched_rows_ : array or None
-        The numbers of the rows that were kept of a Dask X, or of the files of `mtlmnn fit`; None if all were.
+    fetched_rows_
     tasks_, classes_, task_classes_, shared_metric_, task_metrics_, group_metrics_
     scale_, target_neighbors_, objective_, dual_gap_, n_iter_, best_iteration_, history_, n_anchors_, sampled_
     n_features_in_, feature_names_in_, encoded_features_
@@ -181,10 +179,6 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     ) -> None:
         self._store_parameters(locals())
 
-    def _attributes(self, model: FittedModel) -> dict[str, Any]:
-        origins = model.labels.origins
-        return super()._attributes(model) | {"fetched_rows_": None if origins is None else origins[:-1]}
-
     def _with_rules(self, model: FittedModel) -> FittedModel:
         blend = self._blend(model.tuning, model.labels)
         return model.with_rules(blend, self.unseen_task == "shared", thread_count(self.n_jobs))
@@ -193,11 +187,20 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     def _fitted_blend(self) -> Blend:
         return self._blend(self._model.tuning, self._model.labels)
 
+    @property
+    def _answering(self) -> FittedModel:
+        return (
+            self._model.pooled if self.reference == "pooled" and self._model.labels.n_fitted else self._model
+        )
+
+    def _as_known(self, X: Array, groups: RowsByTask) -> Array:
+        return self._answering.index.reference.with_known_categories(X, groups, encoder_of(self))
+
     def _class_scores(self, X: Array, groups: RowsByTask) -> Array:
-        return self._fitted_blend.predict_proba(self._model.rules, X, groups, thread_count(self.n_jobs))
+        return self._fitted_blend.predict_proba(self._answering.rules, X, groups, thread_count(self.n_jobs))
 
     def _best_classes(self, X: Array, groups: RowsByTask) -> Array:
-        return self._fitted_blend.predict(self._model.rules, X, groups, thread_count(self.n_jobs))
+        return self._fitted_blend.predict(self._answering.rules, X, groups, thread_count(self.n_jobs))
 
     @documented
     def predict(self, X: Any, *, task: Any = None, abstain_below: float | None = None) -> Array:
@@ -300,7 +303,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
 
     def _reasons(self, X: Array, groups: RowsByTask, n_rows: int, n_columns: int) -> Reasons:
         blend, threads = self._fitted_blend, thread_count(self.n_jobs)
-        return explain(self._model, blend, encoder_of(self), X, groups, n_rows, n_columns, threads)
+        return explain(self._answering, blend, encoder_of(self), X, groups, n_rows, n_columns, threads)
 
     @documented
     def predict_proba(self, X: Any, *, task: Any = None) -> Array | list[Array]:
@@ -367,7 +370,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         Parameters
         ----------
         X : array, sparse matrix, table or None
-            The rows to ask about. None is the fitted rows, each of which leaves itself out.
+            The rows to ask about. None is the stored rows, as in `fetched_rows_`, and each leaves itself out.
         n_neighbors : int or None
             How many to find. None is the model's `n_neighbors`.
         return_distance : bool
@@ -397,7 +400,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         settings = self._settings(self._model.tuning)
         k = settings["n_neighbors"] if k is None else k
         pooled = is_pooled(settings["reference"], labels.multi_label)
-        distances, rows = self._model.index.kneighbors(X, groups, k, pooled, thread_count(self.n_jobs))
+        model = self._model.pooled if pooled and labels.n_fitted else self._model
+        distances, rows = model.index.kneighbors(X, groups, k, pooled, thread_count(self.n_jobs))
         return distances, labels.original_rows(rows)
 
 
@@ -406,8 +410,9 @@ def task_importances(classifier: MultiTaskLMNNClassifier) -> Array:
     estimator = snapshot(classifier)
     model, blend = estimator._model, estimator._fitted_blend
     if (key := f"importances {blend}") not in model.derived:
-        data = Dataset(model.index.reference.rows.whole(), model.labels)
-        config = estimator._task_config(data, Placement(), model.metric, model.tuning, model.task_gammas)
+        config = estimator._task_config(
+            model.data, Placement(), model.metric, model.tuning, model.task_gammas
+        )
         model.derived[key] = permutation_importances(model, blend, encoder_of(estimator), config)
     return model.derived[key]
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,9 +15,10 @@ from ._base.base import fitted_model, snapshot
 from ._base.classifier_mixin import label_attributes
 from ._base.docstrings import documented
 from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL, MetricLearner
+from ._base.removal import RemovalMixin, row_attributes
 from ._base.scoring import make_scorer
 from ._dask.collections import computed
-from ._dask.placement import Placement, call_on_rows
+from ._dask.placement import Placement, call_on_rows, placement
 from ._data.columns import encoder_of
 from ._data.constraints import check_given_targets
 from ._data.dataset import Dataset
@@ -33,7 +35,7 @@ from ._splits.splitter import Split, hold_out
 from ._tuning.folds import Fold, Scorer
 from ._utils.arrays import Array
 from ._utils.files import StrPath
-from ._utils.runtime import thread_count
+from ._utils.runtime import serial_blas, thread_count
 
 
 class _Matrices(Mapping[Any, Array]):
@@ -56,7 +58,7 @@ class _Matrices(Mapping[Any, Array]):
 
 
 @documented
-class MultiTaskLMNN(MetricLearner):
+class MultiTaskLMNN(RemovalMixin, MetricLearner):
     """Learn a distance for each of several related tasks, and map rows so that it becomes Euclidean.
 
     This is multi-task large margin nearest neighbour (LMNN). A metric is a matrix M that gives two rows with
@@ -65,7 +67,7 @@ class MultiTaskLMNN(MetricLearner):
 
     Attributes
     ----------
-    tasks_, classes_, task_classes_
+    tasks_, classes_, task_classes_, fetched_rows_
     shared_metric_ : array of shape (n_features, n_features)
         The metric that all tasks share, in the units of X, for the `encoded_features_`.
     task_metrics_ : mapping from task to array
@@ -176,21 +178,10 @@ class MultiTaskLMNN(MetricLearner):
         """
         with self._placed_fit() as place:
             previous = self._model.metric if self.warm_start and hasattr(self, "_model") else None
+            read = partial(place.read, self, X, y, task, sample_weight, new_levels="learn", groups=groups)
             fetch = self.early_stopping or self._needs_rows
             whole = target_neighbors is not None  # they may name any row
-            data = place.read(
-                self,
-                X,
-                y,
-                task,
-                sample_weight,
-                reset=previous is None,
-                new_levels="learn",
-                fetch=fetch,
-                whole=whole,
-                groups=groups,
-            )
-            data = self._checked_and_weighted(data)
+            data = self._checked_and_weighted(read(reset=previous is None, fetch=fetch, whole=whole))
             n_rows, split, scorer = data.labels.n_rows, None, None
             if X_val is not None or y_val is not None or task_val is not None:
                 if not self.early_stopping:
@@ -203,18 +194,37 @@ class MultiTaskLMNN(MetricLearner):
                 targets = check_given_targets(target_neighbors, data.labels, n_rows)
             started_from = [] if previous is None else [previous.space.column_scale, previous.shared]
             checkpoint, config = self._open_checkpoint(data, config, [*started_from, *(targets or [])])
-            train, validate = None, None
-            if self.early_stopping:
-                if split is None:
-                    subjects = find_subjects(data.X, data.labels, data.group_codes, config.threads)
-                    scorer = make_scorer(self, data)
-                    (split,) = hold_out(data.labels, subjects, self.validation_fraction, 1, config.seed)
-                blend = self._blend(None, data.labels)
-                train = split.train
-                validate = partial(Fold(data, split, config).score, blend=blend, scorer=scorer)
-            start = Start(previous, targets=targets)
-            self._learn(data, config, start, checkpoint=checkpoint, train=train, validate=validate)
+            if self.early_stopping and split is None:
+                scorer = make_scorer(self, data)
+            stopping = self._early_stopping(data, config, split, scorer) if self.early_stopping else {}
+            self._learn(data, config, Start(previous, targets=targets), checkpoint=checkpoint, **stopping)
         return self
+
+    def _early_stopping(
+        self, data: Dataset, config: FitConfig, split: Split | None, scorer: Scorer | None
+    ) -> dict[str, Any]:
+        """Return the arguments of `_learn` that validate each round, on the `split` or on held-out rows."""
+        if split is None:
+            subjects = find_subjects(data.X, data.labels, data.group_codes, config.threads)
+            (split,) = hold_out(data.labels, subjects, self.validation_fraction, 1, config.seed)
+        validate = partial(
+            Fold(data, split, config).score, blend=self._blend(None, data.labels), scorer=scorer
+        )
+        return {"train": split.train, "validate": validate}
+
+    def _refit(self, data: Dataset) -> None:
+        old, data, stopping = self._model, self._weighted(data), {}
+        gammas = {key: gamma for key, gamma in old.task_gammas.items() if key in data.labels.task_keys}
+        with serial_blas(), placement(self.client) as place:
+            config = self._task_config(data, place, None, old.tuning, gammas)
+            if getattr(self, "early_stopping", False):
+                # The user's X is gone, so a scorer gets the encoded rows.
+                reader = {"task_column": None, "unseen_task": "error", "n_features_in_": data.X.shape[1]}
+                scorer = make_scorer(SimpleNamespace(scoring=self.scoring, **reader), data)
+                stopping = self._early_stopping(data, config, None, scorer)
+            self._learn(
+                data, config, Start(), partial(replace, task_gammas=gammas, tuning=old.tuning), **stopping
+            )
 
     @documented
     def fit_transform(self, X: Any, y: Any = None, *, task: Any = None, **fit_params: Any) -> Any:
@@ -245,27 +255,14 @@ class MultiTaskLMNN(MetricLearner):
         """
         with self._placed_fit() as place:
             old: FittedModel | None = getattr(self, "_model", None)
-            if old is not None and old.rows is None:
-                raise ValueError(
-                    "partial_fit needs the earlier rows, and those stayed on a Dask cluster. "
-                    "Call fit on all the rows with warm_start=True."
-                )
-            known_tasks = old.labels.tasks if old else None
-            data = place.read(
-                self,
-                X,
-                y,
-                task,
-                sample_weight,
-                reset=old is None,
-                new_levels="learn",
-                known_tasks=known_tasks,
-            )
+            earlier = old.data if old else None
+            read = partial(place.read, self, X, y, task, sample_weight, new_levels="learn")
+            data = read(reset=old is None, known_tasks=old.labels.tasks if old else None)
             tuning, gammas = (old.tuning, old.task_gammas) if old else (self._first_tuning(data, place), {})
             data = data if classes is None else data.with_classes(classes)
             previous = None
-            if old and old.rows:
-                data = data.appended_to(old.rows.batches, old.labels, old.groups)
+            if old and earlier:
+                data = data.appended_to(earlier)
                 if any((table >= 0).any() for table in old.targets):  # or else its units were a guess
                     previous = old.metric
             data, start = self._weighted(data), Start(previous, n_old_rows=old.labels.n_rows if old else 0)
@@ -313,7 +310,12 @@ class MultiTaskLMNN(MetricLearner):
         return self
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
-        return super()._attributes(model) | label_attributes(model.labels, model.labels.task_classes)
+        labels = model.labels
+        return (
+            super()._attributes(model)
+            | label_attributes(labels, labels.task_classes)
+            | row_attributes(labels)
+        )
 
     def _settings(self, tuning: Tuning | None) -> Mapping[str, Any]:
         """Return the parameters that are in force. Here the rule is a plain vote, for early stopping."""
@@ -360,7 +362,7 @@ class MultiTaskLMNN(MetricLearner):
             raise ValueError("The training rows have several tasks, so the validation rows need task_val.")
         weight = None if (given := labels.sample_weights) is None else given[given > 0].mean()
         held = place.read(self, X_val, y_val, task_val, weight, reset=False, known_tasks=labels.tasks)
-        both = self._weighted(held.appended_to([data.X], labels, data.groups))
+        both = self._weighted(held.appended_to(data))
         for known, classes in zip(labels.classes, both.labels.classes, strict=False):
             require_like_labels(classes, known, "y_val")
         split = Split.holding_out(both.labels, np.arange(both.labels.n_rows) >= labels.n_rows)
@@ -368,7 +370,8 @@ class MultiTaskLMNN(MetricLearner):
 
     def _read_queries(self, X: Any, task: Any) -> tuple[Array, RowsByTask]:
         X, tasks = read_rows(self, X, task, reset=False, keep_sparse=True)
-        return X, self._model.labels.groups(tasks, len(X), unseen_task_of(self))
+        groups = self._model.labels.groups(tasks, len(X), unseen_task_of(self))
+        return self._model.index.reference.with_known_categories(X, groups, encoder_of(self)), groups
 
     def _chosen_task(self, labels: Labels, task: Any, shared: bool) -> int | None:
         """Return the position of the task whose metric is asked for, or None for the shared one."""

@@ -161,14 +161,11 @@ class LMNN(MetricLearner):
                 None if target_neighbors is None else check_given_targets(target_neighbors, data.labels, n)
             )
             checkpoint, config = self._open_checkpoint(data, config, targets or [])
-            self._learn(
-                data,
-                config,
-                Start(components=components, targets=targets),
-                lambda model: replace(model, rows=None, labels=model.labels.without_entries()),
-                checkpoint=checkpoint,
-            )
+            self._learn(data, config, Start(components=components, targets=targets), checkpoint=checkpoint)
         return self
+
+    def _to_keep(self, model: FittedModel) -> FittedModel:
+        return replace(model, rows=None, labels=model.labels.without_entries())
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
         n_classes = len(model.labels.classes[0])  # which a model of format 1 does not know

@@ -12,8 +12,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transf
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_scalar
 
-from ._base.base import Estimator, fitted_model, snapshot
+from ._base.base import fitted_model, snapshot
 from ._base.docstrings import documented
+from ._base.removal import RemovalMixin, row_attributes
 from ._dask.placement import Placement, call_on_rows
 from ._data.columns import encoder_of, feature_columns, task_position
 from ._data.dataset import Dataset
@@ -32,7 +33,9 @@ from ._utils.runtime import serial_blas, thread_count
 
 
 @documented
-class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RegressorMixin, Estimator):
+class MultiTaskKernelRegressor(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, RegressorMixin, RemovalMixin
+):
     """Predict an amount in several related tasks, with a calibrated standard deviation. It needs no tuning.
 
     It is a Gaussian process. All tasks share a curve and slopes, and each adds a curve, slopes and an
@@ -49,7 +52,7 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         Each column's share in how much the squared error of held-out rows grows when one column is shuffled.
         A task column has 0, and so have all if none matters. The first use takes some seconds, since it
         fits again on folds.
-    n_features_in_, feature_names_in_, encoded_features_
+    fetched_rows_, n_features_in_, feature_names_in_, encoded_features_
 
     See Also
     --------
@@ -97,7 +100,9 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         return tags
 
     def _attributes(self, model: RegressionModel) -> dict[str, Any]:
-        return {"tasks_": model.labels.tasks, "kernel_": model.posterior.kernel._asdict()}
+        return {"tasks_": model.labels.tasks, "kernel_": model.posterior.kernel._asdict()} | row_attributes(
+            model.labels
+        )
 
     @property
     def _n_features_out(self) -> int:
@@ -109,15 +114,18 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
     @contextmanager
     def _fitting_to(self, *arguments: Any, **options: Any) -> Iterator[Dataset]:
-        """As `_fitting`, with serial BLAS. Yields a dense copy of the rows that `Placement.read` gives."""
+        """As `_fitting`, with serial BLAS. Yields a dense copy of the rows that have any weight."""
         with self._fitting(), serial_blas():
             data = Placement().read(self, *arguments, new_levels="learn", **options)
+            if data.labels.weights is not None:
+                data = data.only(data.labels.without(data.labels.weights == 0))
             yield replace(data, X=np.array(as_dense(data.X), order="C"))
 
-    def _learn(self, data: Dataset) -> None:
+    def _refit(self, data: Dataset) -> None:
         train = TrainingRows(StoredRows((data.X,)), data.labels, data.group_codes)
         bundles, threads = encoder_of(self).bundle_widths, thread_count(self.n_jobs)
-        self._adopt(fit(train, data.labels, bundles, threads, self.verbose))
+        with serial_blas():
+            self._adopt(fit(train, data.labels, bundles, threads, self.verbose))
 
     @documented
     def fit(
@@ -139,7 +147,7 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
             The estimator, fitted.
         """
         with self._fitting_to(X, y, task, sample_weight, reset=True, groups=groups) as data:
-            self._learn(data)
+            self._refit(data)
         return self
 
     @documented
@@ -176,10 +184,10 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         self : object
             The estimator, fitted.
         """
-        old = self._model.posterior.train if hasattr(self, "_model") else None
+        old = self._model.data if hasattr(self, "_model") else None
         options = {"reset": old is None, "known_tasks": old and old.labels.tasks}
         with self._fitting_to(X, y, task, sample_weight, **options) as data:
-            self._learn(data.appended_to(old.stored.batches, old.labels, old.group_codes) if old else data)
+            self._refit(data.appended_to(old) if old else data)
         return self
 
     @documented
@@ -215,7 +223,7 @@ class MultiTaskKernelRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin
     def _answer_here(self, X: Any, task: Any, function: Any, **options: Any) -> Any:
         X, tasks = read_rows(self, X, task, reset=False)
         groups = self._model.labels.groups(tasks, len(X), unseen_task_of(self))
-        groups = [(task if self._model.index.reference.has_rows(task) else None, at) for task, at in groups]
+        X = self._model.index.reference.with_known_categories(X, groups, encoder_of(self))
         with serial_blas():
             return function(self._model, X, groups, thread_count(self.n_jobs), **options)
 

@@ -54,6 +54,10 @@ class TaskClassifierMixin(ClassifierMixin):
         """Return the code of each row's highest score, of shape (n_rows,)."""
         return self._class_scores(X, groups).argmax(axis=1)
 
+    def _as_known(self, X: Array, groups: RowsByTask) -> Array:
+        """Return the encoded rows as their tasks know them."""
+        return X
+
     def _groups_by_column(self, X: Array, tasks: RowTasks | None) -> list[RowsByTask]:
         """Return the rows by task, for each column of y that is asked about."""
         labels = self._vocabulary
@@ -78,7 +82,9 @@ class TaskClassifierMixin(ClassifierMixin):
         """Do the work of `_answer` for rows that are in this process."""
         X, tasks = read_rows(self, X, task, reset=False, keep_sparse=self._takes_sparse_rows)
         return {
-            self._vocabulary.column(groups[0][0]): getattr(self, name)(X, groups, **options)
+            self._vocabulary.column(groups[0][0]): getattr(self, name)(
+                self._as_known(X, groups), groups, **options
+            )
             for groups in self._groups_by_column(X, tasks)
         }
 

@@ -108,14 +108,17 @@ classes_ : array of shape (n_classes,)
     All tasks' classes, sorted. After a 2-D y, a list with an array for each column.
 task_classes_ : mapping from task to array
     The classes of which each task has rows.
+fetched_rows_ : array or None
+    The numbers of the stored rows, or None if all are. Rows of weight 0, those with no label and removed ones
+    are not stored, and of a large Dask X only a sample is.
 encoded_features_ : array of shape (n_features,)
     The names of the columns that X is encoded as, to which all matrices apply. For finite numbers they are
     those of X, without any task column.
 scale_ : str or None
     The value of `scale`, or what "auto" came to: "per column" or "uniform".
 target_neighbors_ : array of shape (n_samples, n_neighbors)
-    Each row's targets as row numbers; -1 where there are too few, or the row was no anchor. After a 2-D y, a
-    list with an array for each column.
+    Each row's targets as row numbers; -1 where there are too few, or the row was no anchor. It has a line for
+    each of any `fetched_rows_`. After a 2-D y, a list with an array for each column.
 objective_ : float
     The value that the fit has reached of what it minimises.
 dual_gap_ : float

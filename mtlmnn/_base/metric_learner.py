@@ -166,6 +166,10 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         checkpoint = Checkpoint(self.checkpoint, self.get_params(deep=False), data, others, is_table)
         return checkpoint, checkpoint.continued(config)
 
+    def _to_keep(self, model: FittedModel) -> FittedModel:
+        """Return as much of a fit's result as the estimator stores."""
+        return model.without_unused_rows()
+
     def _with_rules(self, model: FittedModel) -> FittedModel:
         """Return the model with whatever a classifier fits once the metric is known."""
         return model
@@ -190,7 +194,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         """
 
         def callback(record: Record, model: FittedModel) -> Any:
-            self._adopt(complete(model))  # so that the callback can use the estimator as it now stands
+            # The callback can use the estimator as it now stands.
+            self._adopt(complete(self._to_keep(model)))
             return self.callback(record)
 
         with ProgressBar(True) if self.verbose and bar is None else nullcontext(bar) as shown_bar:
@@ -202,6 +207,6 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
                 ConvergenceCheck(),
             ]
             model = fit(data, config, start, list(filter(None, monitors)), train)
-        self._adopt(self._with_rules(complete(model)))
+        self._adopt(self._with_rules(complete(self._to_keep(model))))
         if checkpoint:
             checkpoint.finish()

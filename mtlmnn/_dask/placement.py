@@ -16,7 +16,7 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.reading import read_dataset, read_labels
-from .._data.row_weights import read_sample_weights, with_sample_weights
+from .._data.row_weights import read_sample_weights
 from .._utils.arrays import Array
 from . import collections as lazy
 from .collections import Bundle, Compute, Partitioned, delayed_call
@@ -79,22 +79,15 @@ class Placement:
             values, origins, weights = _fetch_within_limit(estimator, values, self.compute)
         else:
             values, origins, weights = lazy.compute_together(values, self.compute), None, None
-        X, y, task = values["X"], values["y"], values["task"]
+        given = {name: values[name] for name in ("X", "y", "task", "sample_weight")}
         data = read_dataset(
-            estimator,
-            X,
-            y,
-            task,
-            reset=reset,
-            new_levels=new_levels,
-            known_tasks=known_tasks,
-            keep_sparse=True,
+            estimator, **given, reset=reset, new_levels=new_levels, known_tasks=known_tasks, keep_sparse=True
         )
-        labels = with_sample_weights(replace(data.labels, origins=origins), values["sample_weight"])
+        labels = replace(data.labels, origins=origins)
         # Calibration needs the classes in their true shares. A plain vote would only be slowed by weights.
         if weights is not None and weights.min() < 1 and hasattr(estimator, "cv"):
-            given = 1 if labels.sample_weights is None else labels.sample_weights
-            labels = replace(labels, sample_weights=given * weights[labels.rows])
+            factors = 1 if labels.sample_weights is None else labels.sample_weights
+            labels = replace(labels, sample_weights=factors * weights[labels.rows])
         if (groups := values["groups"]) is not None and len(groups) != labels.n_rows:
             raise ValueError(f"X has {labels.n_rows} rows, but groups has {len(groups)}.")
         return replace(data, labels=labels, groups=groups)

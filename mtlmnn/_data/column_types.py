@@ -2,7 +2,7 @@
 
 `Times` become one number. `Categories` and `Vectors` become a *bundle*: several columns with one unit and
 one weight. That unit stands for a standard deviation of a number column. The fields of all three are part of
-the model file's format.
+the model file's format. `decode` gives cells to show, and `restore` gives cells to fit again on.
 """
 
 import datetime
@@ -109,8 +109,12 @@ class Times:
 
     def decode(self, numbers: Array) -> Array:
         """Return pandas' dates or durations for numbers of shape (n_rows,), in an array of objects."""
-        spans = (1000 * (self.centre + self.unit * numbers)).round().astype("m8[ms]")
-        return pd.Series(spans + np.datetime64(0, "s") if self.kind == "date" else spans).to_numpy(object)
+        seconds = self.centre + self.unit * numbers
+        if self.kind == "date":  # a float cannot resolve microseconds so far from 1970
+            return pd.Series((1e3 * seconds).round().astype("M8[ms]")).to_numpy(object)
+        return pd.Series((1e6 * seconds).round().astype("m8[us]")).to_numpy(object)
+
+    restore = decode
 
 
 def _as_time(cell: Any) -> Any:
@@ -206,8 +210,16 @@ class Categories:
         """Return the level that is nearest to each code, with None for a gap and for an unknown value."""
         levels = object_array([level or None for level in self.levels] + [None])
         nearest = pairwise_distances_argmin(codes, self._table[:-1]) if self.levels else -1
-        is_unknown = np.isclose(codes, self.unknown).all(axis=1) & (self.unknown.max() < 1)
-        return levels[np.where(is_unknown, -1, nearest)]
+        return levels[np.where(self._is_unknown(codes), -1, nearest)]
+
+    def restore(self, codes: Array) -> Array:
+        """A value that got no code was one that no other row had, and so gets a name of its own."""
+        levels, rows = self.decode(codes), np.flatnonzero(self._is_unknown(codes))
+        levels[rows] = [f"unknown {row}" for row in rows]
+        return levels
+
+    def _is_unknown(self, codes: Array) -> Array:
+        return np.isclose(codes, self.unknown).all(axis=1) & (self.unknown.max() < 1)
 
 
 def _count_levels(values: Array) -> pd.Series:
@@ -268,6 +280,12 @@ class Vectors:
     def decode(self, vectors: Array) -> Array:
         """Return None for each row, since no one value could stand for a vector."""
         return np.full(len(vectors), None)
+
+    def restore(self, vectors: Array) -> Array:
+        """Return the vectors as they were given, with None for a missing one."""
+        cells = object_array(list(given := vectors / self.size))
+        cells[np.isclose(given, self.mean, 1e-6, 0).all(axis=1)] = None
+        return cells
 
 
 def _stack(cells: Array) -> Array:

@@ -1,7 +1,7 @@
 """Rows with their labels, as a fit takes them."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,9 +51,19 @@ class Dataset:
         """The `groups` as integers."""
         return None if self.groups is None else encode(as_values(self.groups).ravel())[1]
 
-    def appended_to(self, batches: Sequence[Array], labels: Labels, groups: Any) -> "Dataset":
-        """Return the earlier `batches` of rows, with their `labels` and `groups`, followed by these rows."""
-        return Dataset(stack_rows([*batches, self.X]), Labels.joined([labels, self.labels]), None, groups)
+    def appended_to(self, earlier: "Dataset") -> "Dataset":
+        """Return the `earlier` rows, with their labels and groups, followed by these."""
+        labels = Labels.joined([earlier.labels, self.labels])
+        return Dataset(stack_rows([earlier.X, self.X]), labels, None, earlier.groups)
+
+    def only(self, labels: Labels) -> "Dataset":
+        """Return just the rows that have an entry in `labels`, which is a subset of this one's."""
+        if len(rows := labels.labelled_rows) == labels.n_rows:
+            return replace(self, labels=labels)
+        codes = self.group_codes
+        return Dataset(
+            self.X[rows], labels.compacted(), None, None if codes is None else codes[rows[rows < len(codes)]]
+        )
 
     def with_classes(self, classes: Any) -> "Dataset":
         """Return the same rows with `classes` added to the known classes, though no row has them yet.

@@ -149,15 +149,28 @@ class Encoder:
         """
         if self.is_plain:
             return rows
-        n_scalars = len(self._scalars)
-        scalars, start = rows[:, :n_scalars].astype(np.float64), n_scalars + len(self.flagged)
-        scalars[:, self.flagged] += np.where(rows[:, n_scalars:start] > 0.5, np.nan, 0)
         cells = np.empty((len(rows), len(self.names)), object if self.typed else np.float64)
-        for at, values in zip(self._scalars.tolist(), scalars.T, strict=True):
-            cells[:, at] = self._times[at].decode(values) if at in self._times else values
-        for at, bundle in self.bundles.items():
-            cells[:, at] = bundle.decode(rows[:, self.sources == at])
+        for at, values in self._by_column(rows):
+            cells[:, at] = self.typed[at].decode(values) if at in self.typed else values
         return cells
+
+    def refitted(self, rows: Array) -> tuple["Encoder", Array]:
+        """Return `fit_transform` of the cells that these encoded rows came from."""
+        if self.is_plain:
+            return self.fit_transform(rows, self.names)
+        columns = self._by_column(rows)
+        cells = {at: self.typed[at].restore(values) if at in self.typed else values for at, values in columns}
+        return self.fit_transform(
+            as_table(pd.DataFrame(cells).sort_index(axis=1)), self.names, self.categories
+        )
+
+    def _by_column(self, rows: Array) -> Iterator[tuple[int, Array]]:
+        """Yield each feature column's position and its part of the encoded rows, with NaN for a gap."""
+        n_scalars = len(self._scalars)
+        scalars, flags = rows[:, :n_scalars].copy(), rows[:, n_scalars : n_scalars + len(self.flagged)]
+        scalars[:, self.flagged] += np.where(flags > 0.5, np.nan, 0)
+        yield from zip(self._scalars.tolist(), scalars.T, strict=True)
+        yield from ((at, rows[:, self.sources == at]) for at in self.bundles)
 
     def _read_scalars(self, X: Any) -> Array:
         """Return the scalars with NaN for their gaps, in shape (n_rows, n_scalars)."""

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -133,7 +134,8 @@ class Labels(Vocabulary):
     An *entry* gives one row a class in one task. Entries are sorted by task, and then by row. A row may have
     no entry, so a subset of the labels, such as a training fold, still refers to the same X.
 
-    Where a method takes None for a task, it means all tasks of a 1-D y together.
+    Where a method takes None for a task, it means the *pool*: all tasks of a 1-D y together, apart from those
+    that `add_task` has added. Nothing that is worked out from the pool changes when a task is added.
     """
 
     n_rows: int
@@ -142,8 +144,9 @@ class Labels(Vocabulary):
     codes: Array  # (n_entries,) the class, as an index into the classes of the task's column of y
     sample_weights: Array | None = None  # (n_entries,), or None for ones
     class_weights: Array | None = None  # likewise
-    # If X is a sample of a Dask table: each row's number in that table, followed by the table's length.
+    # If X is only some of the user's rows: each one's number among those, followed by their count.
     origins: Array | None = None
+    n_fitted: int | None = None  # if tasks have been added, the number of rows before theirs
 
     @classmethod
     def from_table(
@@ -207,9 +210,18 @@ class Labels(Vocabulary):
 
     @cached_property
     def _pooled(self) -> tuple[Array, Array, Array | None]:
-        """The rows, codes and weights of all entries, in the order of the rows."""
-        order = np.argsort(self.rows, kind="stable")
+        """The rows, codes and weights of the pool's entries, in the order of the rows."""
+        order = np.argsort(self.rows, kind="stable")[: np.count_nonzero(self.is_fitted)]
         return self.rows[order], self.codes[order], _taken(self.weights, order)
+
+    @property
+    def is_fitted(self) -> Array:
+        """A mask of the entries that are not those of an added task."""
+        return self.rows < (self.n_fitted or self.n_rows)
+
+    def is_added(self, task: int | None) -> bool:
+        """Return whether this task came from `add_task`, after the last fit."""
+        return bool(self.n_fitted and task is not None and (self.rows_of(task)[:1] >= self.n_fitted).any())
 
     def rows_of(self, task: int | None) -> Array:
         """Return the ascending row numbers of this task's entries."""
@@ -224,7 +236,7 @@ class Labels(Vocabulary):
         return self._pooled[2] if task is None else _taken(self.weights, self.entries_of(task))
 
     def original_rows(self, rows: Array) -> Array:
-        """Return row numbers of any shape as numbers in the user's X, if this X is a sample. -1 stays -1."""
+        """Return row numbers of any shape as numbers in the user's X. -1 stays -1."""
         return rows if self.origins is None else np.where(rows < 0, -1, self.origins[rows])
 
     def task_rows(self, task: int) -> TaskRows:
@@ -253,6 +265,28 @@ class Labels(Vocabulary):
         """Return the labels with only the entries that the mask `kept` marks. Names and row numbers stay."""
         return self._with_entries(_starts(kept)[self.task_start], kept)
 
+    def without(self, is_gone: Array) -> "Labels":
+        """Return the labels without these entries, and without any task or class that loses its last."""
+        rest, classes, codes = self.subset(~is_gone), [], []
+        for column, names in enumerate(self.classes):
+            old, new = (labels.codes[labels.entries_in(column)] for labels in (self, rest))
+            stays = np.bincount(new, minlength=len(names)) >= np.bincount(old, minlength=len(names)).clip(
+                max=1
+            )
+            classes.append(names[stays])
+            codes.append((np.cumsum(stays, dtype=np.int32) - 1)[new])
+        stays = rest.sizes >= self.sizes.clip(max=1)
+        classes = list(compress(classes, stays)) if self.multi_label else classes
+        entries: dict[str, Any] = {"task_start": _starts(rest.sizes[stays]), "codes": np.concatenate(codes)}
+        return replace(rest, tasks=self.tasks[stays], classes=classes, **entries)
+
+    def compacted(self) -> "Labels":
+        """Return the labels of `X[labelled_rows]`. To the user, those rows keep their numbers."""
+        if len(kept := self.labelled_rows) == self.n_rows:
+            return self
+        origins = self.original_rows(np.append(kept, self.n_rows))
+        return replace(self, n_rows=len(kept), rows=kept.searchsorted(self.rows), origins=origins)
+
     def _with_entries(self, task_start: Array, entries: Array) -> "Labels":
         """Return the labels with the `entries` that a mask or an index picks, and their new `task_start`."""
         names = "rows", "codes", "sample_weights", "class_weights"
@@ -268,16 +302,22 @@ class Labels(Vocabulary):
         return self.subset(np.zeros(len(self.rows), bool))
 
     def with_task(self, added: "Labels") -> "Labels":
-        """Return `joined([self, added])`, where `added` holds only new tasks.
+        """Return these labels followed by those of an added task.
 
-        The old tasks' `task_classes` are carried over, since finding them again would take a pass over all
-        entries for each task that is added.
+        Any `task_classes` are carried over, since finding them again would take a pass over all entries.
         """
-        labels = Labels.joined([self, added])
-        keys, classes = self.task_keys + added.task_keys, self.task_classes + added.task_classes
-        known = dict(zip(keys, classes, strict=True))
-        vars(labels)["task_classes"] = [known[key] for key in labels.task_keys]  # fills the property's cache
+        labels = replace(Labels.joined([self, added]), n_fitted=self.n_fitted or self.n_rows)
+        if "task_classes" in vars(self):  # the property's cache
+            keys, classes = self.task_keys + added.task_keys, self.task_classes + added.task_classes
+            known = dict(zip(keys, classes, strict=True))
+            vars(labels)["task_classes"] = [known[key] for key in labels.task_keys]
         return labels
+
+    def of_added_task(self, task: int) -> "Labels":
+        """Return the labels of this task alone, with its rows numbered from 0."""
+        codes, size = self.codes_of(task), int(self.sizes[task])
+        names = self.tasks[[task]], [self.classes[self.column(task)]], False
+        return Labels(*names, size, np.array([0, size]), np.arange(size), codes, self.weights_of(task))
 
     @classmethod
     def joined(cls, parts: Sequence["Labels"]) -> "Labels":
@@ -298,7 +338,7 @@ class Labels(Vocabulary):
         task_start = _starts(np.bincount(run_tasks, run_sizes).astype(np.intp))
         entries = np.concatenate(rows), np.concatenate(codes)
         weights = [_join_weights(parts, name) for name in ("sample_weights", "class_weights")]
-        optional = *weights, _join_origins(parts)
+        optional = weights[0], weights[1], _join_origins(parts)
         labels = cls(names.tasks, names.classes, names.multi_label, n_rows, task_start, *entries, *optional)
         if (np.diff(run_tasks) >= 0).all():
             return labels

@@ -3,6 +3,7 @@
 Dask collections do not get this far: `_dask` computes them first, or calls these functions on each partition.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from .containers import Table, as_table, as_values, require_finite
 from .dataset import Dataset
 from .encoder import Encoder
 from .labels import Labels, RowTasks, no_task_error
+from .row_weights import with_sample_weights
 from .sparse_rows import SparseRows, as_dense, densify, stays_sparse
 from .values import encode, exact_array, keys_of, places_in
 
@@ -214,20 +216,20 @@ def read_dataset(
     X: Any,
     y: Any,
     task: Any,
+    sample_weight: Any = None,
     *,
-    reset: bool,
     known_tasks: Array | None = None,
-    keep_sparse: bool = False,
-    new_levels: str = "check",
+    **options: Any,
 ) -> Dataset:
-    """Return X, y and task as a `Dataset`. The options are those of `read_rows` and `read_labels`."""
-    matrix, tasks = read_rows(
-        estimator,
-        X,
-        task,
-        reset=reset,
-        keep_sparse=keep_sparse,
-        new_levels=new_levels,
-        known_tasks=known_tasks,
-    )
-    return Dataset(matrix, read_labels(y, tasks, len(matrix), known_tasks, is_regressor(estimator)), X)
+    """Return X, y, task and the weights as a `Dataset`. The `options` are those of `read_rows`."""
+    earlier, read = vars(estimator).get("_encoder"), partial(read_rows, estimator, known_tasks=known_tasks)
+    matrix, tasks = read(X, task, **options)
+    labels = read_labels(y, tasks, len(matrix), known_tasks, is_regressor(estimator))
+    labels = with_sample_weights(labels, sample_weight)
+    has_learned = vars(estimator).get("_encoder") is not earlier and not sparse.issparse(matrix)
+    if has_learned and len(used := labels.without_zero_weights.labelled_rows) < len(matrix):
+        # The encoder must learn no category or median from rows that are left out.
+        set_encoder(estimator, earlier)
+        read(take_rows(X, used), None, **options)
+        matrix, _ = read(X, None, reset=False, new_levels="ignore")
+    return Dataset(matrix, labels, X)

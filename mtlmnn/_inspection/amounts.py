@@ -28,13 +28,10 @@ from .importances import RowLosses, shuffled_importances
 _N_CALIBRATION_ROWS = 3000
 
 
-def _sample(model: RegressionModel) -> Array:
-    return model.posterior.train.stored.take(sample_rows(model.index.labels.labelled_rows))
-
-
 def _metric_weights(model: RegressionModel, encoder: Encoder) -> Array:
     """Return each of the user's columns' positive share of the squared distances."""
-    return encoder.sum_by_column(model.posterior.column_map(_sample(model)).var(axis=0)[None] + 1e-12)[0]
+    sample = model.posterior.train.stored.take(sample_rows(model.labels.labelled_rows))
+    return encoder.sum_by_column(model.posterior.column_map(sample).var(axis=0)[None] + 1e-12)[0]
 
 
 def explain(
@@ -51,7 +48,7 @@ def explain(
         return model.predict(X, [(task, np.arange(len(X)))], threads)[0]
 
     weights, by_column = _metric_weights(model, encoder), np.empty((len(X), len(encoder.names)))
-    paths = Paths(model.posterior.train.stored, model.labels.without_zero_weights, encoder, weights)
+    paths = Paths(model.posterior.train.stored, model.labels, encoder, weights)
     for task, asking in groups:
         by_column[asking] = paths.contributions(X[asking], partial(predict, task=task))
     columns = np.argsort(-np.abs(by_column), axis=1, kind="stable")[:, : counts[1]]
@@ -83,7 +80,11 @@ def as_tables(reasons: tuple[Array, ...], model: RegressionModel, names: Sequenc
 
 def importances(model: RegressionModel, encoder: Encoder, threads: int) -> Array:
     """Return the permutation importances of the user's columns by the squared error, as (n_columns,)."""
-    train, unit, labels = model.posterior.train, np.ptp(model.warp.targets[1:-1]) or 1, model.index.labels
+    train, unit, labels = (
+        model.posterior.train,
+        np.ptp(model.warp.targets[1:-1]) or 1,
+        model.data.labels.as_one_class(),
+    )
 
     def refit(split: Split) -> Iterator[tuple[ValidationSet, RowLosses]]:
         known = train.labels.subset(np.isin(train.labels.rows, split.train.rows))
@@ -101,12 +102,13 @@ def importances(model: RegressionModel, encoder: Encoder, threads: int) -> Array
 
 def familiarity(model: RegressionModel, X: Array, groups: RowsByTask, threads: int) -> Array:
     """Return `novelty.familiarity`. A diagonal metric hardly overfits, so no fold learns it again."""
-    if not model.calibration_folds:
+    if not model.novelty.folds:
         # The model's own map is level far from the training rows, and would hide an outlier.
-        column_map, sample = model.posterior.column_map, _sample(model)
+        column_map, labels = model.posterior.column_map, model.index.reference.fitted.distinct
+        sample = model.posterior.train.stored.take(sample_rows(labels.labelled_rows))
         transform = Standard(sentinels=column_map.space.transform.sentinels)
         space = Space(reciprocals(ColumnStats.of(transform.apply(sample)).deviation), None, transform)
         metric = Metric(space, np.diag(column_map(sample).std(axis=0)))
-        rows = sample_rows(model.index.reference.distinct.rows, _N_CALIBRATION_ROWS)
-        model.derived["folds"] = [CalibrationFold(metric, rows, model.posterior.train.tasks[rows])]
+        held = sample_rows(np.arange(len(labels.rows)), _N_CALIBRATION_ROWS)
+        model.novelty.folds[:] = [CalibrationFold(metric, labels.rows[held], labels.task_of_entry[held])]
     return novelty.familiarity(model, X, groups, False, threads)

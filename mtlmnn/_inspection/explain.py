@@ -65,14 +65,10 @@ def explain(
         return blend.predict_proba(model.rules, X, [(task, np.arange(len(X)))], threads)
 
     def explain_batch(X: Array, task: int | None, proba: Array) -> Reasons:
-        clipped = model.index.reference.clipped(X)
+        clipped = model.index.reference.clipped(X, groups := [(task, np.arange(len(X)))])
         explainers = [
             _RuleExplainer(
-                model,
-                rule,
-                model.rules.index(rule.scaling, threads).queries(
-                    clipped, [(task, np.arange(len(X)))], threads
-                ),
+                model, rule, model.rules.index(rule.scaling, threads).queries(clipped, groups, threads)
             )
             for rule in blend.rules
         ]
@@ -108,14 +104,12 @@ class _RuleExplainer:
     """For one rule, and queries that are all of one task."""
 
     def __init__(self, model: FittedModel, rule: Rule, queries: Queries) -> None:
-        searching, self._task = rule.searching(queries, queries.groups[0][0])
-        self._rule, self._queries, self._index = rule, queries, searching.index
+        self._task = task = queries.groups[0][0]
+        self._rule, self._queries, self._index = rule, queries, rule.searching(queries, task)[0].index
         self._state_of = partial(model.rules.state, threads=queries.threads)
         self._labels = queries.index.reference.distinct
         # From half on, other tasks' rows are likely to be those that a query is nearest to.
-        self._owner = (
-            None if rule.borrowing >= 0.5 or rule.is_answered_as_new(queries, self._task) else self._task
-        )
+        self._pooled = rule.borrowing >= 0.5 or rule.is_answered_as_new(queries, task)
 
     def row_shares(self, row_codes: Array) -> tuple[sparse.csr_array, Array]:
         """Return the shares, of shape (n_queries, n_stored), and whether they give each query's scores."""
@@ -136,7 +130,7 @@ class _RuleExplainer:
         others[np.arange(len(proba)), winners] = 0
         runners_up, unanimous = others.argmax(axis=1), np.flatnonzero(~others.any(axis=1))
         if len(unanimous):
-            codes = np.unique(self._labels.codes_of(self._owner))
+            codes = np.unique(self._searched(self._pooled)[1])
             distances = np.hstack([self._nearest(unanimous, code, 1)[0] for code in codes.tolist()])
             distances[winners[unanimous, None] == codes] = np.inf
             runners_up[unanimous] = np.where(
@@ -153,18 +147,20 @@ class _RuleExplainer:
             parts.append((asking, neighbors.reshape(*rows.shape, -1).mean(axis=1)))
         return fill_rows(len(codes), parts)
 
+    def _searched(self, pooled: bool) -> Array:
+        """Return the numbers and the codes of the distinct rows that the task searches, as (2, n_rows)."""
+        labels, owners = self._labels, self._index.reference.owners(self._task, pooled)
+        return np.hstack([(labels.rows_of(owner), labels.codes_of(owner)) for owner in owners])
+
     def _nearest(self, asking: Array, code: int | None, k: int) -> tuple[Array, Array]:
         """Return the distances and numbers of a class's nearest rows. If the task has none, any task's."""
-        labels, queries = self._labels, self._queries
-
-        def rows_of_class(owner: int | None) -> Array:
-            return labels.rows_of(owner)[labels.codes_of(owner) == code]
+        queries, owners = self._queries, self._index.reference.owners(self._task, self._pooled)
 
         def build() -> object:
-            rows = rows_of_class(self._owner)
-            return self._index.build(self._task, rows if len(rows) else rows_of_class(None), queries.threads)
+            rows, codes = self._searched(self._pooled or code not in self._labels.codes_of(self._task))
+            return self._index.build(self._task, rows[codes == code], queries.threads)
 
-        searched = self._index.cached(("class", self._owner, code), self._task, build, queries.call, True)
+        searched = self._index.cached(("class", *owners, code), self._task, build, queries.call, True)
         distances, positions = searched.kneighbors(queries.X, asking, k, queries.threads)
         return distances, searched.rows[positions]
 

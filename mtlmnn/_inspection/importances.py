@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._data.dataset import Dataset
 from .._data.encoder import Encoder
 from .._data.labels import Labels, RowsByTask
 from .._data.sparse_rows import SparseRows, standard_deviations
@@ -36,8 +35,9 @@ RowLosses = Callable[[Array, RowsByTask, Array], Array]
 
 def permutation_importances(model: FittedModel, blend: Blend, encoder: Encoder, config: FitConfig) -> Array:
     """Return a classifier's `shuffled_importances`, by the Brier score. `config` is that of its fit."""
-    reference, config = model.index.reference, replace(config, cluster=None)
-    data, subjects = Dataset(reference.rows.whole(), reference.labels), reference.subjects(config.threads)
+    data, config = model.data, replace(config, cluster=None)
+    data = replace(data, labels=data.labels.without_zero_weights)
+    subjects = model.index.reference.subjects(config.threads)
 
     def refit(split: Split) -> Iterator[tuple[ValidationSet, RowLosses]]:
         fold = Fold(data, split, config, None, subjects)

@@ -6,18 +6,21 @@ Distances are taken under a learned metric and under the Euclidean one. Their nu
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from .._data.dataset import Dataset
 from .._data.labels import RowsByTask, group_rows
-from .._fit.config import GAMMA, GAMMA0, FitConfig, Penalties
+from .._data.values import places_in
+from .._fit.config import GAMMA0, FitConfig, Penalties
 from .._fit.fit import fit_metric
 from .._metric.index import NeighborIndex
 from .._metric.metric import Metric
 from .._metric.rows import ReferenceSet
 from .._metric.space import Space
 from .._model.fitted import CalibrationFold, FittedModel
+from .._preprocessing.column_stats import sample_rows
 from .._preprocessing.scalers import TRANSFORMS
 from .._regression.model import RegressionModel
 from .._rules.borrowing import is_short_of_rows
@@ -28,6 +31,10 @@ from .._utils.cache import Cache
 from .._utils.runtime import serial_blas, thread_count
 
 _Model = FittedModel | RegressionModel
+# A task, the numbers of its rows, and whether they are compared with the pool of all tasks' rows.
+_Search = tuple[int | None, Array, bool]
+# The units of a task's two distances, and the sorted nonconformity of its held-out rows.
+_TaskNull = tuple[Array, Array]
 
 # Limits on cost. Of three folds, as many are used as hold the first number of rows. Each is fitted to at most
 # the second number, and calibrates on half as many.
@@ -42,9 +49,9 @@ _MEDIAN_SHRINKAGE, _P_VALUE_SHRINKAGE = 5, 200
 
 def calibrate_novelty(model: FittedModel, max_memory: float, n_jobs: int | None) -> None:
     """Give the model its calibration folds, unless it has them. They depend on its rows and units alone."""
-    if model.calibration_folds:
+    if model.novelty.folds:
         return
-    reference = model.index.reference
+    reference = model.index.reference.fitted
     labels = replace(reference.distinct, sample_weights=None)
     data = Dataset(reference.rows.whole(), labels)
     config = _fit_config(model, max_memory, thread_count(n_jobs))
@@ -55,7 +62,7 @@ def calibrate_novelty(model: FittedModel, max_memory: float, n_jobs: int | None)
         with serial_blas():
             metric = fit_metric(data, config, sample.train)
         folds.append(CalibrationFold(metric, sample.validation.rows, sample.validation.task_of_entry))
-    model.derived["folds"] = folds
+    model.novelty.folds[:] = folds
 
 
 def _fit_config(model: FittedModel, max_memory: float, threads: int) -> FitConfig:
@@ -63,7 +70,8 @@ def _fit_config(model: FittedModel, max_memory: float, threads: int) -> FitConfi
     is_reduced = metric.space.projection is not None and not metric.padded
     return FitConfig(
         # The model's own penalties may be 0, under which a metric drops all that its classes do not need.
-        penalties=Penalties(GAMMA0, dict.fromkeys(model.labels.task_keys, GAMMA)),
+        # Tasks' own blocks found no more unknown rows, on the data of `bench.unknown`.
+        penalties=Penalties(GAMMA0),
         n_neighbors=3,
         push_weight=1.0,
         # Ranks are level past the known values, and would hide an outlier. Penalties need units of known
@@ -90,88 +98,109 @@ def familiarity(model: _Model, X: Array, groups: RowsByTask, adapts: bool, threa
 
     If the model `adapts`, a task that is short of rows is compared with all tasks' rows, as it is answered.
     """
-    if "indexes" not in model.derived:
-        # Equal rows would make every known row look as if it had a neighbour at no distance.
-        distinct = ReferenceSet(model.index.reference.rows, model.index.reference.distinct, True)
-        model.derived["indexes"] = _indexes(model, distinct, model.cache)
-    *learned, euclidean = model.derived["indexes"]
-    reference = euclidean.reference
-    searching = [(_owner(model, task, adapts, threads), rows) for task, rows in groups]
-    plain, p_values = _nearest_distances(euclidean, X, searching, threads), np.empty((len(learned), len(X)))
-    has_several_tasks = np.count_nonzero(reference.labels.sizes) > 1
-    for fold, index in enumerate(learned):
-        distances = np.column_stack([_nearest_distances(index, X, searching, threads), plain])
-        for (task, rows), (owner, _) in zip(groups, searching, strict=True):
-            is_new_task = has_several_tasks and not reference.has_rows(task)
-            if (key := f"null distribution {is_new_task} {adapts}") not in model.derived:
-                model.derived[key] = (
-                    _null_across_tasks(model, reference, threads)
-                    if is_new_task
-                    else _null_within_tasks(model, adapts, threads)
-                )
-            p_values[fold, rows] = model.derived[key].p_values(fold, owner, distances[rows])
-    return np.median(p_values, axis=0)
+    reference, fitted = model.index.reference, model.index.reference.fitted
+    indexes = model.index.once("novelty", lambda: _indexes(model, model.index))
+    searches = [
+        (task, rows, adapts and is_short_of_rows(model.index, task, threads)) for task, rows in groups
+    ]
+    *learned, plain = (_nearest_distances(index, X, searches, threads) for index in indexes)
+    distances, p_values = np.stack(np.broadcast_arrays(learned, plain), axis=2), np.empty(len(X))
+    for task, rows, pooled in searches:
+        is_unseen = not reference.has_rows(task) and np.count_nonzero(fitted.labels.sizes) > 1
+        kind = "unseen" if is_unseen else "auto" if adapts else "own"
+        null = fitted.once(("null", kind), partial(_null_distribution, model, indexes, kind, threads))
+        if reference.labels.is_added(task):
+            measure = partial(_null_of_added_task, null, indexes, task, pooled, threads)
+            own = reference.part(task).once(("null", kind), measure)
+        else:
+            owner, *_ = reference.owners(task, pooled)
+            own = null.by_task.get(
+                None if owner is None else fitted.labels.place_of(model.labels.key_at(owner))
+            )
+        p_values[rows] = np.median(null.p_values(distances[:, rows], own), axis=0)
+    return p_values
 
 
-def _owner(model: _Model, task: int | None, adapts: bool, threads: int) -> int | None:
-    """Return the task whose rows this one is compared with, or None for all tasks' rows."""
-    return model.index.owner(task, pooled=adapts and is_short_of_rows(model.index, task, threads))
-
-
-def _indexes(model: _Model, reference: ReferenceSet, cache: Cache) -> list[NeighborIndex]:
-    """Return an index for each calibration fold's metric, and last for the Euclidean one."""
-    metrics = [fold.metric for fold in model.calibration_folds]
+def _indexes(model: _Model, index: NeighborIndex) -> list[NeighborIndex]:
+    """Return an index of the same rows for each calibration fold's metric, and last for the Euclidean one."""
+    metrics = [fold.metric for fold in model.novelty.folds]
     metrics.append(Metric.of_columns(Space(metrics[0].space.column_scale, None, metrics[0].space.transform)))
-    return [NeighborIndex(metric, reference, cache, ("novelty", i)) for i, metric in enumerate(metrics)]
+    return [index.under(metric, ("novelty", number)) for number, metric in enumerate(metrics)]
 
 
-def _nearest_distances(index: NeighborIndex, X: Array, groups: RowsByTask, threads: int) -> Array:
-    """Return each row's distance to its task's nearest reference row."""
-    queries, distances = index.queries(X, groups, threads), np.empty(len(X))
-    for task, rows in groups:
-        for batch in batches(len(rows), index.values_per_query(X)):
-            distances[rows[batch]] = queries.neighbors(task, rows[batch], 1, False).distances[:, 0]
+def _nearest_distances(index: NeighborIndex, X: Array, searches: list[_Search], threads: int) -> Array:
+    """Return each row's distance to the nearest row that its task searches."""
+    queries, distances = index.queries(X, [search[:2] for search in searches], threads), np.empty(len(X))
+    for task, rows, pooled in searches:
+        task = task if task in index.reference.owners(task, pooled) else None  # for the shared metric
+        for asking in (rows[batch] for batch in batches(len(rows), index.values_per_query(X))):
+            distances[asking] = queries.neighbors(task, asking, 1, pooled, distinct=True).distances[:, 0]
     return distances
 
 
-def _null_within_tasks(model: _Model, adapts: bool, threads: int) -> "NullDistribution":
+def _null_distribution(
+    model: _Model, indexes: list[NeighborIndex], kind: str, threads: int
+) -> "NullDistribution":
+    held_out = model.novelty.held_out
+    if kind not in held_out and kind == "unseen":
+        held_out[kind] = _across_tasks(model, threads)
+    elif kind not in held_out:
+        held_out[kind] = _within_tasks(model, indexes, kind == "auto", threads)
+    return NullDistribution(*held_out[kind])
+
+
+def _held_out(indexes: list[NeighborIndex], fold: int, search: _Search, threads: int) -> Array:
+    """Return the distances of stored rows to other subjects, under a fold's metric and the Euclidean one."""
+    task, rows, pooled = search
+    return np.transpose([indexes[at].held_out(task, pooled, rows, threads)[0] for at in (fold, -1)])
+
+
+def _within_tasks(model: _Model, indexes: list[NeighborIndex], adapts: bool, threads: int) -> list[Array]:
     """Each held-out row is measured as one of a new subject in its task."""
-    (*learned, euclidean), folds = model.derived["indexes"], model.calibration_folds
-    subjects, reference = model.index.reference.subjects(threads), euclidean.reference
-    sizes = reference.labels.sizes
+    labels, folds = model.index.reference.fitted.distinct, model.novelty.folds
+    places = places_in(model.labels.tasks, labels.tasks).tolist()
     # A task's only row has nothing else in it to be measured against.
-    is_pooled = np.array(
-        [size < 2 or _owner(model, t, adapts, threads) is None for t, size in enumerate(sizes)]
-    )
+    is_pooled = (labels.sizes < 2) | [
+        adapts and is_short_of_rows(model.index, task, threads) for task in places
+    ]
     owners = [np.where(is_pooled[fold.tasks], -1, fold.tasks) for fold in folds]
     distances = [np.empty((len(fold.rows), 2)) for fold in folds]
-    for fold, tasks, fold_index, table in zip(folds, owners, learned, distances, strict=True):
-        for column, index in enumerate((fold_index, euclidean)):
-            X = index.metric.space.transform.apply(reference.rows.take(fold.rows))
-            for task, rows in group_rows(tasks):
-                searched = index.of_task(task, False, threads)
-                table[rows, column], _ = searched.nearest_apart(
-                    X[rows], subjects[fold.rows[rows]], subjects, threads
-                )
-    return NullDistribution(distances, np.concatenate(owners))
+    for number, (fold, table) in enumerate(zip(folds, distances, strict=True)):
+        for owner, asking in group_rows(owners[number]):
+            search = None if owner is None else places[owner], fold.rows[asking], False
+            table[asking] = _held_out(indexes, number, search, threads)
+    return [np.concatenate(owners), *distances]
 
 
-def _null_across_tasks(model: _Model, reference: ReferenceSet, threads: int) -> "NullDistribution":
+def _across_tasks(model: _Model, threads: int) -> list[Array]:
     """Each held-out row is measured as one of a new task: its own fifth of the tasks is left out."""
-    labels, folds = reference.labels, model.calibration_folds
-    part_of_task = (np.cumsum(labels.sizes > 0) - 1) % 5
+    fitted, folds = model.index.reference.fitted, model.novelty.folds
+    labels = fitted.distinct
+    fifth_of_task = (np.cumsum(labels.sizes > 0) - 1) % 5
     distances = [np.empty((len(fold.rows), 2)) for fold in folds]
-    for part in np.unique(part_of_task[labels.sizes > 0]):
-        others = ReferenceSet(reference.rows, labels.subset(part_of_task[labels.task_of_entry] != part), True)
-        *learned, euclidean = _indexes(model, others, Cache(budget=0))
+    for fifth in np.unique(fifth_of_task[labels.sizes > 0]):
+        others = ReferenceSet(fitted.rows, labels.subset(fifth_of_task[labels.task_of_entry] != fifth), True)
+        *learned, euclidean = _indexes(model, NeighborIndex(model.index.metric, others, Cache(budget=0)))
         for fold, index, table in zip(folds, learned, distances, strict=True):
-            if (is_asked := part_of_task[fold.tasks] == part).any():
-                X = reference.rows.take(fold.rows[is_asked])
-                groups: RowsByTask = [(None, np.arange(len(X)))]
-                table[is_asked] = np.column_stack(
-                    [_nearest_distances(i, X, groups, threads) for i in (index, euclidean)]
+            if (is_asked := fifth_of_task[fold.tasks] == fifth).any():
+                X = fitted.rows.take(fold.rows[is_asked])
+                searches: list[_Search] = [(None, np.arange(len(X)), True)]
+                table[is_asked] = np.transpose(
+                    [_nearest_distances(own, X, searches, threads) for own in (index, euclidean)]
                 )
-    return NullDistribution(distances, np.full(sum(map(len, distances)), -1))
+    return [np.full(sum(map(len, distances)), -1), *distances]
+
+
+def _null_of_added_task(
+    null: "NullDistribution", indexes: list[NeighborIndex], task: int | None, pooled: bool, threads: int
+) -> _TaskNull:
+    """No fold's metric has seen an added task's rows, so each fold measures a share of them."""
+    rows, n_folds = (
+        sample_rows(indexes[0].reference.distinct.rows_of(task), _ENOUGH_HELD_ROWS),
+        len(indexes) - 1,
+    )
+    searches = [(task, rows[fold::n_folds], pooled) for fold in range(min(n_folds, len(rows)))]
+    return null.of_task([_held_out(indexes, fold, search, threads) for fold, search in enumerate(searches)])
 
 
 class NullDistribution:
@@ -179,34 +208,41 @@ class NullDistribution:
 
     Parameters
     ----------
-    distances : list of arrays of shape (n_rows, 2)
-        For each calibration fold, its rows' learned and Euclidean distances.
     tasks : array
         The task of each of those rows, fold after fold, or -1 for one that was compared with all tasks' rows.
+    *distances : arrays of shape (n_rows, 2)
+        For each calibration fold, its rows' learned and Euclidean distances.
     """
 
-    def __init__(self, distances: list[Array], tasks: Array) -> None:
-        self._fold_units = [_positive_quantiles(table, 0.5) for table in distances]
+    def __init__(self, tasks: Array, *distances: Array) -> None:
+        self._fold_units = np.array([_positive_quantiles(table, 0.5) for table in distances])
         scaled = np.vstack(list(map(np.divide, distances, self._fold_units)))
-        groups, self._task_units = group_rows(tasks), {}
-        for task, rows in groups:
-            trust = len(rows) / (len(rows) + _MEDIAN_SHRINKAGE)
-            self._task_units[task] = _positive_quantiles(scaled[rows], 0.5) ** trust
-            scaled[rows] /= self._task_units[task]
+        by_task = {task: _in_own_units(scaled[rows]) for task, rows in group_rows(tasks)}
         # The larger of the two distances counts, so they are made comparable in their tails.
-        self._weights = [1, _EUCLIDEAN_WEIGHT] / _positive_quantiles(scaled, 0.95)
-        self._by_task = {task: np.sort((scaled[rows] * self._weights).max(axis=1)) for task, rows in groups}
-        self._pooled = np.sort(np.concatenate(list(self._by_task.values())))
+        tails = _positive_quantiles(np.vstack([table for _, table in by_task.values()]), 0.95)
+        self._weights = [1, _EUCLIDEAN_WEIGHT] / tails
+        self.by_task = {task: self._sorted(*own) for task, own in by_task.items()}
+        self._pooled = np.sort(np.concatenate([known for _, known in self.by_task.values()]))
 
-    def p_values(self, fold: int, task: int | None, distances: Array) -> Array:
-        """Return the p-values, of shape (n_rows,), of one task's distances under one fold's metric."""
-        scaled = distances / self._fold_units[fold] / self._task_units.get(task, 1)
-        nonconformity = (scaled * self._weights).max(axis=1)
-        pooled = _survival(self._pooled, nonconformity)
-        if (known := self._by_task.get(task)) is None:
-            return pooled
-        trust = len(known) / (len(known) + _P_VALUE_SHRINKAGE)
+    def of_task(self, distances: list[Array]) -> _TaskNull:
+        """Return what `by_task` would hold for a further task, given its distances in the first folds."""
+        return self._sorted(*_in_own_units(np.vstack(list(map(np.divide, distances, self._fold_units)))))
+
+    def _sorted(self, units: Array, scaled: Array) -> _TaskNull:
+        return units, np.sort((scaled * self._weights).max(axis=1))
+
+    def p_values(self, distances: Array, own: _TaskNull | None) -> Array:
+        """Return a p-value for each pair of one task's distances, which have shape (n_folds, n_rows, 2)."""
+        units, known = own or (1, np.empty(0))
+        nonconformity = (distances / self._fold_units[:, None] / units * self._weights).max(axis=2)
+        pooled, trust = _survival(self._pooled, nonconformity), len(known) / (len(known) + _P_VALUE_SHRINKAGE)
         return pooled + trust * (_survival(known, nonconformity) - pooled)
+
+
+def _in_own_units(distances: Array) -> tuple[Array, Array]:
+    """Return the units of one task's two distances, and the distances in those."""
+    units = _positive_quantiles(distances, 0.5) ** (len(distances) / (len(distances) + _MEDIAN_SHRINKAGE))
+    return units, distances / units
 
 
 def _positive_quantiles(distances: Array, q: float) -> Array:
@@ -220,4 +256,4 @@ def _survival(known: Array, values: Array) -> Array:
     """
     steps, first = np.unique(np.append(0, known), return_index=True)
     inside = np.interp(values, steps, 1 - first / (len(known) + 1))
-    return inside * np.divide(steps[-1], values, out=np.ones(len(values)), where=values > steps[-1])
+    return inside * np.divide(steps[-1], values, out=np.ones(values.shape), where=values > steps[-1])

@@ -130,16 +130,16 @@ class TaskIndex:
         return distances, positions
 
     def nearest_apart(self, X: Array, asking: Array, subjects: Array, threads: int) -> tuple[Array, Array]:
-        """For some of its own rows, return the distance and position of the nearest row of another subject.
+        """For some stored rows, return the distance and position of the nearest row of another subject.
 
         X holds those rows after the column transform, `asking` their subjects, and `subjects` those of all
         stored rows. If there is no other subject, a row skips only itself.
         """
         own, distances, positions = subjects[self.rows], np.empty(len(asking)), np.empty(len(asking), np.intp)
-        k = 1 + np.unique(own[np.isin(own, asking)], return_counts=True)[1].max()
+        k = 1 + np.unique(own[np.isin(own, asking)], return_counts=True)[1].max(initial=0)
         for batch in batches(len(asking), max(k, X.size // len(X))):
             found, places = self.kneighbors(X, np.arange(len(asking))[batch], k, threads)
-            ranks = (own[places] != asking[batch, None]).argmax(axis=1).clip(min(1, len(own) - 1))
+            ranks = (own[places] != asking[batch, None]).argmax(axis=1).clip(min(k - 1, 1, len(own) - 1))
             cells = np.arange(len(found)), ranks
             distances[batch], positions[batch] = found[cells], places[cells]
         return distances, positions
@@ -179,7 +179,7 @@ class _CacheKey(NamedTuple):
 
 def survives_add_task(key: _CacheKey) -> bool:
     """Return whether a cached value still holds once a task has been added to the model."""
-    return key.metric_name is None and not key.uses_all_tasks
+    return not key.uses_all_tasks
 
 
 class Neighbors(NamedTuple):
@@ -188,7 +188,7 @@ class Neighbors(NamedTuple):
     distances: Array
     rows: Array
     codes: Array
-    weights: Array | None  # None if all rows weigh the same
+    weights: Array
 
 
 class NeighborIndex:
@@ -239,7 +239,8 @@ class NeighborIndex:
     ) -> Any:
         """Return `make()` through the cache, where `content` names it among the values of the task's metric.
 
-        `call` is as in `Cache.get`. A value that `uses_all_tasks` is dropped when a task is added.
+        `call` is as in `Cache.get`. A value is dropped when a task is added if it `uses_all_tasks`: their
+        rows, their numbers or their classes' codes.
         """
         blocks = self.metric.blocks_of(self.labels.key_at(task))
         return self._cache.get(_CacheKey(self._name, content, blocks, uses_all_tasks), make, call)
@@ -306,25 +307,33 @@ class NeighborIndex:
     def of_rows(self, task: int | None, rows: Array, threads: int, call: object = None) -> TaskIndex:
         """Return the cached index of these few stored rows, which belong to the task unless that is None."""
         if task is not None and len(rows) == len(self.labels.rows_of(task)):
-            return self.of_task(task, False, threads, call)
+            return self.of_owner(task, task, threads, call)
         return self.cached(rows.tobytes(), task, lambda: self.build(task, rows, threads), call)
 
-    def owner(self, task: int | None, pooled: bool) -> int | None:
-        """Return the task whose rows `task` searches, or None if it searches all tasks' rows."""
-        return task if self.reference.has_rows(task) and not pooled else None
-
-    def of_task(
-        self, task: int | None, pooled: bool, threads: int, call: object = None, distinct: bool = False
+    def of_owner(
+        self, task: int | None, owner: int | None, threads: int, call: object = None, distinct: bool = False
     ) -> TaskIndex:
-        """Return the cached index of the rows that the task searches, or with `distinct` of one of each kind.
-
-        Its rows are `labels.rows_of(self.owner(task, pooled))`.
-        """
-        owner = self.owner(task, pooled)
+        """Return the cached index of the owner's rows under the task's metric, or of one of each kind."""
         rows = (self.reference.distinct if distinct else self.labels).rows_of(owner)
         # Where no rows are equal, the count is the same, and both kinds of caller get one index.
         content = "rows", self.labels.key_at(owner), len(rows)
-        return self.cached(content, task, lambda: self.build(task, rows, threads), call, owner is None)
+        return self.cached(content, task, lambda: self.build(task, rows, threads), call)
+
+    def held_out(self, task: int | None, pooled: bool, rows: Array, threads: int) -> tuple[Array, Array]:
+        """For a task's stored rows, return the distance and class of the nearest row of another subject."""
+        reference, found = self.reference, list[tuple[Array, Array]]()
+        X, subjects = (
+            self.metric.space.transform.apply(reference.rows.take(rows)),
+            reference.subjects_for(task, threads),
+        )
+        for owner in reference.owners(task, pooled):
+            searched = self.of_owner(task, owner, threads, distinct=True)
+            distances, positions = searched.nearest_apart(X, subjects[rows], subjects, threads)
+            if found:  # the pool has other subjects, even if the task has none
+                distances[subjects[searched.rows[positions]] == subjects[rows]] = np.inf
+            found.append((distances, reference.distinct.codes_of(owner)[positions]))
+        (distances, codes), (others, other_codes) = found[0], found[-1]
+        return np.minimum(distances, others), np.where(others < distances, other_codes, codes)
 
     def queries(self, X: Array, groups: RowsByTask, threads: int, call: object = None) -> "Queries":
         """Return the rows of X, of shape (n_queries, n_features), as queries under this metric."""
@@ -340,7 +349,8 @@ class NeighborIndex:
         queries = self.queries(self.reference.rows.whole() if X is None else X, groups, threads)
         tasks, n_queries, distances, numbers = self.labels.tasks, len(queries.X), [], []
         for task, rows in groups:
-            index, name = self.of_task(task, pooled, threads, queries.call), "n_neighbors"
+            (owner,), name = self.reference.owners(task, pooled), "n_neighbors"
+            index = self.of_owner(task, owner, threads, queries.call)
             if task is not None and len(tasks) > 1:
                 name += f", for task {names_of(tasks[task : task + 1])[0]!r},"
             check_neighbour_count(k, len(index.rows) - (X is None), n_queries, name)
@@ -369,11 +379,19 @@ class Queries:
     def neighbors(
         self, task: int | None, rows: Array, k: int, pooled: bool, distinct: bool = False
     ) -> Neighbors:
-        """Return up to k neighbours of these queries, in the index that `NeighborIndex.of_task` gives."""
-        labels = self.index.reference.distinct if distinct else self.index.labels
-        searched = self.index.of_task(task, pooled, self.threads, self.call, distinct)
-        distances, positions = searched.kneighbors(self.X, rows, k, self.threads)
-        owner = self.index.owner(task, pooled)
-        codes, weights = labels.codes_of(owner)[positions], labels.weights_of(owner)
-        weights = None if weights is None else weights[positions]
-        return Neighbors(distances, searched.rows[positions], codes, weights)
+        """Return up to k neighbours of these queries, among the rows of `ReferenceSet.owners`."""
+        labels, found = self.index.reference.distinct if distinct else self.index.labels, []
+        for owner in self.index.reference.owners(task, pooled):
+            searched = self.index.of_owner(task, owner, self.threads, self.call, distinct)
+            distances, positions = searched.kneighbors(self.X, rows, k, self.threads)
+            weights = (
+                np.ones(positions.shape) if (own := labels.weights_of(owner)) is None else own[positions]
+            )
+            found.append(
+                Neighbors(distances, searched.rows[positions], labels.codes_of(owner)[positions], weights)
+            )
+        if len(found) == 1:
+            return found[0]
+        both = [np.hstack(tables) for tables in zip(*found, strict=True)]
+        nearest = np.argsort(both[0], axis=1, kind="stable")[:, :k]
+        return Neighbors(*(np.take_along_axis(table, nearest, axis=1) for table in both))

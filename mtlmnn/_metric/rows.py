@@ -1,8 +1,8 @@
 """The training rows that a model keeps and answers from, called its reference rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from scipy import sparse
 from .. import _kernels
 from .._data.class_support import ClassSupport
 from .._data.copies import merge_copies
-from .._data.labels import Labels, RowsByTask
+from .._data.encoder import Encoder
+from .._data.labels import Labels, RowsByTask, Vocabulary
 from .._data.sparse_rows import SparseRows, row_hashes, stack_rows
+from .._data.values import places_in
 from .._preprocessing.column_stats import ColumnStats, sample_rows
 from .._utils.arrays import Array
 from .subjects import find_subjects
@@ -30,6 +32,10 @@ class StoredRows:
     def whole(self) -> Array:
         """Return all rows as one matrix of shape (n_rows, n_features). A single batch is not copied."""
         return self.batches[0] if len(self.batches) == 1 else stack_rows(self.batches)
+
+    def first(self, n_rows: int) -> "StoredRows":
+        """Return the batches that hold the first so many rows."""
+        return StoredRows(self.batches[: self._starts.searchsorted(n_rows)])
 
     def take(self, rows: Array) -> Array:
         """Return the rows with these numbers, in their order, of shape (len(rows), n_features)."""
@@ -66,6 +72,10 @@ class ReferenceSet:
 
     A task is a position in `labels.tasks`, or None for a task that the fit did not see.
 
+    The rows fall into *parts*: those of the last fit, and those of each task that has been added since. A
+    task is answered from the first part and its own, so adding one changes no other's answers. Each part is a
+    reference set itself, and keeps what has been worked out from it while further tasks are added.
+
     Attributes
     ----------
     rows : StoredRows
@@ -75,6 +85,8 @@ class ReferenceSet:
         Whether the fit clipped outliers and merged equal rows.
     groups : array or None
         The codes of the `groups` of the fit.
+    parts : dict
+        Those that have been needed, by the key of the added task, or by None for the fitted rows.
     """
 
     def __init__(
@@ -84,17 +96,74 @@ class ReferenceSet:
         cleaned: bool,
         groups: Array | None = None,
         subjects: Array | None = None,
+        parts: dict[Any, "ReferenceSet"] | None = None,
     ) -> None:
         self.rows = rows
         self.labels = labels.without_zero_weights
         self.cleaned = cleaned
         self.groups, self._subjects = groups, subjects
+        self.parts, self._worked_out = dict(parts or {}), dict[Hashable, Any]()
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Return `make()`, a small result that is kept for as long as these rows."""
+        if key not in self._worked_out:
+            self._worked_out[key] = make()
+        return self._worked_out[key]
+
+    @property
+    def fitted(self) -> "ReferenceSet":
+        """The part that the last fit had. Its rows have the same numbers, but not its tasks or classes."""
+        labels = self.labels
+        if labels.n_fitted and None not in self.parts:
+            own = replace(
+                labels.without(~labels.is_fitted), n_rows=labels.n_fitted, n_fitted=None, origins=None
+            )
+            self.parts[None] = ReferenceSet(self.rows.first(labels.n_fitted), own, self.cleaned, self.groups)
+        return self.parts.get(None, self)
+
+    def part(self, task: int | None) -> "ReferenceSet":
+        """Return the part that holds the task's rows. An added task's are numbered from 0 in it."""
+        if task is None or not self.labels.is_added(task):
+            return self.fitted
+        if (key := self.labels.key_at(task)) not in self.parts:
+            ((batch, _),) = self.rows.locate(self.labels.rows_of(task))
+            self.parts[key] = ReferenceSet(
+                StoredRows((batch,)), self.labels.of_added_task(task), self.cleaned
+            )
+        return self.parts[key]
+
+    def owners(self, task: int | None, pooled: bool) -> list[int | None]:
+        """Return whose rows the task searches: its own, those of the pool for None, or both in that case."""
+        if self.has_rows(task) and not pooled:
+            return [task]
+        return [None, task] if self.labels.is_added(task) else [None]
+
+    def is_alone(self, task: int | None) -> bool:
+        """Return whether there are no other tasks' rows that the task could use."""
+        labels = self.labels
+        has_all = len(labels.rows_of(task)) == len(self.fitted.labels.rows) and not labels.is_added(task)
+        return labels.multi_label or has_all
+
+    def class_sizes(self, task: int | None) -> Array:
+        """Return the number of each class's distinct rows that the task may use, of shape (n_classes,)."""
+
+        def count(owner: int | None) -> Array:
+            return np.bincount(self.distinct.codes_of(owner), minlength=self.n_classes(task))
+
+        owners = self.owners(task, not self.labels.multi_label)
+        return np.sum([self.once(("class sizes", owner), partial(count, owner)) for owner in owners], axis=0)
 
     def subjects(self, threads: int) -> Array:
         """Return the result of `find_subjects` for these rows. It is worked out once, unless it was given."""
         if self._subjects is None:
             self._subjects = find_subjects(self.rows.whole(), self.labels, self.groups, threads)
         return self._subjects
+
+    def subjects_for(self, task: int | None, threads: int) -> Array:
+        """Return the `subjects` of the task's part by their rows' numbers here, with -1 for earlier rows."""
+        subjects = self.part(task).subjects(threads)
+        first = self.labels.rows_of(task)[0] if self.labels.is_added(task) else 0
+        return np.pad(subjects, (first, 0), constant_values=-1) if first else subjects
 
     def support(self, task: int | None, borrows: bool = True, pooled: bool = False) -> Array:
         """Return the probability that the task has each class at all, of shape (n_classes,).
@@ -106,9 +175,10 @@ class ReferenceSet:
         has_class = np.bincount(codes, minlength=self.n_classes(task)) > 0
         if len(codes) and (not borrows or has_class.all()):
             return has_class * 1.0
-        if pooled or not len(codes) or self._is_known.sum() <= 2:
-            return self._is_known * 1.0
-        return np.maximum(has_class, self._class_support.of_task(task))
+        is_known = self.class_sizes(task) > 0
+        if pooled or not len(codes) or is_known.sum() <= max(has_class.sum(), 2):
+            return is_known * 1.0
+        return np.maximum(has_class, self.once(("support", task), partial(self._class_support, task)))
 
     def supports(self, groups: RowsByTask, borrows: bool, pooled: bool) -> Array:
         """Return the `support` for each query's task, of shape (n_queries, n_classes)."""
@@ -117,50 +187,79 @@ class ReferenceSet:
             table[rows] = self.support(task, borrows, pooled)
         return table
 
-    @cached_property
-    def _is_known(self) -> Array:
-        return np.bincount(self.labels.codes, minlength=self.n_classes(None)) > 0
+    def _class_support(self, task: int | None) -> Array:
+        part = self.part(task)
+
+        def fit() -> tuple[Vocabulary, ClassSupport]:
+            labels = Labels.joined([own.independent for own in dict.fromkeys([self.fitted, part])])
+            return Vocabulary(labels.tasks, labels.classes, False), ClassSupport(labels)
+
+        names, support = part.once("class support", fit)
+        chances = np.append(support.of_task(names.place_of(self.labels.key_at(task))), 0)
+        return chances[places_in(names.classes[0], self.labels.classes[0])]
 
     @cached_property
-    def _class_support(self) -> ClassSupport:
-        """Repeated measures of one class say no more about a task's classes than one of them does."""
+    def independent(self) -> Labels:
+        """The labels with repeated measures of one class merged, which say no more about a task's classes."""
         labels, subjects = self.labels, self.subjects(1)
         of_entry, classes = subjects[labels.rows], np.zeros(len(subjects), np.intp)
         classes[of_entry] = labels.codes
         is_mixed = np.bincount(of_entry, classes[of_entry] != labels.codes)[of_entry] > 0
         keys = np.arange(len(subjects))
         keys[labels.rows[~is_mixed]] = len(keys) + of_entry[~is_mixed]
-        return ClassSupport(merge_copies(labels, keys.astype(np.uint64))[0])
+        return merge_copies(labels, keys.astype(np.uint64))[0]
 
     @cached_property
     def distinct(self) -> Labels:
-        """The labels with each set of equal rows as one entry of their total weight. Weights average 1."""
+        """The labels with equal rows as one entry of their total weight. Each part's weights average 1."""
         labels = self.labels
         rows, hashes = labels.labelled_rows, np.zeros(labels.n_rows, np.uint64)
         hashes[rows] = np.concatenate([row_hashes(*piece) for piece in self.rows.locate(rows)])
         merged, _ = merge_copies(labels, hashes)
         weights = np.ones(len(merged.rows)) if merged.weights is None else merged.weights
+        parts = np.where(merged.is_fitted, 0, 1 + merged.task_of_entry)
+        means = np.bincount(parts, weights)[parts] / np.bincount(parts)[parts]
         # Kernel ridge regression divides by the weights, so none may underflow.
-        weights = np.maximum(weights / weights.mean(), 1e-12)
+        weights = np.maximum(weights / means, 1e-12)
         return replace(merged, sample_weights=weights, class_weights=None)
 
-    def clipped(self, X: Array) -> Array:
+    def with_known_categories(self, X: Array, groups: RowsByTask, encoder: Encoder) -> Array:
+        """Return queries in which a category is unknown again if only another added task has brought it."""
+
+        def codes_in(part: ReferenceSet, columns: Array) -> Array:
+            return part.once(columns.tobytes(), lambda: np.unique(row_hashes(part.rows.whole()[:, columns])))
+
+        for at, categories in (
+            encoder.categories.items() if self.labels.n_fitted and self.rows.batches else ()
+        ):
+            X, columns = X.copy(), np.flatnonzero(encoder.sources == at)
+            codes = row_hashes(X[:, columns])
+            for task, rows in groups:
+                known = np.r_[codes_in(self.fitted, columns), codes_in(self.part(task), columns)]
+                X[np.ix_(rows[~np.isin(codes[rows], known)], columns)] = categories.unknown.astype(np.float32)
+        return X
+
+    def clipped(self, X: Array, groups: RowsByTask) -> Array:
         """Return queries with their far cells clipped, so that no one cell decides an answer."""
-        if not self.cleaned or sparse.issparse(X) or self._bounds is None:
+        if not self.cleaned or sparse.issparse(X) or (bounds := self.fitted.bounds) is None:
             return X
-        low, high = self._bounds
-        return X if ((low <= X) & (high >= X)).all() else X.clip(low, high).astype(X.dtype)
+        if ((bounds[0] <= X) & (bounds[1] >= X)).all():
+            return X
+        clipped = X.clip(*bounds).astype(X.dtype)
+        for task, rows in groups:
+            if self.labels.is_added(task) and (own := self.part(task).bounds) is not None:
+                clipped[rows] = X[rows].clip(np.minimum(bounds[0], own[0]), np.maximum(bounds[1], own[1]))
+        return clipped
 
     @cached_property
-    def _bounds(self) -> tuple[Array, Array] | None:
+    def bounds(self) -> tuple[Array, Array] | None:
+        """Those of each column, past which a cell is far. Sparse rows have none."""
         if any(map(sparse.issparse, self.rows.batches)):
             return None
-        rows = self.labels.labelled_rows
-        ends = np.vstack(
-            [_kernels.survey_rows(_kernels.Rows(*piece), 1)[1] for piece in self.rows.locate(rows)]
-        )
-        profile = ColumnStats.of(self.rows.take(sample_rows(self.distinct.labelled_rows)))
-        return ends.min(axis=0) - profile.clip_radius, ends.max(axis=0) + profile.clip_radius
+        X = self.rows.whole()
+        _, (low, high) = _kernels.survey_rows(_kernels.Rows(X, self.labels.labelled_rows), 1)
+        radius = ColumnStats.of(X[sample_rows(self.distinct.labelled_rows)]).clip_radius
+        return low - radius, high + radius
 
     def n_classes(self, task: int | None) -> int:
         """Return the number of classes in the task's column of y."""

@@ -4,7 +4,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from .._data.constraints import stack_tables
+from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.values import places_in
 from .._metric.index import NeighborIndex, survives_add_task
@@ -41,18 +44,41 @@ class Tuning:
 
 @dataclass(frozen=True)
 class CalibrationFold:
-    """For `score_samples`: a metric, and the numbers and tasks of stored rows that its fit did not see."""
+    """For `score_samples`: a metric, and the numbers and tasks of fitted rows that its fit did not see."""
 
     metric: Metric
     rows: Array
-    tasks: Array
+    tasks: Array  # as numbered without any added tasks
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """What `score_samples` has worked out from the rows of the fit. It is filled on demand."""
+
+    folds: list[CalibrationFold] = field(default_factory=list)
+    # By the kind of query, the arguments of a `NullDistribution`.
+    held_out: dict[str, list[Array]] = field(default_factory=dict)
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the plain values of a model file."""
+        folds = [vars(fold) | {"metric": fold.metric.to_state()} for fold in self.folds]
+        return {"probes": folds, "probe_distances": dict(self.held_out)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Novelty":
+        """Return what `to_state` has described."""
+        entries = state.get("probes", ())
+        folds = [
+            CalibrationFold(Metric.from_state(own["metric"]), own["rows"], own["tasks"]) for own in entries
+        ]
+        return cls(folds, state.get("probe_distances", {}))
 
 
 @dataclass(frozen=True)
 class FittedModel:
     """A fitted model. It never changes: an update makes a new one, which the estimator swaps in whole.
 
-    `cache` and `derived` only hold what follows from the other fields, and are filled on demand.
+    The fields from `novelty` on only hold what follows from the other fields, and are filled on demand.
     """
 
     metric: Metric
@@ -66,13 +92,19 @@ class FittedModel:
     tuning: Tuning | None = None
     scalings: dict[ScalingParams, Space] = field(default_factory=dict)  # the diagonal metrics of a blend
     rule_states: dict[RuleKey, Any] = field(default_factory=dict)
+    novelty: Novelty = field(default_factory=Novelty)
+    parts: dict[Any, ReferenceSet] = field(
+        default_factory=dict
+    )  # as in `ReferenceSet`, from an earlier model
     cache: Cache = field(default_factory=Cache)  # every copy of the rows, under one budget
-    derived: dict[str, Any] = field(default_factory=dict, init=False)  # for `score_samples` and importances
+    derived: dict[str, Any] = field(default_factory=dict, init=False)  # for importances
 
     @cached_property
     def index(self) -> NeighborIndex:
         """The maps and searches of the learned metric."""
-        reference = ReferenceSet(self.rows or StoredRows(()), self.labels, self.cleaned, self.groups)
+        reference = ReferenceSet(
+            self.rows or StoredRows(()), self.labels, self.cleaned, self.groups, None, self.parts
+        )
         return NeighborIndex(self.metric, reference, self.cache)
 
     @cached_property
@@ -80,10 +112,34 @@ class FittedModel:
         """What a `Blend` needs in order to answer."""
         return FittedRules(self.index, self.scalings, self.rule_states)
 
+    @cached_property
+    def pooled(self) -> "FittedModel":
+        """The same model, in which the rows of added tasks have joined the pool."""
+        return replace(
+            self, labels=replace(self.labels, n_fitted=None), novelty=Novelty(), parts={}, cache=Cache()
+        )
+
     @property
-    def calibration_folds(self) -> list[CalibrationFold]:
-        """Those of `score_samples`, or an empty list if it has not been called."""
-        return self.derived.get("folds", [])
+    def data(self) -> Dataset:
+        """The stored rows, with their labels and groups."""
+        if self.rows is None:
+            raise ValueError(
+                "This model holds no rows, since they stayed on a Dask cluster or it was saved as a metric "
+                "only. Call fit on all the rows, with warm_start=True to go on from here."
+            )
+        return Dataset(self.rows.whole(), replace(self.labels, n_fitted=None), None, self.groups)
+
+    def without_unused_rows(self) -> "FittedModel":
+        """Return a model that has no rules yet without its rows of weight 0, or with no label."""
+        used = self.labels.without_zero_weights
+        if self.rows is None or len(kept := used.labelled_rows) == used.n_rows:
+            return self
+        data, numbers = self.data.only(used), np.full(used.n_rows + 1, -1)  # the last is for -1 itself
+        numbers[kept] = np.arange(len(kept))
+        targets = [numbers[table[kept]] for table in self.targets]
+        return replace(
+            self, labels=data.labels, rows=StoredRows((data.X,)), groups=data.groups, targets=targets
+        )
 
     def with_rules(self, blend: Blend, expects_new_tasks: bool, threads: int) -> "FittedModel":
         """Return this model with all that the blend has to learn, and no other rule's state."""
@@ -92,12 +148,13 @@ class FittedModel:
             for scaling in filter(None, blend.scalings(self.rules))
         }
         rules = [*blend.rules, *(rule.for_new_tasks() for rule in blend.rules if expects_new_tasks)]
+        rules += [own for rule in blend.rules for own in rule.variants() if own.key in self.rule_states]
         states = {rule.key: self.rules.state(rule, threads) for rule in rules if rule.state_type}
         return replace(self, scalings=scalings, rule_states=states)
 
     def with_task(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":
         """Return this model with one more task. `added` has only that task's rows, but the whole metric."""
-        labels, states = self.labels.with_task(added.labels), self.rule_states
+        labels, states = self.labels.with_task(added.labels), self.rule_states | dict(self.rules.in_use)
         if states and len(labels.classes[0]) > len(self.labels.classes[0]):
             new_codes = places_in(labels.classes[0], self.labels.classes[0])
             states = {key: state.recoded(new_codes) for key, state in states.items()}
@@ -110,6 +167,7 @@ class FittedModel:
             report=added.report,
             task_gammas=task_gammas,
             rule_states=states,
+            parts=self.index.reference.parts | {None: self.index.reference.fitted},
             cache=self.cache.filtered(survives_add_task),
         )
 
@@ -136,7 +194,7 @@ class FittedModel:
             "task_gammas": [{"task": task, "gamma": gamma} for task, gamma in self.task_gammas.items()],
             "tuning": self.tuning and dict(vars(self.tuning)),
             "fittings": {"spaces": spaces, "machines": machines},
-            "probes": [vars(fold) | {"metric": fold.metric.to_state()} for fold in self.calibration_folds],
+            **self.novelty.to_state(),
         }
 
     @classmethod
@@ -153,7 +211,7 @@ class FittedModel:
             scaling = entry["columns"] and ScalingParams(**entry["columns"])
             params = tuple((name, entry[name]) for name in sorted(rule_type.hyperparameters))
             rule_states[RuleKey(rule_type.name, scaling, params)] = rule_type.state_type.from_state(entry)
-        model = cls(
+        return cls(
             Metric.from_state(state["metric"]),
             Labels.from_state(state["labels"]),
             state["batches"] and StoredRows.from_state(state["batches"]),
@@ -165,9 +223,5 @@ class FittedModel:
             state["tuning"] and Tuning(**state["tuning"]),
             scalings,
             rule_states,
+            Novelty.from_state(state),
         )
-        model.derived["folds"] = [
-            CalibrationFold(Metric.from_state(entry["metric"]), entry["rows"], entry["tasks"])
-            for entry in state.get("probes", ())
-        ]
-        return model

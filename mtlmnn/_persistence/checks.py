@@ -113,6 +113,7 @@ def _check_regression(model: RegressionModel, d: int) -> None:
         vectors += [(block.noise_factors, size), (block.coefficients, size + m * is_own)]
         vectors.append((block.centre, d * is_own))
     _require(all(_is_matrix(vector[None], 1, size) for vector, size in vectors), "the coefficients")
+    _check_novelty(model, d)
 
 
 def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
@@ -131,12 +132,22 @@ def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
         _require(space.projection is None, "the projection")
     for key, state in model.rule_states.items():
         _require(state.is_valid(key, model.index.labels), "the kernel machines")
-    for fold in model.calibration_folds:
+    _check_novelty(model, d)
+
+
+def _check_novelty(model: FittedModel | RegressionModel, d: int) -> None:
+    what, folds = "the calibration folds", model.novelty.folds
+    for fold in folds:
+        labels = model.index.reference.fitted.labels
         _check_metric(fold.metric, d)
-        what = "the calibration folds"
         _require(fold.rows.shape == fold.tasks.shape == (len(fold.rows),) != (0,), what)
-        _require(_are_codes(fold.rows, 0, n) and _are_codes(fold.tasks, 0, len(model.labels.tasks)), what)
-        _require(model.index.labels.sizes[fold.tasks].min() > 0, what)
+        _require(
+            _are_codes(fold.rows, 0, labels.n_rows) and _are_codes(fold.tasks, 0, len(labels.tasks)), what
+        )
+        _require(labels.sizes[fold.tasks].min() > 0, what)
+    for tasks, *distances in model.novelty.held_out.values():
+        _require(tasks.shape == (sum(map(len, distances)),) and len(distances) == len(folds), what)
+        _require(all(_is_matrix(table, None, 2) for table in distances), what)
 
 
 def _check_metric(metric: Metric, d: int) -> None:
@@ -181,6 +192,7 @@ def _check_labels(labels: Labels) -> None:
     if (origins := labels.origins) is not None:
         fits = origins.shape == (labels.n_rows + 1,) and origins.dtype.kind == "i"
         _require(fits and (np.diff(origins, prepend=-1) > 0).all(), "the rows' origins")
+    _require(labels.n_fitted is None or 0 <= labels.n_fitted < labels.n_rows, "the added tasks")
     for weights in (labels.sample_weights, labels.class_weights):
         if weights is not None:
             fits = weights.dtype == np.float64 and _is_matrix(weights[None], 1, len(rows))

@@ -11,6 +11,7 @@ from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.sparse_rows import row_hashes
 from .._fit.monitors import ProgressBar
+from .._metric.index import survives_add_task
 from .._metric.rows import StoredRows
 from .._metric.subjects import find_originals
 from .._preprocessing.column_stats import ColumnStats, sample_rows
@@ -57,18 +58,27 @@ def fit(
 
 def add_task(model: RegressionModel, added: Dataset, threads: int) -> RegressionModel:
     """Return the model with one more task, under the same settings. No other task's answers change."""
-    old, labels = model.posterior.train, Labels.joined([model.labels, added.labels])
-    train = TrainingRows(StoredRows((*old.stored.batches, added.X)), labels, old.group_codes)
-    fitter = _Fitter(train, labels.subset(labels.rows >= old.labels.n_rows), threads, ProgressBar(False))
-    posterior, y, rows = replace(model.posterior, train=train), model.warp.apply(train.y), fitter.rows
-    expected, _ = posterior.predict(train.stored.take(rows), [(None, np.arange(len(rows)))], False, threads)
-    rows, factors = rows[np.abs(_in_radii(y[rows] - expected)) <= 1], 1 / fitter.weights
+    old, reference, first = model.posterior.train, model.index.reference, model.labels.n_rows
+    stored, labels = StoredRows((*old.stored.batches, added.X)), old.labels.with_task(added.labels)
+    train = TrainingRows(stored, labels, old.group_codes)
+    fitter = _Fitter(
+        TrainingRows(StoredRows((added.X,)), added.labels, None), added.labels, threads, ProgressBar(False)
+    )
+    # The fitter numbers the new rows from 0.
+    rows, (subjects, factors) = (
+        first + fitter.rows,
+        np.pad([fitter.subjects, 1 / fitter.weights], [(0, 0), (first, 0)]),
+    )
+    posterior, y = replace(model.posterior, train=train), model.warp.apply(train.y)
+    expected, _ = posterior.predict(stored.take(rows), [(None, np.arange(len(rows)))], False, threads)
+    rows = rows[np.abs(_in_radii(y[rows] - expected)) <= 1]
     parts = train.partition(rows, posterior.column_map, MAX_EXACT_ROWS // 2, threads)
-    blocks = [Block(rows, factors[rows]) for rows in parts]
-    posterior, held = posterior.extended(blocks, y, fitter.subjects, threads)
+    posterior, held = posterior.extended([Block(rows, factors[rows]) for rows in parts], y, subjects, threads)
     scores = _scores(posterior, model.warp, held, factors) / model.spreads[None]
     spread = model.spreads[None] * math.sqrt(task_variances(scores, 0 * held.rows, pooled=1)[0])
-    return RegressionModel(posterior, model.warp, model.spreads | {added.labels.task_keys[0]: spread})
+    spreads = model.spreads | {added.labels.task_keys[0]: spread}
+    kept = reference.parts | {None: reference.fitted}, model.cache.filtered(survives_add_task)
+    return RegressionModel(posterior, model.warp, spreads, model.novelty, *kept)
 
 
 def _in_radii(values: Array) -> Array:
@@ -89,7 +99,7 @@ class _Fitter:
     """Arrays have an entry for each stored row, and `rows` are the distinct ones that the fit uses."""
 
     def __init__(self, train: TrainingRows, labels: Labels, threads: int, bar: ProgressBar) -> None:
-        X, labels = train.stored.whole(), labels.without_zero_weights
+        X = train.stored.whole()
         self.train, self.subjects = train, train.subjects(labels, threads)
         if find_originals(X, labels) is not None:
             labels, _ = merge_copies(labels, row_hashes(X))

@@ -1,15 +1,16 @@
 """All that a fit of the regressor leaves. docs/model-file.md describes its state."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from .._data.dataset import Dataset
 from .._data.labels import Labels, RowsByTask
 from .._metric.index import NeighborIndex
 from .._metric.metric import Metric
 from .._metric.rows import ReferenceSet, StoredRows
 from .._metric.space import Space
-from .._model.fitted import CalibrationFold
+from .._model.fitted import Novelty
 from .._utils.arrays import Array
 from .._utils.cache import Cache
 from .columns import ColumnMap
@@ -21,32 +22,36 @@ from .warp import Warp
 
 @dataclass(frozen=True)
 class RegressionModel:
-    """A fitted regressor. It never changes, and `derived` only holds what follows from the other fields."""
+    """A fitted regressor. It never changes, and the fields from `novelty` on are as in `FittedModel`."""
 
     posterior: Posterior
     warp: Warp
     # What calibrates the standard deviations, by the key of the task. None is for any other task.
     spreads: dict[Any, float]
+    novelty: Novelty = field(default_factory=Novelty)
+    parts: dict[Any, ReferenceSet] = field(default_factory=dict)
+    cache: Cache = field(default_factory=Cache)
     derived: dict[str, Any] = field(default_factory=dict, init=False)
-    # Holds the copies of the rows that `score_samples` makes.
-    cache: Cache = field(default_factory=Cache, init=False)
 
     @property
     def labels(self) -> Labels:
         """The tasks, weights and targets of the stored rows."""
         return self.posterior.train.labels
 
+    @property
+    def data(self) -> Dataset:
+        """The stored rows, with their labels and groups."""
+        train = self.posterior.train
+        return Dataset(train.stored.whole(), replace(train.labels, n_fitted=None), None, train.group_codes)
+
     @cached_property
     def index(self) -> NeighborIndex:
         """The stored rows as one class, as the tools that it shares with the classifiers take them."""
         train = self.posterior.train
-        reference = ReferenceSet(train.stored, train.labels.as_one_class(), True, train.group_codes)
+        reference = ReferenceSet(
+            train.stored, train.labels.as_one_class(), True, train.group_codes, None, self.parts
+        )
         return NeighborIndex(Metric.of_columns(self.posterior.column_map.space), reference, self.cache)
-
-    @property
-    def calibration_folds(self) -> list[CalibrationFold]:
-        """Those of `score_samples`, or an empty list if it has not been called."""
-        return self.derived.get("folds", [])
 
     def predict(
         self, X: Array, groups: RowsByTask, threads: int, with_std: bool = False
@@ -76,6 +81,7 @@ class RegressionModel:
             "blocks": [dict(vars(block)) for block in (posterior.landmarks, *posterior.blocks)],
             "warp": asdict(self.warp),
             "spreads": list(map(list, self.spreads.items())),
+            **self.novelty.to_state(),
         }
 
     @classmethod
@@ -88,4 +94,4 @@ class RegressionModel:
         posterior = Posterior(
             *prior, landmarks, state["is_exact"], state["values"], state["unseen"], tuple(blocks)
         )
-        return cls(posterior, Warp(**state["warp"]), dict(state["spreads"]))
+        return cls(posterior, Warp(**state["warp"]), dict(state["spreads"]), Novelty.from_state(state))

@@ -34,7 +34,7 @@ class TrainingRows:
     @cached_property
     def y(self) -> Array:
         """Each row's target."""
-        return self.labels.classes[0][self.labels.codes_of(None)]
+        return self.labels.classes[0][self.labels.codes[np.argsort(self.labels.rows)]]
 
     @cached_property
     def tasks(self) -> Array:

@@ -85,7 +85,7 @@ class Rule:
         return self.borrowing > 0 or self.adapts
 
     def is_answered_as_new(self, queries: Queries, task: int | None) -> bool:
-        """Return whether the task is answered from all tasks' rows, as one is that has none."""
+        """Return whether the task is answered from the pool of all tasks' rows, as one is that has none."""
         if self.adapts and not self.borrowing:
             return is_short_of_rows(queries.index, task, queries.threads)
         return not queries.index.reference.has_rows(task)
@@ -94,9 +94,13 @@ class Rule:
         """Return the rule that answers for a task that has no rows."""
         return self
 
-    def searching(self, queries: Queries, task: int | None) -> tuple[Queries, int | None]:
-        """Return the queries under the metric that the task searches by, and the task that it counts as."""
-        return queries, task
+    def variants(self) -> list["Rule"]:
+        """Return all the rules that may answer in this one's place."""
+        return [self, self.for_new_tasks()]
+
+    def searching(self, queries: Queries, task: int | None) -> tuple[Queries, bool]:
+        """Return the queries under the metric that the task searches by, and whether it searches the pool."""
+        return queries, self.pooled
 
     def search_values(self) -> dict[str, Sequence[Any]]:
         """Return the values that the search may try for each field, in the order of tuning."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -46,6 +47,7 @@ class FittedRules:
         self._scalings, self._states, self._priors = scalings, states, priors
         self._indexes: dict[ScalingParams | None, NeighborIndex] = {None: index}
         self.reference = index.reference
+        self.in_use = WeakValueDictionary[RuleKey, Any]()  # the states that are still in the cache
 
     @cached_property
     def priors(self) -> list[Array]:
@@ -54,15 +56,20 @@ class FittedRules:
 
     @cached_property
     def smallest_class(self) -> int:
-        """The number of its distinct rows."""
-        return int(np.unique(self.reference.distinct.class_of_entry, return_counts=True)[1].min())
+        """A lower bound on the distinct rows that any task sees of one class."""
+        labels = self.reference.distinct
+        # Added tasks do not see each other's rows, so each one's are counted apart.
+        classes = np.where(labels.is_fitted, labels.class_of_entry, -1 - labels.strata)
+        return int(np.unique(classes, return_counts=True)[1].min())
 
     def index(self, scaling: ScalingParams | None, threads: int) -> NeighborIndex:
         """Return the index of a diagonal metric, or for None of the model's learned metric."""
         if scaling is not None and scaling not in self._indexes:
             bundles = self._indexes[None].metric.space.transform.bundles
             with serial_blas():
-                space = self._scalings.get(scaling) or fit_scaling(self.reference, scaling, bundles, threads)
+                space = self._scalings.get(scaling) or fit_scaling(
+                    self.reference.fitted, scaling, bundles, threads
+                )
             self._indexes[scaling] = self._indexes[None].under(Metric.of_columns(space), scaling)
         return self._indexes[scaling]
 
@@ -72,7 +79,8 @@ class FittedRules:
 
         def fit() -> object:
             with serial_blas():
-                return rule.fit(index, threads, self._states.get(key))
+                self.in_use[key] = state = rule.fit(index, threads, self._states.get(key))
+            return state
 
         return index.cached(key, None, fit, call, uses_all_tasks=True)
 
@@ -156,7 +164,7 @@ class Blend:
             ]
         call, parts = object(), []
         for rows, batch, batch_groups in _split(X, groups, batch_size(max(widths))):
-            batch = fitted.reference.clipped(batch)
+            batch = fitted.reference.clipped(batch, batch_groups)
             queries = {
                 key: index.queries(batch, batch_groups, threads, call) for key, index in indexes.items()
             }

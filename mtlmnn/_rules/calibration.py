@@ -93,8 +93,7 @@ def class_priors(labels: Labels) -> list[Array]:
     """Return each class's share of the weight, as an array of shape (n_classes,) for each column of y."""
     priors = []
     for column, classes in enumerate(labels.classes):
-        entries = labels.entries_in(column)
-        weights = None if labels.weights is None else labels.weights[entries]
-        totals = np.bincount(labels.codes[entries], weights, len(classes))
+        owner = column if labels.multi_label else None
+        totals = np.bincount(labels.codes_of(owner), labels.weights_of(owner), len(classes))
         priors.append(totals / (totals.sum() or 1))
     return priors

@@ -100,19 +100,23 @@ class Energy(Vote):
 
     def _prepare(self, queries: Queries, task: int | None, rows: Array) -> tuple[_RowsByClass, Array, Any]:
         """Return the rows that the task searches, the codes of their classes, and these queries, mapped."""
-        queries, task = self.searching(queries, task)
-        index, threads = queries.index, queries.threads
-        searched = index.of_task(task, self.pooled, threads, queries.call)
-        owner = index.owner(task, self.pooled)
-        codes, weights = index.labels.codes_of(owner), index.labels.weights_of(owner)
+        queries, pooled = self.searching(queries, task)
+        index, labels, threads = queries.index, queries.index.labels, queries.threads
+        owners = index.reference.owners(task, pooled)
+        searched = index.of_owner(task, owners[0], threads, queries.call)
+        codes, weights = labels.codes_of(owners[0]), labels.weights_of(owners[0])
+        if len(owners) > 1:  # an added task's rows follow the pool's
+            searched = index.of_rows(task, np.r_[searched.rows, labels.rows_of(task)], threads, queries.call)
+            codes = np.r_[codes, labels.codes_of(task)]
+            weights = None if weights is None else np.r_[weights, labels.weights_of(task)]
 
         def sort() -> _RowsByClass:
             return _RowsByClass(
                 searched.z, codes, weights, self.n_neighbors, index.reference.cleaned, threads
             )
 
-        content = self.name, self.n_neighbors, index.labels.key_at(owner)
-        by_class = index.cached(content, task, sort, queries.call, uses_all_tasks=owner is None)
+        content = self.name, self.n_neighbors, *map(labels.key_at, owners)
+        by_class = index.cached(content, task, sort, queries.call)
         return by_class, codes[by_class.first_rows], searched.map(queries.X, rows, threads)
 
     def _scores(self, by_class: _RowsByClass, classes: Array, z: Any, queries: Queries) -> Array:

@@ -20,7 +20,6 @@ import numpy as np
 from .. import _kernels
 from .._data.labels import Labels, RowsByTask, sample_by_class
 from .._metric.index import NeighborIndex, Queries, TaskIndex
-from .._metric.rows import ReferenceSet
 from .._utils.arrays import Array, batched_by_size, batches
 from .._utils.runtime import thread_sum
 from .base import Hyperparameter, Rule, StateOf
@@ -214,31 +213,30 @@ class Fitter:
         The more classes there are, the less a few rows say about each one's rate. The factor was chosen
         by judgement.
         """
-        return 0.2 / max(map(len, self.index.labels.classes))
+        return 0.2 / max(map(len, self.index.reference.fitted.labels.classes))
 
     def fit(self, earlier: KernelRidge | None) -> KernelRidge:
         """Return the fitted rule. Given an `earlier` one, only the tasks that it lacks are fitted."""
-        labels, borrow = self.index.labels, self.rule.borrow
-        if earlier:
-            is_new = (labels.sizes > 0) & np.array([key not in earlier.tasks for key in labels.task_keys])
-            if not is_new.any():
-                return earlier
-            added = ReferenceSet(
-                self.index.reference.rows, labels.subset(is_new[labels.task_of_entry]), False
-            )
-            # The shared term cannot move towards a later task, so that task needs some kernel of its own.
-            rows = LabelledRows.of(added.distinct)
-            missed = 1 - len(np.unique(rows.codes)) / self.index.reference.n_classes(int(rows.tasks[0]))
-            fitter = (
-                replace(self, rule=self.rule.for_added_task(len(rows), missed)) if earlier.shared else self
-            )
-            tasks = fitter.task_terms(rows, earlier.shared, max(1 - borrow, 0.1))
-            return replace(earlier, tasks=earlier.tasks | tasks)
-        rows = LabelledRows.of(self.index.reference.distinct)
+        labels = self.index.reference.distinct
+        rows = LabelledRows.of(labels)
+        machine, added = earlier or self._fit_together(rows[labels.is_fitted]), dict[Any, DualCoefs]()
+        for task, places in rows.by_task():
+            if labels.key_at(task) not in machine.tasks:
+                added |= self._added_term(task, rows[places], machine.shared)
+        return replace(machine, tasks=machine.tasks | added) if added else machine
+
+    def _fit_together(self, rows: LabelledRows) -> KernelRidge:
+        borrow = self.rule.borrow
         if borrow and len(rows) <= MAX_EXACT_ROWS:
             return self._all_terms(rows)
         shared = self._shared_term(rows) if borrow else None
         return KernelRidge(shared, self.task_terms(rows, shared, 1 - borrow), self.intercept)
+
+    def _added_term(self, task: int, rows: LabelledRows, shared: DualCoefs | None) -> dict[Any, DualCoefs]:
+        """The shared term cannot move towards a later task, so that task needs some kernel of its own."""
+        missed = 1 - len(np.unique(rows.codes)) / np.count_nonzero(self.index.reference.class_sizes(task))
+        fitter = replace(self, rule=self.rule.for_added_task(len(rows), missed)) if shared else self
+        return fitter.task_terms(rows, shared, max(1 - self.rule.borrow, 0.1))
 
     def leave_one_out_error(self) -> float:
         """Return the mean squared error of the rows' scores, if each subject is held out in turn."""
@@ -461,6 +459,9 @@ class KernelRule(Rule):
         ridge = self.ridge + _POOLING_RIDGE * (1 - self.borrow)
         return replace(self, borrow=1.0, ridge=ridge) if self.adapts else self
 
+    def variants(self) -> list[Rule]:
+        return [*super().variants(), replace(self, borrow=1.0)]
+
     def for_task(self, queries: Queries, task: int | None) -> "KernelRule":
         """A task that lacks rows needs the others' rows, even if those keep to their own."""
         rule = self if queries.index.reference.has_rows(task) else self.for_new_tasks()
@@ -489,12 +490,15 @@ class KernelRule(Rule):
         """
         index, threads, ((task, everyone),) = queries.index, queries.threads, queries.groups
         rule = self.for_task(queries, task)
-        fitted, owner = state_of(rule), index.owner(task, pooled=rule.borrow > 0)
-        rows, term_shares = LabelledRows.of(index.reference.distinct), (rule.borrow, 1 - rule.borrow)
-        rows = rows if owner is None else rows[rows.tasks == owner]
+        fitted, owners = state_of(rule), index.reference.owners(task, pooled=rule.borrow > 0)
+        rows, term_shares = (
+            LabelledRows.of(labels := index.reference.distinct),
+            (rule.borrow, 1 - rule.borrow),
+        )
+        rows = rows[(rows.tasks == task) | (labels.is_fitted & (None in owners))]
         if len(rows) <= MAX_EXACT_ROWS:
             kernel = MultiTaskKernel(Fitter(rule, index, threads), rows, term_shares, fitted)
-            system = index.cached((rule.key, owner), None, kernel.system, queries.call, uses_all_tasks=True)
+            system = index.cached((rule.key, *owners), None, kernel.system, queries.call, uses_all_tasks=True)
             shares = kernel.row_shares(system, queries, everyone)
             return np.broadcast_to(rows.numbers, shares.shape), shares
         # These are the task's 128 nearest rows, and the 256 nearest of all that it may use.

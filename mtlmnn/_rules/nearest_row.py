@@ -35,7 +35,7 @@ def choose_near_copies(index: NeighborIndex, brier: float, threads: int) -> list
     """Return the radius and the share of `near_copies`, given a rule's Brier score on new subjects."""
     labels, subjects = index.reference.distinct, index.reference.subjects(threads)
     task = int(labels.sizes.argmax()) if labels.multi_label else None
-    searched, codes = index.of_task(task, False, threads, distinct=True), labels.codes_of(task)
+    searched, codes = index.of_owner(task, task, threads, distinct=True), labels.codes_of(task)
     asked = sample_rows(np.arange(len(codes)))
     X, own = index.reference.rows.take(searched.rows[asked]), subjects[searched.rows[asked]]
     X = index.metric.space.transform.apply(X)
@@ -60,16 +60,18 @@ def with_nearest_rows(
     """Return the probabilities with a share of each given to the class of the query's nearest row."""
     index, reference, proba = queries.index, queries.index.reference, proba.copy()
     radius, copy_share = near_copies
-    entries = reference.distinct.entries_in(reference.labels.column(queries.groups[0][0]))
-    is_rare = np.bincount(reference.distinct.codes[entries], minlength=proba.shape[1]) <= rare_class_rows
     for task, rows in queries.groups:
+        sizes = reference.class_sizes(task)
+        if not ((is_rare := (sizes > 0) & (sizes <= rare_class_rows)).any() or copy_share):
+            continue
         distances, _, codes, _ = queries.neighbors(task, rows, rare_class_rows + 1, borrows, distinct=True)
         nearest = distances[:, 0]
         next_class = distances[np.arange(len(rows)), (codes != codes[:, :1]).argmax(axis=1)]
         ratios = np.divide(nearest, next_class, out=np.ones(len(rows)), where=next_class > 0)
         shares = (1 - ratios**2).clip(max=_MAX_SHARE) * is_rare[codes[:, 0]]
         if copy_share:
-            searched = index.of_task(task, borrows, queries.threads, queries.call, distinct=True)
+            owner, *_ = reference.owners(task, borrows)
+            searched = index.of_owner(task, owner, queries.threads, queries.call, distinct=True)
             shares = np.maximum(shares, copy_share * (nearest <= radius * searched.median_sq_distance**0.5))
         shares *= reference.support(task, borrows)[codes[:, 0]]
         proba[rows] *= 1 - shares[:, None]

@@ -74,14 +74,15 @@ def _find_voters(queries: Queries, rule: SoftVote) -> SoftNeighbors:
         for table, values in zip(tables, found, strict=True):
             table[asking, first : first + found.rows.shape[1]] = values
 
-    # Tasks with the same metric search the pooled rows in one call.
+    # Tasks with the same metric search the pooled rows in one call. An added task has further rows.
     has_task_rows, by_metric = np.zeros(len(queries.X), bool), dict[object, RowsByTask]()
     for task, asking in queries.groups:
         if has_rows := not rule.is_answered_as_new(queries, task):
             search(task, asking, pooled=False)
             has_task_rows[asking] = True
-        if not has_rows or (rule.borrow and len(labels.rows_of(task)) < len(labels.rows)):
-            by_metric.setdefault(index.metric.blocks_of(labels.key_at(task)), []).append((task, asking))
+        if not has_rows or (rule.borrow and not index.reference.is_alone(task)):
+            kind = index.metric.blocks_of(labels.key_at(task)), *index.reference.owners(task, True)
+            by_metric.setdefault(kind, []).append((task, asking))
     for groups in by_metric.values():
         search(groups[0][0], np.concatenate([asking for _, asking in groups]), pooled=True)
         # A task's own rows must not vote a second time.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -73,32 +74,35 @@ class Vote(Rule):
     def _distance_weights(self, distances: Array) -> Array:
         return np.ones(distances.shape)
 
-    def searching(self, queries: Queries, task: int | None) -> tuple[Queries, int | None]:
+    def searching(self, queries: Queries, task: int | None) -> tuple[Queries, bool]:
         if self.adapts and self.is_answered_as_new(queries, task):
-            return replace(queries, index=index_across_tasks(queries.index, queries.threads)), None
-        return queries, task
+            return replace(queries, index=index_across_tasks(queries.index, queries.threads)), True
+        return queries, self.pooled
 
     def _votes(self, queries: Queries, task: int | None, rows: Array) -> tuple[Neighbors, Array]:
         """Return the nearest rows of these queries, and what each counts for."""
-        queries, task = self.searching(queries, task)
-        index, owner = queries.index, queries.index.owner(task, self.pooled)
+        queries, pooled = self.searching(queries, task)
+        reference = queries.index.reference
+        owners = reference.owners(task, pooled)
 
-        def unit_and_lightest() -> tuple[float, float]:
-            weights = index.labels.weights_of(owner)
-            weights = np.ones(len(index.labels.rows_of(owner))) if weights is None else weights
+        def unit_and_lightest(owner: int | None) -> tuple[float, float]:
+            weights = reference.labels.weights_of(owner)
+            weights = np.ones(len(reference.labels.rows_of(owner))) if weights is None else weights
             # If the usual row, with its copies, would fill all places alone, then it counts as one row.
-            merged: Any = index.reference.distinct.weights_of(owner)
+            merged: Any = reference.distinct.weights_of(owner)
             usual = float(f"{np.median(merged) / merged.sum() * weights.sum():.12g}")
             return usual if usual >= self.n_voters > 1 else weight_unit(weights), weights.min()
 
-        unit, lightest = index.once(("weights", owner, self.n_voters), unit_and_lightest)
-        k = math.ceil(self.n_voters / np.clip(lightest / unit, 1 / _MAX_ROWS_PER_VOTER, 1))
-        voters = queries.neighbors(task, rows, k, self.pooled)
-        if voters.weights is None and unit == 1:
+        found = [
+            reference.once(("weights", own, self.n_voters), partial(unit_and_lightest, own)) for own in owners
+        ]
+        unit, lightest = found[0][0], min(found[0][1], found[-1][1])
+        k = math.ceil(self.n_voters / min(max(lightest / unit, 1 / _MAX_ROWS_PER_VOTER), 1))
+        voters = queries.neighbors(task, rows, k, pooled)
+        if reference.labels.weights is None and unit == 1:
             return voters, self._distance_weights(voters.distances)
         # Nearest first, each row takes as many of the places as it weighs, until they are all taken.
-        weights = np.ones(voters.rows.shape) if voters.weights is None else voters.weights
-        taken = np.minimum(np.cumsum(weights / unit, axis=1), self.n_voters)
+        taken = np.minimum(np.cumsum(voters.weights / unit, axis=1), self.n_voters)
         return voters, self._distance_weights(voters.distances) * np.diff(taken, axis=1, prepend=0)
 
 

@@ -151,7 +151,7 @@ class Fold:
                 self.metric(params), self.reference, Cache(CACHE_BYTES), None, self._is_small
             )
             queries = [
-                index.queries(self.reference.clipped(held.X), held.groups, self._config.threads)
+                index.queries(self.reference.clipped(held.X, held.groups), held.groups, self._config.threads)
                 for held in self.sets
             ]
             self._latest = params, FittedRules(index, {}, {}), queries
