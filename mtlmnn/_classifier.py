@@ -9,7 +9,7 @@ from sklearn.utils import check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from ._base.base import snapshot
+from ._base.base import calibrate_familiarity, snapshot
 from ._base.classifier_mixin import TaskClassifierMixin, decision_values
 from ._base.docstrings import documented
 from ._base.metric_learner import MAX_ANCHORS, MAX_MEMORY, TOL
@@ -249,10 +249,12 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     def _calibrated_for_novelty(self) -> "MultiTaskLMNNClassifier":
         """Return a snapshot. It is calibrated before it goes to any workers, which would each repeat that."""
         estimator = snapshot(self)
-        calibrate_novelty(estimator._model, self.max_memory, self.n_jobs)
+        if not estimator._model.novelty.held_out:
+            calibrate_familiarity(estimator)
         return estimator
 
     def _familiarity(self, X: Array, groups: RowsByTask) -> Array:
+        calibrate_novelty(self._model, self.max_memory, self.n_jobs)
         adapts = self._settings(self._model.tuning)["reference"] == "auto"
         return familiarity(self._model, X, groups, adapts, thread_count(self.n_jobs))
 
@@ -370,7 +372,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         Parameters
         ----------
         X : array, sparse matrix, table or None
-            The rows to ask about. None is the stored rows, as in `fetched_rows_`, and each leaves itself out.
+            The rows to ask about. None is the fitted rows, each of which leaves itself out. One that is not
+            stored gets -1, at the distance NaN.
         n_neighbors : int or None
             How many to find. None is the model's `n_neighbors`.
         return_distance : bool
@@ -402,7 +405,10 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         pooled = is_pooled(settings["reference"], labels.multi_label)
         model = self._model.pooled if pooled and labels.n_fitted else self._model
         distances, rows = model.index.kneighbors(X, groups, k, pooled, thread_count(self.n_jobs))
-        return distances, labels.original_rows(rows)
+        rows = labels.original_rows(rows)
+        if X is None:
+            return labels.in_original_places(distances, np.nan), labels.in_original_places(rows, -1)
+        return distances, rows
 
 
 def task_importances(classifier: MultiTaskLMNNClassifier) -> Array:

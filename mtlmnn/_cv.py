@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -182,7 +181,12 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
                 tuning = self._tune(data, config, bar, given_y, validation, checkpoint)
                 config = replace(self._task_config(data, place, None, tuning), seed=config.seed)
                 self._learn(
-                    data, config, Start(), partial(replace, tuning=tuning), checkpoint=checkpoint, bar=bar
+                    data,
+                    config,
+                    Start(),
+                    lambda model: model.with_tuning(tuning),
+                    checkpoint=checkpoint,
+                    bar=bar,
                 )
         return self
 

@@ -214,17 +214,14 @@ class MultiTaskLMNN(RemovalMixin, MetricLearner):
 
     def _refit(self, data: Dataset) -> None:
         old, data, stopping = self._model, self._weighted(data), {}
-        gammas = {key: gamma for key, gamma in old.task_gammas.items() if key in data.labels.task_keys}
         with serial_blas(), placement(self.client) as place:
-            config = self._task_config(data, place, None, old.tuning, gammas)
+            config = self._task_config(data, place, None, old.tuning, old.task_gammas)
             if getattr(self, "early_stopping", False):
                 # The user's X is gone, so a scorer gets the encoded rows.
                 reader = {"task_column": None, "unseen_task": "error", "n_features_in_": data.X.shape[1]}
                 scorer = make_scorer(SimpleNamespace(scoring=self.scoring, **reader), data)
                 stopping = self._early_stopping(data, config, None, scorer)
-            self._learn(
-                data, config, Start(), partial(replace, task_gammas=gammas, tuning=old.tuning), **stopping
-            )
+            self._learn(data, config, Start(), lambda model: model.with_settings_of(old), **stopping)
 
     @documented
     def fit_transform(self, X: Any, y: Any = None, *, task: Any = None, **fit_params: Any) -> Any:
@@ -268,7 +265,12 @@ class MultiTaskLMNN(RemovalMixin, MetricLearner):
             data, start = self._weighted(data), Start(previous, n_old_rows=old.labels.n_rows if old else 0)
             # A caller may fill the same buffer with its next batch, so the rows are always copied.
             config = replace(self._task_config(data, place, previous, tuning, gammas), copy_rows=True)
-            self._learn(data, config, start, partial(replace, task_gammas=gammas, tuning=tuning))
+            self._learn(
+                data,
+                config,
+                start,
+                lambda model: model.with_settings_of(old) if old else model.with_tuning(tuning),
+            )
         return self
 
     @documented

@@ -18,6 +18,7 @@ from ._base.removal import RemovalMixin, row_attributes
 from ._dask.placement import Placement, call_on_rows
 from ._data.columns import encoder_of, feature_columns, task_position
 from ._data.dataset import Dataset
+from ._data.labels import RowsByTask
 from ._data.reading import read_amounts, read_rows, require_task_name, unseen_task_of
 from ._data.sparse_rows import as_dense
 from ._inspection import amounts
@@ -302,6 +303,9 @@ class MultiTaskKernelRegressor(
             It does not depend on the targets, other than through the learned distance.
         """
         return self._answer(amounts.familiarity, X, task)
+
+    def _familiarity(self, X: Array, groups: RowsByTask) -> Array:
+        return amounts.familiarity(self._model, X, groups, thread_count(self.n_jobs))
 
     @documented
     def explain(self, X: Any, *, task: Any = None, n_rows: int = 5, n_columns: int = 5) -> Explanation:

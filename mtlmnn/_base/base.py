@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -122,6 +123,15 @@ def fitted_model(estimator: Estimator) -> Any:
 def check_parameters(estimator: Estimator) -> None:
     """Raise the error that `fit` would raise for a parameter of the wrong type or range."""
     estimator._validate_params()
+
+
+def calibrate_familiarity(estimator: Any) -> None:
+    """Have the model work out all that `score_samples` needs, if the estimator has that method."""
+    if hasattr(estimator, "score_samples"):
+        labels, stored = estimator._model.labels, estimator._model.index.reference.rows
+        has_new_tasks = estimator.unseen_task == "shared" and not labels.multi_label
+        for task in [int(labels.task_of_entry[labels.rows.argmin()]), *[None] * has_new_tasks]:
+            estimator._familiarity(stored.take(np.zeros(1, np.intp)), [(task, np.zeros(1, np.intp))])
 
 
 def recorded_table(estimator: Any) -> dict[str, Any] | None:

@@ -117,8 +117,8 @@ encoded_features_ : array of shape (n_features,)
 scale_ : str or None
     The value of `scale`, or what "auto" came to: "per column" or "uniform".
 target_neighbors_ : array of shape (n_samples, n_neighbors)
-    Each row's targets as row numbers; -1 where there are too few, or the row was no anchor. It has a line for
-    each of any `fetched_rows_`. After a 2-D y, a list with an array for each column.
+    Each row's targets as row numbers; -1 where there are too few, or the row was no anchor or is not stored.
+    After a 2-D y, a list with an array for each column.
 objective_ : float
     The value that the fit has reached of what it minimises.
 dual_gap_ : float

@@ -86,12 +86,13 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return self._model.metric.n_outputs
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
-        targets = list(map(model.labels.original_rows, model.targets))
+        labels = model.labels
+        targets = [labels.in_original_places(labels.original_rows(table), -1) for table in model.targets]
         return {
             **{f"{name}_": value for name, value in vars(model.report).items()},
             "scale_": model.metric.space.scale_choice,
             "n_iter_": len(model.report.history),
-            "target_neighbors_": targets if model.labels.multi_label else targets[0],
+            "target_neighbors_": targets if labels.multi_label else targets[0],
         }
 
     @contextmanager

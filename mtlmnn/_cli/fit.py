@@ -6,18 +6,19 @@ import os
 import shlex
 import sys
 from collections.abc import Collection
-from contextlib import nullcontext, redirect_stdout
+from contextlib import nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .._base.base import calibrate_familiarity
 from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
 from .._dask.placement import Sample
 from .._fit.checkpoint import Held
-from .._persistence.model_file import is_model_file, write_model
+from .._persistence.model_file import is_model_file, metric_only, write_model
 from .._pipeline import TableModel
 from .._regressor import MultiTaskKernelRegressor
 from .._splits.splitter import NoValidationRows
@@ -26,7 +27,7 @@ from .._utils.text import quote_names
 from .cluster import connect, sample_table
 from .output import check_output, show
 from .parser import to_flag
-from .tables.base import InputError, ReadOptions, warn
+from .tables.base import InputError, ReadOptions, Source, warn
 from .tables.read import find_sources
 from .tables.training import TrainingTable, read_training_table
 
@@ -66,12 +67,8 @@ def run(args: argparse.Namespace) -> None:
                 raise
             warn("no class has enough different rows to validate on, so the model is not tuned")
             classifier = fitted(False)
-    model = TableModel(classifier, None, table.columns)
-    write_model(model, args.output, [source.path for source in sources])
-    if args.checkpoint:
-        remove(args.checkpoint)
     proof = f", proven gap {classifier.dual_gap_:.1e} after {classifier.n_iter_} round(s)"
-    _show_saved(args.output, table, classifier, proof)
+    _save(args, table, classifier, sources, proof)
 
 
 def _fit_regressor(args: argparse.Namespace, options: ReadOptions) -> None:
@@ -80,15 +77,29 @@ def _fit_regressor(args: argparse.Namespace, options: ReadOptions) -> None:
     regressor.set_params(categorical_features=table.categorical, verbose=sys.stderr.isatty())
     rows = table.X if table.origins is None else Sample(table.X, table.origins)
     regressor.fit(rows, table.y, task=table.task, sample_weight=table.weights).set_params(verbose=False)
-    write_model(TableModel(regressor, None, table.columns), args.output, [source.path for source in sources])
-    _show_saved(args.output, table, regressor, "")
+    _save(args, table, regressor, sources, "")
 
 
-def _show_saved(path: Path, table: TrainingTable, estimator: Any, detail: str) -> None:
+def save_model(model: TableModel, path: Path, sources: list[Path], args: argparse.Namespace) -> None:
+    """Write the model, with what `predict --abstain-below` needs if the flags and the memory allow."""
+    if not args.no_familiarity:
+        with suppress(MemoryError):
+            calibrate_familiarity(model.estimator)
+    write_model(model, path, sources)
+
+
+def _save(
+    args: argparse.Namespace, table: TrainingTable, estimator: Any, sources: list[Source], detail: str
+) -> None:
+    saved, path = metric_only(estimator) if args.metric_only else estimator, args.output
+    save_model(TableModel(saved, None, table.columns), path, [source.path for source in sources], args)
+    if args.checkpoint:
+        remove(args.checkpoint)
+    content = "only the map" if args.metric_only else "these training rows and their labels"
     # The model itself may have gone to standard output.
     with redirect_stdout(sys.stderr if is_stream(path) else sys.stdout):
         size = f"{len(table.X):,} rows, {table.X.shape[1]:,} columns, {len(estimator.tasks_):,} task(s)"
-        show(f"Saved {path}: {size}{detail}. The file holds these training rows and their labels.")
+        show(f"Saved {path}: {size}{detail}. The file holds {content}.")
         if hasattr(estimator, "best_params_"):
             show(f"Chose {_format_as_flags(estimator.best_params_)}")
 

@@ -47,6 +47,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_fit_flags(add("fit", "fit:run", "train a model and save it"))
     _add_predict_flags(add("predict", "predict:run", "predict the labels or amounts of new rows"))
     _add_query_flags(add("transform", "predict:run", "map rows to where the learned distance is Euclidean"))
+    _add_update_flags(add("update", "update:run", "add rows or tasks to a saved model, or erase some"))
     inspect = add("inspect", "inspect:run", "describe a saved model")
     inspect.add_argument("model", type=Path, metavar="MODEL", help="a file from 'mtlmnn fit'")
     _add_plot_flag(inspect, "the fit, the columns' weights and the tasks")
@@ -129,6 +130,12 @@ def _parse_numbers(text: str) -> float | list[float]:
     return list(map(float, text.split(","))) if "," in text else float(text)
 
 
+def _parse_ranges(text: str) -> list[range]:
+    """Return the numbers in a list such as "3,7-9"."""
+    ends = (part.split("-", 1) for part in text.split(","))
+    return [range(int(pair[0]), int(pair[-1]) + 1) for pair in ends]
+
+
 def _split_list(text: str) -> list[str]:
     return list(map(clean, text.split(",")))
 
@@ -139,6 +146,11 @@ _count_from_zero = _expect("a whole number from 0 up", int, lambda number: numbe
 _count_or_none = _expect("a number or none", lambda text: None if text == "none" else int(text))
 _share = _expect("a number from 0 to 1", float, lambda number: 0 <= number <= 1)
 _numbers = _expect("numbers with commas between", _parse_numbers)
+_row_ranges = _expect(
+    "row numbers from 1 up, such as 3,7-9",
+    _parse_ranges,
+    lambda found: all(0 < own.start < own.stop for own in found),
+)
 _json = _expect("JSON", json.loads)
 _size = _expect("a size such as 500M or 2G", _parse_size)
 _task_weight = _expect("a number or TASK=NUMBER", _parse_weight)
@@ -173,11 +185,32 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
         "choose the units, the metric and the rule on validation rows; default: unless flags fix the rule"
     )
     add("--tune", action=argparse.BooleanOptionalAction, help=purpose)
+    add("--metric-only", action="store_true", help="save only the map, with no rows, for 'mtlmnn transform'")
+    _add_familiarity_flag(parser)
     add("--scheduler", metavar="ADDRESS", help="train on the Dask cluster at this address")
     purpose = "with --scheduler, sample so many rows of Parquet; default: 5 million, or 125 million cells"
     add("--max-fetched-rows", type=_count, metavar="N", help=purpose)
     add("--checkpoint", type=Path, metavar="FILE", help="keep progress here, and go on from it if it exists")
     _add_training_flags(parser)
+
+
+def _add_update_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a file from 'mtlmnn fit'")
+    add("-o", "--output", type=Path, metavar="OUT", help="the file to write; default: replace MODEL")
+    purpose = "rows to erase before any are added, numbered as by 'predict --explain'"
+    add("--remove-rows", action="extend", type=_row_ranges, default=[], metavar="3,7-9", help=purpose)
+    add("--remove-task", action="append", default=[], metavar="TASK", help="a task to erase; repeatable")
+    _add_familiarity_flag(parser)
+    add = _add_column_flags(parser, label="the column of classes or amounts, if not as in training")
+    add("--task-name", metavar="TASK", help="one task for all rows")
+    add("--sample-weight", metavar="COLUMN", help="the column that says how many rows each counts for")
+    _add_input_flags(parser, "*")
+
+
+def _add_familiarity_flag(parser: argparse.ArgumentParser) -> None:
+    purpose = "save time by not preparing the model for 'predict --abstain-below'"
+    parser.add_argument("--no-familiarity", action="store_true", help=purpose)
 
 
 def _add_training_flags(parser: argparse.ArgumentParser) -> None:
@@ -310,10 +343,10 @@ def _add_column_flags(parser: argparse.ArgumentParser, **lists: str) -> Callable
     return add
 
 
-def _add_input_flags(parser: argparse.ArgumentParser) -> None:
+def _add_input_flags(parser: argparse.ArgumentParser, n_files: str = "+") -> None:
     """Add the data files, and the flags that become `ReadOptions`."""
     purpose = "data files or Parquet folders, read as one table"
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=purpose)
+    parser.add_argument("files", nargs=n_files, type=Path, metavar="FILE", help=purpose)
     add = parser.add_argument_group("file layout (worked out from the file if not given)").add_argument
     formats = ["csv", "excel", "parquet", "arff", "libsvm", "npz", "mat"]
     add("--format", choices=formats, help="the kind of file; csv is any delimited text")

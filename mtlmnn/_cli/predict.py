@@ -16,17 +16,16 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
 
-from .._base.base import fitted_model
+from .._base.base import calibrate_familiarity, fitted_model
 from .._dask.placement import copy_for_workers
 from .._data.columns import feature_columns
-from .._inspection.novelty import calibrate_novelty
 from .._persistence.model_file import load
 from .._pipeline import TableModel
 from .._utils.arrays import batches
 from .._utils.text import quote_names
 from .cluster import write_folder
 from .output import check_output, check_output_folder, progress
-from .tables.base import InputError, ReadOptions, Source
+from .tables.base import InputError, ReadOptions, Source, warn
 from .tables.queries import QueryChunk, QueryReader
 from .tables.read import find_sources
 from .tables.write import read_header, write_table
@@ -59,8 +58,9 @@ def run(args: argparse.Namespace) -> None:
     for name in ("n_jobs", "unseen_task"):
         if getattr(args, name) and name in model.estimator.get_params():
             model.estimator.set_params(**{name: getattr(args, name)})
-    if abstains and not is_regressor(model.estimator):  # calibrate once here, or each worker would have to
-        calibrate_novelty(fitted_model(model.estimator), model.estimator.max_memory, model.estimator.n_jobs)
+    if abstains and not fitted_model(model.estimator).novelty.held_out:
+        warn(f"{args.model} was saved without its familiarity; 'mtlmnn update' stores that for later runs")
+        calibrate_familiarity(model.estimator)  # once here, or each worker would have to
     sources = find_sources(args.files)
     if args.scheduler:
         write_folder(args, sources, model, partial(_answer, args=args))

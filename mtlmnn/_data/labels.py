@@ -146,6 +146,7 @@ class Labels(Vocabulary):
     class_weights: Array | None = None  # likewise
     # If X is only some of the user's rows: each one's number among those, followed by their count.
     origins: Array | None = None
+    saw_all: bool = False  # whether the rows that `origins` skips were left out here, and not by sampling
     n_fitted: int | None = None  # if tasks have been added, the number of rows before theirs
 
     @classmethod
@@ -239,6 +240,14 @@ class Labels(Vocabulary):
         """Return row numbers of any shape as numbers in the user's X. -1 stays -1."""
         return rows if self.origins is None else np.where(rows < 0, -1, self.origins[rows])
 
+    def in_original_places(self, table: Array, fill: float) -> Array:
+        """Return a table with a line for each of the user's rows, unless these rows are only a sample."""
+        if self.origins is None or not self.saw_all:
+            return table
+        whole = np.full((self.origins[-1], table.shape[1]), fill, table.dtype)
+        whole[self.origins[:-1]] = table
+        return whole
+
     def task_rows(self, task: int) -> TaskRows:
         """Return this task's rows and weights sorted by class, as the search kernels need them."""
         return TaskRows.from_labels(self.rows_of(task), self.codes_of(task), self.weights_of(task))
@@ -284,8 +293,10 @@ class Labels(Vocabulary):
         """Return the labels of `X[labelled_rows]`. To the user, those rows keep their numbers."""
         if len(kept := self.labelled_rows) == self.n_rows:
             return self
-        origins = self.original_rows(np.append(kept, self.n_rows))
-        return replace(self, n_rows=len(kept), rows=kept.searchsorted(self.rows), origins=origins)
+        origins, rows = self.original_rows(np.append(kept, self.n_rows)), kept.searchsorted(self.rows)
+        return replace(
+            self, n_rows=len(kept), rows=rows, origins=origins, saw_all=self.saw_all or self.origins is None
+        )
 
     def _with_entries(self, task_start: Array, entries: Array) -> "Labels":
         """Return the labels with the `entries` that a mask or an index picks, and their new `task_start`."""
@@ -337,9 +348,12 @@ class Labels(Vocabulary):
         run_tasks, run_sizes = np.concatenate(tasks), np.concatenate([part.sizes for part in parts])
         task_start = _starts(np.bincount(run_tasks, run_sizes).astype(np.intp))
         entries = np.concatenate(rows), np.concatenate(codes)
-        weights = [_join_weights(parts, name) for name in ("sample_weights", "class_weights")]
-        optional = weights[0], weights[1], _join_origins(parts)
-        labels = cls(names.tasks, names.classes, names.multi_label, n_rows, task_start, *entries, *optional)
+        optional: dict[str, Any] = {
+            name: _join_weights(parts, name) for name in ("sample_weights", "class_weights")
+        }
+        optional["saw_all"] = all(part.saw_all or part.origins is None for part in parts)
+        optional["origins"] = _join_origins(parts)
+        labels = cls(names.tasks, names.classes, names.multi_label, n_rows, task_start, *entries, **optional)
         if (np.diff(run_tasks) >= 0).all():
             return labels
         return labels._with_entries(task_start, np.argsort(np.repeat(run_tasks, run_sizes), kind="stable"))

@@ -60,7 +60,8 @@ def calibrate_novelty(model: FittedModel, max_memory: float, n_jobs: int | None)
     for split in hold_out(labels, reference.subjects(config.threads), 1 / 3, n_folds, 0):
         sample = subsample(split, _MAX_ROWS, _MAX_ROWS // 2)
         with serial_blas():
-            metric = fit_metric(data, config, sample.train)
+            # The calibration is of the rounded metric, so rounding only saves room.
+            metric = fit_metric(data, config, sample.train).rounded(np.float16)
         folds.append(CalibrationFold(metric, sample.validation.rows, sample.validation.task_of_entry))
     model.novelty.folds[:] = folds
 
@@ -146,7 +147,7 @@ def _null_distribution(
         held_out[kind] = _across_tasks(model, threads)
     elif kind not in held_out:
         held_out[kind] = _within_tasks(model, indexes, kind == "auto", threads)
-    return NullDistribution(*held_out[kind])
+    return NullDistribution(*held_out[kind], levels_tasks=model.novelty.levels_tasks)
 
 
 def _held_out(indexes: list[NeighborIndex], fold: int, search: _Search, threads: int) -> Array:
@@ -212,10 +213,18 @@ class NullDistribution:
         The task of each of those rows, fold after fold, or -1 for one that was compared with all tasks' rows.
     *distances : arrays of shape (n_rows, 2)
         For each calibration fold, its rows' learned and Euclidean distances.
+    levels_tasks : bool
+        Whether to bring the tasks to one level before taking each fold's median as its unit. With tasks of
+        unlike spread, that median would otherwise depend on which of them has more rows in the fold.
     """
 
-    def __init__(self, tasks: Array, *distances: Array) -> None:
-        self._fold_units = np.array([_positive_quantiles(table, 0.5) for table in distances])
+    def __init__(self, tasks: Array, *distances: Array, levels_tasks: bool) -> None:
+        levelled = np.vstack(distances)
+        typical = _positive_quantiles(levelled, 0.5)
+        for _, rows in group_rows(tasks) if levels_tasks else ():
+            levelled[rows] /= _in_own_units(levelled[rows] / typical)[0]
+        by_fold = np.split(levelled, np.cumsum(list(map(len, distances[:-1])), dtype=int))
+        self._fold_units = np.array([_positive_quantiles(table, 0.5) for table in by_fold])
         scaled = np.vstack(list(map(np.divide, distances, self._fold_units)))
         by_task = {task: _in_own_units(scaled[rows]) for task, rows in group_rows(tasks)}
         # The larger of the two distances counts, so they are made comparable in their tails.

@@ -99,8 +99,10 @@ class Metric:
             return LinearMap(factor[:0], self.span, self.outside * self.space.column_scale)
         factor /= self.outside
         span, within = self.span, self.span.T @ factor
-        # Only a task that was added later reaches beyond the span, and a new basis is slow on wide data.
-        beyond = np.linalg.norm(factor - span @ within, axis=0) > 1e-13 * np.linalg.norm(factor, axis=0)
+        # Only a task that was added later reaches beyond the span by more than `rounded` does, and a new
+        # basis is slow on wide data.
+        beyond = np.linalg.norm(factor - span @ within, axis=0) > 1e-6 * np.linalg.norm(factor, axis=0)
+        beyond[: self.shared.shape[1]] = False
         if beyond.any():
             span = np.linalg.qr(np.hstack([span, factor[:, beyond]]))[0]
             inside = span.T @ self.span
@@ -230,6 +232,18 @@ class Metric:
         size = float(np.linalg.norm(self.shared)) / math.sqrt(self.span.shape[1])
         return self if 0.01 <= size <= 100 or size == 0 else replace(self, outside=size)
 
+    def rounded(self, dtype: Any) -> "Metric":
+        """Return the same metric up to this precision, in a form that takes less room in a file.
+
+        A span is turned to the shared block's eigenvectors, so that the factor is the span times a vector.
+        """
+        span, shared = self.span, _rounded(self.shared, dtype)
+        if span is not None and self.has_span:
+            values, vectors = np.linalg.eigh((within := span.T @ self.shared) @ within.T)
+            shared = (span := _rounded(span @ vectors, dtype)) * _rounded(np.sqrt(values.clip(0)), np.float32)
+        factors = {task: _rounded(factor, dtype) for task, factor in self.task_factors.items()}
+        return replace(self, shared=shared, span=span, task_factors=factors)
+
     def with_member(self, task: Any, groups: Iterable[Any]) -> "Metric":
         """Return the same blocks, with `task` as a member of each of these groups that has a block."""
         joined = {
@@ -242,9 +256,15 @@ class Metric:
     def to_state(self) -> dict[str, Any]:
         """Return the plain values of a model file."""
         centres = None if self.centres is None else list(map(list, self.centres.items()))
+        shared = self.shared
+        if self.span is not None and self.has_span and self.span.shape == shared.shape:
+            stretches = _rounded(
+                (self.span * shared).sum(axis=0) / np.square(self.span).sum(axis=0), np.float32
+            )
+            shared = stretches if np.array_equal(self.span * stretches, shared) else shared
         return {
             "space": self.space.to_state(),
-            "shared": self.shared,
+            "shared": shared,
             "span": self.span,
             "outside": self.outside,
             "padded": self.padded,
@@ -262,7 +282,7 @@ class Metric:
         """Return the metric that `to_state` has described."""
         return cls(
             Space.from_state(state["space"]),
-            state["shared"],
+            state["span"] * state["shared"] if state["shared"].ndim == 1 else state["shared"],
             state["span"],
             {block["task"]: block["factor"] for block in state["task_blocks"]},
             {block["name"]: Group(block["members"], block["factor"]) for block in state["group_blocks"]},
@@ -271,6 +291,10 @@ class Metric:
             None if state.get("centres") is None else dict(state["centres"]),
             state.get("anchor"),
         )
+
+
+def _rounded(values: Array, dtype: Any) -> Array:
+    return values.astype(dtype).astype(np.float64)
 
 
 def _inner_products(factors: list[Array]) -> Array:

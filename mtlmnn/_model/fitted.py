@@ -9,7 +9,7 @@ import numpy as np
 from .._data.constraints import stack_tables
 from .._data.dataset import Dataset
 from .._data.labels import Labels
-from .._data.values import places_in
+from .._data.values import keys_of, places_in
 from .._metric.index import NeighborIndex, survives_add_task
 from .._metric.metric import Metric
 from .._metric.rows import ReferenceSet, StoredRows
@@ -58,11 +58,12 @@ class Novelty:
     folds: list[CalibrationFold] = field(default_factory=list)
     # By the kind of query, the arguments of a `NullDistribution`.
     held_out: dict[str, list[Array]] = field(default_factory=dict)
+    levels_tasks: bool = True  # as in `NullDistribution`; the folds of format 2 keep their answers without it
 
     def to_state(self) -> dict[str, Any]:
         """Return the plain values of a model file."""
         folds = [vars(fold) | {"metric": fold.metric.to_state()} for fold in self.folds]
-        return {"probes": folds, "probe_distances": dict(self.held_out)}
+        return {"probes": folds, "probe_distances": dict(self.held_out), "levels_tasks": self.levels_tasks}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Novelty":
@@ -71,7 +72,7 @@ class Novelty:
         folds = [
             CalibrationFold(Metric.from_state(own["metric"]), own["rows"], own["tasks"]) for own in entries
         ]
-        return cls(folds, state.get("probe_distances", {}))
+        return cls(folds, state.get("probe_distances", {}), state.get("levels_tasks", not folds))
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ class FittedModel:
     tuning: Tuning | None = None
     scalings: dict[ScalingParams, Space] = field(default_factory=dict)  # the diagonal metrics of a blend
     rule_states: dict[RuleKey, Any] = field(default_factory=dict)
+    new_classes: list[Any] = field(default_factory=list)  # the keys of those that came after the first fit
     novelty: Novelty = field(default_factory=Novelty)
     parts: dict[Any, ReferenceSet] = field(
         default_factory=dict
@@ -110,7 +112,7 @@ class FittedModel:
     @cached_property
     def rules(self) -> FittedRules:
         """What a `Blend` needs in order to answer."""
-        return FittedRules(self.index, self.scalings, self.rule_states)
+        return FittedRules(self.index, self.scalings, self.rule_states, None, self.new_classes)
 
     @cached_property
     def pooled(self) -> "FittedModel":
@@ -152,6 +154,27 @@ class FittedModel:
         states = {rule.key: self.rules.state(rule, threads) for rule in rules if rule.state_type}
         return replace(self, scalings=scalings, rule_states=states)
 
+    def with_settings_of(self, old: "FittedModel") -> "FittedModel":
+        """Return this fit, which takes the place of the `old` one, with what was chosen or given for that."""
+        gammas = {key: gamma for key, gamma in old.task_gammas.items() if key in self.labels.task_keys}
+        model = replace(self, task_gammas=gammas, new_classes=old.new_classes_among(self.labels))
+        return model.with_tuning(old.tuning)
+
+    def with_tuning(self, tuning: Tuning | None) -> "FittedModel":
+        """Return the model with a search's results. Nothing then rests on a large metric's last digits."""
+        is_large = tuning and self.rows and 10 * self.metric.shared.size > self.rows.batches[0].size
+        return replace(
+            self, tuning=tuning, metric=self.metric.rounded(np.float32) if is_large else self.metric
+        )
+
+    def new_classes_among(self, labels: Labels) -> list[Any]:
+        """Return the keys of those classes in later labels that this model's first fit did not know."""
+        first, present = (
+            [key for names in own.classes for key in keys_of(names)] for own in (self.labels, labels)
+        )
+        known = set(first).difference(self.new_classes)
+        return [key for key in present if key not in known]
+
     def with_task(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":
         """Return this model with one more task. `added` has only that task's rows, but the whole metric."""
         labels, states = self.labels.with_task(added.labels), self.rule_states | dict(self.rules.in_use)
@@ -167,6 +190,7 @@ class FittedModel:
             report=added.report,
             task_gammas=task_gammas,
             rule_states=states,
+            new_classes=self.new_classes_among(labels),
             parts=self.index.reference.parts | {None: self.index.reference.fitted},
             cache=self.cache.filtered(survives_add_task),
         )
@@ -194,6 +218,7 @@ class FittedModel:
             "task_gammas": [{"task": task, "gamma": gamma} for task, gamma in self.task_gammas.items()],
             "tuning": self.tuning and dict(vars(self.tuning)),
             "fittings": {"spaces": spaces, "machines": machines},
+            "new_classes": self.new_classes,
             **self.novelty.to_state(),
         }
 
@@ -223,5 +248,6 @@ class FittedModel:
             state["tuning"] and Tuning(**state["tuning"]),
             scalings,
             rule_states,
+            state.get("new_classes", []),
             Novelty.from_state(state),
         )

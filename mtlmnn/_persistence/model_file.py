@@ -6,17 +6,20 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._base import migrations
-from .._base.base import FORMAT_VERSION, Estimator
+from .._base.base import FORMAT_VERSION, Estimator, fitted_model
 from .._base.docstrings import documented
 from .._base.state import from_state, restored, to_state
 from .._classifier import MultiTaskLMNNClassifier
 from .._cv import MultiTaskLMNNClassifierCV
+from .._data.labels import Labels
 from .._idealized import IdealizedKernel
 from .._learner import MultiTaskLMNN
 from .._lmnn import LMNN
+from .._model.fitted import FittedModel, Report
 from .._pipeline import ColumnPreparation, TableColumns, TableModel
 from .._regressor import MultiTaskKernelRegressor
 from .._svc import MultiTaskSVC
@@ -43,6 +46,8 @@ _ESTIMATORS: dict[str, type[Estimator]] = {
 _NEVER_STORED = ("callback", "checkpoint", "client")
 # Parameters that may hold code, and without which a model still predicts the same.
 _DISPENSABLE = ("cv", "scoring", "preprocessor")
+# What an estimator needs beside its metric, in order to map rows.
+_OF_A_MAP = ("n_features_in_", "feature_names_in_", "_encoder", "n_components", "unseen_task", "n_jobs")
 
 
 @documented
@@ -80,6 +85,19 @@ def write_model(parts: TableModel, path: StrPath, sources: Sequence[Path] = ()) 
     }
     encoder = Encoder()
     write_archive(path, _KIND, FORMAT_VERSION, encoder.encode(content), encoder.arrays, sources)
+
+
+def metric_only(estimator: Estimator) -> Estimator:
+    """Return a `MultiTaskLMNN` that has a fitted classifier's or regressor's map, and none of its rows."""
+    model, state = fitted_model(estimator), estimator.__getstate__()
+    is_classifier, n_columns = isinstance(model, FittedModel), len(model.labels.classes)
+    classes = model.labels.classes if is_classifier else [np.empty(0)]
+    no_rows = np.empty((0, n_columns), np.int32)
+    labels = Labels.from_table(model.labels.tasks, classes, no_rows, None if n_columns > 1 else no_rows[:, 0])
+    report = model.report if is_classifier else Report(0.0, 0.0, [], 0, 0, False)
+    bare = FittedModel(model.index.metric, labels, None, [no_rows] * n_columns, report, True)
+    kept = {name: value for name, value in state.items() if name in _OF_A_MAP}
+    return restored(MultiTaskLMNN, kept | {"_model": bare.to_state(), "_format_version": FORMAT_VERSION})
 
 
 def _storable(parameter: str, value: Any) -> Any:

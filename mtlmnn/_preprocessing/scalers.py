@@ -36,6 +36,9 @@ _RARE_SHARE = 0.05
 # Embeddings have dead columns, which vary by little more than rounding. A column is dead if it varies this
 # many times less than the median column, and if at most this share of the columns do.
 _DEAD_RATIO, _DEAD_SHARE = 1e5, 0.02
+# Ranks are interpolated between at most the first number of knots in all, but at least the second in each
+# column. A limit on size: on wide data the knots would otherwise outweigh the rows.
+_KNOT_BUDGET, _MIN_KNOTS = 1 << 14, 33
 
 
 @dataclass(frozen=True)
@@ -228,8 +231,9 @@ class Rank(Standard):
         from scipy.stats import rankdata  # at the top, it would slow the command line by half a second
 
         values, n = sorted_columns(sample), len(sample)
-        chosen = np.linspace(0, n - 1, min(n, STATS_ROWS // 2)).round().astype(np.intp)
-        ranks = (rankdata(values, axis=1) - 0.5) / n
+        count = min(n, max(_MIN_KNOTS, min(STATS_ROWS // 2, _KNOT_BUDGET // len(values))))
+        chosen = np.linspace(0, n - 1, count).round().astype(np.intp)
+        ranks = ((rankdata(values, axis=1) - 0.5) / n).astype(np.float32).astype(np.float64)
         return cls(np.ascontiguousarray(values[:, chosen]), np.ascontiguousarray(ranks[:, chosen]))
 
     def bend(self, X: Array) -> Array:

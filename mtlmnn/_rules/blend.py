@@ -1,6 +1,6 @@
 """The one way to predict: each rule's scores are calibrated, averaged and tempered."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from .._data.labels import RowsByTask
+from .._data.values import keys_of
 from .._metric.index import NeighborIndex, Queries
 from .._metric.metric import Metric
 from .._metric.space import Space
@@ -17,7 +18,7 @@ from .._utils.runtime import serial_blas
 from .base import Rule, RuleKey, ScalingParams
 from .calibration import Calibrator, apply_temperature, class_priors
 from .column_weights import fit_scaling
-from .nearest_row import SCALING, with_nearest_rows
+from .nearest_row import MAX_RARE_ROWS, SCALING, with_nearest_rows
 
 
 class FittedRules:
@@ -35,6 +36,8 @@ class FittedRules:
         What `Rule.fit` has returned.
     priors : list of arrays, or None
         As `class_priors` gives them, if not those of the reference rows.
+    new_classes : sequence
+        The names of the classes that came after the first fit.
     """
 
     def __init__(
@@ -43,10 +46,11 @@ class FittedRules:
         scalings: dict[ScalingParams, Space],
         states: dict[RuleKey, object],
         priors: list[Array] | None = None,
+        new_classes: Sequence[Any] = (),
     ) -> None:
         self._scalings, self._states, self._priors = scalings, states, priors
         self._indexes: dict[ScalingParams | None, NeighborIndex] = {None: index}
-        self.reference = index.reference
+        self.reference, self._new_classes = index.reference, set(new_classes)
         self.in_use = WeakValueDictionary[RuleKey, Any]()  # the states that are still in the cache
 
     @cached_property
@@ -55,8 +59,18 @@ class FittedRules:
         return self._priors or class_priors(self.reference.labels)
 
     @cached_property
-    def smallest_class(self) -> int:
-        """A lower bound on the distinct rows that any task sees of one class."""
+    def is_new(self) -> list[Array]:
+        """A mask of the new classes, for each column of y."""
+        columns = map(keys_of, self.reference.labels.classes)
+        return [np.array([key in self._new_classes for key in keys], bool) for keys in columns]
+
+    def has_rare_classes(self, rare_class_rows: int) -> bool:
+        """Return whether any task may see a class as rare."""
+        limit = max(rare_class_rows, MAX_RARE_ROWS * bool(self._new_classes))
+        return limit > 0 and self._smallest_class <= limit
+
+    @cached_property
+    def _smallest_class(self) -> int:
         labels = self.reference.distinct
         # Added tasks do not see each other's rows, so each one's are counted apart.
         classes = np.where(labels.is_fitted, labels.class_of_entry, -1 - labels.strata)
@@ -135,8 +149,8 @@ class Blend:
 
     def scalings(self, fitted: FittedRules) -> list[ScalingParams | None]:
         """Return the metric of each rule, followed by that of the nearest rows if those are used."""
-        has_rare = self.rare_class_rows > 0 and fitted.smallest_class <= self.rare_class_rows
-        return [rule.scaling for rule in self.rules] + [SCALING] * (has_rare or self.near_copies[1] > 0)
+        uses_nearest = self.near_copies[1] > 0 or fitted.has_rare_classes(self.rare_class_rows)
+        return [rule.scaling for rule in self.rules] + [SCALING] * uses_nearest
 
     def predict_proba(self, fitted: FittedRules, X: Array, groups: RowsByTask, threads: int) -> Array:
         """Return the class probabilities, of shape (n_queries, n_classes)."""
@@ -184,7 +198,7 @@ class Blend:
             own = queries[places[0]]
             state_of = partial(fitted.state, threads=own.threads, call=own.call)
             probas[places] = rules[0].joint_scores(rules, own, state_of)
-        priors = fitted.priors[reference.labels.column(groups[0][0])]
+        priors = fitted.priors[column := reference.labels.column(groups[0][0])]
         for places, calibrator, reach in self._calibrators:
             probas[places] = calibrator.predict_proba(
                 probas[places], priors, reference.supports(groups, *reach)
@@ -198,7 +212,9 @@ class Blend:
         if len(queries) == len(self.rules):
             return total
         borrows = any(rule.may_borrow for rule in self.rules)
-        return with_nearest_rows(total, queries[-1], self.rare_class_rows, self.near_copies, borrows)
+        return with_nearest_rows(
+            total, queries[-1], self.rare_class_rows, fitted.is_new[column], self.near_copies, borrows
+        )
 
 
 def _split(X: Array, groups: RowsByTask, size: int) -> Iterator[tuple[Array, Array, RowsByTask]]:

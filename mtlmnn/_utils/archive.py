@@ -49,10 +49,12 @@ def write_archive(
     """
     # The header lists the arrays because no checksum covers a zip file's own directory.
     fields = {"format": kind, "version": version, "arrays": list(arrays), "content": content}
+    stored = {name: _narrowed(array) for name, array in arrays.items()}
+    fields["narrowed"] = [name for name, array in arrays.items() if stored[name] is not array]
     header = json.dumps(fields, allow_nan=False)
     if _HEADER in arrays:
         raise ValueError(f"the array name {_HEADER!r} is reserved")
-    members = {_HEADER: np.frombuffer(header.encode(), dtype=np.uint8), **arrays}
+    members = {_HEADER: np.frombuffer(header.encode(), dtype=np.uint8), **stored}
     with atomic_write(path, sources) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in members.items():
             if array.dtype.kind not in _PLAIN_KINDS:
@@ -60,6 +62,17 @@ def write_archive(
             # A bare ZipInfo has a fixed date, so equal content gives equal bytes.
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """Return a float64 matrix in the narrowest type that loses nothing. One row rules most types out."""
+    for dtype in ("f2", "f4") if array.dtype == np.float64 and array.ndim == 2 else ():
+        with np.errstate(over="ignore", under="ignore"):
+            if np.array_equal(array[:1], array[:1].astype(dtype)) and np.array_equal(
+                array, narrow := array.astype(dtype)
+            ):
+                return narrow
+    return array
 
 
 def is_archive(path: StrPath, kind: str) -> bool:
@@ -76,7 +89,7 @@ def _read_header(archive: zipfile.ZipFile) -> Any:
 
 
 def read_archive(path: StrPath, kind: str, newest_version: int) -> Archive:
-    """Return what `write_archive` wrote. The arrays take no more memory than the file.
+    """Return what `write_archive` wrote. The arrays take at most four times the memory of the file.
 
     Raises `ArchiveError` if the file is damaged, is of another `kind`, or is newer than `newest_version`.
     """
@@ -100,6 +113,10 @@ def read_archive(path: StrPath, kind: str, newest_version: int) -> Archive:
                         f"{newest_version}: upgrade mtlmnn"
                     )
                 arrays = {name: _read_array(archive, f"{name}.npy") for name in set(header["arrays"])}
+                arrays |= {
+                    name: arrays[name].astype("f8", casting="safe")
+                    for name in set(header.get("narrowed", ()))
+                }
                 return Archive(version, header["content"], arrays)
         except (ArchiveError, MemoryError):
             raise

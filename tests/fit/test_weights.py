@@ -120,7 +120,7 @@ def test_each_row_fills_its_weight_of_the_places():
     X, y = np.arange(6.0)[:, None], list("aabcab")
     model = MultiTaskLMNNClassifier(**EUCLIDEAN).fit(X, y, sample_weight=[0.25, 0, 0.5, 1, 5, 9])
     assert_allclose(model.predict_proba([[-1]]), [[1.5 / 3, 0.5 / 3, 1 / 3]])
-    assert_array_equal(model.kneighbors(n_neighbors=1, return_distance=False).ravel(), [2, 0, 3, 2, 3, 4])
+    assert_array_equal(model.kneighbors(n_neighbors=1, return_distance=False).ravel(), [2, -1, 3, 2, 3, 4])
 
 
 def test_balanced_weights_are_taken_within_each_task():

@@ -126,7 +126,7 @@ def test_the_calibration_is_stored_with_the_model_until_its_rows_change(tmp_path
 def test_a_file_with_a_wrong_calibration_is_refused(field, tmp_path):
     model = MultiTaskLMNNClassifier().fit(X, Y)
     model.score_samples(X[:1])
-    getattr(model._model.calibration_folds[0], field)[0] = 150
+    getattr(model._model.novelty.folds[0], field)[0] = 150
     mtlmnn.save(model, tmp_path / "model.npz")
     with pytest.raises(ValueError, match="the calibration folds"):
         mtlmnn.load(tmp_path / "model.npz")

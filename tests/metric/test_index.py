@@ -100,15 +100,15 @@ def test_threads_share_a_cache_that_is_too_small(short_of_memory):
 
 
 @pytest.mark.parametrize("decision", ["vote", "energy"])
-def test_a_new_task_keeps_the_own_indexes_and_renews_the_pooled(built, decision):
+def test_a_new_task_keeps_the_others_indexes(built, decision):
     model = MultiTaskLMNNClassifier(decision=decision, unseen_task="shared", reference="own")
     model.fit(X, Y, task=TASK)
     before = model.predict(X, task=TASK)
     model.predict(X, task=99)
     model.add_task(X[:30] + 50, Y[:30] - 5, task=-1)  # which renumbers the tasks and the classes
     assert_array_equal(model.predict(X, task=TASK), before)
+    assert (model.predict(X[:30] + 50, task=99) >= 0).all()
     assert len(built) == 7
-    assert (model.predict(X[:30] + 50, task=99) < 0).all()
 
 
 @pytest.mark.parametrize(

@@ -26,16 +26,20 @@ class QueryChunk(NamedTuple):
     usable: np.ndarray  # (n_records,): the mask of the records that X and task hold
     X: pd.DataFrame  # the features under their training names, not yet encoded
     task: np.ndarray | None  # (len(X),)
+    chunk: Chunk  # in which the index of X has its rows' positions
 
 
 class QueryReader:
     """Reads files for one model, with what the model remembers of its training table.
 
     `needs_task` is false where a call takes no task, as `predict` does after a fit with several labels.
+    Rows that the model is `to_learn` may bring new tasks and categories.
     """
 
-    def __init__(self, model: TableModel, options: ReadOptions, needs_task: bool) -> None:
-        self.model, self.needs_task = model, needs_task
+    def __init__(
+        self, model: TableModel, options: ReadOptions, needs_task: bool, to_learn: bool = False
+    ) -> None:
+        self.model, self.needs_task, self.to_learn = model, needs_task, to_learn
         encoder = model.encoder
         can_fill = encoder.fills is not None
         self.missing = options.missing or (None if can_fill else "error")
@@ -56,21 +60,17 @@ class QueryReader:
             as_typed=options.as_typed or "as_typed" in columns.layout,
             known_names=self.flagged_names.union(columns.features if columns.named else ()),
             known_values=frozenset(self.known_tasks).union(*self.categories.values()) - set(columns.names),
-            exact=False,
+            exact=to_learn,
             remembered=columns.layout,
         )
-        self.emptied = (
-            None if self.missing in (None, "error") else Tally("have gaps, so their results are empty")
-        )
+        self.fate = "they are left out" if to_learn else "their results are empty"
+        self.emptied = None if self.missing in (None, "error") else Tally(f"have gaps, so {self.fate}")
         self.columns_with_new_categories: set[str] = set()
 
     def read(self, sources: Sequence[Source]) -> Iterator[QueryChunk]:
         """Yield the queries of each chunk in turn, and at the end warn of the rows that had gaps."""
         options, fills = self.options, self.missing in (None, "median")
-        filled, void = (
-            Tally("have gaps, and are used with them"),
-            Tally("hold no data, so their results are empty"),
-        )
+        filled, void = Tally("have gaps, and are used with them"), Tally(f"hold no data, so {self.fate}")
         task_is_flagged = options.task or options.task_name or options.task_per_file
         # `in_file` names the model's columns as the file does. The two differ only for a model without names.
         in_file = self.columns
@@ -97,7 +97,9 @@ class QueryReader:
                 void.add(len(chunk.void), f"{chunk.path}, row {chunk.void.index[0]}")
             X = (X if usable.all() else X[usable]).set_axis(self.columns.features, axis=1)
             answered = chunk.records.isin(chunk.cells.index[usable])
-            yield QueryChunk(self._read_kept(chunk), answered, X, None if task is None else task[usable])
+            yield QueryChunk(
+                self._read_kept(chunk), answered, X, None if task is None else task[usable], chunk
+            )
         for tally in filter(None, (filled, self.emptied, void)):
             tally.report()
 
@@ -115,7 +117,7 @@ class QueryReader:
             return
         if not self.options.as_typed:
             refuse_near_matches(chunk.path, f"column {column.name!r}", column[is_new].unique(), known)
-        if column.name not in self.columns_with_new_categories:
+        if not self.to_learn and column.name not in self.columns_with_new_categories:
             self.columns_with_new_categories.add(column.name)
             row = int(is_new.argmax())
             warn(f"{chunk.locate(row, column.name)}: {column[row]!r} is a new category, so it matches none")
@@ -162,7 +164,11 @@ class QueryReader:
 
         positions = ValueIndex(known).find(cells)
         is_new = (positions < 0) & pd.notna(cells)
-        if is_new.any() and getattr(model.estimator, "unseen_task", "error") != "shared":
+        if (
+            is_new.any()
+            and not self.to_learn
+            and getattr(model.estimator, "unseen_task", "error") != "shared"
+        ):
             row = int(is_new.argmax())
             origin = "--task-name" if options.task_name else chunk.path
             place = chunk.locate(row, column) if column else origin

@@ -169,7 +169,7 @@ class TableBuilder:
                     check_values(rows[name], role, numbers)
             for name in roles.group:  # or one patient could fall on both sides of a split
                 rows[name] = unify_spellings(rows[name], "group", file_of_row)
-        task = _as_names(rows[roles.task[0]]) if roles.task else None
+        task = as_names(rows[roles.task[0]]) if roles.task else None
         if options.task_per_file:
             task = np.repeat(_name_tasks_after(files), sizes)
         X = drop_useless(rows[roles.features], roles.categorical, options.as_typed)
@@ -194,10 +194,10 @@ class TableBuilder:
         if is_amount and not self.options.as_typed:
             found = f"label {cells.name!r} holds amounts, with {len(counts):,} different numbers"
             raise InputError(f"{found}; use --target to predict those, or --as-typed if they are classes")
-        return _as_names(cells, keep_text=is_amount or cells.name in self.text_labels)
+        return as_names(cells, keep_text=is_amount or cells.name in self.text_labels)
 
 
-def _as_names(column: pd.Series, keep_text: bool = False) -> np.ndarray:
+def as_names(column: pd.Series, keep_text: bool = False) -> np.ndarray:
     """Return labels or tasks as whole numbers if that changes the spelling of none, and else as text."""
     cells, present = column.to_numpy(object), column.notna().to_numpy()
     if not keep_text and all(map(_WHOLE_NUMBER.fullmatch, set(cells[present]))):
