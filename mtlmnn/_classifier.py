@@ -1,6 +1,7 @@
 """The multi-task nearest-neighbour classifier."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -32,6 +33,10 @@ from ._rules.params import DIAGONAL, is_pooled
 from ._utils.arrays import Array
 from ._utils.files import StrPath
 from ._utils.runtime import thread_count
+
+# A larger metric is rounded to float32, since it may outweigh the rows in a file. No calibrated probability
+# could show the difference.
+_MAX_EXACT_ENTRIES = 128**2
 
 
 @documented
@@ -181,6 +186,12 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
 
     def _with_rules(self, model: FittedModel) -> FittedModel:
         blend = self._blend(model.tuning, model.labels)
+        if (
+            blend.is_calibrated
+            and not model.labels.n_fitted
+            and model.metric.shared.size > _MAX_EXACT_ENTRIES
+        ):
+            model = replace(model, metric=model.metric.rounded(np.float32))
         return model.with_rules(blend, self.unseen_task == "shared", thread_count(self.n_jobs))
 
     @property

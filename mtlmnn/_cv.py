@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -184,7 +185,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
                     data,
                     config,
                     Start(),
-                    lambda model: model.with_tuning(tuning),
+                    partial(replace, tuning=tuning),
                     checkpoint=checkpoint,
                     bar=bar,
                 )

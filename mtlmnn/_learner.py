@@ -269,7 +269,7 @@ class MultiTaskLMNN(RemovalMixin, MetricLearner):
                 data,
                 config,
                 start,
-                lambda model: model.with_settings_of(old) if old else model.with_tuning(tuning),
+                lambda model: model.with_settings_of(old) if old else replace(model, tuning=tuning),
             )
         return self
 

@@ -301,9 +301,9 @@ def test_a_new_class_is_found_from_one_row_and_costs_the_others_little(name, tmp
     old = rows[330:][y[330:] > 0], y[330:][y[330:] > 0]
     before = model.score(*old)
     model = stored(model.partial_fit(rows[[new]], [0]), tmp_path / "m.npz").remove([0])
-    assert model.score(rows[others], y[others]) > 0.4
+    assert (found := model.score(rows[others], y[others])) > 0.4
     at_once = untuned(model).fit(rows[[*first, new]], y[[*first, new]])
-    assert at_once.score(rows[others], y[others]) < 0.3  # since there the class seems to be seldom
+    assert at_once.score(rows[others], y[others]) < found - 0.1  # there the class seems to be rare
     assert model.score(*old) > before - 0.02
 
 

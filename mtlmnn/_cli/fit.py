@@ -81,9 +81,9 @@ def _fit_regressor(args: argparse.Namespace, options: ReadOptions) -> None:
 
 
 def save_model(model: TableModel, path: Path, sources: list[Path], args: argparse.Namespace) -> None:
-    """Write the model, with what `predict --abstain-below` needs if the flags and the memory allow."""
+    """Write the model, with what `predict --abstain-below` needs if the flags, memory and rows allow."""
     if not args.no_familiarity:
-        with suppress(MemoryError):
+        with suppress(MemoryError, NoValidationRows):
             calibrate_familiarity(model.estimator)
     write_model(model, path, sources)
 

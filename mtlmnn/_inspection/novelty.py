@@ -13,7 +13,7 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._data.labels import RowsByTask, group_rows
 from .._data.values import places_in
-from .._fit.config import GAMMA0, FitConfig, Penalties
+from .._fit.config import FitConfig, Penalties
 from .._fit.fit import fit_metric
 from .._metric.index import NeighborIndex
 from .._metric.metric import Metric
@@ -45,6 +45,8 @@ _EUCLIDEAN_WEIGHT = 0.6
 # Shrinkage of a task's median distance, and of its p-values, towards those of all tasks, in pseudo-rows.
 # Tuned likewise.
 _MEDIAN_SHRINKAGE, _P_VALUE_SHRINKAGE = 5, 200
+# The penalty of a fold's metric. Tuned likewise, and blocks for the tasks found no more unknown rows.
+_GAMMA0 = 5.0
 
 
 def calibrate_novelty(model: FittedModel, max_memory: float, n_jobs: int | None) -> None:
@@ -71,8 +73,7 @@ def _fit_config(model: FittedModel, max_memory: float, threads: int) -> FitConfi
     is_reduced = metric.space.projection is not None and not metric.padded
     return FitConfig(
         # The model's own penalties may be 0, under which a metric drops all that its classes do not need.
-        # Tasks' own blocks found no more unknown rows, on the data of `bench.unknown`.
-        penalties=Penalties(GAMMA0),
+        penalties=Penalties(_GAMMA0),
         n_neighbors=3,
         push_weight=1.0,
         # Ranks are level past the known values, and would hide an outlier. Penalties need units of known

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -11,13 +11,15 @@ from scipy import sparse
 from .. import _kernels
 from .._data.class_support import ClassSupport
 from .._data.copies import merge_copies
-from .._data.encoder import Encoder
 from .._data.labels import Labels, RowsByTask, Vocabulary
 from .._data.sparse_rows import SparseRows, row_hashes, stack_rows
 from .._data.values import places_in
 from .._preprocessing.column_stats import ColumnStats, sample_rows
 from .._utils.arrays import Array
 from .subjects import find_subjects
+
+if TYPE_CHECKING:  # it imports scikit-learn, which `mtlmnn --help` does not wait for
+    from .._data.encoder import Encoder
 
 
 @dataclass(frozen=True)
@@ -223,7 +225,7 @@ class ReferenceSet:
         weights = np.maximum(weights / means, 1e-12)
         return replace(merged, sample_weights=weights, class_weights=None)
 
-    def with_known_categories(self, X: Array, groups: RowsByTask, encoder: Encoder) -> Array:
+    def with_known_categories(self, X: Array, groups: RowsByTask, encoder: "Encoder") -> Array:
         """Return queries in which a category is unknown again if only another added task has brought it."""
 
         def codes_in(part: ReferenceSet, columns: Array) -> Array:

@@ -157,14 +157,8 @@ class FittedModel:
     def with_settings_of(self, old: "FittedModel") -> "FittedModel":
         """Return this fit, which takes the place of the `old` one, with what was chosen or given for that."""
         gammas = {key: gamma for key, gamma in old.task_gammas.items() if key in self.labels.task_keys}
-        model = replace(self, task_gammas=gammas, new_classes=old.new_classes_among(self.labels))
-        return model.with_tuning(old.tuning)
-
-    def with_tuning(self, tuning: Tuning | None) -> "FittedModel":
-        """Return the model with a search's results. Nothing then rests on a large metric's last digits."""
-        is_large = tuning and self.rows and 10 * self.metric.shared.size > self.rows.batches[0].size
         return replace(
-            self, tuning=tuning, metric=self.metric.rounded(np.float32) if is_large else self.metric
+            self, task_gammas=gammas, tuning=old.tuning, new_classes=old.new_classes_among(self.labels)
         )
 
     def new_classes_among(self, labels: Labels) -> list[Any]:

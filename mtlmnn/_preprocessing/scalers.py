@@ -231,7 +231,7 @@ class Rank(Standard):
         from scipy.stats import rankdata  # at the top, it would slow the command line by half a second
 
         values, n = sorted_columns(sample), len(sample)
-        count = min(n, max(_MIN_KNOTS, min(STATS_ROWS // 2, _KNOT_BUDGET // len(values))))
+        count = min(n, max(_MIN_KNOTS, min(STATS_ROWS // 2, _KNOT_BUDGET // (len(values) or 1))))
         chosen = np.linspace(0, n - 1, count).round().astype(np.intp)
         ranks = ((rankdata(values, axis=1) - 0.5) / n).astype(np.float32).astype(np.float64)
         return cls(np.ascontiguousarray(values[:, chosen]), np.ascontiguousarray(ranks[:, chosen]))

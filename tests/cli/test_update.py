@@ -72,7 +72,7 @@ def test_every_kind_of_model_is_updated_and_saved_as_a_map(run, frame, role):
         ("--remove-task 1 --remove-task 2", {}, "every row"),
         ("--remove-rows 1", {"kind": ["hid", None]}, "--missing drop"),
         ("--remove-rows 1", {"kind": ["hid", "0 07"]}, "spell them alike"),
-        ("--remove-rows 1", {"kind": ["hid", "?"]}, "a gap or a total"),
+        ("--remove-rows 1", {"kind": ["hid", "-"]}, "a gap or a total"),
         ("--remove-rows 1", {"a": [1, "much"]}, "much"),
         ("--label a,b", {}, "must name 1 column"),
         ("-o train.csv", {}, "is not a model"),

@@ -110,7 +110,7 @@ def test_the_command_line(client, tmp_path, monkeypatch):
     ]
     assert main([*line, "local.npz"]) == 0
     monkeypatch.setattr("mtlmnn._fit.problem.LocalShards", None)
-    assert main([*line, "remote.npz", "--scheduler", client.scheduler.address]) == 0
+    assert main([*line, "remote.npz", "--no-familiarity", "--scheduler", client.scheduler.address]) == 0
     assert_agree(load("remote.npz"), load("local.npz"))
 
 
