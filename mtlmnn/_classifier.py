@@ -194,6 +194,12 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
             model = replace(model, metric=model.metric.rounded(np.float32))
         return model.with_rules(blend, self.unseen_task == "shared", thread_count(self.n_jobs))
 
+    def _prepare_for(self, task: int | None) -> None:
+        X, groups = self._model.index.reference.part(task).rows.batches[0][:1], [(task, np.arange(1))]
+        self._best_classes(X, groups)
+        if self._model.novelty.folds:
+            self._familiarity(X, groups)
+
     @property
     def _fitted_blend(self) -> Blend:
         return self._blend(self._model.tuning, self._model.labels)

@@ -309,7 +309,12 @@ class MultiTaskLMNN(RemovalMixin, MetricLearner):
             groups = (group for group, (_, members) in config.penalties.groups.items() if key in members)
             start = Start(old.metric.with_member(key, groups), frozen=True)
             self._learn(data, config, start, lambda added: old.with_task(added, gammas))
+            if old.cache.n_bytes:  # the model is in use
+                self._prepare_for(self._model.labels.place_of(key))
         return self
+
+    def _prepare_for(self, task: int | None) -> None:
+        """Do now whatever would make the next answers slower than others, once this task has been added."""
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
         labels = model.labels

@@ -204,6 +204,8 @@ class NeighborIndex:
         Tells this index's entries in the cache from the others'. None is the model's learned metric.
     keeps_distances : bool
         Whether `remember` keeps its results, as suits a search that tries many rules on the same queries.
+    borrowing : dict or None
+        What `reference="auto"` has found under this metric. It is filled on demand, and a model stores it.
     """
 
     def __init__(
@@ -213,9 +215,11 @@ class NeighborIndex:
         cache: Cache,
         name: Hashable = None,
         keeps_distances: bool = False,
+        borrowing: dict[str, Any] | None = None,
     ) -> None:
         self.metric, self.reference, self.labels = metric, reference, reference.labels
         self._cache, self._name, self.keeps_distances = cache, name, keeps_distances
+        self.borrowing = {} if borrowing is None else borrowing
         self._worked_out: dict[Hashable, Any] = {}
 
     def under(self, metric: Metric, name: Hashable) -> "NeighborIndex":

@@ -87,8 +87,6 @@ class ReferenceSet:
         Whether the fit clipped outliers and merged equal rows.
     groups : array or None
         The codes of the `groups` of the fit.
-    parts : dict
-        Those that have been needed, by the key of the added task, or by None for the fitted rows.
     """
 
     def __init__(
@@ -98,13 +96,21 @@ class ReferenceSet:
         cleaned: bool,
         groups: Array | None = None,
         subjects: Array | None = None,
-        parts: dict[Any, "ReferenceSet"] | None = None,
     ) -> None:
         self.rows = rows
         self.labels = labels.without_zero_weights
         self.cleaned = cleaned
         self.groups, self._subjects = groups, subjects
-        self.parts, self._worked_out = dict(parts or {}), dict[Hashable, Any]()
+        self._parts: dict[Any, ReferenceSet] = {}  # by the key of the added task, or None for the fitted rows
+        self._worked_out: dict[Hashable, Any] = {}
+
+    def with_task(self, rows: StoredRows, labels: Labels) -> "ReferenceSet":
+        """Return the set of these rows and labels, which are this one's followed by an added task's."""
+        grown = ReferenceSet(rows, labels, self.cleaned, self.groups)
+        grown._parts = self._parts | {None: self.fitted}
+        if "_hashes" in vars(self):  # the property's cache
+            grown._hashes = np.r_[self._hashes, row_hashes(rows.batches[-1])]
+        return grown
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Return `make()`, a small result that is kept for as long as these rows."""
@@ -116,23 +122,23 @@ class ReferenceSet:
     def fitted(self) -> "ReferenceSet":
         """The part that the last fit had. Its rows have the same numbers, but not its tasks or classes."""
         labels = self.labels
-        if labels.n_fitted and None not in self.parts:
+        if labels.n_fitted and None not in self._parts:
             own = replace(
                 labels.without(~labels.is_fitted), n_rows=labels.n_fitted, n_fitted=None, origins=None
             )
-            self.parts[None] = ReferenceSet(self.rows.first(labels.n_fitted), own, self.cleaned, self.groups)
-        return self.parts.get(None, self)
+            self._parts[None] = ReferenceSet(self.rows.first(labels.n_fitted), own, self.cleaned, self.groups)
+        return self._parts.get(None, self)
 
     def part(self, task: int | None) -> "ReferenceSet":
         """Return the part that holds the task's rows. An added task's are numbered from 0 in it."""
         if task is None or not self.labels.is_added(task):
             return self.fitted
-        if (key := self.labels.key_at(task)) not in self.parts:
+        if (key := self.labels.key_at(task)) not in self._parts:
             ((batch, _),) = self.rows.locate(self.labels.rows_of(task))
-            self.parts[key] = ReferenceSet(
+            self._parts[key] = ReferenceSet(
                 StoredRows((batch,)), self.labels.of_added_task(task), self.cleaned
             )
-        return self.parts[key]
+        return self._parts[key]
 
     def owners(self, task: int | None, pooled: bool) -> list[int | None]:
         """Return whose rows the task searches: its own, those of the pool for None, or both in that case."""
@@ -212,12 +218,15 @@ class ReferenceSet:
         return merge_copies(labels, keys.astype(np.uint64))[0]
 
     @cached_property
+    def _hashes(self) -> Array:
+        rows, hashes = self.labels.labelled_rows, np.zeros(self.labels.n_rows, np.uint64)
+        hashes[rows] = np.concatenate([row_hashes(*piece) for piece in self.rows.locate(rows)])
+        return hashes
+
+    @cached_property
     def distinct(self) -> Labels:
         """The labels with equal rows as one entry of their total weight. Each part's weights average 1."""
-        labels = self.labels
-        rows, hashes = labels.labelled_rows, np.zeros(labels.n_rows, np.uint64)
-        hashes[rows] = np.concatenate([row_hashes(*piece) for piece in self.rows.locate(rows)])
-        merged, _ = merge_copies(labels, hashes)
+        merged, _ = merge_copies(self.labels, self._hashes)
         weights = np.ones(len(merged.rows)) if merged.weights is None else merged.weights
         parts = np.where(merged.is_fitted, 0, 1 + merged.task_of_entry)
         means = np.bincount(parts, weights)[parts] / np.bincount(parts)[parts]

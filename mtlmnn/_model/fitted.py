@@ -95,19 +95,17 @@ class FittedModel:
     rule_states: dict[RuleKey, Any] = field(default_factory=dict)
     new_classes: list[Any] = field(default_factory=list)  # the keys of those that came after the first fit
     novelty: Novelty = field(default_factory=Novelty)
-    parts: dict[Any, ReferenceSet] = field(
-        default_factory=dict
-    )  # as in `ReferenceSet`, from an earlier model
+    borrowing: dict[str, Any] = field(default_factory=dict)  # as in `NeighborIndex`
+    reference: ReferenceSet | None = None  # that of `index`, if an earlier model has made it
     cache: Cache = field(default_factory=Cache)  # every copy of the rows, under one budget
     derived: dict[str, Any] = field(default_factory=dict, init=False)  # for importances
 
     @cached_property
     def index(self) -> NeighborIndex:
         """The maps and searches of the learned metric."""
-        reference = ReferenceSet(
-            self.rows or StoredRows(()), self.labels, self.cleaned, self.groups, None, self.parts
-        )
-        return NeighborIndex(self.metric, reference, self.cache)
+        rows = self.rows or StoredRows(())
+        reference = self.reference or ReferenceSet(rows, self.labels, self.cleaned, self.groups)
+        return NeighborIndex(self.metric, reference, self.cache, borrowing=self.borrowing)
 
     @cached_property
     def rules(self) -> FittedRules:
@@ -118,7 +116,12 @@ class FittedModel:
     def pooled(self) -> "FittedModel":
         """The same model, in which the rows of added tasks have joined the pool."""
         return replace(
-            self, labels=replace(self.labels, n_fitted=None), novelty=Novelty(), parts={}, cache=Cache()
+            self,
+            labels=replace(self.labels, n_fitted=None),
+            novelty=Novelty(),
+            borrowing={},
+            reference=None,
+            cache=Cache(),
         )
 
     @property
@@ -152,7 +155,7 @@ class FittedModel:
         rules = [*blend.rules, *(rule.for_new_tasks() for rule in blend.rules if expects_new_tasks)]
         rules += [own for rule in blend.rules for own in rule.variants() if own.key in self.rule_states]
         states = {rule.key: self.rules.state(rule, threads) for rule in rules if rule.state_type}
-        return replace(self, scalings=scalings, rule_states=states)
+        return replace(self, scalings=scalings, rule_states=states, reference=self.index.reference)
 
     def with_settings_of(self, old: "FittedModel") -> "FittedModel":
         """Return this fit, which takes the place of the `old` one, with what was chosen or given for that."""
@@ -172,6 +175,7 @@ class FittedModel:
     def with_task(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":
         """Return this model with one more task. `added` has only that task's rows, but the whole metric."""
         labels, states = self.labels.with_task(added.labels), self.rule_states | dict(self.rules.in_use)
+        rows = self.rows and added.rows and StoredRows(self.rows.batches + added.rows.batches)
         if states and len(labels.classes[0]) > len(self.labels.classes[0]):
             new_codes = places_in(labels.classes[0], self.labels.classes[0])
             states = {key: state.recoded(new_codes) for key, state in states.items()}
@@ -179,13 +183,13 @@ class FittedModel:
             self,
             metric=added.metric,
             labels=labels,
-            rows=self.rows and added.rows and StoredRows(self.rows.batches + added.rows.batches),
+            rows=rows,
             targets=stack_tables(self.targets, added.targets[0], self.labels.multi_label),
             report=added.report,
             task_gammas=task_gammas,
             rule_states=states,
             new_classes=self.new_classes_among(labels),
-            parts=self.index.reference.parts | {None: self.index.reference.fitted},
+            reference=self.index.reference.with_task(rows, labels) if rows else None,
             cache=self.cache.filtered(survives_add_task),
         )
 
@@ -213,6 +217,7 @@ class FittedModel:
             "tuning": self.tuning and dict(vars(self.tuning)),
             "fittings": {"spaces": spaces, "machines": machines},
             "new_classes": self.new_classes,
+            "borrowing": dict(self.borrowing),
             **self.novelty.to_state(),
         }
 
@@ -244,4 +249,5 @@ class FittedModel:
             rule_states,
             state.get("new_classes", []),
             Novelty.from_state(state),
+            state.get("borrowing", {}),
         )

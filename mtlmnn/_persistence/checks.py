@@ -130,6 +130,9 @@ def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
     for space in model.scalings.values():
         _check_metric(Metric.of_columns(space), d)
         _require(space.projection is None, "the projection")
+    if plan := model.borrowing:
+        _require(plan.keys() == {"is_learned", "short", "transfer", "peers"}, "the borrowing")
+        _require(_is_matrix(plan["peers"], 2, 64) and isinstance(plan["short"], list), "the borrowing")
     for key, state in model.rule_states.items():
         _require(state.is_valid(key, model.index.labels), "the kernel machines")
     _check_novelty(model, d)

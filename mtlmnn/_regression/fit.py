@@ -77,7 +77,7 @@ def add_task(model: RegressionModel, added: Dataset, threads: int) -> Regression
     scores = _scores(posterior, model.warp, held, factors) / model.spreads[None]
     spread = model.spreads[None] * math.sqrt(task_variances(scores, 0 * held.rows, pooled=1)[0])
     spreads = model.spreads | {added.labels.task_keys[0]: spread}
-    kept = reference.parts | {None: reference.fitted}, model.cache.filtered(survives_add_task)
+    kept = reference.with_task(stored, labels.as_one_class()), model.cache.filtered(survives_add_task)
     return RegressionModel(posterior, model.warp, spreads, model.novelty, *kept)
 
 

@@ -29,7 +29,7 @@ class RegressionModel:
     # What calibrates the standard deviations, by the key of the task. None is for any other task.
     spreads: dict[Any, float]
     novelty: Novelty = field(default_factory=Novelty)
-    parts: dict[Any, ReferenceSet] = field(default_factory=dict)
+    reference: ReferenceSet | None = None
     cache: Cache = field(default_factory=Cache)
     derived: dict[str, Any] = field(default_factory=dict, init=False)
 
@@ -48,8 +48,8 @@ class RegressionModel:
     def index(self) -> NeighborIndex:
         """The stored rows as one class, as the tools that it shares with the classifiers take them."""
         train = self.posterior.train
-        reference = ReferenceSet(
-            train.stored, train.labels.as_one_class(), True, train.group_codes, None, self.parts
+        reference = self.reference or ReferenceSet(
+            train.stored, train.labels.as_one_class(), True, train.group_codes
         )
         return NeighborIndex(Metric.of_columns(self.posterior.column_map.space), reference, self.cache)
 

@@ -1,8 +1,8 @@
 """`reference="auto"`: which tasks are answered from all tasks' rows, and under which metric.
 
 Both are settled by how often a training row's nearest row, of another subject, has its class. They follow
-from the model alone, so they are worked out on first use, and are not stored. The tasks of the fit are judged
-together, and an added task by itself.
+from the model alone, so they are worked out on first use. The tasks of the fit are judged together, and an
+added task by itself.
 """
 
 from dataclasses import replace
@@ -37,19 +37,24 @@ _N_SIZES = 64
 class _Plan(NamedTuple):
     """What holds for the tasks of the fit."""
 
-    across_tasks: Metric
-    short: set[Any]  # the keys of those that are answered from the pool
+    is_learned: bool  # whether the pool is searched under the learned metric, or else by the plain columns
+    short: list[Any]  # the keys of those that are answered from the pool
     transfer: float  # how often a row's nearest row in another task has its class
     peers: Array  # as from `_peer_totals`
 
     @property
     def nbytes(self) -> int:
-        return self.across_tasks.shared.nbytes
+        return self.peers.nbytes
 
 
 def index_across_tasks(index: NeighborIndex, threads: int) -> NeighborIndex:
     """Return the index in which to search all tasks' rows."""
-    return index.once("across tasks", lambda: index.under(_plan(index, threads).across_tasks, "across tasks"))
+
+    def make() -> NeighborIndex:
+        metrics = _metrics(index.metric, index.reference.fitted.distinct)
+        return index.under(replace(metrics[not _plan(index, threads).is_learned], groups={}), "across tasks")
+
+    return index.once("across tasks", make)
 
 
 def is_short_of_rows(index: NeighborIndex, task: int | None, threads: int) -> bool:
@@ -61,22 +66,24 @@ def is_short_of_rows(index: NeighborIndex, task: int | None, threads: int) -> bo
         return not index.labels.multi_label and bool(
             index.cached(("short", index.labels.key_at(task)), None, judge)
         )
-    return not index.reference.is_alone(task) and index.labels.key_at(task) in _plan(index, threads).short
+    return not index.reference.is_alone(task) and index.labels.key_at(task) in index.once(
+        "short", lambda: set(_plan(index, threads).short)
+    )
 
 
 def _plan(index: NeighborIndex, threads: int) -> _Plan:
-    make = partial(_make_plan, index.metric, index.reference.fitted, threads)
-    return index.once("borrowing", lambda: index.cached("borrowing", None, make))
+    if not index.borrowing:
+        make = partial(_make_plan, index.metric, index.reference.fitted, threads)
+        index.borrowing.update(index.cached("borrowing", None, make)._asdict())
+    return _Plan(**index.borrowing)
 
 
 def _make_plan(metric: Metric, reference: ReferenceSet, threads: int) -> _Plan:
     labels, space = reference.distinct, metric.space
-    learned = _mean_metric(metric, labels)
     is_private = np.bincount(np.unique(labels.strata) % (1 << 32))[labels.codes] == 1
     if is_private.all():
-        return _Plan(replace(learned, groups={}), set(), 0.5, np.zeros((2, _N_SIZES)))
-    unlearned = Metric.of_columns(Space(space.column_scale, None, space.transform))
-    metrics = [learned, unlearned] if learned.shared.size else [learned]
+        return _Plan(True, [], 0.5, np.zeros((2, _N_SIZES)))
+    metrics = _metrics(metric, labels)
     if labels.sizes.max() > _MAX_TASK_ROWS:
         draws = np.random.default_rng(0).permutation(len(labels.rows)) / len(labels.rows)
         is_kept = draws * labels.sizes[labels.task_of_entry] < _MAX_TASK_ROWS
@@ -93,10 +100,10 @@ def _make_plan(metric: Metric, reference: ReferenceSet, threads: int) -> _Plan:
     # A task has nothing to borrow if no other has any of its classes, and that is unlikely by chance.
     n_private = np.bincount(labels.task_of_entry, is_private, len(labels.tasks))
     is_foreign = (n_private == labels.sizes) & (is_private.mean() ** n_private < 0.05)
-    short = set(compress(labels.task_keys, _pays(totals, sizes, peers) & ~is_foreign))
+    short = list(compress(labels.task_keys, _pays(totals, sizes, peers) & ~is_foreign))
     # LMNN compares rows only within a task, and may stress what does not carry over to another.
-    best = -int(transfers[-1] > transfers[0] + _MIN_GAIN)
-    return _Plan(replace(metrics[best], groups={}), short, transfers[best], peers)
+    is_learned = transfers[-1] <= transfers[0] + _MIN_GAIN
+    return _Plan(is_learned, short, transfers[not is_learned], peers)
 
 
 def _is_added_task_short(index: NeighborIndex, task: int, threads: int) -> np.bool_:
@@ -111,10 +118,11 @@ def _is_added_task_short(index: NeighborIndex, task: int, threads: int) -> np.bo
     return _pays(totals, sizes, plan.peers + _peer_totals(totals, sizes))[0]
 
 
-def _mean_metric(metric: Metric, labels: Labels) -> Metric:
-    """Return the mean of the tasks' metrics. The shared block alone may lack what each task adds to it.
+def _metrics(metric: Metric, labels: Labels) -> list[Metric]:
+    """Return the mean of the tasks' metrics, and if anything has been learned, that of the plain columns.
 
-    A task's groups still add their blocks. Its own block is left out, since it flatters the task's rows most.
+    The shared block alone may lack what each task adds to it. A task's groups still add their blocks. Its own
+    block is left out, since it flatters the task's rows most.
     """
     tasks = np.argsort(-labels.sizes, kind="stable")[:_MAX_TASKS]
     added = [
@@ -122,7 +130,9 @@ def _mean_metric(metric: Metric, labels: Labels) -> Metric:
         for task in tasks
         for factor in metric.added_factors(labels.key_at(task))
     ]
-    return replace(metric, shared=np.hstack([metric.shared, *added]), task_factors={})
+    learned = replace(metric, shared=np.hstack([metric.shared, *added]), task_factors={})
+    unlearned = Metric.of_columns(Space(metric.space.column_scale, None, metric.space.transform))
+    return [learned, unlearned] if learned.shared.size else [learned]
 
 
 def _transfer(index: NeighborIndex, threads: int) -> float:

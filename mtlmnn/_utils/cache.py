@@ -23,7 +23,7 @@ class Cache:
 
     def __init__(self, budget: float | None = None) -> None:
         self._budget = budget
-        self._n_bytes = 0
+        self.n_bytes = 0
         self._entries: OrderedDict[Hashable, tuple[Any, object]] = OrderedDict()  # value, and its last call
         self._overflow: tuple[Hashable, Any] | None = None
         self._lock = threading.Lock()
@@ -51,15 +51,15 @@ class Cache:
         return value
 
     def _insert(self, key: Hashable, value: Any, call: object, room: float) -> None:
-        while self._n_bytes > room >= 0:
+        while self.n_bytes > room >= 0:
             oldest_key, (oldest, last_call) = next(iter(self._entries.items()))
             if last_call is call:
                 break
             del self._entries[oldest_key]
-            self._n_bytes -= oldest.nbytes
-        if self._n_bytes <= room:
+            self.n_bytes -= oldest.nbytes
+        if self.n_bytes <= room:
             self._entries[key] = value, call
-            self._n_bytes += value.nbytes
+            self.n_bytes += value.nbytes
         else:
             self._overflow = key, value
 
@@ -68,5 +68,5 @@ class Cache:
         cache = Cache(self._budget)
         with self._lock:
             cache._entries.update((key, entry) for key, entry in self._entries.items() if is_kept(key))
-        cache._n_bytes = sum(value.nbytes for value, _ in cache._entries.values())
+        cache.n_bytes = sum(value.nbytes for value, _ in cache._entries.values())
         return cache
