@@ -135,6 +135,15 @@ def test_a_category_that_one_added_task_brings_stays_unknown_to_the_others(name)
     assert model.score_samples(table[:30][Y[:30] == 0].assign(ward="new"), task=7) == pytest.approx(1)
 
 
+def test_a_code_for_a_gap_in_an_added_task_stays_a_number_where_it_is_ordinary():
+    rows = (X * 20 + 90).round()
+    model, queries = MultiTaskLMNNClassifier().fit(rows, Y, task=TASK), np.c_[np.full(120, 99), rows[:, 1:]]
+    before = model.transform(queries, task=0)
+    with pytest.warns(UserWarning, match="99 in column 0"):
+        model.add_task(np.vstack([X[:40], [[99, 0, 0, 0]] * 3]), Y[:43], task=7)
+    assert_array_equal(model.transform(queries, task=0), before)
+
+
 def test_pooled_rows_include_those_of_added_tasks():
     model = MultiTaskLMNNClassifier().fit(X, Y, task=TASK).add_task(X[:30] + 50, Y[:30] + 3, task=7)
     assert (model.predict(X[:30] + 50, task=0) < 3).all()

@@ -174,14 +174,16 @@ class FittedModel:
 
     def with_task(self, added: "FittedModel", task_gammas: dict[Any, float]) -> "FittedModel":
         """Return this model with one more task. `added` has only that task's rows, but the whole metric."""
-        labels, states = self.labels.with_task(added.labels), self.rule_states | dict(self.rules.in_use)
+        # Machines that were fitted on demand are extended too, and not fitted again.
+        on_demand = {key.content: state for key, state in self.cache.items() if type(key.content) is RuleKey}
+        labels, states = self.labels.with_task(added.labels), self.rule_states | on_demand
         rows = self.rows and added.rows and StoredRows(self.rows.batches + added.rows.batches)
         if states and len(labels.classes[0]) > len(self.labels.classes[0]):
             new_codes = places_in(labels.classes[0], self.labels.classes[0])
             states = {key: state.recoded(new_codes) for key, state in states.items()}
         return replace(
             self,
-            metric=added.metric,
+            metric=self._without_ordinary_sentinels(added.metric),
             labels=labels,
             rows=rows,
             targets=stack_tables(self.targets, added.targets[0], self.labels.multi_label),
@@ -192,6 +194,23 @@ class FittedModel:
             reference=self.index.reference.with_task(rows, labels) if rows else None,
             cache=self.cache.filtered(survives_add_task),
         )
+
+    def _without_ordinary_sentinels(self, metric: Metric) -> Metric:
+        """What seems a code for a gap in an added task alone is none if the other rows come near it."""
+        old, new = self.metric.space.transform.sentinels, metric.space.transform.sentinels
+        if (
+            new is None
+            or new is old
+            or not self.rows
+            or (bounds := self.index.reference.fitted.bounds) is None
+        ):
+            return metric
+        low, high = (bound[new[:, 0].astype(np.intp)] for bound in bounds)
+        kept = new[
+            (new[:, 1] < low) | (new[:, 1] > high) | (np.arange(len(new)) < (0 if old is None else len(old)))
+        ]
+        transform = replace(metric.space.transform, sentinels=kept if len(kept) else None)
+        return replace(metric, space=replace(metric.space, transform=transform))
 
     def to_state(self) -> dict[str, Any]:
         """Return the plain values of a model file."""

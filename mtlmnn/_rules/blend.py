@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -51,7 +50,6 @@ class FittedRules:
         self._scalings, self._states, self._priors = scalings, states, priors
         self._indexes: dict[ScalingParams | None, NeighborIndex] = {None: index}
         self.reference, self._new_classes = index.reference, set(new_classes)
-        self.in_use = WeakValueDictionary[RuleKey, Any]()  # the states that are still in the cache
 
     @cached_property
     def priors(self) -> list[Array]:
@@ -93,8 +91,7 @@ class FittedRules:
 
         def fit() -> object:
             with serial_blas():
-                self.in_use[key] = state = rule.fit(index, threads, self._states.get(key))
-            return state
+                return rule.fit(index, threads, self._states.get(key))
 
         return index.cached(key, None, fit, call, uses_all_tasks=True)
 

@@ -63,6 +63,11 @@ class Cache:
         else:
             self._overflow = key, value
 
+    def items(self) -> list[tuple[Any, Any]]:
+        """Return the keys and values that are held within the budget."""
+        with self._lock:
+            return [(key, value) for key, (value, _) in self._entries.items()]
+
     def filtered(self, is_kept: Callable[[Any], bool]) -> "Cache":
         """Return a new cache that starts with the values whose keys pass `is_kept`."""
         cache = Cache(self._budget)

@@ -9,9 +9,11 @@ import subprocess
 import sys
 from pathlib import Path
 from textwrap import dedent
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import pytest
+from sklearn.feature_extraction.text import HashingVectorizer
 
 import mtlmnn
 
@@ -75,6 +77,22 @@ def test_script(name, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     plt.close("all")
     assert_script_output(name, capsys.readouterr().out)
+
+
+def test_script_with_sentences(capsys, monkeypatch):
+    """Counts of letters stand in for the sentence encoder, which is a large download."""
+    counts = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 3), n_features=64)
+    encoder = SimpleNamespace(encode=lambda texts: counts.transform(texts).toarray())
+    monkeypatch.setitem(
+        sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=lambda _: encoder)
+    )
+    runpy.run_path(str(ROOT / "examples" / "customers.py"), run_name="__main__")
+    shown = re.search(
+        r"/customers\.py.*?```text\n(.*?)```", (ROOT / "docs" / "serving.md").read_text("utf-8"), re.DOTALL
+    )[1]
+    printed = capsys.readouterr().out
+    assert re.findall(r"(?m)^[^:]+:", printed) == re.findall(r"(?m)^[^:]+:", shown)
+    assert "answers that changed: 0\n" in printed and printed.endswith("shops left: 49\n")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the test extra has faiss only on Linux")
