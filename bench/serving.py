@@ -80,11 +80,11 @@ def serve(model: Any, train: Rows, test: Rows, path: Path) -> dict[str, float]:
     ).max()
     found["accuracy of fitted customers, %"] = accuracy(range(N_FITTED))
     found["accuracy of added customers, %"] = accuracy(range(N_FITTED, 2 * N_FITTED))
-    model = mtlmnn.load(path)
     fresh = MultiTaskLMNNClassifier(**getattr(model, "best_params_", {}))
-    found["`remove` of one fitted customer, ms"] = milliseconds(partial(model.remove, task=0))
     rest = partial(fresh.fit, X[task > 0], y[task > 0], task=task[task > 0])
-    return found | {"a fit on the rest, with the same settings, ms": milliseconds(rest)}
+    times = [[milliseconds(partial(mtlmnn.load(path).remove, task=0)), milliseconds(rest)] for _ in range(7)]
+    steps = "`remove` of one fitted customer", "a fit on the rest, with the same settings"
+    return found | {f"{step}, ms": time for step, time in zip(steps, np.median(times, axis=0), strict=True)}
 
 
 def file_sizes(train: Rows, count: int, path: Path) -> list[str]:

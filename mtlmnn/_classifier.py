@@ -80,7 +80,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     temperature : float, or pair of floats
         Divides the final log-probabilities. The second of a pair is for unseen tasks.
     rare_class_rows : int
-        A class of at most so many rows gets the queries that lie clearly nearest to it, under any rule.
+        A class of at most so many rows gets the queries that lie clearly nearest to it, under any rule. One
+        that came after the first fit does anyway, while it has under ten.
     near_copies : pair of floats, or None
         A radius, in median distances between rows, and a share. A query within that radius of a training
         row gives that share of its answer to the row's class, under any rule.
@@ -253,8 +254,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         A row's score is about the share of new rows of the known classes that would lie further from their
         nearest training row. So a threshold of 0.05 turns away about 5% of those. Training rows score 1.
 
-        The first call calibrates the score on held-out rows, at the cost of about three plain fits. The model
-        keeps the result until its rows change, and `save` stores it.
+        The first call calibrates the score on held-out rows, at the cost of one or two plain fits. The model
+        keeps the result until it is fitted again, and `save` stores it.
 
         Returns
         -------
@@ -298,7 +299,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         answers : pandas.DataFrame
             A line for each row of X: `prediction`, `probability`, `runner_up`, `runner_up_probability`, and
             whether the shares are `exact`. They are estimates under the energy rule, and for a kernel machine
-            that has over 4,096 rows or was extended by `add_task`.
+            that has over 4,096 rows or answers an added task.
         neighbors : pandas.DataFrame
             Each training `row` by its position in the fitted X, with its `task`, `label` and `share`.
         columns : pandas.DataFrame

@@ -277,8 +277,9 @@ class MultiTaskLMNN(RemovalMixin, MetricLearner):
     def add_task(
         self, X: Any, y: Any, *, task: Any = None, gamma: float | None = None, sample_weight: Any = None
     ) -> "MultiTaskLMNN":
-        """Learn the metric of one new task from its rows alone. Every other metric stays bit for bit.
+        """Learn the metric of one new task from its rows alone. Every other task answers as it did.
 
+        Other tasks use its rows only under `reference="pooled"`, or after a `partial_fit` or `remove`.
         `objective_`, `dual_gap_` and `history_` then describe this task's problem.
 
         Parameters
