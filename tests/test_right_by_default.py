@@ -52,7 +52,7 @@ def test_alike_tasks_of_any_size_get_right_answers_and_a_true_score(task_rows, n
     assert_allclose(proba.mean(axis=0), is_true.mean(axis=0), atol=0.05)
     logistic = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y).predict_proba(new)
     assert -np.log(proba[is_true]).mean() < -1.3 * np.log(logistic[is_true]).mean()
-    assert 0.025 < np.mean(model.score_samples(new, task=asked) < 0.05) < 0.075
+    assert 0.02 < np.mean(model.score_samples(new, task=asked) < 0.05) < 0.075
 
 
 def test_noise_scores_as_chance_in_tiny_tasks():

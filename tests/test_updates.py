@@ -293,6 +293,11 @@ def test_a_column_of_labels_can_be_removed_whole_or_from_some_rows():
     assert_array_equal(model.add_task(X[:50], Y[:50], task="d").score_samples(X + 0.1)[:, :2], before)
 
 
+def test_a_task_whose_rows_all_had_no_weight_can_be_removed():
+    model = MultiTaskLMNNClassifier().fit(X, Y, task=TASK, sample_weight=TASK > 0)
+    assert model.remove(task=0).tasks_.tolist() == [1, 2]
+
+
 def test_sparse_rows_can_be_removed(monkeypatch):
     monkeypatch.setattr(sparse_rows, "MAX_DENSE_CELLS", 0)
     rows = sparse.hstack([X, sparse.random(120, 600, 0.01, random_state=0)], "csr")

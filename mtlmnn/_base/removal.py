@@ -43,9 +43,11 @@ class RemovalMixin(Estimator):
             The estimator, fitted.
         """
         data = fitted_model(self).data
-        if not (is_gone := _entries_to_remove(data.labels, rows, task)).any():
+        labels = data.labels.without_zero_weights  # which an earlier release has stored
+        rest = labels.without(_entries_to_remove(labels, rows, task))
+        if rows is not None and len(rest.rows) == len(data.labels.rows):
             return self
-        if not len((rest := data.labels.without(is_gone).without_zero_weights).rows):
+        if not len(rest.rows):
             raise ValueError("That would remove every row of the model.")
         with self._fitting():
             data = data.only(rest)

@@ -274,20 +274,27 @@ class Labels(Vocabulary):
         """Return the labels with only the entries that the mask `kept` marks. Names and row numbers stay."""
         return self._with_entries(_starts(kept)[self.task_start], kept)
 
-    def without(self, is_gone: Array) -> "Labels":
-        """Return the labels without these entries, and without any task or class that loses its last."""
+    def without(self, is_gone: Array, keeps_unused: bool = False) -> "Labels":
+        """Return the labels without these entries, and without the tasks and classes that then have none.
+
+        With `keeps_unused`, those stay that had none before.
+        """
+
+        def staying(old: Array, new: Array, count: int) -> Array:
+            had_none, has_none = (np.bincount(values, minlength=count) == 0 for values in (old, new))
+            return ~has_none | (had_none & keeps_unused)
+
         rest, classes, codes = self.subset(~is_gone), [], []
         for column, names in enumerate(self.classes):
             old, new = (labels.codes[labels.entries_in(column)] for labels in (self, rest))
-            stays = np.bincount(new, minlength=len(names)) >= np.bincount(old, minlength=len(names)).clip(
-                max=1
-            )
-            classes.append(names[stays])
+            classes.append(names[stays := staying(old, new, len(names))])
             codes.append((np.cumsum(stays, dtype=np.int32) - 1)[new])
-        stays = rest.sizes >= self.sizes.clip(max=1)
+        stays = staying(self.task_of_entry, rest.task_of_entry, len(self.tasks))
         classes = list(compress(classes, stays)) if self.multi_label else classes
-        entries: dict[str, Any] = {"task_start": _starts(rest.sizes[stays]), "codes": np.concatenate(codes)}
-        return replace(rest, tasks=self.tasks[stays], classes=classes, **entries)
+        task_start = _starts(rest.sizes[stays])
+        return replace(
+            rest, tasks=self.tasks[stays], classes=classes, task_start=task_start, codes=np.concatenate(codes)
+        )
 
     def compacted(self) -> "Labels":
         """Return the labels of `X[labelled_rows]`. To the user, those rows keep their numbers."""

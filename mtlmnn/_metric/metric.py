@@ -102,7 +102,7 @@ class Metric:
         # Only a task that was added later reaches beyond the span by more than `rounded` does, and a new
         # basis is slow on wide data.
         beyond = np.linalg.norm(factor - span @ within, axis=0) > 1e-6 * np.linalg.norm(factor, axis=0)
-        beyond[: self.shared.shape[1]] = False
+        beyond[: self.shared.shape[1]] &= not self.has_span
         if beyond.any():
             span = np.linalg.qr(np.hstack([span, factor[:, beyond]]))[0]
             inside = span.T @ self.span

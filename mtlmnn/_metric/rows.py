@@ -124,7 +124,10 @@ class ReferenceSet:
         labels = self.labels
         if labels.n_fitted and None not in self._parts:
             own = replace(
-                labels.without(~labels.is_fitted), n_rows=labels.n_fitted, n_fitted=None, origins=None
+                labels.without(~labels.is_fitted, keeps_unused=True),
+                n_rows=labels.n_fitted,
+                n_fitted=None,
+                origins=None,
             )
             self._parts[None] = ReferenceSet(self.rows.first(labels.n_fitted), own, self.cleaned, self.groups)
         return self._parts.get(None, self)

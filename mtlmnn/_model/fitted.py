@@ -236,7 +236,8 @@ class FittedModel:
             "tuning": self.tuning and dict(vars(self.tuning)),
             "fittings": {"spaces": spaces, "machines": machines},
             "new_classes": self.new_classes,
-            "borrowing": dict(self.borrowing),
+            # Only with the rest of what `score_samples` needs, so that `predict` never changes the state.
+            "borrowing": dict(self.borrowing) if self.novelty.folds else {},
             **self.novelty.to_state(),
         }
 

@@ -62,6 +62,14 @@ def test_every_kind_of_model_is_updated_and_saved_as_a_map(run, frame, role):
     assert "Saved m.npz: 249 rows" in run("update m.npz weighted.csv --sample-weight w --remove-rows 9").out
 
 
+def test_one_of_two_labels_is_erased_and_the_other_goes_on(run, frame):
+    run("fit train.csv --label kind --label site --no-tune -o m.npz")
+    assert run("update m.npz --remove-task site").status == run("update m.npz train.csv").status == 0
+    table = run("predict m.npz train.csv --proba").table
+    assert table.shape == (150, 6)
+    assert np.allclose(table.iloc[:, 1:].astype(float).sum(axis=1), 1)
+
+
 @pytest.mark.parametrize(
     ("flags", "change", "message"),
     [

@@ -106,9 +106,12 @@ def test_a_new_task_keeps_the_others_indexes(built, decision):
     before = model.predict(X, task=TASK)
     model.predict(X, task=99)
     model.add_task(X[:30] + 50, Y[:30] - 5, task=-1)  # which renumbers the tasks and the classes
+    assert all(own.rows.min() >= len(X) for own in built[7:])
+    built.clear()
     assert_array_equal(model.predict(X, task=TASK), before)
     assert (model.predict(X[:30] + 50, task=99) >= 0).all()
-    assert len(built) == 7
+    assert (model.predict(X[:30] + 50, task=-1) < 0).all()
+    assert not built
 
 
 @pytest.mark.parametrize(

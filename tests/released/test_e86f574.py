@@ -60,6 +60,13 @@ def test_a_released_model_goes_on_learning(name):
     assert len(model.partial_fit(X + 0.1, Y, task=SITE).target_neighbors_) == 36 + 18 + 36
 
 
+@pytest.mark.parametrize("name", ["learner", "weighted", "blend", "blend_added_task", "novelty", "tuned"])
+def test_rows_can_be_erased_from_a_released_model(name):
+    model = opened(name, "npz").remove(task="north").remove([1])
+    assert "north" not in model.tasks_
+    assert not np.isin(model.fetched_rows_, [1, *np.flatnonzero(np.array(SITE) == "north")]).any()
+
+
 def test_a_released_model_no_longer_rules_out_what_a_small_task_has_missed():
     rows, model = X[3:36:4] * 1.05, opened("blend_added_task", "npz")
     released = ANSWERS["blend_added_task"]["predict_proba east"]
