@@ -334,9 +334,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         array of shape (n_samples, n_classes)
             In the order of `classes_`. After a 2-D y and without `task`, a list with an array for each task.
         """
-        estimator = snapshot(self)
-        columns = list(estimator._answer("_class_scores", X, task).values())
-        return columns if estimator._model.labels.multi_label and task is None else columns[0]
+        columns = list(self._answer("_class_scores", X, task).values())
+        return columns[0] if len(columns) == 1 else columns
 
     def _has_one_label(self) -> bool:
         """scikit-learn would otherwise expect one array from `predict_proba` after a 2-D y."""

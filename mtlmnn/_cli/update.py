@@ -80,7 +80,9 @@ def _read_rows(model: TableModel, sources: list[Source], options: ReadOptions) -
     """Return the files' X, y, tasks and weights, with classes and tasks as the model spells them."""
     estimator, several, parts = model.estimator, model.has_several_labels, []
     n_labels = len(model.tasks) if several else 1
-    if not (labels := options.label or (model.tasks if several else model.columns and model.columns.labels)):
+    # Several labels are the tasks, of which some may have been erased.
+    fitted = model.columns.labels if model.columns else []
+    if not (labels := options.label or (model.tasks if several or len(fitted) > 1 else fitted)):
         raise InputError("the model was fitted in Python, so use --label to name the column to predict")
     chosen = [*map(str, labels), *filter(None, [options.sample_weight])]
     reader = QueryReader(model, replace(options, keep=chosen), not several, to_learn=True)

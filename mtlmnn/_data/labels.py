@@ -291,10 +291,8 @@ class Labels(Vocabulary):
             codes.append((np.cumsum(stays, dtype=np.int32) - 1)[new])
         stays = staying(self.task_of_entry, rest.task_of_entry, len(self.tasks))
         classes = list(compress(classes, stays)) if self.multi_label else classes
-        task_start = _starts(rest.sizes[stays])
-        return replace(
-            rest, tasks=self.tasks[stays], classes=classes, task_start=task_start, codes=np.concatenate(codes)
-        )
+        rest = replace(rest, task_start=_starts(rest.sizes[stays]), codes=np.concatenate(codes))
+        return replace(rest, tasks=self.tasks[stays], classes=classes, multi_label=len(classes) > 1)
 
     def compacted(self) -> "Labels":
         """Return the labels of `X[labelled_rows]`. To the user, those rows keep their numbers."""
