@@ -187,11 +187,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
 
     def _with_rules(self, model: FittedModel) -> FittedModel:
         blend = self._blend(model.tuning, model.labels)
-        if (
-            blend.is_calibrated
-            and not model.labels.n_fitted
-            and model.metric.shared.size > _MAX_EXACT_ENTRIES
-        ):
+        is_new_and_large = not model.labels.n_fitted and model.metric.shared.size > _MAX_EXACT_ENTRIES
+        if is_new_and_large and blend.is_calibrated:
             model = replace(model, metric=model.metric.rounded(np.float32))
         return model.with_rules(blend, self.unseen_task == "shared", thread_count(self.n_jobs))
 
@@ -207,9 +204,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
 
     @property
     def _answering(self) -> FittedModel:
-        return (
-            self._model.pooled if self.reference == "pooled" and self._model.labels.n_fitted else self._model
-        )
+        model = self._model
+        return model.pooled if self.reference == "pooled" and model.labels.n_fitted else model
 
     def _as_known(self, X: Array, groups: RowsByTask) -> Array:
         return self._answering.index.reference.with_known_categories(X, groups, encoder_of(self))

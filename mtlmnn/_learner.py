@@ -265,12 +265,10 @@ class MultiTaskLMNN(RemovalMixin, MetricLearner):
             data, start = self._weighted(data), Start(previous, n_old_rows=old.labels.n_rows if old else 0)
             # A caller may fill the same buffer with its next batch, so the rows are always copied.
             config = replace(self._task_config(data, place, previous, tuning, gammas), copy_rows=True)
-            self._learn(
-                data,
-                config,
-                start,
-                lambda model: model.with_settings_of(old) if old else replace(model, tuning=tuning),
-            )
+            if old:
+                self._learn(data, config, start, lambda model: model.with_settings_of(old))
+            else:
+                self._learn(data, config, start, partial(replace, tuning=tuning))
         return self
 
     @documented
@@ -318,12 +316,8 @@ class MultiTaskLMNN(RemovalMixin, MetricLearner):
         """Do now whatever would make the next answers slower than others, once this task has been added."""
 
     def _attributes(self, model: FittedModel) -> dict[str, Any]:
-        labels = model.labels
-        return (
-            super()._attributes(model)
-            | label_attributes(labels, labels.task_classes)
-            | row_attributes(labels)
-        )
+        names = label_attributes(model.labels, model.labels.task_classes)
+        return super()._attributes(model) | names | row_attributes(model.labels)
 
     def _settings(self, tuning: Tuning | None) -> Mapping[str, Any]:
         """Return the parameters that are in force. Here the rule is a plain vote, for early stopping."""

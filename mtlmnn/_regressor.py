@@ -101,9 +101,8 @@ class MultiTaskKernelRegressor(
         return tags
 
     def _attributes(self, model: RegressionModel) -> dict[str, Any]:
-        return {"tasks_": model.labels.tasks, "kernel_": model.posterior.kernel._asdict()} | row_attributes(
-            model.labels
-        )
+        kernel = model.posterior.kernel._asdict()
+        return {"tasks_": model.labels.tasks, "kernel_": kernel} | row_attributes(model.labels)
 
     @property
     def _n_features_out(self) -> int:

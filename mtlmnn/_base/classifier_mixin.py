@@ -81,10 +81,9 @@ class TaskClassifierMixin(ClassifierMixin):
     def _answer_here(self, X: Any, task: Any, name: str, **options: Any) -> dict[int, Any]:
         """Do the work of `_answer` for rows that are in this process."""
         X, tasks = read_rows(self, X, task, reset=False, keep_sparse=self._takes_sparse_rows)
+        answer, column = getattr(self, name), self._vocabulary.column
         return {
-            self._vocabulary.column(groups[0][0]): getattr(self, name)(
-                self._as_known(X, groups), groups, **options
-            )
+            column(groups[0][0]): answer(self._as_known(X, groups), groups, **options)
             for groups in self._groups_by_column(X, tasks)
         }
 

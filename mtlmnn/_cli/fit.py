@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections.abc import Collection
 from contextlib import nullcontext, redirect_stdout, suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -80,19 +79,19 @@ def _fit_regressor(args: argparse.Namespace, options: ReadOptions) -> None:
     _save(args, table, regressor, sources, "")
 
 
-def save_model(model: TableModel, path: Path, sources: list[Path], args: argparse.Namespace) -> None:
-    """Write the model, with what `predict --abstain-below` needs if the flags, memory and rows allow."""
+def prepare_to_abstain(estimator: Any, args: argparse.Namespace) -> None:
+    """Work out what `predict --abstain-below` needs, if the flags, the memory and the rows allow."""
     if not args.no_familiarity:
         with suppress(MemoryError, NoValidationRows):
-            calibrate_familiarity(model.estimator)
-    write_model(model, path, sources)
+            calibrate_familiarity(estimator)
 
 
 def _save(
     args: argparse.Namespace, table: TrainingTable, estimator: Any, sources: list[Source], detail: str
 ) -> None:
     saved, path = metric_only(estimator) if args.metric_only else estimator, args.output
-    save_model(TableModel(saved, None, table.columns), path, [source.path for source in sources], args)
+    prepare_to_abstain(saved, args)
+    write_model(TableModel(saved, None, table.columns), path, [source.path for source in sources])
     if args.checkpoint:
         remove(args.checkpoint)
     content = "only the map" if args.metric_only else "these training rows and their labels"

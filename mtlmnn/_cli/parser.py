@@ -132,8 +132,10 @@ def _parse_numbers(text: str) -> float | list[float]:
 
 def _parse_ranges(text: str) -> list[range]:
     """Return the numbers in a list such as "3,7-9"."""
-    ends = (part.split("-", 1) for part in text.split(","))
-    return [range(int(pair[0]), int(pair[-1]) + 1) for pair in ends]
+    ends = [list(map(int, part.split("-", 1))) for part in text.split(",")]
+    if not all(0 < pair[0] <= pair[-1] for pair in ends):
+        raise ValueError
+    return [range(pair[0], pair[-1] + 1) for pair in ends]
 
 
 def _split_list(text: str) -> list[str]:
@@ -146,11 +148,7 @@ _count_from_zero = _expect("a whole number from 0 up", int, lambda number: numbe
 _count_or_none = _expect("a number or none", lambda text: None if text == "none" else int(text))
 _share = _expect("a number from 0 to 1", float, lambda number: 0 <= number <= 1)
 _numbers = _expect("numbers with commas between", _parse_numbers)
-_row_ranges = _expect(
-    "row numbers from 1 up, such as 3,7-9",
-    _parse_ranges,
-    lambda found: all(0 < own.start < own.stop for own in found),
-)
+_row_ranges = _expect("row numbers from 1 up, such as 3,7-9", _parse_ranges)
 _json = _expect("JSON", json.loads)
 _size = _expect("a size such as 500M or 2G", _parse_size)
 _task_weight = _expect("a number or TASK=NUMBER", _parse_weight)

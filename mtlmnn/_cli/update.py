@@ -14,12 +14,12 @@ from sklearn.base import is_regressor
 
 from .._base.base import fitted_model
 from .._data.labels import group_rows
-from .._data.values import encode, names_of, object_array, places_in
-from .._persistence.model_file import is_model_file, load
+from .._data.values import names_of, object_array, places_in
+from .._persistence.model_file import is_model_file, load, write_model
 from .._pipeline import TableModel
 from .._utils.files import is_stream
 from .._utils.text import NO_VALUE, ValueIndex, as_text, as_texts, clean, quote_names
-from .fit import save_model
+from .fit import prepare_to_abstain
 from .output import check_output, show
 from .tables.base import InputError, ReadOptions, Source
 from .tables.cells import TOTAL, count_gaps, read_columns
@@ -42,9 +42,10 @@ def run(args: argparse.Namespace) -> None:
     if args.remove_rows or args.remove_task:
         _remove(model, args.remove_rows, args.remove_task)
     report = _add(model, *added) if added else []
+    prepare_to_abstain(estimator, args)
     if _version(args) != version:  # writing now would undo that change, which may have been an erasure
         raise InputError(f"{args.model} was changed during the update; nothing was saved, so run it again")
-    save_model(model, path, [args.model, *(source.path for source in sources)], args)
+    write_model(model, path, [args.model, *(source.path for source in sources)])
     size = f"{fitted_model(estimator).labels.n_rows:,} rows, {len(model.tasks):,} task(s)"
     with redirect_stdout(sys.stderr if is_stream(path) else sys.stdout):
         for line in [*report, f"Saved {path}: {size}."]:
@@ -84,34 +85,34 @@ def _read_rows(model: TableModel, sources: list[Source], options: ReadOptions) -
     fitted = model.columns.labels if model.columns else []
     if not (labels := options.label or (model.tasks if several or len(fitted) > 1 else fitted)):
         raise InputError("the model was fitted in Python, so use --label to name the column to predict")
-    chosen = [*map(str, labels), *filter(None, [options.sample_weight])]
-    reader = QueryReader(model, replace(options, keep=chosen), not several, to_learn=True)
+    reader = QueryReader(model, replace(options, label=list(map(str, labels))), not several, to_learn=True)
     for _, _, X, task, chunk in reader.read(sources):
-        names = choose_columns(chunk, chosen, "--label or --sample-weight")
-        if len(names) != n_labels + bool(options.sample_weight):
+        names = choose_columns(chunk, reader.options.label, "--label")
+        if len(names) != n_labels:
             raise InputError(f"--label must name {n_labels} column(s), as many as the model predicts")
-        text = [] if is_regressor(estimator) else names[:n_labels]
+        text = [] if is_regressor(estimator) else names
+        names = names + choose_columns(chunk, [options.sample_weight], "--sample-weight", single=True)
         cells = read_columns(chunk, names, text, [], text)
-        is_usable = ~count_gaps(chunk, cells.drop(columns=text if several else []).isna(), reader.emptied)[
-            X.index
-        ]
-        cells = cells.set_axis(range(len(names)), axis=1).assign(task=pd.Series(task, X.index, object))
-        parts.append((X[is_usable], cells.iloc[X.index[is_usable]]))
-    X, cells = (pd.concat(frames, ignore_index=True) for frames in zip(*parts, strict=True))
+        has_gaps = count_gaps(chunk, cells.drop(columns=text if several else []).isna(), reader.emptied)
+        tasks = pd.Series(task, X.index, object, options.task or reader.columns.task)
+        rows = X.index[~has_gaps[X.index]]
+        parts.append((X.loc[rows], cells.loc[rows].set_axis(range(len(names)), axis=1), tasks.loc[rows]))
+    X, cells, tasks = (pd.concat(frames, ignore_index=True) for frames in zip(*parts, strict=True))
     if not len(X):
         raise InputError(f"{sources[0].path} has no usable rows")
     spelt = partial(_as_known, path=sources[0].path, as_typed=reader.options.as_typed)
-    weights = cells[n_labels].to_numpy(float) if options.sample_weight else None
+    columns = [cells[at].rename(name) for at, name in enumerate(names)]
+    weights = columns.pop().to_numpy(float) if options.sample_weight else None
     if several:
-        columns = (spelt(cells[at], classes, "label") for at, classes in enumerate(estimator.classes_))
-        return X, pd.DataFrame(dict(zip(model.tasks, columns, strict=True))), None, weights
-    y = cells[0].to_numpy() if is_regressor(estimator) else spelt(cells[0], estimator.classes_, "label")
-    return X, y, spelt(cells["task"], estimator.tasks_, "task"), weights
+        y = map(partial(spelt, role="label"), columns, estimator.classes_)
+        return X, pd.DataFrame(dict(zip(model.tasks, y, strict=True))), None, weights
+    values = spelt(columns[0], estimator.classes_, "label") if text else columns[0].to_numpy()
+    return X, values, spelt(tasks, estimator.tasks_, "task"), weights
 
 
 def _as_known(cells: pd.Series, known: np.ndarray, role: str, path: Path, as_typed: bool) -> np.ndarray:
     """Return labels or tasks as the `known` ones that they spell, and new ones in the same type."""
-    texts, spellings = pd.Series(as_texts(cells), name=role, dtype=object), list(as_texts(known))
+    texts, spellings = pd.Series(as_texts(cells), name=cells.name, dtype=object), list(as_texts(known))
     places = ValueIndex(spellings).find(texts.to_numpy())
     new = texts.where(places < 0)
     if not as_typed:
@@ -127,21 +128,12 @@ def _as_known(cells: pd.Series, known: np.ndarray, role: str, path: Path, as_typ
 def _add(model: TableModel, X: pd.DataFrame, y: Any, task: Any, weights: Any) -> list[str]:
     """Add the rows, and say which numbers they get. If all their tasks are new, no other task changes."""
     estimator, report = model.estimator, []
-    learn, batches = estimator.partial_fit, [np.arange(len(X))]
-    if are_new := task is not None and places_in(estimator.tasks_, task).max() < 0:
-        learn, batches = (
-            estimator.add_task,
-            sorted((rows for _, rows in group_rows(encode(task)[1])), key=min),
-        )
-    for rows in batches:
-        first = _count_numbers(estimator) + 1
+    are_new = task is not None and places_in(estimator.tasks_, task).max() < 0
+    learn = estimator.add_task if are_new else estimator.partial_fit
+    for _, rows in group_rows(pd.factorize(task)[0] if are_new else np.zeros(len(X), int)):
+        first, own_weights = _count_numbers(estimator) + 1, None if weights is None else weights[rows]
         inputs, keywords = model.prepare(X.iloc[rows], None if task is None else task[rows])
-        learn(
-            inputs,
-            y if task is None else y[rows],
-            sample_weight=None if weights is None else weights[rows],
-            **keywords,
-        )
+        learn(inputs, y[rows] if y.ndim == 1 else y, sample_weight=own_weights, **keywords)
         what = f"the task {as_text(task[rows[0]])!r}" if are_new else "the records"
         report.append(f"Added {what} as rows {first} to {_count_numbers(estimator)}.")
     return report

@@ -60,10 +60,8 @@ class Dataset:
         """Return just the rows that have an entry in `labels`, which is a subset of this one's."""
         if len(rows := labels.labelled_rows) == labels.n_rows:
             return replace(self, labels=labels)
-        codes = self.group_codes
-        return Dataset(
-            self.X[rows], labels.compacted(), None, None if codes is None else codes[rows[rows < len(codes)]]
-        )
+        groups = None if (codes := self.group_codes) is None else codes[rows[rows < len(codes)]]
+        return Dataset(self.X[rows], labels.compacted(), None, groups)
 
     def with_classes(self, classes: Any) -> "Dataset":
         """Return the same rows with `classes` added to the known classes, though no row has them yet.

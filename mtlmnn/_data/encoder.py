@@ -160,9 +160,8 @@ class Encoder:
             return self.fit_transform(rows, self.names)
         columns = self._by_column(rows)
         cells = {at: self.typed[at].restore(values) if at in self.typed else values for at, values in columns}
-        return self.fit_transform(
-            as_table(pd.DataFrame(cells).sort_index(axis=1)), self.names, self.categories
-        )
+        table = as_table(pd.DataFrame(cells).sort_index(axis=1))
+        return self.fit_transform(table, self.names, self.categories)
 
     def _by_column(self, rows: Array) -> Iterator[tuple[int, Array]]:
         """Yield each feature column's position and its part of the encoded rows, with NaN for a gap."""

@@ -80,11 +80,9 @@ def as_tables(reasons: tuple[Array, ...], model: RegressionModel, names: Sequenc
 
 def importances(model: RegressionModel, encoder: Encoder, threads: int) -> Array:
     """Return the permutation importances of the user's columns by the squared error, as (n_columns,)."""
-    train, unit, labels = (
-        model.posterior.train,
-        np.ptp(model.warp.targets[1:-1]) or 1,
-        model.data.labels.as_one_class(),
-    )
+    train = model.posterior.train
+    unit = np.ptp(model.warp.targets[1:-1]) or 1
+    labels = model.data.labels.as_one_class()
 
     def refit(split: Split) -> Iterator[tuple[ValidationSet, RowLosses]]:
         known = train.labels.subset(np.isin(train.labels.rows, split.train.rows))

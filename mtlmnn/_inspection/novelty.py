@@ -115,10 +115,8 @@ def familiarity(model: _Model, X: Array, groups: RowsByTask, adapts: bool, threa
             measure = partial(_null_of_added_task, null, indexes, task, pooled, threads)
             own = reference.part(task).once(("null", kind), measure)
         else:
-            owner, *_ = reference.owners(task, pooled)
-            own = null.by_task.get(
-                None if owner is None else fitted.labels.place_of(model.labels.key_at(owner))
-            )
+            key = model.labels.key_at(reference.owners(task, pooled)[0])
+            own = null.by_task.get(None if key is None else fitted.labels.place_of(key))
         p_values[rows] = np.median(null.p_values(distances[:, rows], own), axis=0)
     return p_values
 
@@ -197,10 +195,8 @@ def _null_of_added_task(
     null: "NullDistribution", indexes: list[NeighborIndex], task: int | None, pooled: bool, threads: int
 ) -> _TaskNull:
     """No fold's metric has seen an added task's rows, so each fold measures a share of them."""
-    rows, n_folds = (
-        sample_rows(indexes[0].reference.distinct.rows_of(task), _ENOUGH_HELD_ROWS),
-        len(indexes) - 1,
-    )
+    rows = sample_rows(indexes[0].reference.distinct.rows_of(task), _ENOUGH_HELD_ROWS)
+    n_folds = len(indexes) - 1
     searches = [(task, rows[fold::n_folds], pooled) for fold in range(min(n_folds, len(rows)))]
     return null.of_task([_held_out(indexes, fold, search, threads) for fold, search in enumerate(searches)])
 

@@ -326,10 +326,8 @@ class NeighborIndex:
     def held_out(self, task: int | None, pooled: bool, rows: Array, threads: int) -> tuple[Array, Array]:
         """For a task's stored rows, return the distance and class of the nearest row of another subject."""
         reference, found = self.reference, list[tuple[Array, Array]]()
-        X, subjects = (
-            self.metric.space.transform.apply(reference.rows.take(rows)),
-            reference.subjects_for(task, threads),
-        )
+        X = self.metric.space.transform.apply(reference.rows.take(rows))
+        subjects = reference.subjects_for(task, threads)
         for owner in reference.owners(task, pooled):
             searched = self.of_owner(task, owner, threads, distinct=True)
             distances, positions = searched.nearest_apart(X, subjects[rows], subjects, threads)
@@ -388,12 +386,9 @@ class Queries:
         for owner in self.index.reference.owners(task, pooled):
             searched = self.index.of_owner(task, owner, self.threads, self.call, distinct)
             distances, positions = searched.kneighbors(self.X, rows, k, self.threads)
-            weights = (
-                np.ones(positions.shape) if (own := labels.weights_of(owner)) is None else own[positions]
-            )
-            found.append(
-                Neighbors(distances, searched.rows[positions], labels.codes_of(owner)[positions], weights)
-            )
+            codes, weights = labels.codes_of(owner)[positions], labels.weights_of(owner)
+            weights = np.ones(positions.shape) if weights is None else weights[positions]
+            found.append(Neighbors(distances, searched.rows[positions], codes, weights))
         if len(found) == 1:
             return found[0]
         both = [np.hstack(tables) for tables in zip(*found, strict=True)]

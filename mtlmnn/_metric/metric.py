@@ -258,9 +258,8 @@ class Metric:
         centres = None if self.centres is None else list(map(list, self.centres.items()))
         shared = self.shared
         if self.span is not None and self.has_span and self.span.shape == shared.shape:
-            stretches = _rounded(
-                (self.span * shared).sum(axis=0) / np.square(self.span).sum(axis=0), np.float32
-            )
+            # After `rounded`, the factor is the span times a vector, and only that is stored.
+            stretches = _rounded((self.span * shared).sum(0) / np.square(self.span).sum(0), np.float32)
             shared = stretches if np.array_equal(self.span * stretches, shared) else shared
         return {
             "space": self.space.to_state(),

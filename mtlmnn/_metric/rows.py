@@ -123,12 +123,8 @@ class ReferenceSet:
         """The part that the last fit had. Its rows have the same numbers, but not its tasks or classes."""
         labels = self.labels
         if labels.n_fitted and None not in self._parts:
-            own = replace(
-                labels.without(~labels.is_fitted, keeps_unused=True),
-                n_rows=labels.n_fitted,
-                n_fitted=None,
-                origins=None,
-            )
+            own = labels.without(~labels.is_fitted, keeps_unused=True)
+            own = replace(own, n_rows=labels.n_fitted, n_fitted=None, origins=None)
             self._parts[None] = ReferenceSet(self.rows.first(labels.n_fitted), own, self.cleaned, self.groups)
         return self._parts.get(None, self)
 
@@ -243,9 +239,9 @@ class ReferenceSet:
         def codes_in(part: ReferenceSet, columns: Array) -> Array:
             return part.once(columns.tobytes(), lambda: np.unique(row_hashes(part.rows.whole()[:, columns])))
 
-        for at, categories in (
-            encoder.categories.items() if self.labels.n_fitted and self.rows.batches else ()
-        ):
+        if not (self.labels.n_fitted and self.rows.batches):
+            return X
+        for at, categories in encoder.categories.items():
             X, columns = X.copy(), np.flatnonzero(encoder.sources == at)
             codes = row_hashes(X[:, columns])
             for task, rows in groups:

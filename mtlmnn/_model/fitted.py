@@ -84,7 +84,7 @@ class FittedModel:
 
     metric: Metric
     labels: Labels
-    rows: StoredRows | None  # None for LMNN, and if they stayed on a cluster
+    rows: StoredRows | None  # None for LMNN, for a metric only, and if they stayed on a cluster
     targets: list[Array]  # each row's target neighbours, as a table for each column of y
     report: Report
     cleaned: bool  # whether the fit clipped outliers and merged equal rows, as the energy rule then does
@@ -115,14 +115,8 @@ class FittedModel:
     @cached_property
     def pooled(self) -> "FittedModel":
         """The same model, in which the rows of added tasks have joined the pool."""
-        return replace(
-            self,
-            labels=replace(self.labels, n_fitted=None),
-            novelty=Novelty(),
-            borrowing={},
-            reference=None,
-            cache=Cache(),
-        )
+        labels = replace(self.labels, n_fitted=None)
+        return replace(self, labels=labels, novelty=Novelty(), borrowing={}, reference=None, cache=Cache())
 
     @property
     def data(self) -> Dataset:
@@ -196,19 +190,14 @@ class FittedModel:
         )
 
     def _without_ordinary_sentinels(self, metric: Metric) -> Metric:
-        """What seems a code for a gap in an added task alone is none if the other rows come near it."""
+        """Return the metric without any added code for a gap that is an ordinary value in the fitted rows."""
         old, new = self.metric.space.transform.sentinels, metric.space.transform.sentinels
-        if (
-            new is None
-            or new is old
-            or not self.rows
-            or (bounds := self.index.reference.fitted.bounds) is None
-        ):
+        bounds = self.index.reference.fitted.bounds if new is not old and self.rows else None
+        if new is None or bounds is None:
             return metric
         low, high = (bound[new[:, 0].astype(np.intp)] for bound in bounds)
-        kept = new[
-            (new[:, 1] < low) | (new[:, 1] > high) | (np.arange(len(new)) < (0 if old is None else len(old)))
-        ]
+        was_known = np.arange(len(new)) < (0 if old is None else len(old))
+        kept = new[was_known | (new[:, 1] < low) | (new[:, 1] > high)]
         transform = replace(metric.space.transform, sentinels=kept if len(kept) else None)
         return replace(metric, space=replace(metric.space, transform=transform))
 

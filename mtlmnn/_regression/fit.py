@@ -61,14 +61,10 @@ def add_task(model: RegressionModel, added: Dataset, threads: int) -> Regression
     old, reference, first = model.posterior.train, model.index.reference, model.labels.n_rows
     stored, labels = StoredRows((*old.stored.batches, added.X)), old.labels.with_task(added.labels)
     train = TrainingRows(stored, labels, old.group_codes)
-    fitter = _Fitter(
-        TrainingRows(StoredRows((added.X,)), added.labels, None), added.labels, threads, ProgressBar(False)
-    )
-    # The fitter numbers the new rows from 0.
-    rows, (subjects, factors) = (
-        first + fitter.rows,
-        np.pad([fitter.subjects, 1 / fitter.weights], [(0, 0), (first, 0)]),
-    )
+    alone = TrainingRows(StoredRows((added.X,)), added.labels, None)
+    fitter = _Fitter(alone, added.labels, threads, ProgressBar(False))
+    rows = first + fitter.rows  # the fitter numbers the new rows from 0
+    subjects, factors = (np.pad(values, (first, 0)) for values in (fitter.subjects, 1 / fitter.weights))
     posterior, y = replace(model.posterior, train=train), model.warp.apply(train.y)
     expected, _ = posterior.predict(stored.take(rows), [(None, np.arange(len(rows)))], False, threads)
     rows = rows[np.abs(_in_radii(y[rows] - expected)) <= 1]

@@ -61,14 +61,12 @@ def is_short_of_rows(index: NeighborIndex, task: int | None, threads: int) -> bo
     """Return whether the task's queries are better answered from all tasks' rows than from its own."""
     if task is None or not index.reference.has_rows(task):
         return True
+    if index.reference.is_alone(task):
+        return False
     if index.labels.is_added(task):
         judge = partial(_is_added_task_short, index, task, threads)
-        return not index.labels.multi_label and bool(
-            index.cached(("short", index.labels.key_at(task)), None, judge)
-        )
-    return not index.reference.is_alone(task) and index.labels.key_at(task) in index.once(
-        "short", lambda: set(_plan(index, threads).short)
-    )
+        return bool(index.cached(("short", index.labels.key_at(task)), None, judge))
+    return index.labels.key_at(task) in index.once("short", lambda: set(_plan(index, threads).short))
 
 
 def _plan(index: NeighborIndex, threads: int) -> _Plan:
@@ -166,10 +164,8 @@ def _gain(
     """
     reference, labels, count = index.reference, index.reference.distinct, len(entries)
     # A task's rows can answer only their own classes, and a class's only subject cannot be tried.
-    expected, subjects = (
-        reference.support(task) * reference.class_sizes(task),
-        reference.subjects_for(task, threads),
-    )
+    expected = reference.support(task) * reference.class_sizes(task)
+    subjects = reference.subjects_for(task, threads)
     pairs = np.unique(subjects[labels.rows_of(task)] * len(expected) + labels.codes_of(task))
     n_subjects = np.bincount(pairs % len(expected), minlength=len(expected))
     tried, n_right = entries[n_subjects[labels.codes[entries]] > 1], 0

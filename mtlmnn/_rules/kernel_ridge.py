@@ -491,10 +491,8 @@ class KernelRule(Rule):
         index, threads, ((task, everyone),) = queries.index, queries.threads, queries.groups
         rule = self.for_task(queries, task)
         fitted, owners = state_of(rule), index.reference.owners(task, pooled=rule.borrow > 0)
-        rows, term_shares = (
-            LabelledRows.of(labels := index.reference.distinct),
-            (rule.borrow, 1 - rule.borrow),
-        )
+        rows = LabelledRows.of(labels := index.reference.distinct)
+        term_shares = (rule.borrow, 1 - rule.borrow)
         rows = rows[(rows.tasks == task) | (labels.is_fitted & (None in owners))]
         if len(rows) <= MAX_EXACT_ROWS:
             kernel = MultiTaskKernel(Fitter(rule, index, threads), rows, term_shares, fitted)

@@ -103,17 +103,12 @@ def _rare_shares(
 
     def mean_sq_distance(codes: Array, count: Array) -> Array:
         """Rows that the search has missed count as far as the last that it has found."""
-        counts = (found.codes == codes[:, None]) & (
-            np.cumsum(found.codes == codes[:, None], axis=1) <= count[:, None]
-        )
-        return ((squared * counts).sum(axis=1) + (count - counts.sum(axis=1)) * squared[:, -1]) / count
+        is_of_class = found.codes == codes[:, None]
+        is_used = is_of_class & (is_of_class.cumsum(axis=1) <= count[:, None])
+        return ((squared * is_used).sum(axis=1) + (count - is_used.sum(axis=1)) * squared[:, -1]) / count
 
-    to_rare = mean_sq_distance(rare, sizes[rare])
-    to_rival = mean_sq_distance(
-        rival, np.minimum(sizes[rare] + _FURTHER_ROWS * is_new[rare], sizes[rival].clip(1))
-    )
-    closeness = np.divide(
-        to_rival, to_rare + to_rival, out=np.full(len(rare), 0.5), where=to_rare + to_rival > 0
-    )
-    shares = closeness**_ODDS_POWER / (closeness**_ODDS_POWER + (1 - closeness) ** _ODDS_POWER)
+    n_rival = np.minimum(sizes[rare] + _FURTHER_ROWS * is_new[rare], sizes[rival].clip(1))
+    to_rare, to_rival = mean_sq_distance(rare, sizes[rare]), mean_sq_distance(rival, n_rival)
+    ratios = np.divide(to_rare, to_rival, out=np.ones(len(rare)), where=to_rival > 0)
+    shares = ((to_rival > 0) | (to_rare == 0)) / (1 + ratios.clip(max=1e6) ** _ODDS_POWER)
     return rare, shares.clip(max=_MAX_SHARE) * is_rare[rare] * (sizes[rival] >= 2 * sizes[rare])

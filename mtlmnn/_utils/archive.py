@@ -68,10 +68,8 @@ def _narrowed(array: np.ndarray) -> np.ndarray:
     """Return a float64 matrix in the narrowest type that loses nothing. One row rules most types out."""
     for dtype in ("f2", "f4") if array.dtype == np.float64 and array.ndim == 2 else ():
         with np.errstate(over="ignore", under="ignore"):
-            if np.array_equal(array[:1], array[:1].astype(dtype)) and np.array_equal(
-                array, narrow := array.astype(dtype)
-            ):
-                return narrow
+            if all(np.array_equal(part, part.astype(dtype)) for part in (array[:1], array)):
+                return array.astype(dtype)
     return array
 
 

@@ -53,7 +53,8 @@ class QueryReader:
         }
         self.stored = [names[at] for at in encoder.typed if at not in encoder.categories]
         self.known_tasks = list(map(as_text, model.tasks))
-        self.flagged_names = pick_names([options.task, *options.keep])
+        self.flagged = [options.task, *options.keep, *options.label, options.sample_weight]
+        self.flagged_names = pick_names(self.flagged)
         self.options = replace(
             options,
             na_values=[*options.na_values, *columns.layout.get("na_values", ())],
@@ -129,7 +130,7 @@ class QueryReader:
         the result for the chunk before, or the model's columns if there was none.
         """
         columns, names = self.columns, chunk.positional
-        flagged = choose_columns(chunk, [*self.options.keep, self.options.task], "--keep or --task")
+        flagged = choose_columns(chunk, self.flagged, "--keep or --task")
         rest = [name for name in names if name not in [*flagged, *chunk.roles.get("--ignore", ())]]
         if chunk.sparse:
             # LIBSVM counts from 1, but scikit-learn writes it from 0. The first chunk decides which this is.
@@ -164,11 +165,8 @@ class QueryReader:
 
         positions = ValueIndex(known).find(cells)
         is_new = (positions < 0) & pd.notna(cells)
-        if (
-            is_new.any()
-            and not self.to_learn
-            and getattr(model.estimator, "unseen_task", "error") != "shared"
-        ):
+        takes_new = self.to_learn or getattr(model.estimator, "unseen_task", "error") == "shared"
+        if is_new.any() and not takes_new:
             row = int(is_new.argmax())
             origin = "--task-name" if options.task_name else chunk.path
             place = chunk.locate(row, column) if column else origin
