@@ -430,10 +430,9 @@ def task_importances(classifier: MultiTaskLMNNClassifier) -> Array:
     estimator = snapshot(classifier)
     model, blend = estimator._model, estimator._fitted_blend
     if (key := f"importances {blend}") not in model.derived:
-        config = estimator._task_config(
-            model.data, Placement(), model.metric, model.tuning, model.task_gammas
-        )
-        model.derived[key] = permutation_importances(model, blend, encoder_of(estimator), config)
+        data = model.data
+        config = estimator._task_config(data, Placement(), model.metric, model.tuning, model.task_gammas)
+        model.derived[key] = permutation_importances(model, data, blend, encoder_of(estimator), config)
     return model.derived[key]
 
 

@@ -182,12 +182,7 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
                 tuning = self._tune(data, config, bar, given_y, validation, checkpoint)
                 config = replace(self._task_config(data, place, None, tuning), seed=config.seed)
                 self._learn(
-                    data,
-                    config,
-                    Start(),
-                    partial(replace, tuning=tuning),
-                    checkpoint=checkpoint,
-                    bar=bar,
+                    data, config, Start(), partial(replace, tuning=tuning), checkpoint=checkpoint, bar=bar
                 )
         return self
 

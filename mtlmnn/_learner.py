@@ -35,7 +35,7 @@ from ._splits.splitter import Split, hold_out
 from ._tuning.folds import Fold, Scorer
 from ._utils.arrays import Array
 from ._utils.files import StrPath
-from ._utils.runtime import serial_blas, thread_count
+from ._utils.runtime import thread_count
 
 
 class _Matrices(Mapping[Any, Array]):
@@ -214,7 +214,7 @@ class MultiTaskLMNN(RemovalMixin, MetricLearner):
 
     def _refit(self, data: Dataset) -> None:
         old, data, stopping = self._model, self._weighted(data), {}
-        with serial_blas(), placement(self.client) as place:
+        with placement(self.client) as place:
             config = self._task_config(data, place, None, old.tuning, old.task_gammas)
             if getattr(self, "early_stopping", False):
                 # The user's X is gone, so a scorer gets the encoded rows.

@@ -124,8 +124,7 @@ class MultiTaskKernelRegressor(
     def _refit(self, data: Dataset) -> None:
         train = TrainingRows(StoredRows((data.X,)), data.labels, data.group_codes)
         bundles, threads = encoder_of(self).bundle_widths, thread_count(self.n_jobs)
-        with serial_blas():
-            self._adopt(fit(train, data.labels, bundles, threads, self.verbose))
+        self._adopt(fit(train, data.labels, bundles, threads, self.verbose))
 
     @documented
     def fit(
@@ -342,7 +341,9 @@ class MultiTaskKernelRegressor(
             check_scalar(count, name, Integral, min_val=1)
         counts = [min(n_rows, estimator._model.labels.n_rows), n_columns]
         reasons = estimator._answer(amounts.explain, X, task, encoder=encoder_of(estimator), counts=counts)
-        return amounts.as_tables(reasons, estimator._model, feature_columns(estimator))
+        return amounts.as_tables(
+            amounts.AmountReasons(*reasons), estimator._model, feature_columns(estimator)
+        )
 
     @property
     def feature_importances_(self) -> Array:

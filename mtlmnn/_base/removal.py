@@ -11,6 +11,7 @@ from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.values import names_of
 from .._utils.arrays import Array
+from .._utils.runtime import serial_blas
 from .base import Estimator, fitted_model
 from .docstrings import documented
 
@@ -43,13 +44,13 @@ class RemovalMixin(Estimator):
             The estimator, fitted.
         """
         data = fitted_model(self).data
-        labels = data.labels.without_zero_weights  # which an earlier release has stored
+        labels = data.labels.without_zero_weights  # a model of an earlier release may hold such entries
         rest = labels.without(_entries_to_remove(labels, rows, task))
         if rows is not None and len(rest.rows) == len(data.labels.rows):
             return self
         if not len(rest.rows):
             raise ValueError("That would remove every row of the model.")
-        with self._fitting():
+        with self._fitting(), serial_blas():
             data = data.only(rest)
             if isinstance(data.X, np.ndarray):  # sparse rows are never encoded
                 encoder, X = encoder_of(self).refitted(data.X)
@@ -75,7 +76,7 @@ def _entries_to_remove(labels: Labels, rows: Any, task: Any) -> Array:
         in_tasks[place] = True
     if rows is None:
         return in_tasks[labels.task_of_entry]
-    numbers, count = as_values(rows).ravel(), labels.original_rows(np.array(labels.n_rows))
+    numbers, count = as_values(rows).ravel(), labels.n_original_rows
     if len(numbers) and (numbers.dtype.kind not in "iu" or not 0 <= numbers.min() <= numbers.max() < count):
         raise ValueError(f"rows must be whole numbers from 0 to {count - 1}, as explain and kneighbors give.")
     stored = labels.original_rows(labels.rows)

@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 from collections.abc import Collection
-from contextlib import nullcontext, redirect_stdout, suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,10 @@ from .._persistence.model_file import is_model_file, metric_only, write_model
 from .._pipeline import TableModel
 from .._regressor import MultiTaskKernelRegressor
 from .._splits.splitter import NoValidationRows
-from .._utils.files import is_stream, remove
+from .._utils.files import remove
 from .._utils.text import quote_names
 from .cluster import connect, sample_table
-from .output import check_output, show
+from .output import check_output, show_after_saving
 from .parser import to_flag
 from .tables.base import InputError, ReadOptions, Source, warn
 from .tables.read import find_sources
@@ -95,12 +95,11 @@ def _save(
     if args.checkpoint:
         remove(args.checkpoint)
     content = "only the map" if args.metric_only else "these training rows and their labels"
-    # The model itself may have gone to standard output.
-    with redirect_stdout(sys.stderr if is_stream(path) else sys.stdout):
-        size = f"{len(table.X):,} rows, {table.X.shape[1]:,} columns, {len(estimator.tasks_):,} task(s)"
-        show(f"Saved {path}: {size}{detail}. The file holds {content}.")
-        if hasattr(estimator, "best_params_"):
-            show(f"Chose {_format_as_flags(estimator.best_params_)}")
+    size = f"{len(table.X):,} rows, {table.X.shape[1]:,} columns, {len(estimator.tasks_):,} task(s)"
+    lines = [f"Saved {path}: {size}{detail}. The file holds {content}."]
+    if hasattr(estimator, "best_params_"):
+        lines.append(f"Chose {_format_as_flags(estimator.best_params_)}")
+    show_after_saving(path, lines)
 
 
 def make_regressor(args: argparse.Namespace) -> MultiTaskKernelRegressor:

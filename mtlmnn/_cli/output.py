@@ -5,6 +5,7 @@ Every path is checked before the work starts, so that a long run does not end in
 
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,13 @@ def show(text: str = "") -> None:
     text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def show_after_saving(path: Path, lines: Sequence[str]) -> None:
+    """Print lines about a saved model, on standard error if the model may have gone to standard output."""
+    with redirect_stdout(sys.stderr if is_stream(path) else sys.stdout):
+        for line in lines:
+            show(line)
 
 
 def show_table(rows: Sequence[Sequence[str]]) -> None:

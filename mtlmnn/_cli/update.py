@@ -1,8 +1,6 @@
 """`mtlmnn update`, which erases rows or tasks of a saved model, and then adds those of further files."""
 
 import argparse
-import sys
-from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,10 +15,9 @@ from .._data.labels import group_rows
 from .._data.values import names_of, object_array, places_in
 from .._persistence.model_file import is_model_file, load, write_model
 from .._pipeline import TableModel
-from .._utils.files import is_stream
 from .._utils.text import NO_VALUE, ValueIndex, as_text, as_texts, clean, quote_names
 from .fit import prepare_to_abstain
-from .output import check_output, show
+from .output import check_output, show_after_saving
 from .tables.base import InputError, ReadOptions, Source
 from .tables.cells import TOTAL, count_gaps, read_columns
 from .tables.checks import refuse_near_matches, unify_spellings
@@ -32,7 +29,7 @@ from .tables.training import as_names
 
 def run(args: argparse.Namespace) -> None:
     """Update the model in memory, and only then replace the file, in one step."""
-    path, version = args.output or args.model, _version(args)
+    path, version = args.output or args.model, _file_version(args.model)
     check_output(path, args.files, "a model", is_model_file)
     model, sources = TableModel.unpack(load(args.model)), find_sources(args.files)
     estimator = model.estimator
@@ -43,30 +40,25 @@ def run(args: argparse.Namespace) -> None:
         _remove(model, args.remove_rows, args.remove_task)
     report = _add(model, *added) if added else []
     prepare_to_abstain(estimator, args)
-    if _version(args) != version:  # writing now would undo that change, which may have been an erasure
+    # Writing now would undo another program's change, which may have been an erasure.
+    if _file_version(args.model) != version:
         raise InputError(f"{args.model} was changed during the update; nothing was saved, so run it again")
     write_model(model, path, [args.model, *(source.path for source in sources)])
     size = f"{fitted_model(estimator).labels.n_rows:,} rows, {len(model.tasks):,} task(s)"
-    with redirect_stdout(sys.stderr if is_stream(path) else sys.stdout):
-        for line in [*report, f"Saved {path}: {size}."]:
-            show(line)
+    show_after_saving(path, [*report, f"Saved {path}: {size}."])
 
 
-def _version(args: argparse.Namespace) -> tuple[int, int]:
-    return (status := args.model.stat()).st_ino, status.st_mtime_ns
-
-
-def _count_numbers(estimator: Any) -> int:
-    """Return how many row numbers have been given out, to rows that are stored or not."""
-    labels = fitted_model(estimator).labels
-    return int(labels.original_rows(np.array(labels.n_rows)))
+def _file_version(path: Path) -> tuple[int, int]:
+    """Return numbers that change when the file is written to or replaced."""
+    return (status := path.stat()).st_ino, status.st_mtime_ns
 
 
 def _remove(model: TableModel, ranges: list[range], names: list[str]) -> None:
     estimator, known = model.estimator, list(map(as_text, model.tasks))
     if model.preparation:
         raise InputError("this model's pipeline would keep values of the erased rows; fit it again instead")
-    if (last := max((own[-1] for own in ranges), default=0)) > (count := _count_numbers(estimator)):
+    count = fitted_model(estimator).labels.n_original_rows
+    if (last := max((own[-1] for own in ranges), default=0)) > count:
         raise InputError(f"--remove-rows: there is no row {last}; the model's rows count from 1 to {count}")
     places = ValueIndex(known).find(object_array(list(map(clean, names))))
     if (places < 0).any():
@@ -131,9 +123,10 @@ def _add(model: TableModel, X: pd.DataFrame, y: Any, task: Any, weights: Any) ->
     are_new = task is not None and places_in(estimator.tasks_, task).max() < 0
     learn = estimator.add_task if are_new else estimator.partial_fit
     for _, rows in group_rows(pd.factorize(task)[0] if are_new else np.zeros(len(X), int)):
-        first, own_weights = _count_numbers(estimator) + 1, None if weights is None else weights[rows]
+        own_weights = None if weights is None else weights[rows]
         inputs, keywords = model.prepare(X.iloc[rows], None if task is None else task[rows])
         learn(inputs, y[rows] if y.ndim == 1 else y, sample_weight=own_weights, **keywords)
         what = f"the task {as_text(task[rows[0]])!r}" if are_new else "the records"
-        report.append(f"Added {what} as rows {first} to {_count_numbers(estimator)}.")
+        last = fitted_model(estimator).labels.n_original_rows
+        report.append(f"Added {what} as rows {last - len(rows) + 1} to {last}.")
     return report

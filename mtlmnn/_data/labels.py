@@ -236,6 +236,11 @@ class Labels(Vocabulary):
         """Return the weight of each row in `rows_of(task)`, or None for ones."""
         return self._pooled[2] if task is None else _taken(self.weights, self.entries_of(task))
 
+    @property
+    def n_original_rows(self) -> int:
+        """The number of rows that the user has given, whether or not X has them."""
+        return self.n_rows if self.origins is None else int(self.origins[-1])
+
     def original_rows(self, rows: Array) -> Array:
         """Return row numbers of any shape as numbers in the user's X. -1 stays -1."""
         return rows if self.origins is None else np.where(rows < 0, -1, self.origins[rows])
@@ -244,7 +249,7 @@ class Labels(Vocabulary):
         """Return a table with a line for each of the user's rows, unless these rows are only a sample."""
         if self.origins is None or not self.saw_all:
             return table
-        whole = np.full((self.origins[-1], table.shape[1]), fill, table.dtype)
+        whole = np.full((self.n_original_rows, table.shape[1]), fill, table.dtype)
         whole[self.origins[:-1]] = table
         return whole
 
@@ -296,8 +301,7 @@ class Labels(Vocabulary):
 
     def compacted(self) -> "Labels":
         """Return the labels of `X[labelled_rows]`. To the user, those rows keep their numbers."""
-        if len(kept := self.labelled_rows) == self.n_rows:
-            return self
+        kept = self.labelled_rows
         origins, rows = self.original_rows(np.append(kept, self.n_rows)), kept.searchsorted(self.rows)
         return replace(
             self, n_rows=len(kept), rows=rows, origins=origins, saw_all=self.saw_all or self.origins is None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,19 @@ from .importances import RowLosses, shuffled_importances
 _N_CALIBRATION_ROWS = 3000
 
 
+class AmountReasons(NamedTuple):
+    """Arrays with a line for each query. Rows and columns are listed with the largest first."""
+
+    means: Array
+    deviations: Array
+    exact: Array  # whether the shares are
+    rows: Array  # of shape (n_queries, n_rows): numbers of stored rows, or -1 for none
+    shares: Array
+    columns: Array  # of shape (n_queries, n_columns)
+    contributions: Array
+    values: Array  # the query's cells in those columns
+
+
 def _metric_weights(model: RegressionModel, encoder: Encoder) -> Array:
     """Return each of the user's columns' positive share of the squared distances."""
     sample = model.posterior.train.stored.take(sample_rows(model.labels.labelled_rows))
@@ -36,8 +49,8 @@ def _metric_weights(model: RegressionModel, encoder: Encoder) -> Array:
 
 def explain(
     model: RegressionModel, X: Array, groups: RowsByTask, threads: int, encoder: Encoder, counts: list[int]
-) -> tuple[Array, ...]:
-    """Return arrays with a line for each query, of at most `counts` stored rows and columns. -1 is no row."""
+) -> AmountReasons:
+    """Return at most `counts` stored rows and columns for each query."""
     rows, shares = np.full((len(X), counts[0]), -1), np.zeros((len(X), counts[0]))
     for asking, stored, all_shares in model.posterior.row_shares(X, groups, threads):
         largest = np.argsort(-all_shares, axis=1, kind="stable")[:, : counts[0]]
@@ -54,40 +67,38 @@ def explain(
     columns = np.argsort(-np.abs(by_column), axis=1, kind="stable")[:, : counts[1]]
     listed = (np.take_along_axis(table, columns, axis=1) for table in (by_column, encoder.decode(X)))
     exact = fill_rows(len(X), [(at, np.full(len(at), task is not None)) for task, at in groups])
-    return (
-        *model.predict(X, groups, threads, True),
-        exact & model.posterior.is_exact,
-        rows,
-        shares,
-        columns,
-        *listed,
-    )
+    means, deviations = model.predict(X, groups, threads, with_std=True)
+    return AmountReasons(means, deviations, exact & model.posterior.is_exact, rows, shares, columns, *listed)
 
 
-def as_tables(reasons: tuple[Array, ...], model: RegressionModel, names: Sequence[Any]) -> Explanation:
+def as_tables(reasons: AmountReasons, model: RegressionModel, names: Sequence[Any]) -> Explanation:
     """Return the three tables for a result of `explain`, given the names of the columns."""
-    (means, deviations, exact, rows, shares, columns, *cells), train = reasons, model.posterior.train
-    listed, queries = rows[rows >= 0], np.arange(len(means))
-    neighbors = {"row": train.labels.original_rows(listed), "task": train.labels.tasks[train.tasks[listed]]}
-    neighbors |= {"target": train.y[listed], "share": shares[rows >= 0]}
-    fields = zip(("column", "contribution", "value"), (object_array(names)[columns], *cells), strict=True)
+    train, queries, is_listed = model.posterior.train, np.arange(len(reasons.means)), reasons.rows >= 0
+    rows = reasons.rows[is_listed]
+    neighbors = {"row": train.labels.original_rows(rows), "task": train.labels.tasks[train.tasks[rows]]}
+    neighbors |= {"target": train.y[rows], "share": reasons.shares[is_listed]}
+    columns = {
+        "column": object_array(names)[reasons.columns.ravel()],
+        "contribution": reasons.contributions.ravel(),
+        "value": reasons.values.ravel(),
+    }
     return Explanation(
-        as_table({"prediction": means, "std": deviations, "exact": exact}, queries),
-        as_table(neighbors, np.nonzero(rows >= 0)[0]),
-        as_table({name: table.ravel() for name, table in fields}, queries.repeat(columns.shape[1])),
+        as_table({"prediction": reasons.means, "std": reasons.deviations, "exact": reasons.exact}, queries),
+        as_table(neighbors, is_listed.nonzero()[0]),
+        as_table(columns, queries.repeat(reasons.columns.shape[1])),
     )
 
 
 def importances(model: RegressionModel, encoder: Encoder, threads: int) -> Array:
     """Return the permutation importances of the user's columns by the squared error, as (n_columns,)."""
-    train = model.posterior.train
+    train, data = model.posterior.train, model.data
     unit = np.ptp(model.warp.targets[1:-1]) or 1
-    labels = model.data.labels.as_one_class()
+    labels = data.labels.as_one_class()
 
     def refit(split: Split) -> Iterator[tuple[ValidationSet, RowLosses]]:
         known = train.labels.subset(np.isin(train.labels.rows, split.train.rows))
         predict = partial(fit(train, known, encoder.bundle_widths, threads).predict, threads=threads)
-        (held,) = validation_sets(train.stored.whole(), split)
+        (held,) = validation_sets(data.X, split)
         yield held, lambda X, groups, asked: ((predict(X, groups)[0] - train.y[held.rows[asked]]) / unit) ** 2
 
     # The rows that the fit has left out have wild targets, whose squared errors would swamp all others.

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._data.dataset import Dataset
 from .._data.encoder import Encoder
 from .._data.labels import Labels, RowsByTask
 from .._data.sparse_rows import SparseRows, standard_deviations
@@ -33,10 +34,11 @@ _MAX_TRAINING_ROWS, _N_QUERIES, _MAX_SHUFFLES = 10_000, 2000, 64
 RowLosses = Callable[[Array, RowsByTask, Array], Array]
 
 
-def permutation_importances(model: FittedModel, blend: Blend, encoder: Encoder, config: FitConfig) -> Array:
-    """Return a classifier's `shuffled_importances`, by the Brier score. `config` is that of its fit."""
-    data, config = model.data, replace(config, cluster=None)
-    data = replace(data, labels=data.labels.without_zero_weights)
+def permutation_importances(
+    model: FittedModel, data: Dataset, blend: Blend, encoder: Encoder, config: FitConfig
+) -> Array:
+    """Return a classifier's `shuffled_importances`, by the Brier score. `data` and `config` are its fit's."""
+    data, config = replace(data, labels=data.labels.without_zero_weights), replace(config, cluster=None)
     subjects = model.index.reference.subjects(config.threads)
 
     def refit(split: Split) -> Iterator[tuple[ValidationSet, RowLosses]]:

@@ -22,7 +22,7 @@ from .._knn.sparse import SparsePoints
 from .._preprocessing.column_stats import sample_rows
 from .._preprocessing.scalers import ColumnTransform
 from .._utils.arrays import Array, batches, fill_rows
-from .._utils.cache import Cache
+from .._utils.cache import Cache, Memo
 from .._utils.memory import require_memory
 from .maps import LinearMap, SearchMap, require_square, searcher, sq_distances
 from .metric import Metric
@@ -191,7 +191,7 @@ class Neighbors(NamedTuple):
     weights: Array
 
 
-class NeighborIndex:
+class NeighborIndex(Memo):
     """Maps and searches the reference rows under one metric. It builds what it needs on demand.
 
     Parameters
@@ -217,10 +217,10 @@ class NeighborIndex:
         keeps_distances: bool = False,
         borrowing: dict[str, Any] | None = None,
     ) -> None:
+        super().__init__()
         self.metric, self.reference, self.labels = metric, reference, reference.labels
         self._cache, self._name, self.keeps_distances = cache, name, keeps_distances
         self.borrowing = {} if borrowing is None else borrowing
-        self._worked_out: dict[Hashable, Any] = {}
 
     def under(self, metric: Metric, name: Hashable) -> "NeighborIndex":
         """Return an index of the same rows under another metric, which shares the cache."""
@@ -248,12 +248,6 @@ class NeighborIndex:
         """
         blocks = self.metric.blocks_of(self.labels.key_at(task))
         return self._cache.get(_CacheKey(self._name, content, blocks, uses_all_tasks), make, call)
-
-    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        """Return `make()`, a small result that is kept for as long as this index, outside the cache."""
-        if key not in self._worked_out:
-            self._worked_out[key] = make()
-        return self._worked_out[key]
 
     def remember(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Return `make()`, which is computed once for each key if this index keeps its distances."""

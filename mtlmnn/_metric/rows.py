@@ -1,6 +1,6 @@
 """The training rows that a model keeps and answers from, called its reference rows."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from .._data.sparse_rows import SparseRows, row_hashes, stack_rows
 from .._data.values import places_in
 from .._preprocessing.column_stats import ColumnStats, sample_rows
 from .._utils.arrays import Array
+from .._utils.cache import Memo
 from .subjects import find_subjects
 
 if TYPE_CHECKING:  # it imports scikit-learn, which `mtlmnn --help` does not wait for
@@ -69,7 +70,7 @@ class StoredRows:
         return cls(tuple(SparseRows.from_state(part) if isinstance(part, dict) else part for part in state))
 
 
-class ReferenceSet:
+class ReferenceSet(Memo):
     """Stored rows with their labels. It is the same for every metric that measures them.
 
     A task is a position in `labels.tasks`, or None for a task that the fit did not see.
@@ -97,12 +98,12 @@ class ReferenceSet:
         groups: Array | None = None,
         subjects: Array | None = None,
     ) -> None:
+        super().__init__()
         self.rows = rows
         self.labels = labels.without_zero_weights
         self.cleaned = cleaned
         self.groups, self._subjects = groups, subjects
         self._parts: dict[Any, ReferenceSet] = {}  # by the key of the added task, or None for the fitted rows
-        self._worked_out: dict[Hashable, Any] = {}
 
     def with_task(self, rows: StoredRows, labels: Labels) -> "ReferenceSet":
         """Return the set of these rows and labels, which are this one's followed by an added task's."""
@@ -111,12 +112,6 @@ class ReferenceSet:
         if "_hashes" in vars(self):  # the property's cache
             grown._hashes = np.r_[self._hashes, row_hashes(rows.batches[-1])]
         return grown
-
-    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        """Return `make()`, a small result that is kept for as long as these rows."""
-        if key not in self._worked_out:
-            self._worked_out[key] = make()
-        return self._worked_out[key]
 
     @property
     def fitted(self) -> "ReferenceSet":
@@ -239,10 +234,11 @@ class ReferenceSet:
         def codes_in(part: ReferenceSet, columns: Array) -> Array:
             return part.once(columns.tobytes(), lambda: np.unique(row_hashes(part.rows.whole()[:, columns])))
 
-        if not (self.labels.n_fitted and self.rows.batches):
+        if not (self.labels.n_fitted and self.rows.batches and encoder.categories):
             return X
+        X = X.copy()
         for at, categories in encoder.categories.items():
-            X, columns = X.copy(), np.flatnonzero(encoder.sources == at)
+            columns = np.flatnonzero(encoder.sources == at)
             codes = row_hashes(X[:, columns])
             for task, rows in groups:
                 known = np.r_[codes_in(self.fitted, columns), codes_in(self.part(task), columns)]

@@ -15,6 +15,7 @@ from .._model.idealized import IdealizedModel
 from .._model.linear import LinearModel
 from .._pipeline import TableModel
 from .._regression.model import RegressionModel
+from .._rules.borrowing import N_SIZE_CLASSES
 
 
 def check_model(whole: TableModel) -> None:
@@ -132,7 +133,8 @@ def _check_fitted(model: FittedModel, d: int, needs_rows: bool) -> None:
         _require(space.projection is None, "the projection")
     if plan := model.borrowing:
         _require(plan.keys() == {"is_learned", "short", "transfer", "peers"}, "the borrowing")
-        _require(_is_matrix(plan["peers"], 2, 64) and isinstance(plan["short"], list), "the borrowing")
+        _require(_is_matrix(plan["peers"], 2, N_SIZE_CLASSES), "the borrowing")
+        _require(isinstance(plan["short"], list), "the borrowing")
     for key, state in model.rule_states.items():
         _require(state.is_valid(key, model.index.labels), "the kernel machines")
     _check_novelty(model, d)

@@ -47,7 +47,7 @@ _NEVER_STORED = ("callback", "checkpoint", "client")
 # Parameters that may hold code, and without which a model still predicts the same.
 _DISPENSABLE = ("cv", "scoring", "preprocessor")
 # What an estimator needs beside its metric, in order to map rows.
-_OF_A_MAP = ("n_features_in_", "feature_names_in_", "_encoder", "n_components", "unseen_task", "n_jobs")
+_NEEDED_TO_MAP = ("n_features_in_", "feature_names_in_", "_encoder", "n_components", "unseen_task", "n_jobs")
 
 
 @documented
@@ -96,7 +96,7 @@ def metric_only(estimator: Estimator) -> Estimator:
     labels = Labels.from_table(model.labels.tasks, classes, no_rows, None if n_columns > 1 else no_rows[:, 0])
     report = model.report if is_classifier else Report(0.0, 0.0, [], 0, 0, False)
     bare = FittedModel(model.index.metric, labels, None, [no_rows] * n_columns, report, True)
-    kept = {name: value for name, value in state.items() if name in _OF_A_MAP}
+    kept = {name: value for name, value in state.items() if name in _NEEDED_TO_MAP}
     return restored(MultiTaskLMNN, kept | {"_model": bare.to_state(), "_format_version": FORMAT_VERSION})
 
 

@@ -31,7 +31,7 @@ _MAX_ROWS, _MAX_TASK_ROWS, _MAX_TASKS = 1000, 10_000, 16
 # size by at most the second. All were chosen on the data of `bench.defaults` and `bench.rivals`.
 _MIN_GAIN, _PSEUDO_ROWS, _PEER_ROWS = 0.02, 4, 60
 # Tasks are of like size if their sizes round to the same power of two, of which there are fewer than this.
-_N_SIZES = 64
+N_SIZE_CLASSES = 64
 
 
 class _Plan(NamedTuple):
@@ -80,7 +80,7 @@ def _make_plan(metric: Metric, reference: ReferenceSet, threads: int) -> _Plan:
     labels, space = reference.distinct, metric.space
     is_private = np.bincount(np.unique(labels.strata) % (1 << 32))[labels.codes] == 1
     if is_private.all():
-        return _Plan(True, [], 0.5, np.zeros((2, _N_SIZES)))
+        return _Plan(True, [], 0.5, np.zeros((2, N_SIZE_CLASSES)))
     metrics = _metrics(metric, labels)
     if labels.sizes.max() > _MAX_TASK_ROWS:
         draws = np.random.default_rng(0).permutation(len(labels.rows)) / len(labels.rows)
@@ -182,8 +182,8 @@ def _size_classes(sizes: Array) -> Array:
 
 
 def _peer_totals(totals: Array, sizes: Array) -> Array:
-    """Return the sums of the tasks' `_gain` over those of like size, of shape (2, _N_SIZES)."""
-    return np.array([np.bincount(_size_classes(sizes), values, _N_SIZES) for values in totals])
+    """Return the sums of the tasks' `_gain` over those of like size, of shape (2, N_SIZE_CLASSES)."""
+    return np.array([np.bincount(_size_classes(sizes), values, N_SIZE_CLASSES) for values in totals])
 
 
 def _pays(totals: Array, sizes: Array, peers: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A least-recently-used cache with a budget in bytes."""
+"""A least-recently-used cache with a budget in bytes, and a memo for results too small to need one."""
 
 import threading
 from collections import OrderedDict
@@ -6,6 +6,19 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from .memory import memory_for_caches
+
+
+class Memo:
+    """A base class for objects that keep small results for as long as they live."""
+
+    def __init__(self) -> None:
+        self._worked_out: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Return `make()`, which is called only the first time for each key."""
+        if key not in self._worked_out:
+            self._worked_out[key] = make()
+        return self._worked_out[key]
 
 
 class Cache:

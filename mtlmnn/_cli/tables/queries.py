@@ -64,14 +64,19 @@ class QueryReader:
             exact=to_learn,
             remembered=columns.layout,
         )
-        self.fate = "they are left out" if to_learn else "their results are empty"
-        self.emptied = None if self.missing in (None, "error") else Tally(f"have gaps, so {self.fate}")
+        self.outcome_of_gaps = "they are left out" if to_learn else "their results are empty"
+        self.emptied = (
+            None if self.missing in (None, "error") else Tally(f"have gaps, so {self.outcome_of_gaps}")
+        )
         self.columns_with_new_categories: set[str] = set()
 
     def read(self, sources: Sequence[Source]) -> Iterator[QueryChunk]:
         """Yield the queries of each chunk in turn, and at the end warn of the rows that had gaps."""
         options, fills = self.options, self.missing in (None, "median")
-        filled, void = Tally("have gaps, and are used with them"), Tally(f"hold no data, so {self.fate}")
+        filled, void = (
+            Tally("have gaps, and are used with them"),
+            Tally(f"hold no data, so {self.outcome_of_gaps}"),
+        )
         task_is_flagged = options.task or options.task_name or options.task_per_file
         # `in_file` names the model's columns as the file does. The two differ only for a model without names.
         in_file = self.columns
