@@ -9,7 +9,7 @@ SYSTEMS = {
     "union-lmnn": ("union LMNN", metrics.union_lmnn),
     "task-lmnn": ("per-task LMNN", metrics.per_task_lmnn),
     "paper": ("mt-LMNN, the paper's method", metrics.paper_method),
-    "defaults": ("mt-LMNN, defaults", metrics.defaults),
+    "untuned": ("mt-LMNN, untuned", metrics.untuned),
     "cv": ("MultiTaskLMNNClassifierCV", metrics.cross_validated),
     "task-net": ("per-task net", rivals.per_task_net),
     "mt-net": ("multi-task net", rivals.multi_task_net),
@@ -36,7 +36,7 @@ class Exhibit:
 
 def _table(number: int, title: str, *errors: float | None) -> Exhibit:
     """`errors` are the paper's, in the order of `SYSTEMS`, with None where it has no such column."""
-    ours = ("defaults", "cv")
+    ours = ("untuned", "cv")
     columns = [system for system in SYSTEMS if system not in ours]
     published = {system: error for system, error in zip(columns, errors, strict=False) if error is not None}
     systems = tuple(system for system in SYSTEMS if system in published or system in ours)
@@ -53,14 +53,14 @@ EXHIBITS = {
         Exhibit(
             "figure3",
             "Figure 3: a new speaker group, pooled reference rows",
-            ("euclidean", "union-lmnn", "defaults"),
+            ("euclidean", "union-lmnn", "untuned"),
             amounts=(0, 10, 20, 40, 80),
             axis="% of the new group's rows that are labelled",
         ),
         Exhibit(
             "curve",
             "Learning curve: Isolet, own reference rows",
-            ("euclidean", "union-lmnn", "task-lmnn", "defaults"),
+            ("euclidean", "union-lmnn", "task-lmnn", "untuned"),
             amounts=(2, 5, 10, 20, 40),
             axis="rows per class and task",
         ),

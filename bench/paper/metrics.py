@@ -120,7 +120,7 @@ def paper_method(split: Split) -> Outcome:
         best = _best_round(
             model,
             lambda: model.fit(train.X, train.y, task=train.task, target_neighbors=targets),
-            lambda: {task: model.transform(_identity(split), task=task) for task in tasks},
+            lambda: {task: model.get_components(task).T.astype(np.float32) for task in tasks},
             split,
         )
         return replace(best, chosen=best.chosen | {"gamma0": gamma0, "gamma": gamma})
@@ -133,7 +133,7 @@ def _classify(model: Any, split: Split) -> list[float]:
     return prediction_errors(model.predict(split.test.X, task=split.test.task), split.test)
 
 
-def defaults(split: Split) -> Outcome:
+def untuned(split: Split) -> Outcome:
     pooling = {"reference": "pooled", "unseen_task": "shared"} if split.pooled else {"reference": "own"}
     known = split.known
     model = mtlmnn.MultiTaskLMNNClassifier(random_state=0, **pooling).fit(known.X, known.y, task=known.task)

@@ -32,7 +32,7 @@ def multi_task(X: np.ndarray, y: np.ndarray, hook: Hook, task: np.ndarray | None
     from mtlmnn import MultiTaskLMNN
 
     def current() -> np.ndarray:
-        return np.stack([model.transform(np.eye(X.shape[1]), task=t) for t in tasks])
+        return np.stack([model.get_components(t).T for t in tasks])
 
     tasks = range(y.shape[1]) if task is None else np.unique(task)
     model = MultiTaskLMNN(callback=hook and (lambda record: hook(current)), random_state=0, **settings)

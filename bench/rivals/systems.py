@@ -23,7 +23,9 @@ System = Callable[[], np.ndarray]
 
 OURS = {
     "CV class": MultiTaskLMNNClassifierCV(),
-    "no learning": MultiTaskLMNNClassifierCV(gamma0s=[np.inf], gammas=[np.inf], diagonal=0),
+    "shared metric only": MultiTaskLMNNClassifierCV(gammas=[np.inf]),
+    "no LMNN": MultiTaskLMNNClassifierCV(gamma0s=[np.inf], gammas=[np.inf]),
+    "task as a feature": MultiTaskLMNNClassifierCV(),
     "plain": MultiTaskLMNNClassifier(),
 }
 # Boosting grows a tree for each class, and takes minutes past this many trees a round times columns.
@@ -61,6 +63,12 @@ def systems_for(case: Case, problem: Problem, categorical: list[int]) -> dict[st
         present = np.full((n_tasks, n_classes), n_classes == 2 or case.new)
         present[train.task, train.y] = True
         return np.where(present[test.task], scores, -np.inf)
+
+    def ours_as_one_task(model: Any) -> np.ndarray:
+        """It sees the task as a column of categories, as the rivals do."""
+        X, queries = (frame.drop(columns=[] if uses_tasks else "task") for frame in frames)
+        model = clone(model).set_params(categorical_features=["task"] * uses_tasks)
+        return among_own_classes(_scores(model, X, train.y, queries, n_classes))
 
     def pooled(model: Any) -> np.ndarray:
         """It sees the task as one-hot columns."""
@@ -104,6 +112,7 @@ def systems_for(case: Case, problem: Problem, categorical: list[int]) -> dict[st
     }
     systems: dict[str, System] = {
         **{label: partial(ours, model) for label, model in OURS.items()},
+        "task as a feature": partial(ours_as_one_task, OURS["task as a feature"]),
         **{label: partial(pooled, model) for label, model in on_all_rows.items()},
         **{f"{label} per task": partial(apart, model) for label, model in on_own_rows.items() if uses_tasks},
     }
