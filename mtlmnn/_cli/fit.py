@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
             classifier = make_classifier(settings, tune).set_params(client=client, checkpoint=checkpoint)
             # Nothing else holds the rows, so they need no copy.
             classifier.set_params(copy_X=False, verbose=sys.stderr.isatty())
-            classifier.fit(rows, table.named_y, task=table.task, sample_weight=table.weights)
+            classifier.fit(rows, table.named_y, **table.fit_keywords)
             return classifier.set_params(verbose=False, copy_X=True)
 
         fixes_rule = "decision" in settings or make_tuned_classifier(settings)[1]
@@ -75,7 +75,7 @@ def _fit_regressor(args: argparse.Namespace, options: ReadOptions) -> None:
     table = read_training_table(sources, options)
     regressor.set_params(categorical_features=table.categorical, verbose=sys.stderr.isatty())
     rows = table.X if table.origins is None else Sample(table.X, table.origins)
-    regressor.fit(rows, table.y, task=table.task, sample_weight=table.weights).set_params(verbose=False)
+    regressor.fit(rows, table.y, **table.fit_keywords).set_params(verbose=False)
     _save(args, table, regressor, sources, "")
 
 

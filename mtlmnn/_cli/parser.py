@@ -25,8 +25,26 @@ Parse = Callable[[str], Any]
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
+# The sections of `--help`, in their order. The flags that most runs need come before them.
+_SECTIONS = _COLUMNS, _MODEL, _LAYOUT, _LARGE, _RULE, _SOLVER = (
+    "more on the columns",
+    "the model",
+    "file layout (worked out from the file if not given)",
+    "large data",
+    "advanced: the prediction rule (tuning sets these; the defaults are for --no-tune)",
+    "advanced: the LMNN solver (the defaults are for --no-tune)",
+)
+_HOW_TO_NAME = "A COLUMN is a name, or a position from 1; -1 is the last, and 3-7 a range."
+_GROUP_HELP = "the column that links repeated measures, such as a patient id; they are held out together"
+
+
 class _Parser(argparse.ArgumentParser):
     """Reports a malformed flag in one line, as `main` reports every other mistake."""
+
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **options)
+        self.add_to = {title: self.add_argument_group(title).add_argument for title in _SECTIONS}
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"mtlmnn: error: {message}; see '{self.prog} --help'\n")
@@ -35,20 +53,27 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     """Return the parser. Its result has the `command`, and the name of the `function` that runs it."""
     parser = _Parser(prog="mtlmnn", description="Learn nearest-neighbour metrics for related tasks.")
-    parser.allow_abbrev = False  # an abbreviation that works today would break when a flag is added
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
 
-    def add(name: str, function: str, purpose: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=purpose, allow_abbrev=False)
+    def add(name: str, function: str, purpose: str, usage: str = "") -> _Parser:
+        description = f"{purpose[0].upper()}{purpose[1:]}. {_HOW_TO_NAME if 'FILE' in usage else ''}"
+        command = commands.add_parser(name, help=purpose, description=description, usage=f"%(prog)s {usage}")
         command.set_defaults(function=function)
         return command
 
-    _add_evaluate_flags(add("evaluate", "evaluation.commands:run", "see whether learning helps on a table"))
-    _add_fit_flags(add("fit", "fit:run", "train a model and save it"))
-    _add_predict_flags(add("predict", "predict:run", "predict the labels or amounts of new rows"))
-    _add_query_flags(add("transform", "predict:run", "map rows to where the learned distance is Euclidean"))
-    _add_update_flags(add("update", "update:run", "add rows or tasks to a saved model, or erase some"))
-    inspect = add("inspect", "inspect:run", "describe a saved model")
+    table, queries = (
+        "FILE ... (--label | --target) COLUMN [--task COLUMN]",
+        "MODEL FILE ... [-o OUT] [options]",
+    )
+    purpose = "compare mtlmnn with ordinary models on held-out rows of a table"
+    _add_evaluate_flags(add("evaluate", "evaluation.commands:run", purpose, f"{table} [options]"))
+    _add_fit_flags(add("fit", "fit:run", "train a model and save it", f"{table} -o MODEL [options]"))
+    _add_predict_flags(add("predict", "predict:run", "predict the classes or amounts of new rows", queries))
+    purpose = "map rows to where the learned distance is Euclidean"
+    _add_query_flags(add("transform", "predict:run", purpose, queries))
+    purpose = "add rows or tasks to a saved model, or erase some"
+    _add_update_flags(add("update", "update:run", purpose, "MODEL [FILE ...] [options]"))
+    inspect = add("inspect", "inspect:run", "describe a saved model", "MODEL [--plot PICTURE]")
     inspect.add_argument("model", type=Path, metavar="MODEL", help="a file from 'mtlmnn fit'")
     _add_plot_flag(inspect, "the fit, the columns' weights and the tasks")
     add("demo", "evaluation.commands:demo", "compare our classifiers with ordinary ones, on spoken letters")
@@ -160,138 +185,145 @@ _METHOD_NAMES = f"some of {', '.join(METHODS)}, or for --target of {', '.join(AM
 _methods = _expect(_METHOD_NAMES, _split_list, lambda names: set(names) <= {*METHODS, *AMOUNT_METHODS})
 
 
-def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
+def _add_evaluate_flags(parser: _Parser) -> None:
+    _add_training_flags(parser)
+    add_one = parser.add_mutually_exclusive_group().add_argument
+    add_one(
+        "--leave-one-task-out", action="store_true", help="test on each task in turn, trained on the rest"
+    )
+    add_one("--hold-out-tasks", action="store_true", help="test on a share of the tasks, trained on the rest")
+    add_one("--group", metavar="COLUMN", help=_GROUP_HELP)
+    add_one("--in-order", action="store_true", help="test once, on the last rows of each task")
     add = parser.add_argument
     add("--splits", type=_count, default=5, metavar="N", help="random splits (default: 5)")
     add("--test-fraction", type=float, default=0.3, metavar="X", help="share to test on (default: 0.3)")
-    add_one = parser.add_mutually_exclusive_group().add_argument
-    add_one("--hold-out-tasks", action="store_true", help="test on whole tasks that no method has seen")
-    add_one("--group", metavar="COLUMN", help="keep rows with one value in this column on one side")
-    add_one("--in-order", action="store_true", help="test once, on the last rows of each task")
     add("--methods", type=_methods, metavar="A,B", help=f"run only {_METHOD_NAMES}")
     add("--json", action="store_true", help="print the results as JSON")
-    add("--tune", action="store_true", help="have the tuned model stand for mt-LMNN too")
     _add_plot_flag(parser, "the errors")
-    _add_training_flags(parser)
+    parser.add_to[_MODEL]("--tune", action="store_true", help="have the tuned model stand for mt-LMNN too")
 
 
-def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    purpose = "the .npz file to write; it holds the training rows"
-    add("-o", "--output", type=Path, required=True, metavar="MODEL", help=purpose)
-    purpose = (
-        "choose the units, the metric and the rule on validation rows; default: unless flags fix the rule"
-    )
+def _add_fit_flags(parser: _Parser) -> None:
+    add = parser.add_to[_MODEL]
+    purpose = "choose the settings by cross-validation; default: unless flags fix the prediction rule"
     add("--tune", action=argparse.BooleanOptionalAction, help=purpose)
+    _add_training_flags(parser)
+    parser.add_argument("--group", metavar="COLUMN", help=_GROUP_HELP)
+    purpose = "the .npz file to write; it holds the training rows"
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help=purpose)
     add("--metric-only", action="store_true", help="save only the map, with no rows, for 'mtlmnn transform'")
     _add_familiarity_flag(parser)
+    add = parser.add_to[_LARGE]
     add("--scheduler", metavar="ADDRESS", help="train on the Dask cluster at this address")
     purpose = "with --scheduler, sample so many rows of Parquet; default: 5 million, or 125 million cells"
     add("--max-fetched-rows", type=_count, metavar="N", help=purpose)
     add("--checkpoint", type=Path, metavar="FILE", help="keep progress here, and go on from it if it exists")
-    _add_training_flags(parser)
 
 
-def _add_update_flags(parser: argparse.ArgumentParser) -> None:
+def _add_update_flags(parser: _Parser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a file from 'mtlmnn fit'")
     add("-o", "--output", type=Path, metavar="OUT", help="the file to write; default: replace MODEL")
     purpose = "rows to erase before any are added, numbered as by 'predict --explain'"
     add("--remove-rows", action="extend", type=_row_ranges, default=[], metavar="3,7-9", help=purpose)
     add("--remove-task", action="append", default=[], metavar="TASK", help="a task to erase; repeatable")
-    _add_familiarity_flag(parser)
-    add = _add_column_flags(parser, label="the column of classes or amounts, if not as in training")
     add("--task-name", metavar="TASK", help="one task for all rows")
-    add("--sample-weight", metavar="COLUMN", help="the column that says how many rows each counts for")
+    _add_columns_flag(add, "--label", "the column of classes or amounts, if not as in training")
     _add_input_flags(parser, "*")
+    _add_weight_flag(parser)
+    _add_familiarity_flag(parser)
 
 
-def _add_familiarity_flag(parser: argparse.ArgumentParser) -> None:
+def _add_familiarity_flag(parser: _Parser) -> None:
     purpose = "save time by not preparing the model for 'predict --abstain-below'"
-    parser.add_argument("--no-familiarity", action="store_true", help=purpose)
+    parser.add_to[_MODEL]("--no-familiarity", action="store_true", help=purpose)
 
 
-def _add_training_flags(parser: argparse.ArgumentParser) -> None:
+def _add_weight_flag(parser: _Parser) -> None:
+    purpose = "the column that says how many rows each counts for"
+    parser.add_to[_COLUMNS]("--sample-weight", metavar="COLUMN", help=purpose)
+
+
+def _add_training_flags(parser: _Parser) -> None:
     """Add the flags that `fit` and `evaluate` share."""
-    add = _add_column_flags(
-        parser,
-        label="the column of classes to predict",
-        ignore="a column to leave out, such as an id",
-        categorical="a column of categories, such as number codes; columns of words are anyway",
-    )
-    add("--target", metavar="COLUMN", help="in place of --label, a column of amounts to predict")
-    add("--sample-weight", metavar="COLUMN", help="the column that says how many rows each counts for")
-    add("--standardize", action="store_true", help="the same as --scale standard")
+    _add_columns_flag(parser.add_argument, "--label", "the column of classes to predict")
+    parser.add_argument("--target", metavar="COLUMN", help="in place of --label, a column of amounts")
     _add_input_flags(parser)
+    _add_columns_flag(parser.add_argument, "--ignore", "a column to leave out, such as an id")
+    _add_columns_flag(
+        parser.add_to[_COLUMNS], "--categorical", "a column of categories that are number codes"
+    )
+    _add_weight_flag(parser)
     parser.set_defaults(settings=_add_settings(parser), random_state=0)
+    parser.add_to[_SOLVER]("--standardize", action="store_true", help="the same as --scale standard")
 
 
-def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
+def _add_settings(parser: _Parser) -> list[str]:
     """Add a flag for each of the estimator's parameters, and return the names of those parameters.
 
     A flag that is not given is absent from the result, so the estimator's default applies. The help repeats
     those defaults, and a test keeps the two alike.
     """
-    group = parser.add_argument_group(
-        "settings of the estimator (the defaults are those without tuning)",
-        argument_default=argparse.SUPPRESS,
-    )
     names = ["early_stopping"]
 
-    def add(flag: str, parse: Parse, metavar: str | None, purpose: str, **options: Any) -> None:
-        names.append(group.add_argument(flag, type=parse, metavar=metavar, help=purpose, **options).dest)
+    def adder(section: str) -> Callable[..., None]:
+        def add(flag: str, parse: Parse, metavar: str | None, purpose: str, **options: Any) -> None:
+            options |= {"type": parse, "metavar": metavar, "help": purpose, "default": argparse.SUPPRESS}
+            names.append(parser.add_to[section](flag, **options).dest)
 
-    add("--n-neighbors", int, "N", "rows of its class that attract each row, and rows that vote (default: 3)")
+        return add
+
+    add = adder(_MODEL)
+    purpose = "'balanced' gives each task's classes equal weight; or repeat as CLASS=X"
+    add("--class-weight", _class_weight, "WEIGHT", purpose, action="append")
+    purpose = "'shared' tunes and answers for tasks that training lacks (default: auto)"
+    add("--unseen-task", str, None, purpose, choices=["auto", "error", "shared"])
+    add("--n-jobs", int, "N", "threads; -1 is every core (default: -1)")
+    add("--random-state", int, "N", "seed of all random choices (default: 0)")
+
+    add = adder(_RULE)
+    add("--decision", str, None, "the rule that answers (default: vote)", choices=[*RULES, "blend"])
+    add("--n-voters", int, "N", "neighbours that vote, if not --n-neighbors")
+    purpose = "the rows that a task searches; auto pools for tasks that have too few (default: auto)"
+    add("--reference", str, None, purpose, choices=["auto", "own", "pooled"])
+    add("--bandwidth", float, "X", "how far a soft vote or a kernel reaches")
+    add("--ridge", float, "X", "the penalty of kernel ridge regression (default: 0.1)")
+    add("--borrow", float, "X", "the weight of other tasks' rows in a soft vote or a kernel, from 0 to 1")
+    add("--calibration", _numbers, "A,B,C", "slopes from scores to log-probabilities")
+    add("--blend", _json, "JSON", "the rules of --decision blend, as a tuned fit prints them")
+    purpose = "divides the log-probabilities; a second is for unseen tasks (default: 1)"
+    add("--temperature", _numbers, "X[,X]", purpose)
+    add("--rare-class-rows", int, "N", "favour a near class of at most so many rows (default: 0)")
+    purpose = "a row within R median distances of a training row gives its class the share S"
+    add("--near-copies", _numbers, "R,S", purpose)
+
+    add = adder(_SOLVER)
+    add("--n-neighbors", int, "N", "target neighbours of each row, and rows that vote (default: 3)")
     add("--push-weight", float, "X", "weight of the margin violations (default: 1)")
     add("--gamma0", float, "X", "holds the shared metric near the Euclidean; inf fixes it (default: 20)")
     purpose = "holds each task's own metric near zero; inf removes it; repeat as TASK=X for single tasks"
     add("--gamma", _task_weight, "X", f"{purpose} (default: 30)", action="append")
     purpose = "tasks that share a further metric; repeatable"
     add("--task-groups", _task_group, "NAME=TASK,TASK", purpose, action="append")
-    purpose = (
-        "the columns' units: 'standard' evens them all, 'asinh' also draws in long tails, "
-        "'rank' goes by order, 'uniform' scales all alike, 'none' keeps them (default: auto)"
-    )
-    add("--scale", str, None, purpose, choices=[name or "none" for name in TRANSFORMS])
-    purpose = "'balanced' gives each task's classes equal weight; or repeat as CLASS=X"
-    add("--class-weight", _class_weight, "WEIGHT", purpose, action="append")
     add("--diagonal", int, "N", "rounds of learning a weight for each column (default: 0)")
     add("--retarget", int, "N", "times to choose the targets again under the learned metric (default: 1)")
     add("--n-components", int, "N", "columns to reduce wide data to")
-    add("--tol", float, "X", "the relative optimality gap to prove (default: 0.2)")
+    add("--tol", float, "X", "the relative duality gap to stop at (default: 0.2)")
     add("--max-iter", int, "N", "the most rounds (default: 100)")
-    group.add_argument("--early-stopping", action="store_true", help="keep the round that validates best")
+    purpose = "keep the round that validates best"
+    parser.add_to[_SOLVER]("--early-stopping", action="store_true", default=argparse.SUPPRESS, help=purpose)
     add("--validation-fraction", float, "X", "share of the rows that validates (default: 0.2)")
-    add("--decision", str, None, "the rule that answers (default: vote)", choices=[*RULES, "blend"])
-    add("--n-voters", int, "N", "neighbours that vote, if not --n-neighbors")
-    purpose = "the rows that a task searches; auto pools for tasks that have too few (default: auto)"
-    add("--reference", str, None, purpose, choices=["auto", "own", "pooled"])
-    add("--bandwidth", float, "X", "how far a soft vote or a kernel reaches")
-    add("--ridge", float, "X", "how smooth a kernel machine is (default: 0.1)")
-    add("--borrow", float, "X", "what other tasks' rows count for in a soft vote or a kernel machine, 0 to 1")
-    add("--calibration", _numbers, "A,B,C", "slopes from scores to log-probabilities")
-    add("--blend", _json, "JSON", "the rules of --decision blend, as a tuned fit prints them")
-    purpose = "divides the log-probabilities; a second is for unseen tasks (default: 1)"
-    add("--temperature", _numbers, "X[,X]", purpose)
-    add(
-        "--rare-class-rows", int, "N", "classes of so few rows get the rows clearly nearest them (default: 0)"
-    )
-    add(
-        "--near-copies",
-        _numbers,
-        "R,S",
-        "a row within R median distances of a training row gives it the share S",
-    )
-    unseen = ["auto", "error", "shared"]
-    add("--unseen-task", str, None, "only shared answers for a new task (default: auto)", choices=unseen)
-    add("--max-anchors", _count_or_none, "N", "the most rows that pull on the fit, or none (default: 40000)")
+    add("--max-anchors", _count_or_none, "N", "the most rows that get targets, or none (default: 40000)")
     add("--max-memory", _size, "SIZE", "budget of the working set (default: 1G)")
-    add("--n-jobs", int, "N", "threads; -1 is every core (default: -1)")
-    add("--random-state", int, "N", "seed of all random choices (default: 0)")
+    purpose = (
+        "'standard' standardises the columns, 'asinh' also compresses long tails, 'rank' takes ranks, "
+        "'uniform' scales all alike, 'none' keeps them (default: auto)"
+    )
+    add("--scale", str, None, purpose, choices=[name or "none" for name in TRANSFORMS])
     return names
 
 
-def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
+def _add_predict_flags(parser: _Parser) -> None:
     add = parser.add_argument
     add("--proba", action="store_true", help="add each class's probability")
     add("--std", action="store_true", help="add each amount's standard deviation")
@@ -304,48 +336,43 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     _add_query_flags(parser)
 
 
-def _add_query_flags(parser: argparse.ArgumentParser) -> None:
+def _add_query_flags(parser: _Parser) -> None:
     """Add the flags that `predict` and `transform` share."""
     parser.set_defaults(proba=False, std=False, explain=False, abstain_below=None)  # `transform` lacks them
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a file from 'mtlmnn fit'")
     add("-o", "--output", type=Path, metavar="OUT", help="a .csv or .parquet file; default: standard output")
     add("--n-jobs", type=int, metavar="N", help="threads to use; default: as in training")
-    add("--scheduler", metavar="ADDRESS", help="have a Dask cluster read Parquet, and write OUT as a folder")
-    add = _add_column_flags(parser, keep="a column to copy to the output")
+    _add_columns_flag(add, "--keep", "a column to copy to the output")
     add("--task-name", metavar="TASK", help="one task for all rows")
-    add("--unseen-task", choices=["error", "shared"], help="refuse new tasks, or use the shared metric")
+    add("--unseen-task", choices=["error", "shared"], help="refuse new tasks, or use what all tasks share")
     _add_input_flags(parser)
+    purpose = "have a Dask cluster read Parquet, and write OUT as a folder"
+    parser.add_to[_LARGE]("--scheduler", metavar="ADDRESS", help=purpose)
 
 
-def _add_plot_flag(parser: argparse.ArgumentParser, subject: str) -> None:
+def _add_plot_flag(parser: _Parser, subject: str) -> None:
     parser.add_argument("--plot", type=Path, metavar="PICTURE", help=f"draw {subject} as PNG, SVG or PDF")
 
 
-def _add_column_flags(parser: argparse.ArgumentParser, **lists: str) -> Callable[..., argparse.Action]:
-    """Start the group of flags for columns, and return the function that adds further flags to it.
-
-    `lists` has the help for each flag that takes several columns.
-    """
-    title = "columns (by name, or by position from 1; -1 is the last, 3-7 a range)"
-    add = parser.add_argument_group(title).add_argument
-    for name, purpose in lists.items():
-        add(to_flag(name), action="append", default=[], metavar="COLUMN", help=f"{purpose}; repeatable")
-    add("--task", metavar="COLUMN", help="the column that says which task a row belongs to")
-    add("--task-per-file", action="store_true", help="name each row's task after its file")
-    add(
-        "--missing",
-        choices=["error", "drop", "median"],
-        help="refuse or drop rows with gaps, or take stray words for gaps too (default: use gaps)",
-    )
-    return add
+def _add_columns_flag(add: Callable[..., argparse.Action], flag: str, purpose: str) -> None:
+    add(flag, action="append", default=[], metavar="COLUMN", help=f"{purpose}; repeatable")
 
 
-def _add_input_flags(parser: argparse.ArgumentParser, n_files: str = "+") -> None:
+def _add_input_flags(parser: _Parser, n_files: str = "+") -> None:
     """Add the data files, and the flags that become `ReadOptions`."""
     purpose = "data files or Parquet folders, read as one table"
     parser.add_argument("files", nargs=n_files, type=Path, metavar="FILE", help=purpose)
-    add = parser.add_argument_group("file layout (worked out from the file if not given)").add_argument
+    parser.add_argument("--task", metavar="COLUMN", help="the column of tasks, such as sites or customers")
+    add = parser.add_to[_COLUMNS]
+    add("--task-per-file", action="store_true", help="name each row's task after its file")
+    purpose = "refuse or drop rows with missing values, or take stray words for such; default: use the rows"
+    add("--missing", choices=["error", "drop", "median"], help=purpose)
+    purpose = "further codes for a missing value in any column, such as -9; a model remembers them"
+    add("--na-values", action="extend", type=_split_list, default=[], metavar="A,B", help=purpose)
+    purpose = "take every label, task and category as a value of its own, also NA, Total, or 1.0 beside 1"
+    add("--as-typed", action="store_true", help=purpose)
+    add = parser.add_to[_LAYOUT]
     formats = ["csv", "excel", "parquet", "arff", "libsvm", "npz", "mat"]
     add("--format", choices=formats, help="the kind of file; csv is any delimited text")
     add("--sheet", metavar="SHEET", help="a workbook's sheet, by name or by position from 1")
@@ -353,8 +380,4 @@ def _add_input_flags(parser: argparse.ArgumentParser, n_files: str = "+") -> Non
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--skip-rows", type=_count_from_zero, metavar="N", help="the number of lines above the table")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
-    purpose = "further codes for a missing value in any column, such as -9; a model remembers them"
-    add("--na-values", action="extend", type=_split_list, default=[], metavar="A,B", help=purpose)
-    purpose = "take every label, task and category as a value of its own, also NA, Total, or 1.0 beside 1"
-    add("--as-typed", action="store_true", help=purpose)
     add("--encoding", type=_encoding, default=UTF8, metavar="NAME", help="default: UTF-8")

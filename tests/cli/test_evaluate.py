@@ -169,6 +169,21 @@ def test_each_task_takes_its_turn_and_the_last_rows_are_each_task_s():
     ]
 
 
+@pytest.mark.parametrize("n_tasks", [2, 7, 10, 49])
+def test_leaving_one_task_out_tests_each_once_against_all_the_others(run, n_tasks):
+    random = np.random.default_rng(0)
+    site = np.repeat(range(n_tasks), random.integers(4, 40, n_tasks))
+    frame = pd.DataFrame({"a": random.normal(size=len(site)), "site": site, "y": random.normal(site)})
+    frame.to_csv("t.csv", index=False)
+    report = json.loads(
+        run("evaluate t.csv --target y --task site --leave-one-task-out --methods task_mean --json").out
+    )
+    assert report["splits"] == n_tasks
+    for task, rows in frame.groupby("site"):
+        error = 100 * ((rows.y - frame.y[site != task].mean()) ** 2).mean() / frame.y.var(ddof=0)
+        assert report["tasks"][str(task)]["task_mean"]["error"] == pytest.approx(error)
+
+
 def test_each_class_gives_its_share():
     y, task = np.repeat([0, 1, 0, 1], [10, 20, 30, 10]), np.repeat(["a", "b"], [30, 40])
     X = np.random.default_rng(0).normal(size=(70, 8))

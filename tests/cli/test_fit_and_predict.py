@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import mtlmnn
 
@@ -31,6 +32,25 @@ def test_results_are_those_of_the_python_interface(run, frame, model):
     np.testing.assert_array_equal(result.iloc[:, 1:], wanted.predict_proba(X, task=frame["site"]))
     mapped = run("transform model.npz train.csv --task-name 2").table.map(float)
     np.testing.assert_array_equal(mapped[["z1", "z2"]], wanted.transform(X, task=2))
+
+
+@pytest.mark.parametrize("flag", ["--label", "--target"])
+def test_repeated_measures_are_held_out_together_as_in_python(run, flag):
+    """The readings of a person are too loosely alike to be found, and the labels follow no pattern."""
+    random, who = np.random.default_rng(0), np.repeat(range(30), 6)
+    X = pd.DataFrame(
+        random.normal(size=(30, 3))[who] + 0.3 * random.normal(size=(180, 3)), columns=list("abc")
+    )
+    y = random.integers(2, size=30)[who]
+    X.assign(who=[f"p{n:02}" for n in who], y=y).to_csv("t.csv", index=False)
+    assert run(f"fit t.csv {flag} y --group who --no-familiarity -o model.npz").status == 0
+    model = mtlmnn.load("model.npz")
+    assert list(model.feature_names_in_) == list("abc")
+    grouped, ungrouped = (clone(model).fit(X, y, groups=groups) for groups in (who, None))
+    answer = "predict_proba" if flag == "--label" else "predict"
+    found, wanted, other = (getattr(own, answer)(X + 0.2) for own in (model, grouped, ungrouped))
+    np.testing.assert_allclose(found, wanted, atol=1e-6)
+    assert np.abs(found - other).max() > 0.1
 
 
 def test_memory_does_not_grow_with_the_file(run, frame, model, monkeypatch):

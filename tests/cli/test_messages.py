@@ -41,6 +41,7 @@ FIT = "fit train.csv --no-tune --label kind --task site -o other.npz"
         ("predict model.npz train.csv --task-name 9", "no task '9'"),
         ("evaluate train.csv --label kind --test-fraction 2", "between 0 and 1"),
         ("evaluate train.csv --label kind --hold-out-tasks", "two or more tasks"),
+        ("evaluate train.csv --label kind --leave-one-task-out", "two or more tasks"),
         ("evaluate train.csv --label kind --group site --in-order", "not allowed with"),
         ("evaluate train.csv --label kind --methods svm", "boosting, not 'svm'"),
         ("evaluate train.csv --label kind --methods union", "none of these --methods"),
@@ -105,8 +106,16 @@ def test_help_needs_no_scikit_learn():
     assert "True" not in printed and printed.endswith("False")
 
 
+def test_help_starts_with_the_few_flags_that_most_fits_need(run):
+    first, _, rest = run("fit --help").out.partition("\nmore on the columns:")
+    assert set(re.findall(r"--[\w-]+", first)) == {
+        *("--help", "--label", "--target", "--task", "--ignore", "--group", "--output")
+    }
+    assert rest.index("advanced: the LMNN solver") < rest.index("--gamma0")
+
+
 def test_help_gives_the_true_defaults(run):
-    text = " ".join(run("fit --help").out.partition("settings of the estimator")[2].split())
+    text = " ".join(run("fit --help").out.partition("\nthe model:")[2].split())
     shown = dict(re.findall(r"(--[\w-]+) (?:(?!--).)*?\(default: (\S+)\)", text))
     args = build_parser().parse_args([*FIT.split(), *(f"{flag}={value}" for flag, value in shown.items())])
     found = {name: getattr(args, name) for name in args.settings if to_flag(name) in shown}

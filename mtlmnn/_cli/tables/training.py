@@ -48,6 +48,11 @@ class TrainingTable:
         return encoder.transform(as_table(self.X))
 
     @property
+    def fit_keywords(self) -> dict[str, np.ndarray | None]:
+        """The arguments of an estimator's `fit`, after X and y."""
+        return {"task": self.task, "sample_weight": self.weights, "groups": self.groups}
+
+    @property
     def has_amounts(self) -> bool:
         """Whether `y` is a `--target`. Labels are whole numbers or text."""
         return self.y.dtype.kind == "f"
