@@ -306,7 +306,8 @@ class MultiTaskLMNN(RemovalMixin, MetricLearner):
             gammas = old.task_gammas | ({} if gamma is None else {key: check_penalty(gamma, "gamma")})
             config = replace(self._task_config(data, place, old.metric, old.tuning, gammas), copy_rows=True)
             groups = (group for group, (_, members) in config.penalties.groups.items() if key in members)
-            start = Start(old.metric.with_member(key, groups), frozen=True)
+            ordinary = old.index.reference.fitted.bounds if old.rows else None
+            start = Start(old.metric.with_member(key, groups), frozen=True, ordinary=ordinary)
             self._learn(data, config, start, lambda added: old.with_task(added, gammas))
             if old.cache.n_bytes:  # the model is in use
                 self._prepare_for(self._model.labels.place_of(key))

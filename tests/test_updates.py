@@ -107,7 +107,7 @@ def test_random_sequences_of_updates_agree_with_fresh_fits(name, seed, tmp_path)
 
 @pytest.mark.parametrize("name", MODELS)
 def test_an_added_task_changes_no_other_whenever_they_are_first_asked(name, tmp_path):
-    """The new tasks bring classes, copies, far cells and heavy rows, and some tasks are short of rows."""
+    """The new tasks bring classes, copies, outliers and heavy rows, and some tasks are short of rows."""
     task, queries = np.minimum(np.arange(120) // 4, 10) * 2, np.vstack([X[::5] + 0.1, X[:3] * 500])
     model = clone(MODELS[name]).set_params(unseen_task="shared").fit(X, Y, task=task)
     never_asked = stored(model, tmp_path / "m.npz")
@@ -139,8 +139,7 @@ def test_a_code_for_a_gap_in_an_added_task_stays_a_number_where_it_is_ordinary()
     rows = (X * 20 + 90).round()
     model, queries = MultiTaskLMNNClassifier().fit(rows, Y, task=TASK), np.c_[np.full(120, 99), rows[:, 1:]]
     before = model.transform(queries, task=0)
-    with pytest.warns(UserWarning, match="99 in column 0"):
-        model.add_task(np.vstack([X[:40], [[99, 0, 0, 0]] * 3]), Y[:43], task=7)
+    model.add_task(np.vstack([X[:40], [[99, 0, 0, 0]] * 3]), Y[:43], task=7)  # no warning claims otherwise
     assert_array_equal(model.transform(queries, task=0), before)
 
 

@@ -15,6 +15,7 @@ from .._data.labels import Vocabulary
 from .._data.row_weights import MAX_WEIGHT
 from .._data.values import key_among
 from .._metric.metric import Metric
+from .._preprocessing.clipping import Bounds
 from .._preprocessing.scalers import ColumnTransform
 from .._utils.arrays import Array
 
@@ -83,6 +84,7 @@ class Start:
     components: Array | None = None  # (n_outputs, n_features) a first linear map, for a fit of one block
     targets: Sequence[Array] | None = None  # fixed target neighbours: a table for each column of y
     n_old_rows: int = 0  # how many of the first rows an earlier fit has seen, and has warned about
+    ordinary: Bounds | None = None  # those of the other tasks' rows, as `choose_cleaner` takes them
 
 
 def check_penalty(value: Any, name: str) -> float:

@@ -109,7 +109,7 @@ class Problem:
             _, extremes = data.survey(config.threads)
         transform = known.transform if known else config.transform
         self.cleaner = cleaner = choose_cleaner(
-            data, rows.used(), extremes, transform, config.bundles, config.cleans
+            data, rows.used(), extremes, transform, config.bundles, config.cleans, self.start.ordinary
         )
         known = known and replace(known, transform=cleaner.transform)
         require_workable_spreads(cleaner.profile.spread, config)

@@ -1,4 +1,4 @@
-"""All that a fit of an LMNN estimator leaves. docs/model-file.md describes its state."""
+"""All that a fit of an LMNN estimator leaves. docs/file-formats.md describes its state."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -177,7 +177,7 @@ class FittedModel:
             states = {key: state.recoded(new_codes) for key, state in states.items()}
         return replace(
             self,
-            metric=self._without_ordinary_sentinels(added.metric),
+            metric=added.metric,
             labels=labels,
             rows=rows,
             targets=stack_tables(self.targets, added.targets[0], self.labels.multi_label),
@@ -188,18 +188,6 @@ class FittedModel:
             reference=self.index.reference.with_task(rows, labels) if rows else None,
             cache=self.cache.filtered(survives_add_task),
         )
-
-    def _without_ordinary_sentinels(self, metric: Metric) -> Metric:
-        """Return the metric without any added code for a gap that is an ordinary value in the fitted rows."""
-        old, new = self.metric.space.transform.sentinels, metric.space.transform.sentinels
-        bounds = self.index.reference.fitted.bounds if new is not old and self.rows else None
-        if new is None or bounds is None:
-            return metric
-        low, high = (bound[new[:, 0].astype(np.intp)] for bound in bounds)
-        was_known = np.arange(len(new)) < (0 if old is None else len(old))
-        kept = new[was_known | (new[:, 1] < low) | (new[:, 1] > high)]
-        transform = replace(metric.space.transform, sentinels=kept if len(kept) else None)
-        return replace(metric, space=replace(metric.space, transform=transform))
 
     def to_state(self) -> dict[str, Any]:
         """Return the plain values of a model file."""

@@ -2,7 +2,7 @@
 
 A *sentinel* is a number that stands for a missing value, such as -9999. Sentinels are replaced by the
 column's median, the column transform is applied, and cells that are still far from the median are clipped.
-The transform keeps the sentinels, and so replaces them in queries too. docs/dirty-tables.md has the rules.
+The transform keeps the sentinels, and so replaces them in queries too.
 """
 
 import re
@@ -27,6 +27,8 @@ _CODE_PATTERN = re.compile(
 
 # From a column and a sentinel that was found in it, to the value that replaces the sentinel.
 Sentinels = dict[tuple[int, float], float]
+# Each column's lower bound, and each column's upper bound.
+Bounds = tuple[Array, Array]
 # A transform that has been fitted, or the class of one that is yet to be.
 TransformOrClass = ColumnTransform | type[ColumnTransform]
 
@@ -92,35 +94,44 @@ def choose_cleaner(
     transform: TransformOrClass,
     bundles: Array | None,
     clips: bool,
+    ordinary: Bounds | None = None,
 ) -> Cleaner:
     """Fit a `Cleaner` on a sample of these ascending `rows` of dense data, which may be on a cluster.
 
     `extremes` has each column's minimum and maximum over all rows, in shape (2, n_features). Unless `clips`,
     the cleaner only applies the transform, and neither replaces sentinels nor clips. `bundles` is as in
-    `ColumnTransform`.
+    `ColumnTransform`. No value within `ordinary` is a sentinel, since all tasks share the transform.
     """
-    fit_cleaner = partial(_fit_cleaner, extremes=extremes, transform=transform, bundles=bundles, clips=clips)
+    fit_cleaner = partial(_fit_cleaner, extremes, transform, bundles, clips, ordinary)
     cleaner = data.summarise(sample_rows(rows), fit_cleaner)
     return replace(cleaner, by_task=len(data.labels.tasks) > 1 and not data.labels.multi_label)
 
 
 def _fit_cleaner(
-    sample: Array, extremes: Array, transform: TransformOrClass, bundles: Array | None, clips: bool
+    extremes: Array,
+    transform: TransformOrClass,
+    bundles: Array | None,
+    clips: bool,
+    ordinary: Bounds | None,
+    sample: Array,
 ) -> Cleaner:
     """Return the cleaner for this sample of rows. It runs wherever the rows are."""
     profile, n = ColumnStats.of(sample), ColumnTransform(bundles=bundles).n_scalars(sample.shape[1])
     sentinels = _find_sentinels(sample, extremes[:, :n], profile.first(n)) if clips else {}
-    table = np.array([(*key, value) for key, value in sentinels.items()]) if sentinels else None
+    rows = [] if transform.sentinels is None else transform.sentinels.tolist()
+    for column, value in sorted(sentinels.keys() - {(column, value) for column, value, _ in rows}):
+        if ordinary is not None and ordinary[0][column] <= value <= ordinary[1][column]:
+            del sentinels[column, value]
+        else:
+            rows.append([column, value, sentinels[column, value]])
+    table = np.array(rows) if rows else None
     if isinstance(transform, type):
         if n:
             transform = transform.fit(ColumnTransform(sentinels=table).apply(sample[:, :n]))
-        else:  # there is nothing to bend or to even out
+        else:  # there is nothing to transform
             transform = Uniform() if transform.sets_size else transform()
         transform = replace(transform, bundles=bundles)
-    if table is not None:
-        known = table[:0] if transform.sentinels is None else transform.sentinels
-        new = [row for row in table if not (known[:, :2] == row[:2]).all(axis=1).any()]
-        transform = replace(transform, sentinels=np.vstack([known, *new]))
+    transform = replace(transform, sentinels=table)
     if not transform.is_identity:
         profile = ColumnStats.of(transform.apply(sample))
     # What lies next to a sentinel is not known, so the extremes keep them.
