@@ -1,4 +1,11 @@
-"""A table with gaps, categories and a rare class: which pumps will fail, and why?"""
+"""A table with missing values, categories and a rare class: which pumps will fail, and why?
+
+It prints:
+
+    share that fails: 0.06
+    finds 0.86 of the failures, and raises an alarm on 0.05 of the rest
+    this pump fails
+"""
 
 import numpy as np
 import pandas as pd

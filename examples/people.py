@@ -1,4 +1,12 @@
-"""People as tasks: tell activities from a wrist sensor, and take on a new person."""
+"""People as tasks: tell activities from a wrist sensor, and take on a new person.
+
+It prints:
+
+    a known person: 0.94
+    a new person with 0 labels: 0.60
+    a new person with 10 labels: 0.87
+    a new person with 40 labels: 0.95
+"""
 
 import matplotlib.pyplot as plt
 import numpy as np

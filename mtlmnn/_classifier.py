@@ -43,8 +43,9 @@ _MAX_EXACT_ENTRIES = 128**2
 class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
     """Classify under each task's learned metric: by default, with a vote of the three nearest rows.
 
-    It learns as `MultiTaskLMNN` does. A rule then turns distances into an answer. The rule's settings, from
-    `decision` to `near_copies`, may be changed after the fit, apart from `diagonal`.
+    Multi-task LMNN learns a metric that all tasks share, and a correction for each. A rule then turns
+    distances into an answer. The rule's settings, from `decision` to `near_copies`, may be changed after the
+    fit, apart from `diagonal`.
 
     Parameters
     ----------
@@ -53,8 +54,8 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         number of neighbours that vote, unless `n_voters` is set.
     decision : {"vote", "distance", "energy", "soft", "gaussian", "laplace", "manhattan", "linear", "blend"}
         The rule: a plain vote; one weighted by inverse distance; the class that adds least to the objective;
-        a vote that fades with distance; kernel ridge regression with one of four kernels, called a kernel
-        machine; or the weighted mean of the rules in `blend`.
+        a vote that fades with distance; kernel ridge regression with one of four kernels; or the
+        weighted mean of the rules in `blend`.
     n_voters : int or None
         Neighbours in a plain or an inverse-distance vote. None is `n_neighbors`. If there are fewer rows, all
         of them vote.
@@ -65,9 +66,9 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         How far a soft vote, or any kernel but the linear one, reaches, from 0.001 to 100. None is 0.3 for the
         vote, and 1 for a kernel.
     ridge : float
-        How smooth a kernel machine is, from 1e-8 to 1e8.
+        The penalty of kernel ridge regression, from 1e-8 to 1e8.
     borrow : float or None
-        What other tasks' rows count for in a soft vote or a kernel machine, from 0 to 1. None leaves it to
+        What other tasks' rows count for in a soft vote or a kernel rule, from 0 to 1. None leaves it to
         `reference`: 0 with own rows, and 0.9 with "pooled" ones.
     diagonal : int
         Rounds of learning a weight for each column before LMNN, up to 10.
@@ -75,8 +76,9 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         The slopes of a class's log-probability in the rule's score, in its logarithm, and in the class's
         share of the training rows. None keeps the scores.
     blend : list of mappings, or None
-        For `decision="blend"`. Each has a `decision`, a `weight`, and any settings of that rule. With `scale`
-        or `diagonal`, it measures by a metric of its own, which only weighs the columns.
+        For `decision="blend"`. Each has a `decision`, a `weight`, and any settings of that rule; the others
+        come from the classifier. With `scale` or `diagonal`, it measures by a metric of its own, which only
+        weighs the columns. `transform` and `kneighbors` always use the classifier's metric.
     temperature : float, or pair of floats
         Divides the final log-probabilities. The second of a pair is for unseen tasks.
     rare_class_rows : int
@@ -277,7 +279,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         """Give the training rows and the columns behind each answer.
 
         A training row's share is what its label counts for in the rule's scores. All rows' shares add up to
-        1, and a kernel machine's may be negative. For a blend they are the weighted mean over its rules.
+        1, and a kernel rule's may be negative. For a blend they are the weighted mean over its rules.
         They do not cover `calibration` and `temperature`, so they need not add up to the probabilities.
 
         A column's contribution is its Shapley value, estimated by sampling: what its cell adds to the
@@ -294,7 +296,7 @@ class MultiTaskLMNNClassifier(TaskClassifierMixin, MultiTaskLMNN):
         -------
         answers : pandas.DataFrame
             A line for each row of X: `prediction`, `probability`, `runner_up`, `runner_up_probability`, and
-            whether the shares are `exact`. They are estimates under the energy rule, and for a kernel machine
+            whether the shares are `exact`. They are estimates under the energy rule, and for a kernel rule
             that has over 4,096 rows or answers an added task.
         neighbors : pandas.DataFrame
             Each training `row` by its position in the fitted X, with its `task`, `label` and `share`.

@@ -46,8 +46,9 @@ _UNCHOSEN = {"n_neighbors": 3, "decision": "vote", "diagonal": 0, "gamma0": 0, "
 class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     """The classifier that tunes itself, and calibrates its probabilities. It is the one to start with.
 
-    By cross-validation it chooses the columns' units, whether and how to learn a metric, how much the tasks
-    borrow from each other, and a blend of votes and kernel machines. It then refits on all rows.
+    By cross-validation it chooses how to scale the columns, whether and how to learn a metric, how much the
+    tasks borrow from each other, and a blend of kernel ridge regressions and votes. It then refits on all
+    rows.
 
     A parameter that is "auto" is chosen, and any other value stays fixed. Of those, only `reference` may be
     changed after the fit, for `kneighbors` and the plain votes. `callback` sees the refit alone.
@@ -55,25 +56,31 @@ class MultiTaskLMNNClassifierCV(MultiTaskLMNNClassifier):
     Parameters
     ----------
     n_neighbors : int or "auto"
-        The number of targets, as in `MultiTaskLMNNClassifier`. The voters of a plain vote are chosen apart.
+        The number of targets: rows of its own class and task that each row is drawn towards. The number of
+        voters in a plain vote is chosen apart.
     gamma0s : sequence of float, or "auto"
         The values to try for `gamma0`, the penalty that holds the shared metric near the Euclidean one.
     gammas : sequence of float, or "auto"
         The values to try for `gamma`, the penalty on each task's own metric. The search can do without LMNN
         only if both lists allow `inf`.
     cv : int, splitter, iterable of (train, test) rows, or None
-        An int gives stratified folds that keep `groups`, copies and near copies together. None suits their
-        number to the rows, and with `unseen_task="shared"` also holds out whole tasks.
+        An int gives stratified folds that keep `groups` and near duplicates together. None suits their
+        number to the rows, and with `unseen_task="shared"` also holds out whole tasks. Splits that cannot
+        calibrate are refused, as when most validation rows are training rows.
     scoring : str, callable or None
         A scikit-learn scorer. None is the negative Brier score: the squared error of the probabilities.
     scale : {"auto", "standard", "uniform", "asinh", "rank"} or None
-        The columns' units, as in `MultiTaskLMNNClassifier`. Here "auto" tries the four that follow it.
+        How the columns are scaled. "standard" standardises them, and "uniform" multiplies all by one number.
+        "asinh" compresses long tails and "rank" takes ranks, and then they standardise; those two are not
+        linear. "auto" tries these four, and None does nothing.
     decision : {"auto", "vote", "distance", "energy", "soft", "gaussian", "laplace", "manhattan", "linear"}
-        One rule of `MultiTaskLMNNClassifier`, which answers faster, or "auto" for a blend.
+        The prediction rule: a blend, for "auto"; a plain vote; one weighted by inverse distance; the class
+        that adds least to the objective; a vote that fades with distance; or kernel ridge regression with one
+        of four kernels. One rule answers faster than a blend.
     reference : {"auto", "own", "pooled"}
         With "own", no task borrows another's rows. "pooled" says that equal labels mean the same class.
     diagonal : int or "auto"
-        Rounds of learning a weight for each column, as in `MultiTaskLMNNClassifier`.
+        Rounds of learning a weight for each column before LMNN, up to 10.
 
     Attributes
     ----------

@@ -44,7 +44,8 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
     ----------
     kernel : {"linear", "rbf", "poly", "polynomial", "precomputed"} or callable
         With "precomputed", every X and Y holds kernel values against the training rows. A callable takes two
-        matrices, as for `SVC`, or two rows, as for `KernelPCA`, which is far slower.
+        matrices, as for `SVC`, or two rows, as for `KernelPCA`, which is far slower. It is tried on two rows
+        first, and gets matrices only if that fails, gives no single number, or transposes the second row.
     C_similar : float
         The cost of a similar pair that grows.
     C_dissimilar : float
@@ -66,6 +67,8 @@ class IdealizedKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         from 500 rows, or from `n_components` if that is more.
     n_neighbors : int
         With labels, the nearest similar and dissimilar partners that each row gets.
+    tol : float
+        The relative duality gap at which the fit stops.
     max_iter : int
         The most steps in all. Running out gives a `ConvergenceWarning`.
 

@@ -138,7 +138,7 @@ class MultiTaskKernelRegressor(
             Each row's amount, a finite number.
         groups : array of shape (n_samples,) or None
             Rows with one value, such as those of one patient, are held out together. The settings and the
-            standard deviations then suit new groups. Copies and near copies are treated so without it.
+            standard deviations then suit new groups. Near duplicates are treated so without it.
 
         Returns
         -------
@@ -269,7 +269,7 @@ class MultiTaskKernelRegressor(
     def transform(self, X: Any, *, task: Any = None) -> Any:
         """Map each row so that Euclidean distance is the learned distance, which all tasks share.
 
-        Each encoded column is centred and weighted. It may also be bent towards its ranks, and is clipped far
+        Each encoded column is centred and weighted. It may also be mixed with its ranks, and is clipped far
         outside the training range.
 
         Parameters
@@ -309,7 +309,7 @@ class MultiTaskKernelRegressor(
     def explain(self, X: Any, *, task: Any = None, n_rows: int = 5, n_columns: int = 5) -> Explanation:
         """Give the training rows and the columns behind each prediction.
 
-        A prediction is a weighted mean of the training targets, on a scale that may draw in a long tail. A
+        A prediction is a weighted mean of the training targets, on a scale that may compress a long tail. A
         row's share is its weight in that. All rows' shares add up to 1, and some are negative.
 
         A column's contribution is its Shapley value, estimated by sampling: what its cell adds to the

@@ -36,7 +36,7 @@ def minimum(objective: cp.Expression) -> float:
 
 
 def solve_optimum(case: Case) -> Case:
-    """The problem in docs/solver.md, with Euclidean targets. A case may give each row a `weight`."""
+    """The problem in docs/methods.md, with Euclidean targets. A case may give each row a `weight`."""
     X, y, task = (np.array(case[name]) for name in ("X", "y", "task"))
     d, weight = X.shape[1], np.array(case.get("weight", np.ones(len(X))))
     shared, *corrections = (cp.Variable((d, d), PSD=True) for _ in range(1 + len(case["gamma"])))
@@ -66,7 +66,7 @@ def solve_optimum(case: Case) -> Case:
 
 
 def solve_pairs(case: Case) -> Case:
-    """The problem in docs/idealized-kernels.md, with and without the semidefinite constraint."""
+    """The problem in docs/methods.md, with and without the semidefinite constraint."""
     X, answers = np.array(case["X"]), {}
     d = X.shape[1]
     differences = [np.subtract(*X[np.transpose(case[name])]) for name in ("similar", "dissimilar")]

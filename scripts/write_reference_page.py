@@ -21,10 +21,9 @@ OPENING = """# Reference
 
 <!-- Written by scripts/write_reference_page.py. Change the docstrings, and run it again. -->
 
-Everything public is listed here, in the words of `help()`. Names with a leading underscore may change.
-[Concepts](concepts.md) defines the terms, and [Input in Python](input.md) says what X and y may be.
-Every estimator also has scikit-learn's usual methods.
-Fitted attributes only show the model: assigning to one does not change it.
+Everything public is listed here, in the words of `help()`, and each entry is complete in itself. Names with a
+leading underscore may change. Every estimator also has scikit-learn's usual methods. Fitted attributes only
+show the model: assigning to one does not change it. The [glossary](guide.md#glossary) defines the terms.
 """
 
 
@@ -46,60 +45,48 @@ def _flowed(text: str) -> str:
     return "\n\n".join(" ".join(paragraph.split()) for paragraph in text.split("\n\n"))
 
 
-class Page:
-    """What has been said once is afterwards only named, with a link."""
+def _signature(subject: Any) -> str:
+    parameters = inspect.signature(subject).parameters.values()
+    bare = [own.replace(annotation=own.empty) for own in parameters if own.name != "self"]
+    return f"`{subject.__name__}{inspect.Signature(bare)}`"
 
-    def __init__(self) -> None:
-        self._homes: dict[Any, str] = {}
 
-    def _first_said(self, owner: str, things: dict[str, Any]) -> tuple[list[str], list[str]]:
-        """The names of the things that are new, and lines that point to the others."""
-        new, old = [], dict[str, list[str]]()
-        for name, content in things.items():
-            home = self._homes.setdefault((name, content), owner)
-            (new if home == owner else old.setdefault(home, [])).append(name)
-        return new, [
-            f"As in [{home}](#{home.lower().replace('.', '')}): {', '.join(f'`{name}`' for name in names)}."
-            for home, names in old.items()
-        ]
+def _listing(title: str, section: str) -> Iterator[str]:
+    """Yield a section's title and its entries as a list. A result may have a type and no name."""
+    if entries := entries_of(section):
+        items = [f"- `{name}` (*{kind}*): {_flowed(text)}" for name, (kind, text) in entries.items()]
+    else:
+        kind, _, text = section.partition("\n")
+        items = [f"- *{kind}*: {_flowed(text)}"]
+    yield from (f"**{title}**", "\n".join(items))
 
-    def _table(self, owner: str, title: str, section: str) -> Iterator[str]:
-        entries = entries_of(section)
-        new, pointers = self._first_said(owner, entries)
-        if new:
-            cells = ((f"`{name}`", *map(_flowed, entries[name])) for name in new)
-            lines = [(title, "Type", "Meaning"), ("---",) * 3, *cells]
-            yield "\n".join(f"| {' | '.join(own.replace('|', '&#124;') for own in line)} |" for line in lines)
-        yield from [" ".join(pointers)] if pointers else []
 
-    def describe(self, name: str, subject: Any, level: str = "##") -> Iterator[str]:
-        opening, sections = sections_of(subject.__doc__)
-        yield from (f"{level} {name}", _flowed(opening))
-        if not inspect.isclass(subject):
-            parameters = inspect.signature(subject).parameters.values()
-            bare = [own.replace(annotation=own.empty) for own in parameters if own.name != "self"]
-            yield f"`{subject.__name__}{inspect.Signature(bare)}`"
-        yield from self._table(name, "Parameter", sections.get("Parameters", ""))
-        yield from self._table(name, "Attribute", sections.get("Attributes", ""))
-        if entries_of(returned := sections.get("Returns", "")).keys() - {"self"}:
-            yield from self._table(name, "Result", returned)
-        elif returned and not returned.startswith("self"):
-            kind, text = returned.split("\n", 1)
-            yield f"Returns: {kind}. {_flowed(text)}"
-        yield from map(_flowed, filter(None, [sections.get("Notes")]))
-        if inspect.isclass(subject):
-            methods = methods_of(subject)
-            new, pointers = self._first_said(name, {key: own.__doc__ for key, own in methods.items()})
-            yield from [f"Methods. {' '.join(pointers)}"] if pointers else []
-            for method in sorted(new, key=lambda own: not own.startswith(("fit", "predict"))):
-                yield from self.describe(f"{name}.{method}", methods[method], "###")
+def describe(name: str, subject: Any, level: str = "##") -> Iterator[str]:
+    """Yield the paragraphs for a function, or for a class and its methods."""
+    opening, sections = sections_of(subject.__doc__)
+    yield from (f"{level} {name}", _signature(subject), _flowed(opening))
+    for title in ("Parameters", "Attributes", "Returns"):
+        if title in sections:
+            yield from _listing(title, sections[title])
+    if "Notes" in sections:
+        yield _flowed(sections["Notes"])
+    if "Examples" in sections:
+        yield f"```pycon\n{sections['Examples']}\n```"
+    if inspect.isclass(subject) and (methods := methods_of(subject)):
+        names = sorted(methods, key=lambda own: not own.startswith(("fit", "predict")))
+        yield "**Methods:** " + ", ".join(_link(own, f"{name}.{own}") for own in names)
+        for own in names:
+            yield from describe(f"{name}.{own}", methods[own], "###")
+
+
+def _link(text: str, heading: str) -> str:
+    return f"[{text}](#{heading.lower().replace('.', '')})"
 
 
 def text() -> str:
-    page, objects = Page(), public_objects()
-    contents = ", ".join(f"[{name}](#{name.lower().replace('.', '')})" for name in objects)
-    parts = [part for name, subject in objects.items() for part in page.describe(name, subject)]
-    return "\n\n".join([OPENING.strip(), contents, *parts]) + "\n"
+    objects = public_objects()
+    parts = [part for name, subject in objects.items() for part in describe(name, subject)]
+    return "\n\n".join([OPENING.strip(), ", ".join(_link(name, name) for name in objects), *parts]) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Check the cost model of docs/clusters.md: bytes and messages on up to 64 workers, time on two."""
+"""Check the cost model of bench/results/cluster.md: bytes and messages on up to 64 workers, time on two."""
 
 import multiprocessing
 import pickle

@@ -67,7 +67,7 @@ def systems_for(case: Case, problem: Problem, categorical: list[int]) -> dict[st
     def ours_as_one_task(model: Any) -> np.ndarray:
         """It sees the task as a column of categories, as the rivals do."""
         X, queries = (frame.drop(columns=[] if uses_tasks else "task") for frame in frames)
-        model = clone(model).set_params(categorical_features=["task"] * uses_tasks)
+        model = clone(model).set_params(categorical_features=["task"] if uses_tasks else None)
         return among_own_classes(_scores(model, X, train.y, queries, n_classes))
 
     def pooled(model: Any) -> np.ndarray:

@@ -12,17 +12,18 @@ gamma : float, or mapping from task to float
 push_weight : float
     What pushing other classes away counts for, against drawing targets close.
 scale : {"auto", "standard", "uniform", "asinh", "rank"} or None
-    The columns' units. "auto" evens out a table of unlike columns, "standard" any table, and "uniform" none.
-    "asinh" also draws in long tails, and "rank" keeps only each column's order; those two are not linear.
-    The plain classifier's "auto" draws in any long tails. None keeps the units of X.
+    How the columns are scaled. "standard" standardises them, "uniform" multiplies all by one number, and
+    "auto" chooses between the two kinds. "asinh" compresses long tails and "rank" takes ranks, and then they
+    standardise; those two are not linear. A classifier's "auto" also compresses long tails. None leaves the
+    columns as they are.
 class_weight : "balanced", mapping or None
     Multiplies `sample_weight`. "balanced" gives the classes of each task equal weight. A mapping leads from
-    classes to weights, or from tasks to such mappings.
+    classes to weights, or from tasks to such mappings. A class that it does not name gets 1.
 retarget : int
     How many times to choose the targets again, under the metric learned so far.
 tol : float
-    The fit stops once it has proven that no metric could lower its objective by more than this share. Past
-    1,024 columns, a `tol` of 0.2 or more covers only the directions that the fit has taken up.
+    The relative duality gap at which the fit stops: no metric could then lower the objective by more than
+    this share. Past 1,024 columns, a `tol` of 0.2 or more covers only the directions that the fit has used.
 max_iter : int
     The most rounds of the solver. Running out gives a `ConvergenceWarning`.
 task_column : str, int or None
@@ -43,9 +44,10 @@ max_anchors : int or None
     The most anchors, over all tasks: the distinct rows that are given targets. Past it they are sampled, and
     a task of over 20,000 rows also samples its targets and impostors. None takes all.
 max_memory : int
-    Bytes for the pairs of rows that the solver keeps in view. Past it the fit is slower, and no worse.
+    Bytes for the solver's working set of pairs of rows. Past it the fit is slower, and no worse.
 early_stopping : bool
     Whether to keep the round that scores best on validation rows, and give up after four that are no better.
+    The validation rows are stored too. A default fit has few rounds, so lower `tol` to give it more.
 validation_fraction : float
     The share of the rows that `early_stopping` holds out.
 scoring : str, callable or None
@@ -69,17 +71,17 @@ random_state : int, RandomState or None
     Seeds all sampling and splitting. None is a fixed seed, so fits are repeatable without it.
 X : array, sparse matrix or table of shape (n_samples, n_features)
     The rows. A pandas, polars, Arrow or Dask table must have the same columns in every call. The multi-task
-    estimators also take gaps, categories, dates, durations, and columns of vectors.
+    estimators also take missing values, categories, dates, durations, and columns of vectors.
 y : array of shape (n_samples,) or (n_samples, n_tasks)
     Each row's class. Each column of a 2-D y is a task, and NaN or None leaves a row out of that task.
 task : array of shape (n_samples,), one value, or None
     Each row's task, or one for all rows. It is not needed with one task, or with `task_column`.
     After a 2-D y, it picks one of its columns.
 sample_weight : array of shape (n_samples,) or None
-    A weight of w acts as w copies of the row.
+    A row of weight w counts as w rows, and one of weight 0 is left out.
 groups : array of shape (n_samples,) or None
     Rows with one value, such as those of one patient, stay on one side whenever rows are held out: to tune,
-    to stop early, or for `score_samples`. Copies and near copies do so without it.
+    to stop early, or for `score_samples`. Duplicates and near duplicates do so without it.
 target_neighbors : array of shape (n_samples, k) or None
     Each row's targets as row numbers, with -1 for none. It turns `retarget` off.
 X_val : array, sparse matrix, table or None
@@ -120,9 +122,10 @@ target_neighbors_ : array of shape (n_samples, n_neighbors)
     Each row's targets as row numbers; -1 where there are too few, or the row was no anchor or is not stored.
     After a 2-D y, a list with an array for each column.
 objective_ : float
-    The value that the fit has reached of what it minimises.
+    The value of the objective that the fit has reached.
 dual_gap_ : float
-    The proof: no metric has an objective under `objective_ - dual_gap_ * max(objective_, push_weight)`.
+    The relative duality gap: no metric has an objective under
+    `objective_ - dual_gap_ * max(objective_, push_weight)`.
 n_iter_ : int
     The rounds that were run.
 best_iteration_ : int

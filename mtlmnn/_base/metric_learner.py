@@ -30,8 +30,7 @@ from .._utils.runtime import serial_blas, thread_count
 from .base import Estimator, snapshot
 from .docstrings import documented
 
-# The defaults of `tol`, `max_anchors` and `max_memory`. docs/tuning.md and docs/performance.md give their
-# reasons.
+# The defaults of `tol`, `max_anchors` and `max_memory`. docs/tuning.md gives the reason for the first.
 TOL = 0.2
 MAX_ANCHORS = 40_000
 MAX_MEMORY = 1 << 30
@@ -117,7 +116,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         Returns
         -------
         array of shape (n_samples, n_features)
-            Those of X without any task column, encoded as numbers, and bent as `scale` says.
+            Those of X without any task column, encoded as numbers, and transformed as `scale` says.
         """
         return call_on_rows(snapshot(self), "_transform_columns_here", {"X": X})[0]
 

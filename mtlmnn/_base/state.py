@@ -1,4 +1,4 @@
-"""A fitted estimator as the plain values of a model file. docs/model-file.md gives their names."""
+"""A fitted estimator as the plain values of a model file. docs/file-formats.md gives their names."""
 
 from typing import Any
 

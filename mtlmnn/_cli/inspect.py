@@ -17,9 +17,9 @@ from .tables.base import InputError
 _SCALES = {
     None: "none: the columns keep their units",
     "uniform": "uniform: one factor for all columns",
-    "per column": "per column: unlike columns were evened out",
+    "per column": "per column: each is divided by its spread",
     "standard": "standard: all columns have one standard deviation",
-    "asinh": "asinh: long tails are drawn in, then as standard",
+    "asinh": "asinh: long tails are compressed, then as standard",
     "rank": "rank: each cell counts by its place in its column",
 }
 

@@ -1,7 +1,12 @@
 """One fit's use of a Dask client.
 
 Left to itself, Dask waits for ever for a task that is tied to a dead or paused worker. Every wait here looks
-up from time to time and raises instead. docs/clusters.md lists what happens on each kind of failure.
+up from time to time and raises instead.
+
+- A worker dies, or the scheduler gives up on it: its work goes to the others, up to a limit of losses.
+- A worker is paused, as when its memory is nearly full: what it has not begun goes to the others.
+- No worker is left, or all stay paused: `ConnectionError`. The scheduler dies: `OSError`.
+- The call ends in any way: all that it put on the cluster is cancelled.
 """
 
 import asyncio

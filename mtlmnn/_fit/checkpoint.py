@@ -1,4 +1,4 @@
-"""A fit's progress in a file, for another process to go on from. docs/checkpoints.md gives the format."""
+"""A fit's progress in a file, for another process to go on from. docs/file-formats.md gives the format."""
 
 import hashlib
 import json

@@ -18,7 +18,7 @@ from .._data.sparse_rows import SparseRows, as_dense, stack_rows
 from .._metric.rows import StoredRows
 from .._utils.arrays import Array, batches
 
-# Limits on cost, since the model answers a row for each step of each path. The manual states them.
+# Limits on cost, since the model answers a row for each step of each path.
 _N_PATHS, _MAX_STEPS = 16, 32
 
 

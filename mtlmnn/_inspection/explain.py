@@ -1,4 +1,4 @@
-"""`explain`: the training rows and the columns behind a blend's answers. See docs/explanations.md."""
+"""`explain`: the training rows and the columns behind a blend's answers. See docs/methods.md."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,7 +1,7 @@
 """`score_samples`: a conformal p-value for the distance from a row to its nearest reference row.
 
 Distances are taken under a learned metric and under the Euclidean one. Their null distribution comes from
-*calibration folds*: rows that the learned metric did not see. docs/unknown-rows.md gives the method.
+*calibration folds*: rows that the learned metric did not see. docs/methods.md gives the method.
 """
 
 import math

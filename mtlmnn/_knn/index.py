@@ -3,7 +3,7 @@
 The kernels' `Index` can speed a search up in three ways, each of which takes time to set up. It can rotate
 the rows to their principal axes, so that a few leading columns rule most rows out. It can sort them into a
 k-d tree. And it can compare some *coded* columns as bytes before it measures in floats. Results are exact
-whichever is chosen, so the thresholds here affect only speed. docs/solver.md describes the search.
+whichever is chosen, so the thresholds here affect only speed. CONTRIBUTING.md describes the search.
 """
 
 from numbers import Integral

@@ -246,7 +246,7 @@ class ReferenceSet(Memo):
         return X
 
     def clipped(self, X: Array, groups: RowsByTask) -> Array:
-        """Return queries with their far cells clipped, so that no one cell decides an answer."""
+        """Return queries with their outliers clipped, so that no one cell decides an answer."""
         if not self.cleaned or sparse.issparse(X) or (bounds := self.fitted.bounds) is None:
             return X
         if ((bounds[0] <= X) & (bounds[1] >= X)).all():
@@ -259,7 +259,7 @@ class ReferenceSet(Memo):
 
     @cached_property
     def bounds(self) -> tuple[Array, Array] | None:
-        """Those of each column, past which a cell is far. Sparse rows have none."""
+        """Those of each column, past which a value is an outlier. Sparse rows have none."""
         if any(map(sparse.issparse, self.rows.batches)):
             return None
         X = self.rows.whole()

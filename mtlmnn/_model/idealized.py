@@ -1,7 +1,7 @@
 """The fitted state of IdealizedKernel, and the map from rows to coordinates under any kernel.
 
 A kernel that is not linear is approximated by a Nyström map: a row's coordinates are a linear function of its
-kernel values with some training rows, the *landmarks*. docs/model-file.md describes the stored state.
+kernel values with some training rows, the *landmarks*. docs/file-formats.md describes the stored state.
 """
 
 from contextlib import suppress

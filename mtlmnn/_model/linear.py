@@ -16,7 +16,7 @@ class LinearModel:
     """One-vs-rest linear classifiers. A task's weights are the shared ones plus its own.
 
     Weights have a row for each of `all_classes`. The names of the fields are part of the model file's format,
-    which docs/model-file.md describes.
+    which docs/file-formats.md describes.
     """
 
     labels: Vocabulary

@@ -1,4 +1,4 @@
-"""`save` and `load`. docs/model-file.md describes the format."""
+"""`save` and `load`. docs/file-formats.md describes the format."""
 
 import warnings
 from collections.abc import Sequence

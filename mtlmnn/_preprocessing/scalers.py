@@ -122,8 +122,8 @@ class Standard(ColumnTransform):
 class AutoScale(ColumnTransform):
     """`scale="auto"`: each column is divided by its spread, but only if the columns seem to differ in unit.
 
-    Rescaling columns that share a unit would only amplify the noise in the narrow ones. docs/tuning.md lists
-    the evidence that counts.
+    Rescaling columns that share a unit would only amplify the noise in the narrow ones. The evidence that
+    counts is beside the thresholds, at the top of this file.
     """
 
     name = "auto"

@@ -1,4 +1,4 @@
-"""All that a fit of the regressor leaves. docs/model-file.md describes its state."""
+"""All that a fit of the regressor leaves. docs/file-formats.md describes its state."""
 
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property

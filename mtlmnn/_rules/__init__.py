@@ -1,4 +1,4 @@
-"""Decision rules, which turn distances into class scores, and blends of them. See docs/rules.md."""
+"""Decision rules, which turn distances into class scores, and blends of them. See docs/methods.md."""
 
 from .base import Rule
 from .energy import Energy

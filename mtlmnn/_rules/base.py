@@ -1,4 +1,4 @@
-"""The interface of a decision rule. docs/development.md shows how to add one."""
+"""The interface of a decision rule. CONTRIBUTING.md shows how to add one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

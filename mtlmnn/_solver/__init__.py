@@ -1,6 +1,6 @@
 """The optimiser, and the lower bound that proves how near its answer is to the optimum.
 
-It knows rows, tasks and matrices, and nothing of scikit-learn. docs/solver.md has the mathematics. These
+It knows rows, tasks and matrices, and nothing of scikit-learn. docs/methods.md has the mathematics. These
 terms are used throughout:
 
 anchor, target, impostor

@@ -204,7 +204,7 @@ class Descent(ABC, Generic[FactorsT]):
 def dual_penalty(eigenvalues: Array, weight: Array | float, identity_prior: Array | bool) -> float:
     """Return what penalised blocks add to the lower bound, given the eigenvalues of their gradients G.
 
-    That is the minimum of <G, M> plus the penalty over all semidefinite M, which docs/solver.md writes as a
+    That is the minimum of <G, M> plus the penalty over all semidefinite M, which docs/methods.md writes as a
     sum of f(eigenvalue). In this form nothing cancels at large weights.
     """
     clipped = np.minimum(eigenvalues, 2 * weight * identity_prior)

@@ -80,6 +80,6 @@ def test_a_row_without_a_weight_is_dropped(run, rows, missing):
 def test_a_code_draws_a_warning_and_inspect_tells_the_scale(run, rows):
     rows.assign(b=rows["b"].mask(rows.index < 3, -999), c=1000 * rows["c"]).to_csv("rows.csv", index=False)
     assert "-999 in column 'b'" in run(f"{FIT} --ignore w").err
-    assert "unlike columns were evened out" in run("inspect model.npz").out
+    assert "each is divided by its spread" in run("inspect model.npz").out
     run(f"{FIT} --ignore w --scale asinh")
-    assert "long tails are drawn in" in run("inspect model.npz").out
+    assert "long tails are compressed" in run("inspect model.npz").out

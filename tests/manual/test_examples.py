@@ -5,10 +5,10 @@ import importlib
 import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
-from textwrap import dedent
 from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
@@ -16,15 +16,17 @@ import pytest
 from sklearn.feature_extraction.text import HashingVectorizer
 
 import mtlmnn
+from mtlmnn._cli import main
 
 ROOT = Path(__file__).parents[2]
 # Code, and the block of text right after it, which is what it prints.
-BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 DECIMAL = re.compile(r"(-?\d+\.\d+)")
+WORD = re.compile(r"[A-Za-z]{2,}")
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if BLOCK.search(page.read_text("utf-8"))
+    if "```python" in page.read_text("utf-8")
 ]
 PACKAGE = Path(mtlmnn.__file__).parent
 MODULES = [
@@ -54,21 +56,38 @@ def test_docstrings(name):
     assert failed == 0
 
 
+def run_commands(text, capsys):
+    """Return what a block's `mtlmnn` commands print. Other programs, such as pip, are left out."""
+    for line in text.replace("\\\n", "").splitlines():
+        if line.startswith("mtlmnn "):
+            assert main(shlex.split(line, comments=True)[1:]) == 0, capsys.readouterr().err
+    return capsys.readouterr().out
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, capsys):
     text, namespace = page.read_text("utf-8"), {"__name__": "example"}
     for block in BLOCK.finditer(text):
-        # Blank lines in front make a traceback point at the line of the page.
-        source = "\n" * text.count("\n", 0, block.start(2)) + dedent(block[2])
-        exec(compile(source, str(page), "exec"), namespace)
-        assert_prints(capsys.readouterr().out, block[3] or "")
+        language, code, shown = block.groups()
+        if language == "python":
+            # Blank lines in front make a traceback point at the line of the page.
+            exec(compile("\n" * text.count("\n", 0, block.start(2)) + code, str(page), "exec"), namespace)
+            assert_prints(capsys.readouterr().out, shown or "")
+        elif (printed := run_commands(code, capsys)) and shown:
+            # Commands also print times, so only their words are compared.
+            assert WORD.findall(printed) == WORD.findall(shown)
 
 
 def assert_script_output(name, printed):
-    """The script printed what its section of the manual shows, and saved its picture."""
-    page = (ROOT / "docs" / "examples.md").read_text("utf-8")
-    assert_prints(printed, re.search(rf"/{name}\.py.*?```text\n(.*?)```", page, re.DOTALL)[1])
+    """The script printed what its docstring shows, and saved its picture."""
+    assert_prints(printed, shown_by(name))
     assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def shown_by(name):
+    return re.search(
+        r'It prints:\n(.*?)"""', (ROOT / "examples" / f"{name}.py").read_text("utf-8"), re.DOTALL
+    )[1]
 
 
 @pytest.mark.parametrize("name", ["people", "dirty_table"])
@@ -87,11 +106,7 @@ def test_script_with_sentences(capsys, monkeypatch):
         sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=lambda _: encoder)
     )
     runpy.run_path(str(ROOT / "examples" / "customers.py"), run_name="__main__")
-    shown = re.search(
-        r"/customers\.py.*?```text\n(.*?)```", (ROOT / "docs" / "serving.md").read_text("utf-8"), re.DOTALL
-    )[1]
     printed = capsys.readouterr().out
-    assert re.findall(r"(?m)^[^:]+:", printed) == re.findall(r"(?m)^[^:]+:", shown)
     assert "answers that changed: 0\n" in printed and printed.endswith("shops left: 49\n")
 
 

@@ -259,7 +259,7 @@ def test_the_schema_is_documented_and_names_nothing_private(name, path):
     closed = json.loads(
         json.dumps(content), object_hook=lambda own: {k: 0 if k in open_ended else own[k] for k in own}
     )
-    manual = (Path(__file__).parents[2] / "docs" / "model-file.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "file-formats.md").read_text("utf-8")
     assert {key for key in keys_in(closed) if f"`{key.lstrip('$')}`" not in manual} == set()
 
 

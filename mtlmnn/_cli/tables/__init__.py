@@ -1,4 +1,4 @@
-"""Reading and writing the command line's tables. docs/input-files.md describes the rules for users.
+"""Reading and writing the command line's tables. docs/command-line.md describes the rules for users.
 
 `read.read_chunks` picks a reader for each file, from `text_and_sheets`, `parquet` or `typed_formats`. Every
 reader yields `base.Chunk`s, so that later steps need not know the format. `training` gathers the chunks

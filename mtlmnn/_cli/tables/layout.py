@@ -3,7 +3,16 @@
 `Grid` works out the header, the columns and the decimal mark from the first rows, which are called the head.
 It then checks every later row: each must fit the table, or plainly be no part of it, as a comment or a total
 is. Where a file could be read in two ways, the error names the flag that settles it. The thresholds here
-are rules of thumb, and docs/input-files.md lists the cases that they must cover.
+are rules of thumb. These lines give no row, and only some are records, for which `predict` writes a line:
+
+- The header again, a comment or a ruler: no record.
+- Words over the number columns, such as units: a record, unless it is the first row.
+- One cell of words on its own: a record if it has all its separators and stands in a column of text.
+- Empty cells: a record.
+- A subtotal, or a total whose word no other row has: a record if other words stand beside it, as in a name.
+
+Units, remarks and totals stay rows if they hold a word that recurs in the head, or one of a model's tasks or
+categories. A row of totals with no word cannot be told from a row that lacks its label.
 """
 
 import re

@@ -75,7 +75,7 @@ def _summing_function(uses: sparse.csr_array, threads: int) -> Callable[[Array],
 
 
 class SquareCertificate:
-    """Computes a lower bound on the optimum from the triples' multipliers. docs/solver.md derives it.
+    """Computes a lower bound on the optimum from the triples' multipliers. docs/methods.md derives it.
 
     With the multipliers scaled by s, the loss is linear in each block, with the gradient G = scatter + s *
     push. A penalised block adds `dual_penalty` of G's eigenvalues to the bound. A block without a penalty

@@ -1,7 +1,7 @@
 """The lower bound for thin factors, and the scatters that it and the factors' growth are computed from.
 
 The bound takes every eigenvalue of each block's gradient G = pull + s * push, where pull and push are
-scatters. So it holds for the whole problem, in which no rank is limited. docs/solver.md derives it.
+scatters. So it holds for the whole problem, in which no rank is limited. docs/methods.md derives it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
