@@ -12,15 +12,16 @@ validation:
   anchors: warn
 
 theme:
-  name: material
-  font: false  # so that the pages load nothing from elsewhere
-  features: [content.code.copy, navigation.footer, search.highlight]
+  name: readthedocs
+  highlightjs: false  # so that the pages load nothing from elsewhere
+  navigation_depth: 2
+
+extra_css:
+  - docs/site.css
 
 markdown_extensions:
-  - pymdownx.superfences
   - toc:
       permalink: true
-      toc_depth: 2
 
 nav:
   - Overview: README.md

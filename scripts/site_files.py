@@ -6,7 +6,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, set_exclusions
 
 ROOT = Path(__file__).parents[1]
-PUBLISHED = ("*.md", "docs/*.md", "docs/images/*", "examples/*.py", "bench/README.md", "bench/results/*")
+PUBLISHED = ("*.md", "docs/*.*", "docs/images/*", "examples/*.py", "bench/README.md", "bench/results/*")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
