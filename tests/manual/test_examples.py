@@ -58,7 +58,7 @@ def test_docstrings(name):
 
 def run_commands(text, capsys):
     """Return what a block's `mtlmnn` commands print. Other programs, such as pip, are left out."""
-    for line in text.replace("\\\n", "").splitlines():
+    for line in text.splitlines():
         if line.startswith("mtlmnn "):
             assert main(shlex.split(line, comments=True)[1:]) == 0, capsys.readouterr().err
     return capsys.readouterr().out
