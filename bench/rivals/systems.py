@@ -53,6 +53,7 @@ def systems_for(case: Case, problem: Problem, categorical: list[int]) -> dict[st
     frames = [as_frame(rows, categorical) for rows in (train, test)]
     n_classes, n_tasks, d = train.y.max() + 1, max(train.task.max(), test.task.max()) + 1, known.shape[1]
     uses_tasks = n_tasks > 1 and not case.new
+    tables = [frame.drop(columns=[] if uses_tasks else "task") for frame in frames]
 
     def ours(model: Any) -> np.ndarray:
         model = clone(model).set_params(task_column="task", unseen_task="shared" if case.new else "error")
@@ -66,7 +67,7 @@ def systems_for(case: Case, problem: Problem, categorical: list[int]) -> dict[st
 
     def ours_as_one_task(model: Any) -> np.ndarray:
         """It sees the task as a column of categories, as the rivals do."""
-        X, queries = (frame.drop(columns=[] if uses_tasks else "task") for frame in frames)
+        X, queries = tables
         model = clone(model).set_params(categorical_features=["task"] if uses_tasks else None)
         return among_own_classes(_scores(model, X, train.y, queries, n_classes))
 
@@ -79,10 +80,7 @@ def systems_for(case: Case, problem: Problem, categorical: list[int]) -> dict[st
     def catboost() -> np.ndarray:
         """It sees the table as it is, but needs text for a gap in a category."""
         names = [f"x{column}" for column in categorical] + ["task"] * uses_tasks
-        X, queries = (
-            frame.drop(columns=[] if uses_tasks else "task").fillna(dict.fromkeys(names, "gap"))
-            for frame in frames
-        )
+        X, queries = (table.fillna(dict.fromkeys(names, "gap")) for table in tables)
         quiet = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
         model = CatBoostClassifier(400, cat_features=names, max_ctr_complexity=1, **quiet)
         return among_own_classes(_scores(model, X, train.y, queries, n_classes))

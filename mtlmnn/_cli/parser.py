@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -34,12 +35,14 @@ _SECTIONS = _COLUMNS, _MODEL, _LAYOUT, _LARGE, _RULE, _SOLVER = (
     "advanced: the prediction rule (tuning sets these; the defaults are for --no-tune)",
     "advanced: the LMNN solver (the defaults are for --no-tune)",
 )
-_HOW_TO_NAME = "A COLUMN is a name, or a position from 1; -1 is the last, and 3-7 a range."
 _GROUP_HELP = "the column that links repeated measures, such as a patient id; they are held out together"
 
 
 class _Parser(argparse.ArgumentParser):
-    """Reports a malformed flag in one line, as `main` reports every other mistake."""
+    """Reports a malformed flag in one line, as `main` reports every other mistake.
+
+    `add_to[section]` is the `add_argument` of that section of the help. Empty sections are not shown.
+    """
 
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
@@ -56,15 +59,13 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
 
     def add(name: str, function: str, purpose: str, usage: str = "") -> _Parser:
-        description = f"{purpose[0].upper()}{purpose[1:]}. {_HOW_TO_NAME if 'FILE' in usage else ''}"
+        description = f"{purpose[0].upper()}{purpose[1:]}."
         command = commands.add_parser(name, help=purpose, description=description, usage=f"%(prog)s {usage}")
         command.set_defaults(function=function)
         return command
 
-    table, queries = (
-        "FILE ... (--label | --target) COLUMN [--task COLUMN]",
-        "MODEL FILE ... [-o OUT] [options]",
-    )
+    table = "FILE ... (--label | --target) COLUMN [--task COLUMN]"
+    queries = "MODEL FILE ... [-o OUT] [options]"
     purpose = "compare mtlmnn with ordinary models on held-out rows of a table"
     _add_evaluate_flags(add("evaluate", "evaluation.commands:run", purpose, f"{table} [options]"))
     _add_fit_flags(add("fit", "fit:run", "train a model and save it", f"{table} -o MODEL [options]"))
@@ -266,14 +267,13 @@ def _add_settings(parser: _Parser) -> list[str]:
     """
     names = ["early_stopping"]
 
-    def adder(section: str) -> Callable[..., None]:
-        def add(flag: str, parse: Parse, metavar: str | None, purpose: str, **options: Any) -> None:
-            options |= {"type": parse, "metavar": metavar, "help": purpose, "default": argparse.SUPPRESS}
-            names.append(parser.add_to[section](flag, **options).dest)
+    def add_setting(
+        section: str, flag: str, parse: Parse, metavar: str | None, purpose: str, **options: Any
+    ) -> None:
+        options |= {"type": parse, "metavar": metavar, "help": purpose, "default": argparse.SUPPRESS}
+        names.append(parser.add_to[section](flag, **options).dest)
 
-        return add
-
-    add = adder(_MODEL)
+    add = partial(add_setting, _MODEL)
     purpose = "'balanced' gives each task's classes equal weight; or repeat as CLASS=X"
     add("--class-weight", _class_weight, "WEIGHT", purpose, action="append")
     purpose = "'shared' tunes and answers for tasks that training lacks (default: auto)"
@@ -281,7 +281,7 @@ def _add_settings(parser: _Parser) -> list[str]:
     add("--n-jobs", int, "N", "threads; -1 is every core (default: -1)")
     add("--random-state", int, "N", "seed of all random choices (default: 0)")
 
-    add = adder(_RULE)
+    add = partial(add_setting, _RULE)
     add("--decision", str, None, "the rule that answers (default: vote)", choices=[*RULES, "blend"])
     add("--n-voters", int, "N", "neighbours that vote, if not --n-neighbors")
     purpose = "the rows that a task searches; auto pools for tasks that have too few (default: auto)"
@@ -297,7 +297,7 @@ def _add_settings(parser: _Parser) -> list[str]:
     purpose = "a row within R median distances of a training row gives its class the share S"
     add("--near-copies", _numbers, "R,S", purpose)
 
-    add = adder(_SOLVER)
+    add = partial(add_setting, _SOLVER)
     add("--n-neighbors", int, "N", "target neighbours of each row, and rows that vote (default: 3)")
     add("--push-weight", float, "X", "weight of the margin violations (default: 1)")
     add("--gamma0", float, "X", "holds the shared metric near the Euclidean; inf fixes it (default: 20)")
@@ -361,6 +361,8 @@ def _add_columns_flag(add: Callable[..., argparse.Action], flag: str, purpose: s
 
 def _add_input_flags(parser: _Parser, n_files: str = "+") -> None:
     """Add the data files, and the flags that become `ReadOptions`."""
+    naming = "A COLUMN is a name, or a position from 1; -1 is the last, and 3-7 a range."
+    parser.description = f"{parser.description} {naming}"
     purpose = "data files or Parquet folders, read as one table"
     parser.add_argument("files", nargs=n_files, type=Path, metavar="FILE", help=purpose)
     parser.add_argument("--task", metavar="COLUMN", help="the column of tasks, such as sites or customers")

@@ -118,13 +118,13 @@ def _fit_cleaner(
     """Return the cleaner for this sample of rows. It runs wherever the rows are."""
     profile, n = ColumnStats.of(sample), ColumnTransform(bundles=bundles).n_scalars(sample.shape[1])
     sentinels = _find_sentinels(sample, extremes[:, :n], profile.first(n)) if clips else {}
-    rows = [] if transform.sentinels is None else transform.sentinels.tolist()
-    for column, value in sorted(sentinels.keys() - {(column, value) for column, value, _ in rows}):
+    entries = [] if transform.sentinels is None else transform.sentinels.tolist()
+    for column, value in sorted(sentinels.keys() - {(column, value) for column, value, _ in entries}):
         if ordinary is not None and ordinary[0][column] <= value <= ordinary[1][column]:
             del sentinels[column, value]
         else:
-            rows.append([column, value, sentinels[column, value]])
-    table = np.array(rows) if rows else None
+            entries.append([column, value, sentinels[column, value]])
+    table = np.array(entries) if entries else None
     if isinstance(transform, type):
         if n:
             transform = transform.fit(ColumnTransform(sentinels=table).apply(sample[:, :n]))

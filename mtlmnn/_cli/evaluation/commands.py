@@ -37,12 +37,13 @@ def run(args: argparse.Namespace) -> None:
             raise InputError("--sample-weight is zero in every row")
         by_row = {name: getattr(table, name) for name in ("X", "y", "task", "weights", "groups")}
         table = replace(table, **{name: rows[kept] for name, rows in by_row.items() if rows is not None})
-    if args.leave_one_task_out:  # a split holds at least one task, and the tasks take turns
-        args.hold_out_tasks, args.test_fraction = True, 0
-        args.splits = 1 if table.task is None else len(set(table.task))
     kinds = {"tasks": args.hold_out_tasks, "groups": args.group, "last rows": args.in_order}
     kind = next((kind for kind, is_asked in kinds.items() if is_asked), "rows")
-    holdout = draw_holdout(table, kind, args.test_fraction, args.splits, args.random_state)
+    fraction, n_splits = args.test_fraction, args.splits
+    if args.leave_one_task_out:
+        n_tasks = 1 if table.task is None else len(set(table.task))
+        kind, fraction, n_splits = "tasks", 1 / n_tasks, n_tasks
+    holdout = draw_holdout(table, kind, fraction, n_splits, args.random_state)
     report = compare(table, holdout, args.methods or METHODS | AMOUNT_METHODS, ours, tuned)
     if args.json:
         print(json.dumps(report, indent=2))

@@ -69,7 +69,8 @@ def draw_holdout(table: TrainingTable, kind: str, fraction: float, n_splits: int
         units = task if kind == "tasks" else find_subjects(table.encode(), labels, groups, thread_count(-1))
         if kind != "rows":
             if (count := len(np.unique(units))) < 2:
-                raise InputError(f"holding out {kind} needs two or more {kind}; see --{kind[:-1]}")
+                flag = "--task" if kind == "tasks" else "--group"
+                raise InputError(f"holding out {kind} needs two or more {kind}; see {flag}")
             fraction = float(np.clip(round(fraction * count), 1, count - 1) / count)
         tests = deal(labels, units, fraction, n_splits, seed)
     if not (tests and all(test.any() for test in tests)):
